@@ -1,0 +1,111 @@
+#include "base/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <glob.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <cstdio>
+#include <system_error>
+
+namespace tpurun {
+
+void Fd::reset(int fd) {
+  const int saved = errno;
+  if (fd_ >= 0) close(fd_);
+  errno = saved;
+  fd_ = fd;
+}
+
+void throw_errno(const std::string& operation) {
+  throw std::system_error(errno, std::generic_category(), operation);
+}
+
+Pipe make_pipe() {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
+  return {Fd(ends[0]), Fd(ends[1])};
+}
+
+void set_nonblocking(int fd) { fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK); }
+
+std::optional<std::string> read_all(int fd, size_t most_bytes) {
+  std::string bytes;
+  std::array<char, 16384> buffer;
+  while (bytes.size() <= most_bytes) {
+    const ssize_t count = read(fd, buffer.data(), buffer.size());
+    if (count == 0) return bytes;
+    if (count < 0 && errno != EINTR) return std::nullopt;
+    if (count > 0) bytes.append(buffer.data(), static_cast<size_t>(count));
+  }
+  errno = EFBIG;
+  return std::nullopt;
+}
+
+std::optional<std::string> read_file(const std::string& path, size_t most_bytes) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? read_all(file.get(), most_bytes) : std::nullopt;
+}
+
+bool write_all(int fd, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(fd, bytes.data(), bytes.size());
+    if (count >= 0) {
+      bytes.remove_prefix(static_cast<size_t>(count));
+    } else if (errno == EAGAIN) {  // Whoever shares the descriptor may have made it non-blocking.
+      pollfd writable{fd, POLLOUT, 0};
+      poll(&writable, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool replace_file(const std::string& path, std::string_view bytes, mode_t mode) {
+  const std::string draft = path + "." + random_word(8) + ".tmp";
+  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (!file) return false;
+  if (write_all(file.get(), bytes) && rename(draft.c_str(), path.c_str()) == 0) return true;
+  const int reason = errno;
+  unlink(draft.c_str());
+  errno = reason;
+  return false;
+}
+
+Strings list_directory(const std::string& path) {
+  Strings names;
+  DIR* directory = opendir(path.c_str());
+  if (directory == nullptr) return names;
+  while (const dirent* entry = readdir(directory)) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  closedir(directory);
+  return names;
+}
+
+std::string read_link(const std::string& path) {
+  std::array<char, PATH_MAX> target;
+  const ssize_t length = readlink(path.c_str(), target.data(), target.size());
+  return length > 0 ? std::string(target.data(), static_cast<size_t>(length)) : "";
+}
+
+Strings expand_glob(const std::string& pattern) {
+  glob_t matches{};
+  Strings paths;
+  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {
+    paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  }
+  globfree(&matches);
+  return paths;
+}
+
+std::string expand_home(const std::string& path, const std::string& home) {
+  return path == "~" || path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
+}  // namespace tpurun

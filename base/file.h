@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "base/text.h"
+
+namespace tpurun {
+
+/// Owns a file descriptor.
+class Fd {
+ public:
+  Fd() = default;
+  explicit Fd(int fd) : fd_(fd) {}
+  Fd(Fd&& other) noexcept : fd_(std::exchange(other.fd_, -1)) {}
+  Fd& operator=(Fd&& other) noexcept {
+    reset(std::exchange(other.fd_, -1));
+    return *this;
+  }
+  ~Fd() { reset(); }
+
+  int get() const { return fd_; }
+  explicit operator bool() const { return fd_ >= 0; }
+  void reset(int fd = -1);
+
+ private:
+  int fd_ = -1;
+};
+
+struct Pipe {
+  Fd read, write;
+};
+/// Throws std::system_error when no descriptors are left.
+Pipe make_pipe();
+void set_nonblocking(int fd);
+[[noreturn]] void throw_errno(const std::string& operation);
+
+// These leave the reason for a failure in errno.
+std::optional<std::string> read_all(int fd, size_t most_bytes);
+std::optional<std::string> read_file(const std::string& path, size_t most_bytes = size_t{64} << 20);
+bool write_all(int fd, std::string_view bytes);
+/// Readers see the old file or the whole new one.
+bool replace_file(const std::string& path, std::string_view bytes, mode_t mode = 0666);
+
+Strings list_directory(const std::string& path);
+/// Where a symbolic link points; empty if it cannot be read.
+std::string read_link(const std::string& path);
+/// The paths that match a shell pattern.
+Strings expand_glob(const std::string& pattern);
+/// Replaces a leading "~" with `home`.
+std::string expand_home(const std::string& path, const std::string& home);
+
+}  // namespace tpurun

@@ -1,0 +1,127 @@
+#include "base/text.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+
+namespace tpurun {
+namespace {
+constexpr std::string_view kSpace = " \t\r\n\f\v";
+}
+
+std::string_view trim(std::string_view text) {
+  const size_t first = text.find_first_not_of(kSpace);
+  if (first == std::string_view::npos) return {};
+  return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
+}
+
+std::string lower(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) {
+    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
+  }
+  return result;
+}
+
+std::string replace_all(std::string text, std::string_view from, std::string_view to) {
+  size_t at = text.find(from);
+  if (at == std::string::npos) return text;
+  std::string result;
+  size_t done = 0;
+  for (; at != std::string::npos; at = text.find(from, done)) {
+    result.append(text, done, at - done).append(to);
+    done = at + from.size();
+  }
+  return result.append(text, done);
+}
+
+std::vector<std::string_view> split(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  for (size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
+    pieces.push_back(text.substr(0, end));
+    text.remove_prefix(end + 1);
+  }
+  pieces.push_back(text);
+  return pieces;
+}
+
+std::vector<std::string_view> words(std::string_view text) {
+  std::vector<std::string_view> pieces;
+  for (size_t start = text.find_first_not_of(kSpace); start != std::string_view::npos;) {
+    const size_t end = text.find_first_of(kSpace, start);
+    pieces.push_back(text.substr(start, end - start));
+    start = text.find_first_not_of(kSpace, end);
+  }
+  return pieces;
+}
+
+std::string join(const Strings& parts, std::string_view separator) {
+  std::string result;
+  for (size_t i = 0; i < parts.size(); ++i) result.append(i > 0 ? separator : "").append(parts[i]);
+  return result;
+}
+
+std::string join_some(const Strings& parts, size_t most) {
+  if (parts.size() <= most) return join(parts, ", ");
+  const Strings first(parts.begin(), parts.begin() + static_cast<ptrdiff_t>(most));
+  return join(first, ", ") + " and " + std::to_string(parts.size() - most) + " more";
+}
+
+std::optional<int64_t> parse_integer(std::string_view text, int base) {
+  int64_t value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base);
+  if (error != std::errc() || end != text.end()) return std::nullopt;
+  return value;
+}
+
+std::string format_ranges(std::vector<int> numbers) {
+  std::ranges::sort(numbers);
+  Strings ranges;
+  for (size_t first = 0, last = 0; first < numbers.size(); first = ++last) {
+    while (last + 1 < numbers.size() && numbers[last + 1] <= numbers[last] + 1) ++last;
+    ranges.push_back(std::to_string(numbers[first]));
+    if (numbers[last] > numbers[first]) ranges.back().append("-").append(std::to_string(numbers[last]));
+  }
+  return join(ranges, ",");
+}
+
+std::string name_ranks(const std::vector<int>& ranks) {
+  return (ranks.size() == 1 ? "rank " : "ranks ") + format_ranges(ranks);
+}
+
+std::string counted(size_t count, std::string_view noun) {
+  return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
+}
+
+std::string shell_quote(std::string_view text) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,/:@";
+  if (!text.empty() && text.find_first_not_of(kPlain) == std::string_view::npos) return std::string(text);
+  return "'" + replace_all(std::string(text), "'", R"('\'')") + "'";
+}
+
+std::string signal_name(int signal) {
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
+}
+
+std::string error_text(int error_number) { return std::generic_category().message(error_number); }
+
+std::string random_word(size_t length) {
+  constexpr std::string_view kLetters = "abcdefghijkmnpqrstuvwxyz23456789";
+  std::string word(length, '\0');
+  if (getentropy(word.data(), length) != 0) throw std::system_error(errno, std::generic_category());
+  for (char& c : word) c = kLetters[static_cast<unsigned char>(c) % kLetters.size()];
+  return word;
+}
+
+std::string environment_value(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+}  // namespace tpurun

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tpurun {
+
+using Strings = std::vector<std::string>;
+
+std::string_view trim(std::string_view text);
+std::string lower(std::string_view text);
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+std::string replace_all(std::string text, std::string_view from, std::string_view to);
+
+/// Every piece between separators, empty ones too.
+std::vector<std::string_view> split(std::string_view text, char separator);
+/// The pieces between runs of white space.
+std::vector<std::string_view> words(std::string_view text);
+std::string join(const Strings& parts, std::string_view separator);
+/// "a, b, c and 5 more".
+std::string join_some(const Strings& parts, size_t most = 4);
+
+/// The whole of `text` as a number.
+std::optional<int64_t> parse_integer(std::string_view text, int base = 10);
+
+/// "0-2,5".
+std::string format_ranges(std::vector<int> numbers);
+/// "rank 3" or "ranks 0-2,5".
+std::string name_ranks(const std::vector<int>& ranks);
+/// "1 host" or "4 hosts".
+std::string counted(size_t count, std::string_view noun);
+
+/// `text` as one word of a POSIX shell.
+std::string shell_quote(std::string_view text);
+/// "SIGSEGV".
+std::string signal_name(int signal);
+std::string error_text(int error_number);
+/// Unpredictable lower-case letters and digits.
+std::string random_word(size_t length);
+/// The variable's value; empty when it is unset.
+std::string environment_value(const char* name);
+
+}  // namespace tpurun

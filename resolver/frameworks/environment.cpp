@@ -1,0 +1,64 @@
+#include "resolver/frameworks/environment.h"
+
+#include <algorithm>
+
+namespace tpurun {
+namespace {
+
+void append(Variables& variables, const Variables& more) {
+  variables.insert(variables.end(), more.begin(), more.end());
+}
+
+void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Variables& variables) {
+  append(variables, {
+                        {"TPURUN_WORLD_SIZE", std::to_string(layout.world_size)},
+                        {"TPURUN_LOCAL_WORLD_SIZE", std::to_string(layout.hosts[host].workers)},
+                        {"TPURUN_NODE_RANK", std::to_string(host)},
+                        {"TPURUN_NUM_NODES", std::to_string(layout.hosts.size())},
+                        {"TPURUN_MASTER_ADDR", layout.hosts[host].master_address},
+                        {"TPURUN_MASTER_PORT", port_text(layout.master_port)},
+                        {"TPURUN_RUN_ID", layout.run_id},
+                        {"TPURUN_ATTEMPT", "0"},
+                        {"PYTHONUNBUFFERED", "1"},
+                    });
+  std::string names;
+  for (const Host& other : plan.hosts) {
+    names.append(names.empty() ? "" : ",").append(other.name);
+    if (names.size() > kLongestValue) return;
+  }
+  variables.push_back({"TPURUN_HOSTS", names});
+}
+
+void add_tuning_variables(const Seat& seat, Variables& variables) {
+  const Placement& here = seat.placement();
+  if (here.workers > 1) {
+    const std::string threads =
+        here.cpus > 0 ? std::to_string(std::max(1, here.cpus / here.workers)) : kUnknown;
+    variables.push_back({"OMP_NUM_THREADS", threads, Variable::Mode::fallback});
+  }
+  // Left alone, Gloo listens on the address of the host's own name, which is often 127.0.1.1.
+  if (seat.layout.hosts.size() > 1 && !here.interface.empty()) {
+    variables.push_back({"GLOO_SOCKET_IFNAME", here.interface, Variable::Mode::fallback});
+  }
+}
+
+void add_user_variables(const Plan& plan, size_t host, Variables& variables) {
+  append(variables, plan.forwarded_by_name);
+  append(variables, plan.env);
+  append(variables, plan.hosts[host].env);
+}
+
+}  // namespace
+
+Variables worker_variables(const Seat& seat) {
+  Variables variables = seat.plan.forwarded_by_pattern;
+  variables.push_back({"TPURUN_RANK", std::to_string(seat.rank())});
+  variables.push_back({"TPURUN_LOCAL_RANK", std::to_string(seat.local_rank)});
+  add_job_variables(seat.plan, seat.layout, seat.host, variables);
+  add_torch_variables(seat, variables);
+  add_tuning_variables(seat, variables);
+  add_user_variables(seat.plan, seat.host, variables);
+  return variables;
+}
+
+}  // namespace tpurun

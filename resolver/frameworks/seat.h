@@ -1,0 +1,26 @@
+// One worker's place in the job: what each framework's variables are computed from.
+#pragma once
+
+#include "resolver/plan/layout.h"
+#include "resolver/plan/plan.h"
+
+namespace tpurun {
+
+struct Seat {
+  const Plan& plan;
+  const Layout& layout;
+  size_t host;
+  int local_rank;
+
+  const Placement& placement() const { return layout.hosts[host]; }
+  int rank() const { return placement().first_rank + local_rank; }
+};
+
+/// Linux refuses to start a program with a longer variable.
+inline constexpr size_t kLongestValue = (128 * 1024) - 64;
+
+inline std::string port_text(int port) { return port > 0 ? std::to_string(port) : kUnknown; }
+
+void add_torch_variables(const Seat& seat, Variables& variables);
+
+}  // namespace tpurun

@@ -1,0 +1,32 @@
+// What a plan leaves open until the hosts have answered: rank numbers, addresses and ports.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tpurun {
+
+/// Stands for a value that only a host can tell, when none has been asked.
+inline constexpr const char* kUnknown = "\x01";
+
+struct Placement {
+  int first_rank = 0;
+  int workers = 0;
+  int cpus = 0;  ///< 0 when unknown.
+  int gpus = 0;
+  int chips = 0;
+  std::string address = kUnknown;         ///< Its own, on the route to the chief.
+  std::string interface = kUnknown;       ///< Empty if no route was found.
+  std::string master_address = kUnknown;  ///< The chief's, as this host reaches it.
+  std::vector<int> worker_ports;          ///< A free port for each worker.
+};
+
+struct Layout {
+  std::string run_id = kUnknown;
+  int world_size = 0;
+  int master_port = 0;  ///< 0 when unknown.
+  int coordinator_port = 0;
+  std::vector<Placement> hosts;
+};
+
+}  // namespace tpurun

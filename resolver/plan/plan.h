@@ -1,0 +1,96 @@
+// What to run, where and under which limits: the resolver's result and the launcher's input.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tpurun {
+
+inline constexpr size_t kMostHosts = 65'536;
+inline constexpr int kMostRanks = 1'048'576;
+
+/// Either a shell string or a list that is executed as it is.
+struct Command {
+  std::string shell;
+  std::vector<std::string> arguments;
+
+  bool empty() const { return shell.empty() && arguments.empty(); }
+};
+
+struct Variable {
+  enum class Mode : uint8_t {
+    literal,
+    expanded,  ///< $VAR and ${VAR} are replaced on the host.
+    fallback,  ///< A value that the host already has is kept.
+  };
+  std::string name, value;
+  Mode mode = Mode::literal;
+};
+using Variables = std::vector<Variable>;
+
+/// How many workers a host runs: a number, or one for each of its devices.
+struct Slots {
+  enum class Per : uint8_t { host, cpu, gpu, chip };
+  Per per = Per::host;
+  int count = 1;
+};
+
+enum class HostKeys : uint8_t { accept_new, strict, off };
+
+/// What is left empty comes from ssh's own configuration.
+struct Login {
+  std::string username;
+  std::optional<int> port;
+  std::string key_file, jump;
+  std::optional<HostKeys> host_keys;
+};
+
+struct Host {
+  std::string name;  ///< As the user gave it; unique in the plan.
+  std::string address;
+  Login login;
+  Slots slots;
+  Variables env;
+  std::string activate;
+};
+
+struct Transport {
+  enum class Kind : uint8_t { automatic, local, libssh2, openssh, command };
+  Kind kind = Kind::automatic;
+  std::vector<std::string> command;
+};
+
+struct Workdir {
+  std::string path;
+  bool required = false;  ///< Otherwise a host that lacks it uses the home folder.
+};
+
+struct Timeouts {
+  using Duration = std::chrono::milliseconds;
+  Duration connect = std::chrono::seconds(30);
+  Duration host = std::chrono::seconds(60);
+  std::optional<Duration> job;
+  Duration kill = std::chrono::seconds(10);
+  Duration grace = std::chrono::seconds(60);
+  Duration stall = std::chrono::minutes(15);
+};
+
+struct Plan {
+  std::string name;
+  Command command;
+  std::vector<Host> hosts;  ///< In rank order, so the chief is first.
+  Transport transport;
+  Variables env;
+  /// Copied from tpurun's own environment, and never stored or printed. Those that a pattern
+  /// matched yield to tpurun's variables; those asked for by name do not.
+  Variables forwarded_by_pattern, forwarded_by_name;
+  Workdir workdir;
+  std::string activate;
+  Timeouts timeouts;
+  int master_port = 0;  ///< The user's own MASTER_PORT; 0 lets the chief pick one.
+};
+
+}  // namespace tpurun

@@ -1,0 +1,180 @@
+#include "resolver/spec/choose_hosts.h"
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <unordered_map>
+
+#include "base/file.h"
+#include "base/network.h"
+#include "resolver/hosts/hostfile.h"
+
+namespace tpurun {
+namespace {
+
+using Nodes = std::vector<NodeSpec>;
+
+Nodes as_nodes(const HostEntries& entries) {
+  Nodes nodes;
+  nodes.reserve(entries.size());
+  for (const HostEntry& entry : entries) nodes.push_back({entry});
+  return nodes;
+}
+
+Nodes from_hostfile(const std::string& path, const Place& named_at, Diagnostics& diagnostics) {
+  const auto source = load_source(path, named_at, diagnostics);
+  return source ? as_nodes(parse_hostfile(source, diagnostics)) : Nodes{};
+}
+
+/// Nothing when no host is named at all.
+std::optional<Nodes> named_nodes(const Request& request, const std::string& spec_folder, const Spec& spec,
+                                 Diagnostics& diagnostics) {
+  const std::string unset_help = "is a variable unset? To run on this machine, use --local";
+  if (!request.hosts.empty()) {
+    const std::string list = join(request.hosts, ",");
+    const Place place = flag_place("-H " + shell_quote(list));
+    if (std::ranges::any_of(request.hosts,
+                            [](auto& text) { return text.find_first_not_of(", \t\n") == text.npos; })) {
+      diagnostics.error(place, "the host list is empty", unset_help);
+    }
+    if (request.hostfile)
+      diagnostics.error(place, "-H and --hostfile both name the hosts", "keep one of them");
+    return as_nodes(merge_repeats(parse_host_list(list, AfterColon::slots, place, diagnostics), diagnostics));
+  }
+  if (request.hostfile == "") {
+    diagnostics.error(flag_place("--hostfile ''"), "the hostfile's name is empty", unset_help);
+    return Nodes{};
+  }
+  if (request.hostfile) return from_hostfile(*request.hostfile, flag_place("--hostfile"), diagnostics);
+  if (spec.hostfile.empty()) return spec.nodes;
+  const std::string path = local_path(spec.hostfile, spec_folder, request);
+  if (request.local && access(path.c_str(), F_OK) != 0) return std::nullopt;
+  return from_hostfile(path, spec.hostfile_place, diagnostics);
+}
+
+void put_chief_first(Nodes& nodes, Diagnostics& diagnostics) {
+  const auto is_chief = [](const NodeSpec& node) { return node.chief.has_value(); };
+  const auto chief = std::ranges::find_if(nodes, is_chief);
+  if (chief == nodes.end()) return;
+  if (const auto second = std::find_if(chief + 1, nodes.end(), is_chief); second != nodes.end()) {
+    diagnostics.error(
+        second->chief.value_or(Place{}),
+        fmt::format("there are two chiefs: {} and {}", chief->entry.address, second->entry.address),
+        "keep `chief: true` on the one node that holds rank 0");
+  }
+  std::rotate(nodes.begin(), chief, chief + 1);
+}
+
+void exclude(Nodes& nodes, const Strings& lists, Diagnostics& diagnostics) {
+  if (lists.empty() || nodes.empty()) return;
+  const std::string list = join(lists, ",");
+  const Place place = flag_place("--exclude " + shell_quote(list));
+  std::set<std::string> present;
+  Strings addresses;
+  for (const NodeSpec& node : nodes) {
+    present.insert({node.entry.identity(), HostEntry{node.entry.address}.identity()});
+    addresses.push_back(node.entry.address);
+  }
+  std::set<std::string> excluded;
+  for (const HostEntry& entry : parse_host_list(list, AfterColon::port, place, diagnostics)) {
+    excluded.insert(entry.identity());
+    if (present.contains(entry.identity())) continue;
+    diagnostics.error(place, fmt::format("{} is not one of the job's hosts", entry.address),
+                      suggest(entry.address, addresses));
+    return;
+  }
+  std::erase_if(nodes, [&](const NodeSpec& node) {
+    return excluded.contains(node.entry.identity()) ||
+           excluded.contains(HostEntry{node.entry.address}.identity());
+  });
+  if (nodes.empty()) diagnostics.error(place, "every host is excluded");
+}
+
+const SshGroup& group_of(const NodeSpec& node, const SshSpec& ssh, Diagnostics& diagnostics) {
+  if (node.ssh_group.empty()) return ssh.defaults;
+  if (const auto found = ssh.groups.find(node.ssh_group); found != ssh.groups.end()) return found->second;
+  Strings names;
+  for (const auto& group : ssh.groups) names.push_back(group.first);
+  diagnostics.error(node.ssh_group_place,
+                    fmt::format("`ssh_config` names `{}`, which is no group under `ssh`", node.ssh_group),
+                    names.empty() ? fmt::format("add `ssh: {{{}: {{username: ...}}}}`", node.ssh_group)
+                                  : suggest(node.ssh_group, names));
+  return ssh.defaults;
+}
+
+void check_key_file(const std::string& path, const Place& place, Diagnostics& diagnostics) {
+  if (read_file(path, size_t{1} << 20)) return;
+  diagnostics.error(place, fmt::format("cannot read the key file {}: {}", path, error_text(errno)),
+                    "a relative path starts at the spec's folder");
+}
+
+/// Hosts that differ only in their port are told apart by it; a true repeat is a mistake.
+void name_hosts(std::vector<Host>& hosts, const Nodes& nodes, Diagnostics& diagnostics) {
+  std::unordered_map<std::string, int> uses;
+  for (const Host& host : hosts) ++uses[lower(host.address)];
+  std::set<std::string> names;
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    Host& host = hosts[i];
+    const bool by_port = uses[lower(host.address)] > 1 && host.login.port;
+    host.name = by_port ? with_port(host.address, std::to_string(host.login.port.value_or(0))) : host.address;
+    if (names.insert(lower(host.name)).second) continue;
+    diagnostics.error(nodes[i].entry.place, fmt::format("the host {} is listed twice", host.name),
+                      "for several workers on one host, use `procs` or `procs_per_node`");
+  }
+}
+
+}  // namespace
+
+std::string local_path(const std::string& path, const std::string& folder, const Request& request) {
+  return (std::filesystem::path(folder) / expand_home(path, request.home_folder)).lexically_normal();
+}
+
+void choose_hosts(const Request& request, const std::string& spec_folder, Spec& spec,
+                  Diagnostics& diagnostics) {
+  std::optional<Nodes> named = named_nodes(request, spec_folder, spec, diagnostics);
+  const bool local = request.local || !named;
+  Nodes nodes = named ? std::move(*named) : as_nodes({{"localhost"}});
+  put_chief_first(nodes, diagnostics);
+  exclude(nodes, request.exclude, diagnostics);
+
+  std::optional<Slots> flag_slots;
+  if (request.procs_per_node) {
+    const Node node{Node::Kind::text, flag_place("--procs-per-node"), *request.procs_per_node};
+    flag_slots = read_slots(Reader(node, "--procs-per-node", diagnostics));
+  }
+  std::vector<Host>& hosts = spec.plan.hosts;
+  std::set<std::string> checked_keys;
+  for (const NodeSpec& node : nodes) {
+    const SshGroup& group = group_of(node, spec.ssh, diagnostics);
+    Host host{
+        .address = node.entry.address, .login = group.login, .env = group.env, .activate = group.activate};
+    host.env.insert(host.env.end(), node.env.begin(), node.env.end());
+    if (!node.entry.username.empty()) host.login.username = node.entry.username;
+    if (node.entry.port) host.login.port = node.entry.port;
+    if (std::string& key = host.login.key_file; !key.empty()) {
+      key = local_path(key, spec_folder, request);
+      if (request.will_log_in && !local && checked_keys.insert(key).second) {
+        check_key_file(key, group.key_file_place, diagnostics);
+      }
+    }
+    const Slots own =
+        node.entry.slots ? Slots{.count = *node.entry.slots} : spec.procs_per_node.value_or(Slots{});
+    host.slots = flag_slots.value_or(node.procs.value_or(own));
+    hosts.push_back(std::move(host));
+  }
+  name_hosts(hosts, nodes, diagnostics);
+
+  if (local && !hosts.empty()) {
+    hosts = {{.name = "localhost", .address = "localhost", .slots = hosts[0].slots, .env = hosts[0].env}};
+    spec.plan.transport = {Transport::Kind::local};
+  }
+  int64_t ranks = 0;
+  for (const Host& host : hosts) ranks += host.slots.count;
+  if (ranks > kMostRanks)
+    diagnostics.error({}, fmt::format("a job can have at most 1,048,576 ranks, not {}", ranks));
+}
+
+}  // namespace tpurun

@@ -1,0 +1,36 @@
+// The keys that say where a job runs: `nodes` and `ssh`.
+#pragma once
+
+#include <map>
+
+#include "resolver/hosts/host_list.h"
+#include "resolver/spec/reader.h"
+
+namespace tpurun {
+
+struct NodeSpec {
+  HostEntry entry;
+  std::optional<Place> chief;  ///< Where it says so.
+  std::optional<Slots> procs;
+  std::string ssh_group;
+  Place ssh_group_place;
+  Variables env;
+};
+
+struct SshGroup {
+  Login login;
+  Place key_file_place;
+  std::string activate;
+  Variables env;
+};
+
+struct SshSpec {
+  SshGroup defaults;
+  std::map<std::string, SshGroup> groups;
+};
+
+std::vector<NodeSpec> read_nodes(const Reader& reader);
+SshSpec read_ssh(const Reader& reader);
+Slots read_slots(const Reader& reader);
+
+}  // namespace tpurun

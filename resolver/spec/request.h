@@ -1,0 +1,27 @@
+// What the user asked for on the command line, and the surroundings in which they asked.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/text.h"
+
+namespace tpurun {
+
+struct Request {
+  std::optional<std::string> spec_path;
+  Strings command;  ///< What followed `--`.
+  Strings hosts;    ///< One for each -H.
+  std::optional<std::string> hostfile;
+  Strings exclude;
+  bool local = false;
+  std::optional<std::string> procs_per_node;
+  Strings variables;    ///< One for each -e.
+  Strings assignments;  ///< One for each --set.
+  bool will_log_in = true;
+
+  std::string current_folder, home_folder;
+  Strings environment;  ///< NAME=VALUE
+};
+
+}  // namespace tpurun

@@ -1,0 +1,21 @@
+// The top level of a spec, as it was written: no flag is applied and no other file is read yet.
+#pragma once
+
+#include "resolver/spec/cluster.h"
+
+namespace tpurun {
+
+struct Spec {
+  Plan plan;  ///< The keys that need no further resolving.
+  bool has_command = false;
+  std::optional<std::vector<NodeSpec>> nodes;
+  std::string hostfile;
+  Place hostfile_place;
+  std::optional<Slots> procs_per_node;
+  SshSpec ssh;
+  Strings forward_env;
+};
+
+Spec read_spec(const Node& root, Diagnostics& diagnostics);
+
+}  // namespace tpurun
