@@ -1,0 +1,192 @@
+#include "launcher/agent/agent.h"
+
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+
+namespace tpurun::agent {
+namespace {
+
+constexpr Duration kKillInterval = 50ms;
+/// How long a killed process may take to go, and the last frames to leave.
+constexpr Duration kLastWait = 1s;
+
+Fd catch_signals() {
+  sigset_t caught;
+  sigemptyset(&caught);
+  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2})
+    sigaddset(&caught, signal);
+  sigprocmask(SIG_BLOCK, &caught, nullptr);
+  Fd signals(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC));
+  if (!signals) throw_errno("cannot catch signals");
+  return signals;
+}
+
+}  // namespace
+
+Agent::Agent(LinkSettings link, std::string agent_path)
+    : agent_path_(std::move(agent_path)),
+      uplink_(std::move(link),
+              [this](const Order& order) { std::visit([this](const auto& o) { obey(o); }, order); }),
+      signals_(catch_signals()) {
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+}
+
+void Agent::run(Fd in, Fd out, Fd relay) {
+  uplink_.attach(std::move(in), std::move(out), std::move(relay));
+  const std::function<bool()> has_room = [this] { return uplink_.has_room(); };
+  while (true) {
+    Poller poller;
+    poller.on(signals_.get(), POLLIN, [this] { read_signals(); });
+    if (workplace_) workplace_->watch(poller);
+    if (const auto probed = prober_ ? prober_->watch(poller) : std::nullopt) {
+      uplink_.post(*probed);
+      prober_.reset();
+    }
+    press_kills(poller);
+    for (Task& task : tasks_) task.watch(poller, has_room);
+    // Taking turns, so that one worker's flood cannot starve another's lines.
+    if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
+    uplink_.watch(poller);
+    if (uplink_.expired() || (!uplink_.attached() && tasks_.empty())) leave();
+    if (finished(poller)) return;
+    poller.wait();
+  }
+}
+
+void Agent::obey(const Prepare& order) {
+  kill_timeout_ = order.kill_timeout;
+  Workplace& workplace = workplace_.emplace(order, agent_path_);
+  if (const auto program = workplace.activation()) {
+    start_task(kActivateTask, *program);
+  } else {
+    uplink_.post(workplace.conclude());
+  }
+}
+
+void Agent::obey(const Probe& order) {
+  if (!prober_) prober_.emplace(order);
+}
+
+void Agent::obey(const Start& order) {
+  if (workplace_ && !kill_all_at_) start_task(order.task, workplace_->program_for(order));
+}
+
+void Agent::obey(const Forward& order) {
+  const ProcessStats all = read_all_processes();
+  for (const Task& task : tasks_) {
+    if (task.id() != kActivateTask) task.forward(order.signal, all);
+  }
+}
+
+void Agent::obey(const Stop& order) {
+  std::optional<ProcessStats> all;
+  for (Task& task : tasks_) {
+    if (order.task != kAllTasks && order.task != task.id()) continue;
+    task.await_start();
+  }
+  for (Task& task : tasks_) {
+    if (task.empty() || (order.task != kAllTasks && order.task != task.id())) continue;
+    if (!all) all = read_all_processes();
+    order.kill ? task.kill(*all) : task.terminate(*all);
+  }
+}
+
+void Agent::obey(const Ping& /*order*/) {
+  for (Task& task : tasks_) task.catch_up();
+  uplink_.post(Pong{});
+}
+
+void Agent::obey(const Quit& /*order*/) { kill_all_at_ = monotonic_now(); }
+
+void Agent::start_task(TaskId id, const Program& program) {
+  try {
+    tasks_.emplace_back(id, program, [this, id](const Report& report) {
+      id == kActivateTask ? on_activation_report(report) : uplink_.post(report);
+    });
+  } catch (const std::system_error& error) {
+    const Exited failed{.task = id, .status = {.code = 126}, .start_error = error.what()};
+    if (id == kActivateTask) return on_activation_report(failed);
+    uplink_.post(failed);
+    uplink_.post(Emptied{id});
+  }
+}
+
+void Agent::on_activation_report(const Report& report) {
+  const auto* exited = std::get_if<Exited>(&report);
+  if (exited != nullptr && workplace_) uplink_.post(workplace_->conclude(*exited));
+}
+
+void Agent::read_signals() {
+  signalfd_siginfo info{};
+  while (read(signals_.get(), &info, sizeof info) == sizeof info) {
+    const auto signal = static_cast<int>(info.ssi_signo);
+    if ((signal != SIGTERM && signal != SIGINT) || kill_all_at_) continue;
+    uplink_.post(
+        Leaving{"its agent was sent " + signal_name(signal) + ", as happens when a host shuts down"});
+    leave();
+  }
+  has_children();
+}
+
+/// Reaps those that have ended. A keeper that did not exit by itself leaves its tree to the agent.
+bool Agent::has_children() {
+  int status = 0;
+  pid_t pid = 0;
+  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) has_strays_ = has_strays_ || status != 0;
+  return pid == 0;
+}
+
+void Agent::leave() {
+  if (kill_all_at_) return;
+  obey(Stop{});
+  kill_all_at_ = monotonic_now() + kill_timeout_;
+}
+
+/// SIGKILL is repeated, because a process may fork between the look and the kill.
+void Agent::press_kills(Poller& poller) {
+  const bool everything = kill_all_at_ && poller.due(*kill_all_at_) && has_children();
+  if (!everything && !has_strays_ && std::ranges::none_of(tasks_, &Task::killing)) return;
+  if (!poller.due(next_kill_)) return;
+  next_kill_ = poller.now() + kKillInterval;
+  poller.due(next_kill_);
+  ProcessStats all = read_all_processes();
+  for (Task& task : tasks_) {
+    if (everything || task.killing()) task.kill(all);
+  }
+  std::erase_if(all, [&](const ProcessStat& process) {
+    return std::ranges::any_of(
+        tasks_, [&](const Task& task) { return !task.empty() && task.keeper() == process.pid; });
+  });
+  const ProcessStats strays = descendants_of(getpid(), all);
+  for (const ProcessStat& stray : strays) signal_process(stray, SIGKILL);
+  has_strays_ = !strays.empty();
+}
+
+bool Agent::finished(Poller& poller) {
+  if (!kill_all_at_) return false;
+  if (!said_bye_) {
+    const bool clean = std::ranges::all_of(tasks_, &Task::empty) && !has_children();
+    poller.due(*kill_all_at_);
+    if (!clean && !poller.due(*kill_all_at_ + kLastWait)) return false;
+    Bye bye;
+    for (const ProcessStat& process :
+         clean ? ProcessStats{} : descendants_of(getpid(), read_all_processes())) {
+      if (process.dead() || std::ranges::count(tasks_, process.pid, &Task::keeper) > 0) continue;
+      const std::string channel = read_file(proc_path(process.pid, "wchan")).value_or("");
+      bye.survivors.push_back(describe(process) +
+                              (process.state == 'D' ? ", in disk wait at " + channel : ""));
+    }
+    uplink_.post(bye);
+    said_bye_ = poller.now();
+    uplink_.watch(poller);
+  }
+  return uplink_.flushed() || !uplink_.attached() || poller.due(*said_bye_ + kLastWait);
+}
+
+}  // namespace tpurun::agent

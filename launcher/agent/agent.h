@@ -1,0 +1,50 @@
+// The agent: carries out tpurun's orders on one host and reports facts. It decides only one thing by
+// itself: to stop its workers once tpurun has gone.
+#pragma once
+
+#include <list>
+
+#include "launcher/agent/task.h"
+#include "launcher/agent/uplink.h"
+#include "launcher/agent/workplace.h"
+
+namespace tpurun::agent {
+
+class Agent {
+ public:
+  Agent(LinkSettings link, std::string agent_path);
+
+  /// Returns once no process of the job is left.
+  void run(Fd in, Fd out, Fd relay);
+
+ private:
+  void obey(const Prepare& order);
+  void obey(const Probe& order);
+  void obey(const Start& order);
+  void obey(const Forward& order);
+  void obey(const Stop& order);
+  void obey(const Ping& order);
+  void obey(const Quit& order);
+
+  void start_task(TaskId id, const Program& program);
+  void on_activation_report(const Report& report);
+  void read_signals();
+  void leave();
+  void press_kills(Poller& poller);
+  bool finished(Poller& poller);
+  bool has_children();
+
+  std::string agent_path_;
+  Uplink uplink_;
+  Fd signals_;
+  std::optional<Workplace> workplace_;
+  std::optional<Prober> prober_;
+  std::list<Task> tasks_;
+  Duration kill_timeout_{};
+  std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
+  std::optional<Time> said_bye_;
+  Time next_kill_{};
+  bool has_strays_ = false;
+};
+
+}  // namespace tpurun::agent

@@ -1,0 +1,132 @@
+#include "launcher/agent/keeper.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+
+#include "base/process.h"
+#include "launcher/agent/processes.h"
+
+namespace tpurun::agent {
+namespace {
+
+constexpr const char* kName = "rank-keeper";
+constexpr int kNewsFd = 3;
+std::span<char*> lent_arguments;
+
+void tell(KeeperNews::Kind kind, pid_t pid, int value = 0) {
+  const KeeperNews news{kind, pid, value};
+  send(kNewsFd, &news, sizeof news, MSG_NOSIGNAL);
+}
+
+void take_name() {
+  prctl(PR_SET_NAME, kName);
+  if (lent_arguments.empty()) return;
+  const size_t room = std::strlen(lent_arguments[0]);
+  for (char* argument : lent_arguments) std::memset(argument, 0, std::strlen(argument));
+  std::string_view(kName).copy(lent_arguments[0], room);
+}
+
+/// Leaves only the given descriptors open, at their numbers. The agent's own must not be held here.
+void arrange_descriptors(std::vector<std::pair<int, int>> from_to) {
+  for (auto& [from, to] : from_to) from = fcntl(from, F_DUPFD, kExtraFd + 1);
+  for (const auto& [from, to] : from_to) dup2(from, to);
+  for (const std::string& name : list_directory("/proc/self/fd")) {
+    const auto fd = static_cast<int>(parse_integer(name).value_or(0));
+    if (fd != STDIN_FILENO && std::ranges::count(from_to, fd, &std::pair<int, int>::second) == 0) close(fd);
+  }
+  fcntl(kNewsFd, F_SETFD, FD_CLOEXEC);
+}
+
+[[noreturn]] void execute(const Program& program, pid_t keeper) {
+  setsid();
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != keeper) _exit(1);
+  reset_signals();
+  tell(KeeperNews::Kind::started, getpid());
+  std::vector<char*> environment = c_strings(program.environment);
+  const std::vector<char*> arguments = c_strings(program.arguments);
+  environ = environment.data();  // The search for the program uses the worker's PATH.
+  if (chdir(program.folder.c_str()) == 0) execvp(arguments[0], arguments.data());
+  const int error = errno;
+  tell(KeeperNews::Kind::not_executed, getpid(), error);
+  _exit(error == ENOENT ? 127 : 126);
+}
+
+/// Returns whether any child is left.
+bool reap() {
+  int status = 0;
+  pid_t pid = 0;
+  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) tell(KeeperNews::Kind::reaped, pid, status);
+  return pid == 0;
+}
+
+void keep() {
+  sigset_t child_ended;
+  sigemptyset(&child_ended);
+  sigaddset(&child_ended, SIGCHLD);
+  const Fd signals(signalfd(-1, &child_ended, SFD_NONBLOCK));
+  std::array<pollfd, 2> waits{{{signals.get(), POLLIN, 0}, {kNewsFd, POLLIN, 0}}};
+  while (waits[1].revents == 0) {
+    read_all(signals.get(), 4096);
+    if (!reap()) return;
+    poll(waits.data(), waits.size(), signals ? -1 : 50);
+  }
+  for (const Time give_up = monotonic_now() + 10s; reap() && monotonic_now() < give_up;
+       poll(nullptr, 0, 10)) {
+    for (const ProcessStat& process : descendants_of(getpid(), read_all_processes())) {
+      signal_process(process, SIGKILL);
+    }
+  }
+}
+
+[[noreturn]] void become_keeper(const Program& program, int news, int out, int err) noexcept {
+  sigset_t all;
+  sigfillset(&all);
+  sigprocmask(SIG_SETMASK, &all, nullptr);
+  setpgid(0, 0);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  take_name();
+  std::vector<std::pair<int, int>> descriptors{{out, STDOUT_FILENO}, {err, STDERR_FILENO}, {news, kNewsFd}};
+  if (program.extra_fd >= 0) descriptors.emplace_back(program.extra_fd, kExtraFd);
+  arrange_descriptors(descriptors);
+
+  const pid_t keeper = getpid();
+  const pid_t child = fork();
+  if (child == 0) execute(program, keeper);
+  if (child < 0) tell(KeeperNews::Kind::not_executed, 0, errno);
+  close(STDOUT_FILENO);
+  close(STDERR_FILENO);
+  keep();
+  _exit(0);
+}
+
+}  // namespace
+
+void lend_command_line(std::span<char*> arguments) { lent_arguments = arguments; }
+
+Keeper start_keeper(const Program& program) {
+  Pipe out = make_pipe();
+  Pipe err = make_pipe();
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw_errno("cannot make a socket");
+  Fd ours(ends[0]);
+  const Fd theirs(ends[1]);
+  const pid_t pid = fork();
+  if (pid < 0) throw_errno("cannot start a process");
+  if (pid == 0) become_keeper(program, theirs.get(), out.write.get(), err.write.get());
+  for (const Fd* fd : {&ours, &out.read, &err.read}) set_nonblocking(fd->get());
+  return {pid, std::move(ours), std::move(out.read), std::move(err.read)};
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,42 @@
+// Every task runs under a keeper: a subreaper that stays until the task's last process is gone.
+//
+// That is what ties a daemon or a double fork to its worker. It is also the guard: a keeper that
+// loses its agent kills its tree, and an agent that loses a keeper inherits the tree and kills it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <span>
+
+#include "base/file.h"
+
+namespace tpurun::agent {
+
+struct Program {
+  Strings arguments;
+  Strings environment;
+  std::string folder;
+  int extra_fd = -1;  ///< Passed on as kExtraFd.
+};
+inline constexpr int kExtraFd = 19;
+
+/// One packet on the keeper's socket, which closes once the tree is empty.
+struct KeeperNews {
+  enum class Kind : uint8_t { started, not_executed, reaped };
+  Kind kind;
+  pid_t pid;
+  int value;  ///< An errno, or a wait status.
+};
+
+struct Keeper {
+  pid_t pid = 0;
+  Fd news, out, err;
+};
+
+/// Throws std::system_error.
+Keeper start_keeper(const Program& program);
+
+/// Lets keepers overwrite their command line, so that `pkill -f tpurun` spares those who clean up after it.
+void lend_command_line(std::span<char*> arguments);
+
+}  // namespace tpurun::agent

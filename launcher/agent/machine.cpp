@@ -1,0 +1,75 @@
+#include "launcher/agent/machine.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "base/network.h"
+
+namespace tpurun::agent {
+namespace {
+
+int count_cpus() {
+  cpu_set_t allowed;
+  const bool known = sched_getaffinity(0, sizeof allowed, &allowed) == 0;
+  return known ? CPU_COUNT(&allowed) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
+}
+
+int count_gpus(const Environment& environment) {
+  const auto present = static_cast<int>(expand_glob("/dev/nvidia[0-9]*").size());
+  for (const std::string& entry : environment.entries()) {
+    if (!entry.starts_with("CUDA_VISIBLE_DEVICES=")) continue;
+    const auto listed = split(std::string_view(entry).substr(entry.find('=') + 1), ',');
+    const auto end = std::ranges::find_if(listed, [](auto id) { return id.empty() || id.starts_with('-'); });
+    return std::min(present, static_cast<int>(end - listed.begin()));
+  }
+  return present;
+}
+
+/// Up to v4 a TPU chip is /dev/accelN; later ones are Google's PCI devices bound to vfio.
+int count_chips() {
+  size_t chips = expand_glob("/dev/accel[0-9]*").size();
+  for (const std::string& vendor : expand_glob("/sys/bus/pci/drivers/vfio-pci/*/vendor")) {
+    if (read_file(vendor) == "0x1ae0\n") ++chips;
+  }
+  return static_cast<int>(chips);
+}
+
+std::string default_interface() {
+  const std::string routes = read_file("/proc/net/route").value_or("");
+  for (const std::string_view line : split(routes, '\n')) {
+    const auto fields = words(line);
+    if (fields.size() > 1 && fields[1] == "00000000") return std::string(fields[0]);
+  }
+  return {};
+}
+
+std::vector<HostAddress> ranked_addresses(const Environment& environment) {
+  const std::string connection = environment.get("SSH_CONNECTION");
+  const auto fields = words(connection);
+  const std::string_view reached = fields.size() == 4 ? fields[2] : "";
+  const std::string usual = default_interface();
+  std::vector<HostAddress> addresses;
+  for (const auto& [interface, address] : interface_addresses()) {
+    if (!is_loopback(address)) addresses.push_back({interface, address});
+  }
+  std::ranges::stable_sort(addresses, {}, [&](const HostAddress& a) {
+    return std::pair(a.address != reached, a.interface != usual);
+  });
+  return addresses;
+}
+
+}  // namespace
+
+Prepared survey_machine(const Environment& environment) {
+  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or(random_word(16));
+  return {.network = std::string(trim(boot)) + read_link("/proc/self/ns/net"),
+          .addresses = ranked_addresses(environment),
+          .cpus = count_cpus(),
+          .gpus = count_gpus(environment),
+          .chips = count_chips()};
+}
+
+}  // namespace tpurun::agent

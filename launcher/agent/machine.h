@@ -1,0 +1,12 @@
+// What this host has: processors, accelerators and addresses.
+#pragma once
+
+#include "launcher/agent/environment.h"
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::agent {
+
+/// Fills in the device counts, `network`, and `addresses` with the most promising first.
+Prepared survey_machine(const Environment& environment);
+
+}  // namespace tpurun::agent

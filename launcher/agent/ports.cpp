@@ -1,0 +1,39 @@
+#include "launcher/agent/ports.h"
+
+#include <netinet/in.h>
+#include <unistd.h>
+
+#include "base/network.h"
+#include "launcher/agent/local_socket.h"
+
+namespace tpurun::agent {
+
+Fd bind_everywhere(int port) {
+  for (const char* any : {"::", "0.0.0.0"}) {
+    const Endpoint endpoint = Endpoint::parse(any, port).value_or(Endpoint{});
+    Fd socket(::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    if (!socket) continue;
+    const int off = 0;
+    setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    if (bind(socket.get(), endpoint.get(), endpoint.size) == 0) return socket;
+    if (errno == EADDRINUSE) break;
+  }
+  return {};
+}
+
+int PortClaims::claim() {
+  constexpr int kFirst = 20000;
+  constexpr int kCount = 9000;  // Short of 29400 and 29500, which torchrun's users take.
+  uint16_t start = 0;
+  if (getentropy(&start, sizeof start) != 0) throw_errno("cannot pick a port");
+  for (int i = 0; i < kCount; ++i) {
+    const int port = kFirst + ((start + i) % kCount);
+    Fd claim = bind_local("tpurun/port/" + std::to_string(port), SOCK_DGRAM);
+    if (!claim || !bind_everywhere(port)) continue;
+    claims_.push_back(std::move(claim));
+    return port;
+  }
+  throw_errno("cannot find a free port");
+}
+
+}  // namespace tpurun::agent

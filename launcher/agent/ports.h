@@ -1,0 +1,25 @@
+// Free TCP ports for the job.
+//
+// A worker binds its port seconds after it was picked. So ports come from below the range that the
+// kernel hands out by itself, and a claim keeps other tpurun jobs off them until this one ends.
+#pragma once
+
+#include <vector>
+
+#include "base/file.h"
+
+namespace tpurun::agent {
+
+class PortClaims {
+ public:
+  /// Throws std::system_error when none can be found.
+  int claim();
+
+ private:
+  std::vector<Fd> claims_;
+};
+
+/// A socket bound to `port` on every address; empty if the port is taken.
+Fd bind_everywhere(int port);
+
+}  // namespace tpurun::agent

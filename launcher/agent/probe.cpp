@@ -1,0 +1,97 @@
+#include "launcher/agent/probe.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/network.h"
+#include "launcher/agent/ports.h"
+
+namespace tpurun::agent {
+namespace {
+
+constexpr Duration kPatience = 2500ms;  // Enough for one lost SYN.
+constexpr Duration kPatienceAfterSuccess = 200ms;
+
+/// A reset leaves no TIME_WAIT, which would keep a program without SO_REUSEADDR off the port.
+void reset_on_close(int socket) {
+  const linger abort{1, 0};
+  setsockopt(socket, SOL_SOCKET, SO_LINGER, &abort, sizeof abort);
+}
+
+}  // namespace
+
+ProbeListener::ProbeListener(int port, std::string greeting)
+    : listener_(bind_everywhere(port)), greeting_(std::move(greeting)) {
+  if (!listener_ || listen(listener_.get(), SOMAXCONN) != 0)
+    throw_errno("cannot listen on port " + std::to_string(port));
+}
+
+void ProbeListener::watch(Poller& poller) {
+  if (!listener_) return;
+  std::erase_if(callers_, [](const Fd& caller) { return socket_error(caller.get()) != 0; });
+  poller.on(listener_.get(), POLLIN, [this] {
+    Fd caller(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!caller) return;
+    reset_on_close(caller.get());
+    send(caller.get(), greeting_.data(), greeting_.size(), MSG_NOSIGNAL);
+    if (callers_.size() >= 256) callers_.erase(callers_.begin());
+    callers_.push_back(std::move(caller));
+  });
+}
+
+void ProbeListener::close() {
+  listener_.reset();
+  callers_.clear();
+}
+
+Prober::Prober(const Probe& probe) : greeting_(probe.greeting), deadline_(monotonic_now() + kPatience) {
+  for (const std::string& address : probe.addresses) {
+    const auto endpoint = Endpoint::parse(address, probe.port);
+    Fd socket = endpoint ? begin_connect(*endpoint) : Fd();
+    const std::string error = socket ? "no answer" : lower(error_text(errno));
+    if (socket) reset_on_close(socket.get());
+    attempts_.push_back({{.to = address, .error = error}, std::move(socket)});
+  }
+}
+
+std::optional<Probed> Prober::watch(Poller& poller) {
+  const bool pending =
+      std::ranges::any_of(attempts_, [](const Attempt& a) { return static_cast<bool>(a.socket); });
+  if (!pending || attempts_.front().route.error.empty() || poller.due(deadline_)) {
+    Probed probed;
+    for (const Attempt& attempt : attempts_) probed.routes.push_back(attempt.route);
+    return probed;
+  }
+  for (Attempt& attempt : attempts_) {
+    if (!attempt.socket) continue;
+    poller.on(attempt.socket.get(), attempt.connected ? POLLIN : POLLOUT,
+              [this, &attempt] { advance(attempt); });
+  }
+  return std::nullopt;
+}
+
+void Prober::advance(Attempt& attempt) {
+  const int error = socket_error(attempt.socket.get());
+  if (error == 0 && !attempt.connected && !greeting_.empty()) {
+    attempt.connected = true;
+    return;
+  }
+  const Fd socket = std::move(attempt.socket);
+  std::string heard(greeting_.size(), '\0');
+  if (error != 0) {
+    attempt.route.error = lower(error_text(error));
+  } else if (!heard.empty() && (read(socket.get(), heard.data(), heard.size()) < 0 || heard != greeting_)) {
+    attempt.route.error = "another machine answered";
+  } else {
+    attempt.route.error.clear();
+    attempt.route.from = Endpoint::local_end_of(socket.get()).address();
+    for (const auto& [interface, address] : interface_addresses()) {
+      if (address == attempt.route.from) attempt.route.interface = interface;
+    }
+    deadline_ = std::min(deadline_, monotonic_now() + kPatienceAfterSuccess);
+  }
+}
+
+}  // namespace tpurun::agent

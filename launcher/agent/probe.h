@@ -1,0 +1,53 @@
+// Finding out which of the chief's addresses another host can really reach.
+//
+// The chief greets whoever connects, and reads nothing. The greeting tells it from another machine
+// that has the same private address, as every docker0 does.
+#pragma once
+
+#include <optional>
+
+#include "base/file.h"
+#include "launcher/agent/poller.h"
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::agent {
+
+class ProbeListener {
+ public:
+  /// Throws std::system_error.
+  ProbeListener(int port, std::string greeting);
+  ProbeListener(const ProbeListener&) = delete;
+  ProbeListener& operator=(const ProbeListener&) = delete;
+
+  void watch(Poller& poller);
+  /// Frees the port for rank 0.
+  void close();
+
+ private:
+  Fd listener_;
+  std::string greeting_;
+  std::vector<Fd> callers_;
+};
+
+class Prober {
+ public:
+  /// With an empty greeting, any listener will do.
+  explicit Prober(const Probe& probe);
+
+  /// The result, once the best address has worked or the others have had their time.
+  std::optional<Probed> watch(Poller& poller);
+
+ private:
+  struct Attempt {
+    Route route;
+    Fd socket;
+    bool connected = false;
+  };
+  void advance(Attempt& attempt);
+
+  std::string greeting_;
+  std::vector<Attempt> attempts_;
+  Time deadline_;
+};
+
+}  // namespace tpurun::agent

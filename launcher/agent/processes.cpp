@@ -1,0 +1,91 @@
+#include "launcher/agent/processes.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "base/file.h"
+
+namespace tpurun::agent {
+
+std::string proc_path(pid_t pid, std::string_view file) {
+  return std::string("/proc/").append(std::to_string(pid)).append("/").append(file);
+}
+
+std::optional<ProcessStat> read_process(pid_t pid) {
+  const std::string text = read_file(proc_path(pid, "stat")).value_or("");
+  const size_t open = text.find('(');
+  const size_t close = text.rfind(')');  // The name may hold spaces and brackets.
+  if (open == std::string::npos || close == std::string::npos) return std::nullopt;
+  const auto fields = words(std::string_view(text).substr(close + 1));
+  if (fields.size() < 20) return std::nullopt;
+  // Numbered as in proc(5).
+  const auto field = [&](size_t number) { return parse_integer(fields[number - 3]).value_or(0); };
+  const auto duration = [](int64_t ticks) { return Duration(ticks * 1000 / sysconf(_SC_CLK_TCK)); };
+  return ProcessStat{.pid = pid,
+                     .parent = static_cast<pid_t>(field(4)),
+                     .name = text.substr(open + 1, close - open - 1),
+                     .state = fields[0][0],
+                     .started = duration(field(22)),
+                     .cpu = duration(field(14) + field(15) + field(16) + field(17)),
+                     .major_faults = static_cast<uint64_t>(field(12)),
+                     .threads = static_cast<int>(field(20))};
+}
+
+std::vector<pid_t> list_pids() {
+  std::vector<pid_t> pids;
+  for (const std::string& name : list_directory("/proc")) {
+    if (const auto pid = parse_integer(name)) pids.push_back(static_cast<pid_t>(*pid));
+  }
+  return pids;
+}
+
+ProcessStats read_all_processes() {
+  ProcessStats all;
+  for (const pid_t pid : list_pids()) {
+    if (auto process = read_process(pid)) all.push_back(std::move(*process));
+  }
+  return all;
+}
+
+ProcessStats descendants_of(pid_t root, const ProcessStats& all) {
+  std::vector<const ProcessStat*> by_parent;
+  by_parent.reserve(all.size());
+  for (const ProcessStat& process : all) by_parent.push_back(&process);
+  std::ranges::stable_sort(by_parent, {}, &ProcessStat::parent);
+  ProcessStats found;
+  for (size_t visited = 0; visited <= found.size() && found.size() <= all.size(); ++visited) {
+    const pid_t parent = visited == 0 ? root : found[visited - 1].pid;
+    for (const ProcessStat* child : std::ranges::equal_range(by_parent, parent, {}, &ProcessStat::parent)) {
+      found.push_back(*child);
+    }
+  }
+  return found;
+}
+
+std::string proc_field(std::string_view text, std::string_view name) {
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.size() > name.size() && line.starts_with(name) && contains(": ", line.substr(name.size(), 1))) {
+      return std::string(trim(line.substr(name.size() + 1)));
+    }
+  }
+  return {};
+}
+
+bool catches_signal(pid_t pid, int signal) {
+  const std::string mask = proc_field(read_file(proc_path(pid, "status")).value_or(""), "SigCgt");
+  return ((std::strtoull(mask.c_str(), nullptr, 16) >> (signal - 1)) & 1U) != 0;
+}
+
+void signal_process(const ProcessStat& process, int signal) {
+  const auto current = read_process(process.pid);
+  if (current && current->started == process.started) kill(process.pid, signal);
+}
+
+std::string describe(const ProcessStat& process) {
+  return process.name + " (pid " + std::to_string(process.pid) + ")";
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,135 @@
+#include "launcher/agent/task.h"
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <set>
+
+namespace tpurun::agent {
+namespace {
+
+constexpr size_t kTailBytes = size_t{32} * 1024;
+
+Status from_wait_status(int status) {
+  return WIFSIGNALED(status) ? Status{.signal = WTERMSIG(status)} : Status{.code = WEXITSTATUS(status)};
+}
+
+}  // namespace
+
+Task::Task(TaskId id, const Program& program, std::function<void(Report)> report)
+    : Task(id, program, std::move(report), start_keeper(program)) {}
+
+Task::Task(TaskId id, const Program& program, std::function<void(Report)> report, Keeper keeper)
+    : id_(id),
+      report_(std::move(report)),
+      program_name_(program.arguments.at(0)),
+      keeper_(keeper.pid),
+      news_(std::move(keeper.news)),
+      out_(std::move(keeper.out), [this](std::string_view bytes) { on_output(Stream::out, bytes); }),
+      err_(std::move(keeper.err), [this](std::string_view bytes) { on_output(Stream::err, bytes); }) {
+  for (const std::string& entry : program.environment) {
+    if (entry.starts_with("PATH=")) path_ = entry.substr(5);
+  }
+}
+
+void Task::watch(Poller& poller, const std::function<bool()>& has_room) {
+  if (empty()) return;
+  out_.watch(poller, has_room);
+  err_.watch(poller, has_room);
+  poller.on(news_.get(), POLLIN, [this] { read_news(); });
+}
+
+void Task::catch_up() {
+  read_news();
+  if (!empty()) drain();
+}
+
+void Task::drain() {
+  out_.drain();
+  err_.drain();
+}
+
+void Task::on_output(Stream stream, std::string_view bytes) {
+  if (tail_.size() > 2 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
+  tail_ += bytes.substr(bytes.size() - std::min(bytes.size(), kTailBytes));
+  report_(Output{id_, stream, std::string(bytes)});
+}
+
+std::string Task::tail() const { return tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)); }
+
+void Task::read_news() {
+  while (!empty()) {
+    KeeperNews news{};
+    const ssize_t count = recv(news_.get(), &news, sizeof news, 0);
+    if (count < 0 && errno == EAGAIN) return;
+    if (count != sizeof news) {
+      // Without an exit, the keeper could not fork or was killed, which takes the command with it.
+      if (!exited_) on_exit(exec_error_ != 0 ? Status{.code = 126} : Status{.signal = SIGKILL});
+      drain();
+      news_.reset();
+      report_(Emptied{id_});
+    } else if (news.kind == KeeperNews::Kind::started) {
+      pid_ = news.pid;
+      report_(Started{id_, pid_});
+    } else if (news.kind == KeeperNews::Kind::not_executed) {
+      exec_error_ = news.value;
+    } else if (news.pid == pid_ && !exited_) {
+      on_exit(from_wait_status(news.value));
+    }
+  }
+}
+
+void Task::on_exit(Status status) {
+  drain();
+  exited_ = true;
+  Exited exited{.task = id_, .status = status, .stopped = stopped_};
+  if (exec_error_ != 0) {
+    exited.start_error =
+        program_name_ + ": " + (exec_error_ == ENOENT ? "command not found" : error_text(exec_error_));
+  }
+  if (status.code == 127) exited.path = path_;
+  if (!status.ok() && !stopped_) exited.tail = tail();
+  report_(std::move(exited));
+}
+
+void Task::await_start() {
+  pollfd news{news_.get(), POLLIN, 0};
+  if (pid_ == 0 && !empty() && poll(&news, 1, 1000) > 0) read_news();
+}
+
+void Task::terminate(const ProcessStats& all) {
+  read_news();  // An exit that came first is the worker's own.
+  if (empty()) return;
+  stopped_ = true;
+  for (const ProcessStat& process : descendants_of(keeper_, all)) {
+    signal_process(process, SIGTERM);
+    if (process.state == 'T') signal_process(process, SIGCONT);
+  }
+}
+
+void Task::kill(const ProcessStats& all) {
+  read_news();
+  if (empty()) return;
+  stopped_ = killing_ = true;
+  for (const ProcessStat& process : descendants_of(keeper_, all)) signal_process(process, SIGKILL);
+}
+
+void Task::forward(int signal, const ProcessStats& all) const {
+  if (empty()) return;
+  const ProcessStats tree = descendants_of(keeper_, all);
+  std::set<pid_t> served;
+  for (const ProcessStat& process : tree) {
+    if (served.contains(process.parent)) {
+      served.insert(process.pid);
+    } else if (catches_signal(process.pid, signal)) {
+      served.insert(process.pid);
+      signal_process(process, signal);
+    }
+  }
+  for (const ProcessStat& process : tree) {
+    if (served.empty() && process.pid == pid_) signal_process(process, signal);
+  }
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,56 @@
+// One command and all its descendants: their output, their ends, and the signals sent to them.
+#pragma once
+
+#include <functional>
+
+#include "launcher/agent/keeper.h"
+#include "launcher/agent/output_pipe.h"
+#include "launcher/agent/processes.h"
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::agent {
+
+class Task {
+ public:
+  /// Reports Started, Output, Exited and Emptied. Throws std::system_error.
+  Task(TaskId id, const Program& program, std::function<void(Report)> report);
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+
+  void watch(Poller& poller, const std::function<bool()>& has_room);
+  /// Reports whatever has happened and is still unread.
+  void catch_up();
+
+  /// A task that was only just started has no process yet that a signal could reach.
+  void await_start();
+  void terminate(const ProcessStats& all);
+  void kill(const ProcessStats& all);
+  /// To the topmost processes that handle it, so that it passes a wrapper script and spares data loaders.
+  void forward(int signal, const ProcessStats& all) const;
+
+  TaskId id() const { return id_; }
+  pid_t keeper() const { return keeper_; }
+  bool empty() const { return !news_; }
+  bool killing() const { return killing_ && !empty(); }
+  std::string tail() const;
+
+ private:
+  Task(TaskId id, const Program& program, std::function<void(Report)> report, Keeper keeper);
+  void on_output(Stream stream, std::string_view bytes);
+  void read_news();
+  void on_exit(Status status);
+  void drain();
+
+  TaskId id_;
+  std::function<void(Report)> report_;
+  std::string program_name_, path_;
+  pid_t keeper_;
+  Fd news_;
+  OutputPipe out_, err_;
+  pid_t pid_ = 0;
+  int exec_error_ = 0;
+  bool exited_ = false, stopped_ = false, killing_ = false;
+  std::string tail_;
+};
+
+}  // namespace tpurun::agent

@@ -1,0 +1,131 @@
+#include "launcher/agent/uplink.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "launcher/agent/local_socket.h"
+#include "launcher/protocol/codec.h"
+#include "launcher/protocol/markers.h"
+
+namespace tpurun::agent {
+namespace {
+
+constexpr size_t kOutputWindow = size_t{512} * 1024;
+
+std::string socket_name(const std::string& name) { return "tpurun/link/" + name; }
+
+void print_marker(int fd, std::string_view word) {
+  write_all(fd, std::string("\n").append(marker::kPrefix).append(word).append("\n"));
+}
+
+}  // namespace
+
+Uplink::Uplink(LinkSettings settings, std::function<void(Order)> on_order)
+    : settings_(std::move(settings)),
+      on_order_(std::move(on_order)),
+      listener_(bind_local(socket_name(settings_.name), SOCK_STREAM | SOCK_NONBLOCK)) {
+  if (!listener_ || listen(listener_.get(), 8) != 0) throw_errno("cannot listen for redials");
+}
+
+void Uplink::attach(Fd in, Fd out, Fd relay) {
+  in_ = std::move(in);
+  out_ = std::move(out);
+  relay_ = std::move(relay);
+  print_marker(out_.get(), marker::kReady);
+  set_nonblocking(in_.get());
+  set_nonblocking(out_.get());
+  channel_.restart();
+  lease_end_ = monotonic_now() + std::max<Duration>(silence_lease(settings_.host_timeout), 1s);
+}
+
+void Uplink::detach() {
+  in_.reset();
+  out_.reset();
+  relay_.reset();
+  lease_end_ = std::min(lease_end_, monotonic_now() + settings_.redial_lease);
+}
+
+void Uplink::post(const Report& report) {
+  if (!expired_) channel_.post(encode(report));
+}
+
+bool Uplink::has_room() const { return expired_ || channel_.kept_bytes() < kOutputWindow; }
+
+void Uplink::watch(Poller& poller) {
+  if (expired_) return;
+  if (attached() && poller.due(next_beat_)) {
+    if (flushed()) channel_.beat();
+    next_beat_ = poller.now() + heartbeat_interval(settings_.host_timeout);
+    poller.due(next_beat_);
+  }
+  flush();
+  if (poller.due(lease_end_)) receive();  // It may be the agent that was held up.
+  if (poller.due(lease_end_)) {
+    expired_ = true;
+    detach();
+    listener_.reset();
+    return;
+  }
+  if (attached()) poller.on(in_.get(), POLLIN, [this] { receive(); });
+  if (attached() && !flushed()) poller.on(out_.get(), POLLOUT, [this] { flush(); });
+  if (new_relay_) {
+    poller.on(new_relay_.get(), POLLIN, [this] {
+      Fd relay = std::move(new_relay_);
+      if (auto link = receive_descriptors(relay.get())) {
+        attach(std::move(link->first), std::move(link->second), std::move(relay));
+      }
+    });
+  }
+  poller.on(listener_.get(), POLLIN, [this] { accept_relay(); });
+}
+
+void Uplink::accept_relay() {
+  Fd relay(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (relay && peer_is_same_user(relay.get())) new_relay_ = std::move(relay);
+}
+
+void Uplink::receive() {
+  if (!attached()) return;
+  std::array<char, 65536> buffer;
+  const ssize_t count = read(in_.get(), buffer.data(), buffer.size());
+  if (count <= 0) {
+    if (count == 0 || errno != EAGAIN) detach();
+    return;
+  }
+  lease_end_ = monotonic_now() + silence_lease(settings_.host_timeout);
+  channel_.feed({buffer.data(), static_cast<size_t>(count)});
+  try {
+    while (const auto message = channel_.next()) on_order_(decode_order(*message));
+  } catch (const ProtocolError&) {
+    detach();
+  }
+}
+
+void Uplink::flush() {
+  while (attached() && !flushed()) {
+    const std::string_view bytes = channel_.unsent();
+    const ssize_t count = write(out_.get(), bytes.data(), bytes.size());
+    if (count < 0) {
+      if (errno != EAGAIN) detach();
+      return;
+    }
+    channel_.mark_sent(static_cast<size_t>(count));
+  }
+}
+
+int relay_to_agent(const std::string& name) {
+  const Fd agent = connect_local(socket_name(name), SOCK_STREAM);
+  if (!agent || !peer_is_same_user(agent.get()) ||
+      !send_descriptors(agent.get(), STDIN_FILENO, STDOUT_FILENO)) {
+    print_marker(STDOUT_FILENO, marker::kGone);
+    return 1;
+  }
+  close(STDIN_FILENO);
+  close(STDOUT_FILENO);
+  read_all(agent.get(), 0);
+  return 0;
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,56 @@
+// The agent's side of the link. The agent outlives any one link, within a lease.
+//
+// Each login starts a short-lived relay, which hands its stdin and stdout to the agent and then
+// only waits, so that sshd keeps the session open.
+#pragma once
+
+#include <functional>
+
+#include "base/file.h"
+#include "launcher/agent/poller.h"
+#include "launcher/protocol/channel.h"
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::agent {
+
+struct LinkSettings {
+  std::string name;
+  Duration host_timeout{};
+  Duration redial_lease{};
+};
+
+class Uplink {
+ public:
+  Uplink(LinkSettings settings, std::function<void(Order)> on_order);
+
+  /// Replaces the current link. `relay` is held open for as long as the link lasts.
+  void attach(Fd in, Fd out, Fd relay);
+  void watch(Poller& poller);
+  void post(const Report& report);
+
+  /// Whether more output may be queued. Other reports always may, so they never wait behind much of it.
+  bool has_room() const;
+  bool flushed() const { return channel_.unsent().empty(); }
+  bool attached() const { return static_cast<bool>(in_); }
+  /// tpurun has been away for too long; this never turns back.
+  bool expired() const { return expired_; }
+
+ private:
+  void accept_relay();
+  void receive();
+  void flush();
+  void detach();
+
+  LinkSettings settings_;
+  std::function<void(Order)> on_order_;
+  Channel channel_;
+  Fd listener_, new_relay_;
+  Fd in_, out_, relay_;
+  Time lease_end_{}, next_beat_{};
+  bool expired_ = false;
+};
+
+/// The relay of a redial: returns once the agent has let go of this link.
+int relay_to_agent(const std::string& name);
+
+}  // namespace tpurun::agent

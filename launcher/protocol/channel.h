@@ -1,0 +1,50 @@
+// Delivers messages once and in order over a series of links that may each break at any byte.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tpurun {
+
+/// One end of the conversation. It owns no socket: bytes go in through `feed` and out through `unsent`.
+class Channel {
+ public:
+  static constexpr size_t kLargestMessage = size_t{16} << 20;
+
+  /// Queues a message, and keeps it until the other end has acknowledged it.
+  void post(std::string_view message);
+  /// Queues a heartbeat, which acknowledges what has been received, unless `acknowledge` is false.
+  void beat(bool acknowledge = true);
+  /// A new link begins: forgets half-sent and half-received frames, and sends the kept ones again.
+  void restart();
+
+  std::string_view unsent() const { return std::string_view(out_).substr(out_done_); }
+  void mark_sent(size_t bytes);
+
+  void feed(std::string_view bytes);
+  /// The next new message, valid until `feed` or `restart`. Throws ProtocolError.
+  std::optional<std::string_view> next();
+
+  size_t kept_bytes() const { return kept_bytes_; }
+  size_t bytes_to_acknowledge() const { return bytes_to_acknowledge_; }
+
+ private:
+  void forget_through(uint64_t number);
+
+  std::deque<std::string> kept_;
+  size_t kept_bytes_ = 0;
+  uint64_t posted_ = 0;
+  std::string out_;
+  size_t out_done_ = 0;
+
+  uint64_t received_ = 0;
+  uint64_t acknowledged_ = 0;
+  size_t bytes_to_acknowledge_ = 0;
+  std::string in_;
+  size_t in_done_ = 0;
+};
+
+}  // namespace tpurun
