@@ -1,0 +1,42 @@
+// From a bare `sh` to a running agent: start the cached copy, or upload it first.
+//
+// The login shell only ever sees the word "sh", so its dialect does not matter; the script follows on stdin.
+#pragma once
+
+#include <optional>
+
+#include "base/text.h"
+#include "launcher/transport/failure.h"
+
+namespace tpurun {
+
+struct AgentImage {
+  std::string_view bytes;
+  std::string_view hash;
+  std::string_view architecture;  ///< As `uname -m` gives it.
+};
+
+class Bootstrap {
+ public:
+  struct Step {
+    std::string_view reply;
+    std::optional<std::string> first_frames;  ///< Present once the agent is there.
+    std::optional<Failure> failure;
+  };
+
+  explicit Bootstrap(AgentImage image) : image_(image) {}
+
+  std::string script(const Strings& agent_arguments) const;
+  /// Takes what the host has printed, and says what comes next.
+  Step feed(std::string_view bytes);
+  /// What the host printed that was not meant for tpurun.
+  const std::string& chatter() const { return chatter_; }
+
+ private:
+  AgentImage image_;
+  std::string line_, chatter_;
+};
+
+inline constexpr const char* kAgentGone = "agent-gone";
+
+}  // namespace tpurun

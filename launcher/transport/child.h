@@ -1,0 +1,40 @@
+// A helper program of tpurun's own, such as ssh. It never outlives its owner.
+#pragma once
+
+#include <optional>
+
+#include "base/file.h"
+#include "base/time.h"
+
+namespace tpurun {
+
+class Child {
+ public:
+  /// Without `may_prompt` it has no terminal, so it cannot ask anything and Ctrl-C does not reach it.
+  /// Throws std::system_error.
+  Child(const Strings& arguments, bool may_prompt);
+  ~Child();
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  /// Its exit code, as a shell gives it, once it has ended.
+  std::optional<int> exit_code() const;
+
+  Fd in, out, err;
+
+ private:
+  pid_t pid_ = 0;
+  bool may_prompt_;
+};
+
+struct Finished {
+  int exit_code = 0;
+  std::string out, err;
+};
+/// Blocks. Nothing if it has not ended in time.
+std::optional<Finished> run_to_end(const Strings& arguments, Duration patience);
+
+/// Whether a person is at a terminal on which tpurun is in the foreground.
+bool can_prompt();
+
+}  // namespace tpurun

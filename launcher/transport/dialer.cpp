@@ -1,0 +1,196 @@
+#include "launcher/transport/dialer.h"
+
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <system_error>
+#include <utility>
+
+#include "launcher/protocol/messages.h"
+#include "launcher/transport/child.h"
+#include "launcher/transport/child_shell.h"
+#include "launcher/transport/libssh2_shell.h"
+#include "launcher/transport/openssh.h"
+
+namespace tpurun {
+namespace {
+
+using Kind = Transport::Kind;
+
+constexpr Duration kPromptPatience = 2min;
+constexpr Duration kRedialPatience = 10s;
+/// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
+constexpr Duration kRedialConnectPatience = 2s;
+
+Duration jittered_backoff(int retries) {
+  const auto ceiling = static_cast<size_t>(40) << std::min(retries, 4);
+  return Duration(10 + (std::hash<std::string>{}(random_word(8)) % ceiling));
+}
+
+Failure explain_command_exit(int exit_code, std::string_view errors) {
+  const std::string said = last_words(errors);
+  return {
+      "transport",
+      fmt::format("the transport command ended with status {}{}", exit_code, said.empty() ? "" : ": " + said),
+      "it must run the words after it on the host, with stdin and stdout connected"};
+}
+
+}  // namespace
+
+Dialer::Dialer(DialContext& context, const Host& host, std::string agent_name)
+    : context_(context),
+      host_(host),
+      agent_name_(std::move(agent_name)),
+      deadline_(context.loop),
+      retry_(context.loop) {}
+
+void Dialer::dial() {
+  busy_ = true;
+  set_deadline(context_.plan.timeouts.connect);
+  find_access_then_attempt(context_.plan.transport.kind);
+}
+
+void Dialer::redial() {
+  busy_ = resuming_ = true;
+  set_deadline(kRedialPatience);
+  attempt();
+}
+
+void Dialer::cancel() {
+  busy_ = false;
+  deadline_.cancel();
+  retry_.cancel();
+  if (shell_) std::exchange(shell_, nullptr)->close();
+  if (std::exchange(prompting_, false)) {
+    context_.prompt_queue.pop_front();
+    if (!context_.prompt_queue.empty()) context_.loop.post(context_.prompt_queue.front());
+  }
+}
+
+std::string Dialer::transport_name() const {
+  if (is_local()) return "directly";
+  if (access_->kind == Kind::command) return "through " + context_.plan.transport.command.at(0);
+  return access_->kind == Kind::libssh2 ? "through libssh2" : "through OpenSSH";
+}
+
+void Dialer::set_deadline(Duration patience) {
+  deadline_.set(patience, [this, patience] {
+    Failure failure{"connect-timeout", "timed out looking up the name", "check this machine's DNS"};
+    if (shell_) failure = shell_->timeout_failure();
+    failure = last_drop_.value_or(failure);
+    failure.reason += fmt::format(" ({}, `timeouts.connect`)", format_duration(patience));
+    fail(failure);
+  });
+}
+
+void Dialer::find_access_then_attempt(Kind wanted) {
+  const auto found = std::make_shared<std::variant<Access, Failure>>();
+  context_.loop.offload(
+      [found, wanted, host = host_, ssh = context_.ssh, patience = context_.plan.timeouts.connect] {
+        try {
+          *found = find_access(host, wanted, *ssh, patience);
+        } catch (const std::system_error& error) {
+          *found = Failure{"transport", error.what()};
+        }
+      },
+      [this, found] {
+        if (!busy_) return;
+        if (const auto* failure = std::get_if<Failure>(found.get())) return fail(*failure);
+        access_ = std::make_shared<Access>(std::get<Access>(std::move(*found)));
+        attempt();
+      });
+}
+
+std::shared_ptr<Shell> Dialer::open_shell() {
+  const Duration connect = context_.plan.timeouts.connect + 1s;  // The dialer's own deadline comes first.
+  const Duration patience = !resuming_             ? connect
+                            : access_->ssh.proxied ? kRedialPatience
+                                                   : kRedialConnectPatience;
+  if (access_->kind == Kind::libssh2) return open_libssh2_shell(context_.loop, access_, patience);
+  if (access_->kind == Kind::openssh) {
+    return open_child_shell(
+        context_.loop,
+        openssh_arguments(host_, access_->ssh, prompting_, prompting_ ? kPromptPatience : patience),
+        prompting_, [access = access_](int code, std::string_view errors) {
+          return explain_openssh_exit(*access, code, errors);
+        });
+  }
+  if (is_local()) {
+    return open_child_shell(context_.loop, {"/bin/sh"}, false,
+                            [](int, std::string_view errors) { return shell_ended(errors); });
+  }
+  Strings arguments;
+  for (const std::string& word : context_.plan.transport.command)
+    arguments.push_back(replace_all(word, "{host}", host_.address));
+  arguments.emplace_back("sh");
+  return open_child_shell(context_.loop, arguments, false, explain_command_exit);
+}
+
+void Dialer::attempt() {
+  try {
+    shell_ = open_shell();
+  } catch (const std::system_error& error) {
+    return fail({"transport", error.what(), "raise this machine's limits on processes and open files"});
+  }
+  shell_->on_data = [this](std::string_view bytes) { on_data(bytes); };
+  shell_->on_end = [this](const Failure& failure) { on_attempt_failed(failure); };
+  // A local link only closes when tpurun has died, so there is no redial to wait for.
+  const Duration lease = is_local() ? 0ms : kRedialLease;
+  const Strings start{"start", agent_name_, std::to_string(context_.plan.timeouts.host.count()),
+                      std::to_string(lease.count())};
+  shell_->send(bootstrap_.emplace(context_.agent).script(resuming_ ? Strings{"resume", agent_name_} : start));
+}
+
+void Dialer::on_data(std::string_view bytes) {
+  if (!bootstrap_) return;
+  last_drop_.reset();
+  const Bootstrap::Step step = bootstrap_->feed(bytes);
+  if (step.failure) return fail(*step.failure);
+  if (!step.reply.empty()) shell_->send(step.reply);
+  if (!step.first_frames) return;
+  const std::shared_ptr<Shell> shell = std::exchange(shell_, nullptr);
+  cancel();
+  on_reached(shell, *step.first_frames);
+}
+
+void Dialer::on_attempt_failed(Failure failure) {
+  shell_.reset();
+  if (failure.next == Failure::Next::retry) {
+    last_drop_ = failure;
+    return retry_.set(jittered_backoff(retries_++), [this] { attempt(); });
+  }
+  last_drop_.reset();
+  if (resuming_) return fail(failure);
+  if (failure.next == Failure::Next::use_openssh && context_.plan.transport.kind == Kind::automatic) {
+    return find_access_then_attempt(Kind::openssh);
+  }
+  if (failure.kind == "key-rejected" && access_->kind == Kind::openssh && !prompting_ && can_prompt())
+    return queue_for_prompt();
+  const std::string printed = bootstrap_ ? last_words(bootstrap_->chatter()) : "";
+  if (failure.kind == "no-agent" && !printed.empty()) failure.reason += "; it printed: " + printed;
+  // The cached copy is started unseen, and on a shared home it may be another machine's.
+  if (contains(failure.reason, "Exec format error")) {
+    failure = {"architecture",
+               fmt::format("it cannot run programs for Linux {}", context_.agent.architecture),
+               "launch from a machine of the hosts' architecture"};
+  }
+  fail(failure);
+}
+
+void Dialer::queue_for_prompt() {
+  deadline_.cancel();  // Those ahead in the queue have deadlines of their own.
+  context_.prompt_queue.emplace_back([this] {
+    prompting_ = true;
+    if (!busy_) return cancel();
+    set_deadline(kPromptPatience);
+    attempt();
+  });
+  if (context_.prompt_queue.size() == 1) context_.loop.post(context_.prompt_queue.front());
+}
+
+void Dialer::fail(const Failure& failure) {
+  cancel();
+  on_failed(failure);
+}
+
+}  // namespace tpurun

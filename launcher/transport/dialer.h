@@ -1,0 +1,62 @@
+// Reaches one host's agent, whatever that takes: retries, a change to OpenSSH, or a prompt.
+#pragma once
+
+#include <deque>
+
+#include "launcher/transport/access.h"
+#include "launcher/transport/bootstrap.h"
+#include "launcher/transport/event_loop.h"
+#include "launcher/transport/shell.h"
+
+namespace tpurun {
+
+/// What all of a run's dialers share.
+struct DialContext {
+  EventLoop& loop;
+  const Plan& plan;
+  AgentImage agent;
+  std::shared_ptr<SshConfiguration> ssh = std::make_shared<SshConfiguration>();
+  std::deque<Callback> prompt_queue;  ///< One host at a time may use the terminal: the first.
+};
+
+class Dialer {
+ public:
+  /// `agent_name` tells this agent from all others on its host.
+  Dialer(DialContext& context, const Host& host, std::string agent_name);
+
+  /// Starts a new agent, within `timeouts.connect`.
+  void dial();
+  /// Makes one attempt to reach the same agent again.
+  void redial();
+  void cancel();
+
+  bool busy() const { return busy_; }
+  bool is_local() const { return access_ && access_->kind == Transport::Kind::local; }
+  std::string transport_name() const;
+
+  std::function<void(std::shared_ptr<Shell>, std::string_view first_frames)> on_reached;
+  std::function<void(const Failure&)> on_failed;
+
+ private:
+  void find_access_then_attempt(Transport::Kind wanted);
+  void attempt();
+  std::shared_ptr<Shell> open_shell();
+  void on_data(std::string_view bytes);
+  void on_attempt_failed(Failure failure);
+  void set_deadline(Duration patience);
+  void queue_for_prompt();
+  void fail(const Failure& failure);
+
+  DialContext& context_;
+  const Host& host_;
+  std::string agent_name_;
+  std::shared_ptr<Access> access_;
+  std::shared_ptr<Shell> shell_;
+  std::optional<Bootstrap> bootstrap_;
+  std::optional<Failure> last_drop_;
+  Timer deadline_, retry_;
+  int retries_ = 0;
+  bool busy_ = false, resuming_ = false, prompting_ = false;
+};
+
+}  // namespace tpurun

@@ -1,0 +1,137 @@
+#include "launcher/transport/link.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "launcher/protocol/codec.h"
+
+namespace tpurun {
+namespace {
+
+constexpr size_t kAcknowledgeEvery = size_t{128} * 1024;
+constexpr Duration kRedialPause = 200ms;
+
+}  // namespace
+
+Link::Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers)
+    : handlers_(std::move(handlers)),
+      host_timeout_(context.plan.timeouts.host),
+      dialer_(context, host, std::move(agent_name)),
+      ticker_(context.loop),
+      redial_pause_(context.loop) {
+  dialer_.on_reached = [this](auto shell, auto first_frames) { on_reached(std::move(shell), first_frames); };
+  dialer_.on_failed = [this](const Failure& failure) { on_dial_failed(failure); };
+}
+
+void Link::send(const Order& order) {
+  if (is_over(state_)) return;
+  channel_.post(encode(order));
+  flush();
+}
+
+void Link::hang_up() {
+  if (!is_over(state_)) state_ = LinkState::closed;
+  dialer_.cancel();
+  ticker_.cancel();
+  redial_pause_.cancel();
+  if (shell_) std::exchange(shell_, nullptr)->close();
+}
+
+void Link::acknowledge() {
+  if (channel_.bytes_to_acknowledge() < kAcknowledgeEvery || !handlers_.has_room()) return;
+  channel_.beat();
+  flush();
+}
+
+void Link::flush() {
+  const std::string_view bytes = channel_.unsent();
+  if (shell_) shell_->send(bytes);
+  channel_.mark_sent(bytes.size());  // Without a shell, the next one gets what matters again.
+}
+
+void Link::change(LinkState state, const Failure& failure) {
+  if (state == state_ || is_over(state_)) return;
+  state_ = state;
+  if (is_over(state)) hang_up();
+  handlers_.on_change(state, failure);
+}
+
+void Link::on_reached(std::shared_ptr<Shell> shell, std::string_view first_frames) {
+  if (shell_) shell_->close();
+  shell_ = std::move(shell);
+  shell_->on_data = [this](std::string_view bytes) { on_data(bytes); };
+  shell_->on_end = [this](const Failure&) { on_closed(); };
+  closed_at_.reset();
+  redial_problem_.clear();
+  redial_pause_.cancel();
+  channel_.restart();
+  flush();
+  last_tick_ = monotonic_now();
+  ticker_.set(heartbeat_interval(host_timeout_), [this] { tick(); });
+  change(LinkState::up, {.reason = dialer_.transport_name()});
+  on_data(first_frames);
+}
+
+void Link::on_dial_failed(const Failure& failure) {
+  if (state_ == LinkState::dialing) return change(LinkState::failed, failure);
+  if (failure.kind == kAgentGone && !shell_) return change(LinkState::lost, failure);
+  redial_problem_ = failure.reason;
+  redial_pause_.set(kRedialPause, [this] {
+    if (state_ == LinkState::quiet && !dialer_.busy()) dialer_.redial();
+  });
+  // The old connection may only be slow to deliver the agent's last words.
+  if (failure.kind == kAgentGone && !closed_at_) closed_at_ = monotonic_now();
+}
+
+void Link::on_data(std::string_view bytes) {
+  last_heard_ = monotonic_now();
+  channel_.feed(bytes);
+  try {
+    while (const auto message = is_over(state_) ? std::nullopt : channel_.next()) {
+      Report report = decode_report(*message);
+      said_bye_ = said_bye_ || std::holds_alternative<Bye>(report);
+      handlers_.on_report(std::move(report));
+    }
+  } catch (const ProtocolError& error) {
+    return change(LinkState::lost, {"protocol", fmt::format("its link carried nonsense: {}", error.what()),
+                                    "a start-up file there may leave a program printing in the background"});
+  }
+  change(LinkState::up);
+  acknowledge();
+}
+
+void Link::on_closed() {
+  shell_.reset();
+  if (said_bye_) return change(LinkState::closed);
+  if (dialer_.is_local()) return change(LinkState::lost, {kAgentGone, "its agent is gone: it was killed"});
+  closed_at_ = monotonic_now();
+  change(LinkState::quiet, {.reason = "the connection closed"});
+  if (!is_over(state_) && !dialer_.busy()) dialer_.redial();
+}
+
+void Link::tick() {
+  const Duration interval = heartbeat_interval(host_timeout_);
+  const Time now = monotonic_now();
+  // Time in which tpurun itself did not run is not the host's silence.
+  if (const Duration late = now - std::exchange(last_tick_, now) - interval; late > interval)
+    last_heard_ += late;
+  ticker_.set(interval, [this] { tick(); });
+  channel_.beat(handlers_.has_room());
+  flush();
+
+  const std::string then = redial_problem_.empty() ? "" : "; then: " + redial_problem_;
+  if (closed_at_ && now > *closed_at_ + kRedialLease) {
+    return change(LinkState::lost, {"host-lost", "the connection closed and could not be made again" + then});
+  }
+  if (now > last_heard_ + silence_lease(host_timeout_)) {
+    return change(LinkState::lost, {"host-lost", fmt::format("it has been silent for {} (`timeouts.host`)",
+                                                             format_duration(host_timeout_))});
+  }
+  if (state_ == LinkState::up && now > last_heard_ + 2 * interval) {
+    change(LinkState::quiet, {.reason = "it has fallen silent"});
+    if (!is_over(state_) && !dialer_.busy() && !dialer_.is_local()) dialer_.redial();
+  }
+}
+
+}  // namespace tpurun

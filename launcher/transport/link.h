@@ -1,0 +1,56 @@
+// tpurun's side of the conversation with one agent. It survives a connection that closes or falls silent.
+#pragma once
+
+#include "launcher/protocol/channel.h"
+#include "launcher/protocol/link_state.h"
+#include "launcher/protocol/messages.h"
+#include "launcher/transport/dialer.h"
+
+namespace tpurun {
+
+class Link {
+ public:
+  struct Handlers {
+    std::function<void(Report)> on_report;
+    std::function<void(LinkState, const Failure&)> on_change;
+    /// While it is false, output goes unacknowledged, which slows the workers that write it.
+    std::function<bool()> has_room;
+  };
+
+  Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers);
+  ~Link() { hang_up(); }
+  Link(const Link&) = delete;
+  Link& operator=(const Link&) = delete;
+
+  void open() { dialer_.dial(); }
+  bool is_local() const { return dialer_.is_local(); }
+  /// Arrives once and in order, unless the link is lost. May be called before the link is up.
+  void send(const Order& order);
+  /// No handler runs afterwards.
+  void hang_up();
+  /// Lets held-back output flow again, if there is room for it.
+  void acknowledge();
+
+ private:
+  void on_reached(std::shared_ptr<Shell> shell, std::string_view first_frames);
+  void on_dial_failed(const Failure& failure);
+  void on_data(std::string_view bytes);
+  void on_closed();
+  void tick();
+  void flush();
+  void change(LinkState state, const Failure& failure = {});
+
+  Handlers handlers_;
+  Duration host_timeout_;
+  Dialer dialer_;
+  Channel channel_;
+  std::shared_ptr<Shell> shell_;
+  Timer ticker_, redial_pause_;
+  LinkState state_ = LinkState::dialing;
+  Time last_heard_{}, last_tick_{};
+  std::optional<Time> closed_at_;
+  std::string redial_problem_;
+  bool said_bye_ = false;
+};
+
+}  // namespace tpurun

@@ -1,0 +1,118 @@
+#include "launcher/transport/openssh.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launcher/transport/shell.h"
+
+namespace tpurun {
+namespace {
+
+void add_option(Strings& arguments, std::string option) {
+  arguments.insert(arguments.end(), {"-o", std::move(option)});
+}
+
+/// What holds for the host and for a jump host alike.
+Strings common_arguments(const SshSettings& settings, bool may_prompt, Duration connect_patience) {
+  Strings arguments = ssh_program();
+  if (!may_prompt) add_option(arguments, "BatchMode=yes");
+  add_option(arguments, fmt::format("ConnectTimeout={}",
+                                    std::clamp<int64_t>((connect_patience.count() + 999) / 1000, 1, 86400)));
+  add_option(arguments, settings.host_keys == HostKeys::strict ? "StrictHostKeyChecking=yes"
+                                                               : "StrictHostKeyChecking=accept-new");
+  if (settings.host_keys == HostKeys::off) {
+    add_option(arguments, "UserKnownHostsFile=/dev/null");
+    add_option(arguments, "GlobalKnownHostsFile=/dev/null");
+  }
+  // OpenSSH's first choice, sntrup761, makes a login three times slower.
+  const auto offered = split(settings.key_exchanges, ',');
+  Strings exchanges(offered.begin(), offered.end());
+  if (const auto fast = std::ranges::find(exchanges, "curve25519-sha256");
+      fast != exchanges.end() && !settings.key_exchanges_chosen) {
+    std::rotate(exchanges.begin(), fast, fast + 1);
+    add_option(arguments, "KexAlgorithms=" + join(exchanges, ","));
+  }
+  return arguments;
+}
+
+/// Unlike ssh's own -J, this gives the jump hosts the spec's key and host key policy too.
+std::string proxy_command(Strings common, std::string_view jumps, const Login& login) {
+  const size_t comma = jumps.rfind(',');
+  if (comma != std::string_view::npos)
+    add_option(common, "ProxyCommand=" + proxy_command(common, jumps.substr(0, comma), login));
+  if (!login.key_file.empty()) common.insert(common.end(), {"-i", login.key_file});
+  std::string hop(jumps.substr(comma + 1));
+  if (const size_t colon = hop.rfind(':');
+      colon != std::string::npos && (hop.find(':') == colon || hop[colon - 1] == ']')) {
+    common.insert(common.end(), {"-p", hop.substr(colon + 1)});
+    hop.resize(colon);
+  }
+  std::erase_if(hop, [](char c) { return c == '[' || c == ']'; });
+  std::string command;
+  for (const std::string& word : common)
+    command.append(replace_all(shell_quote(word), "%", "%%")).append(" ");
+  return command + "-W '[%h]:%p' -- " + replace_all(shell_quote(hop), "%", "%%");
+}
+
+Failure explain_login(const Access& access, std::string_view errors) {
+  const SshSettings& ssh = access.ssh;
+  const auto says = [&](std::string_view text) { return contains(errors, text); };
+  if (says("HOST IDENTIFICATION HAS CHANGED")) {
+    return host_key_changed(ssh.known_as, ssh.known_hosts_files.empty() ? "" : ssh.known_hosts_files[0]);
+  }
+  if (says("REVOKED")) return {"host-key-changed", "the host key has been revoked"};
+  if (says("Host key verification failed")) return host_key_unknown(access.ssh_command);
+  if (says("UNPROTECTED PRIVATE KEY")) {
+    return {"key-unprotected", "ssh ignores the key file, because other users can read it",
+            "run chmod 600 on it"};
+  }
+  if (says("Permission denied") || says("Too many authentication failures"))
+    return key_rejected(ssh.user, access.ssh_command);
+  if (says("Could not resolve hostname") || says("Name or service not known") || says("in name resolution"))
+    return unknown_name();
+  for (const int error : {ECONNREFUSED, ETIMEDOUT, EHOSTUNREACH, ENETUNREACH}) {
+    if (says(error_text(error))) return connect_failed(error, ssh.port);
+  }
+  if (says("open failed")) return {"ssh", "the jump host would not connect to it: " + last_words(errors)};
+  if (says("_exchange_identification") || says("Connection reset by") || says("Connection closed by"))
+    return dropped_early();
+  return {"ssh", "ssh failed: " + last_words(errors), fmt::format("try `{} true`", access.ssh_command)};
+}
+
+}  // namespace
+
+Strings openssh_arguments(const Host& host, const SshSettings& settings, bool may_prompt,
+                          Duration connect_patience) {
+  Strings arguments = common_arguments(settings, may_prompt, connect_patience);
+  if (!settings.jump.empty())
+    add_option(arguments, "ProxyCommand=" + proxy_command(arguments, settings.jump, host.login));
+  // Use a master that the user has opened, but never become one that would outlive the run.
+  for (const char* option : {"ControlMaster=no", "RemoteCommand=none", "ClearAllForwardings=yes",
+                             "PermitLocalCommand=no", "LogLevel=INFO"}) {
+    add_option(arguments, option);
+  }
+  for (std::string& flag : ssh_login_flags(host.login)) arguments.push_back(std::move(flag));
+  arguments.insert(arguments.end(), {"-T", "-x", "-e", "none", "--", host.address, "sh"});
+  return arguments;
+}
+
+Failure explain_openssh_exit(const Access& access, int exit_code, std::string_view errors) {
+  if (exit_code == 127 && errors.starts_with("ssh: command not found")) {
+    return {"transport", "this login needs the ssh program, which is not installed",
+            "install OpenSSH's client"};
+  }
+  if (exit_code != 255) return shell_ended(errors);
+  Failure failure = explain_login(access, errors);
+  if (!access.ssh.jump.empty()) {
+    // The jump host's own ssh writes to the same stderr; only "open failed" comes from beyond it.
+    const bool at_jump = contains(errors, "UNKNOWN port") || contains(errors, "closed by remote host");
+    const bool beyond = !at_jump || contains(errors, "open failed");
+    failure.reason += fmt::format(", {} the jump host {}", beyond ? "behind" : "at", access.ssh.jump);
+    if (!beyond && failure.next == Failure::Next::give_up)
+      failure.hint = "ssh said: " + last_words(errors.substr(0, errors.find("kex_exchange")));
+  }
+  return failure;
+}
+
+}  // namespace tpurun
