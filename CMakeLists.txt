@@ -1,0 +1,85 @@
+cmake_minimum_required(VERSION 3.22)
+project(tpurun VERSION 0.1.0 LANGUAGES CXX)
+
+option(TPURUN_WERROR "Treat warnings as errors" OFF)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+endif()
+
+# Designated initialisers leave fields at their defaults on purpose. g++ 12 warns falsely inside
+# std::string and std::optional (its bugs 105329 and 80635).
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initializers
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
+                    $<$<BOOL:${TPURUN_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
+add_link_options(LINKER:--gc-sections)
+include_directories(${PROJECT_SOURCE_DIR})
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.81 CONFIG REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libssh2 REQUIRED IMPORTED_TARGET libssh2)
+pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
+
+# A library from the sources of one folder.
+function(tpurun_library name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
+  add_library(${name} STATIC ${sources})
+  target_link_libraries(${name} PUBLIC ${ARGN})
+endfunction()
+
+tpurun_library(base base)
+tpurun_library(hosts resolver/hosts base fmt::fmt)
+tpurun_library(spec resolver/spec hosts PkgConfig::yaml-cpp)
+tpurun_library(frameworks resolver/frameworks base)
+tpurun_library(protocol launcher/protocol base Boost::headers)
+tpurun_library(agent launcher/agent protocol)
+tpurun_library(diagnosis launcher/diagnosis base fmt::fmt)
+tpurun_library(supervisor launcher/supervisor diagnosis)
+tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
+tpurun_library(record launcher/record base fmt::fmt nlohmann_json::nlohmann_json)
+tpurun_library(session launcher/session record supervisor transport)
+tpurun_library(console cli/console session)
+tpurun_library(commands cli console frameworks spec)
+
+# Static, so that it runs on any Linux of this architecture.
+add_executable(tpurun-agent launcher/agent/main.cpp)
+target_link_libraries(tpurun-agent PRIVATE agent)
+target_link_options(tpurun-agent PRIVATE -static -s)
+
+add_custom_command(
+  OUTPUT agent_image.cpp
+  COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:tpurun-agent> -DOUTPUT=agent_image.cpp
+          -DARCHITECTURE=${CMAKE_SYSTEM_PROCESSOR} -P ${PROJECT_SOURCE_DIR}/cmake/embed_agent.cmake
+  DEPENDS tpurun-agent cmake/embed_agent.cmake cmake/agent_image.cpp.in
+  VERBATIM)
+
+add_executable(tpurun cli/main.cpp agent_image.cpp)
+target_compile_definitions(tpurun PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tpurun PRIVATE commands CLI11::CLI11)
+set_target_properties(tpurun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include(GNUInstallDirs)
+install(TARGETS tpurun)
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+option(BUILD_TESTING "Build the tests" ON)
+if(BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

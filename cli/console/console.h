@@ -1,0 +1,45 @@
+// What a person sees of a run: the workers' lines on stdout and stderr, and tpurun's own words on stderr.
+#pragma once
+
+#include "cli/console/printer.h"
+#include "cli/console/rank_filter.h"
+#include "launcher/session/session.h"
+
+namespace tpurun {
+
+struct ConsoleOptions {
+  RankFilter ranks;
+  bool prefixed = true;
+  bool quiet = false, verbose = false;
+};
+
+class Console final : public Audience {
+ public:
+  Console(ConsoleOptions options, const RunDirectory& directory);
+
+  void on_launch(const TaskLabel& label) override;
+  void on_stored(uint64_t pieces) override;
+  void on_unstored(const Output& output) override;
+  bool has_room() override;
+  void on_notice(const Notice& notice) override;
+  void on_verdict(const Verdict& verdict) override;
+
+  void error(const std::string& message);
+  void print_to_stdout(std::string text);
+  /// Says the last word and waits, within a deadline, until the readers have everything.
+  void close(const Verdict& verdict);
+
+ private:
+  std::string headline(const Verdict& verdict) const;
+  const Terminal& words_terminal() const { return printers_.back()->terminal(); }
+  void say(std::string text) { printers_.back()->add(std::move(text)); }
+
+  ConsoleOptions options_;
+  std::string run_id_;
+  /// One for stdout and one for stderr, or a single one if they are the same file.
+  std::vector<std::shared_ptr<Printer>> printers_;
+  uint64_t pieces_ = 0, pieces_at_verdict_ = 0;
+  size_t tasks_ = 0;
+};
+
+}  // namespace tpurun

@@ -1,0 +1,127 @@
+// tpurun plan
+#include <fmt/core.h>
+
+#include <numeric>
+
+#include "cli/commands.h"
+#include "launcher/record/json.h"
+#include "resolver/frameworks/environment.h"
+
+namespace tpurun {
+namespace {
+
+bool is_counted(const Host& host) { return host.slots.per == Slots::Per::host; }
+
+/// The layout as far as the plan alone tells it: ranks are known up to the first host that counts its
+/// devices.
+Layout blind_layout(const Plan& plan) {
+  Layout layout{.master_port = plan.master_port};
+  bool known = true;
+  for (const Host& host : plan.hosts) {
+    known = known && is_counted(host);
+    layout.hosts.push_back({.first_rank = layout.world_size, .workers = known ? host.slots.count : 0});
+    layout.world_size += layout.hosts.back().workers;
+  }
+  return layout;
+}
+
+bool is_complete(const Layout& layout) { return layout.hosts.back().workers > 0; }
+
+Json environment_json(const Seat& seat) {
+  Json env = Json::object();
+  for (const Variable& variable : worker_variables(seat)) {
+    const bool needs_size = contains(variable.name, "WORLD_SIZE") && !contains(variable.name, "LOCAL") &&
+                            !contains(variable.name, "GROUP");
+    const bool unknown = contains(variable.value, kUnknown) || contains(variable.value, "\\u0001") ||
+                         (needs_size && !is_complete(seat.layout));
+    env[variable.name] = unknown ? Json() : Json(variable.value);
+  }
+  return env;
+}
+
+void hide_forwarded_values(Plan& plan) {
+  for (Variables* forwarded : {&plan.forwarded_by_pattern, &plan.forwarded_by_name}) {
+    for (Variable& variable : *forwarded) variable.value = kUnknown;
+  }
+}
+
+std::vector<int> ranks_of(const Placement& placement) {
+  std::vector<int> ranks(static_cast<size_t>(placement.workers));
+  std::iota(ranks.begin(), ranks.end(), placement.first_rank);
+  return ranks;
+}
+
+/// A host or a rank on each line, as it is computed: a large job's plan is far larger than the job's own
+/// memory.
+void print_json(const Plan& plan, const Layout& layout) {
+  const auto compact = [](const Json& json) { return std::string(trim(dump(json))); };
+  fmt::print("{{\"name\": {}, \"world_size\": {},\n \"hosts\": [", compact(plan.name),
+             compact(is_complete(layout) ? Json(layout.world_size) : Json()));
+  for (size_t i = 0; i < plan.hosts.size(); ++i) {
+    const Host& host = plan.hosts[i];
+    fmt::print("{}\n  {}", i > 0 ? "," : "",
+               compact({{"name", host.name},
+                        {"address", host.address},
+                        {"port", value_or_null(host.login.port)},
+                        {"username", text_or_null(host.login.username)},
+                        {"chief", i == 0},
+                        {"ranks", layout.hosts[i].workers > 0 ? Json(ranks_of(layout.hosts[i])) : Json()}}));
+  }
+  fmt::print("],\n \"ranks\": [");
+  for (size_t i = 0; i < plan.hosts.size(); ++i) {
+    for (int local = 0; local < layout.hosts[i].workers; ++local) {
+      const Seat seat{plan, layout, i, local};
+      fmt::print("{}\n  {}", seat.rank() > 0 ? "," : "",
+                 compact({{"rank", seat.rank()},
+                          {"host", plan.hosts[i].name},
+                          {"local_rank", local},
+                          {"env", environment_json(seat)}}));
+    }
+  }
+  fmt::print("]}}\n");
+}
+
+std::string describe_ranks(const Host& host, const Placement& placement) {
+  if (placement.workers > 0) return name_ranks(ranks_of(placement));
+  if (is_counted(host)) return counted(static_cast<size_t>(host.slots.count), "worker");
+  return host.slots.per == Slots::Per::cpu   ? "a worker for each CPU"
+         : host.slots.per == Slots::Per::gpu ? "a worker for each GPU"
+                                             : "a worker for each chip";
+}
+
+void print_text(const Plan& plan, const Layout& layout) {
+  Strings words;
+  for (const std::string& argument : plan.command.arguments) words.push_back(shell_quote(argument));
+  fmt::print("{}: {} on {}\ncommand: {}\nworkdir: {}\n\n", plan.name,
+             is_complete(layout) ? counted(static_cast<size_t>(layout.world_size), "worker") : "workers",
+             counted(plan.hosts.size(), "host"),
+             words.empty() ? std::string(trim(plan.command.shell)) : join(words, " "), plan.workdir.path);
+  size_t width = 0;
+  for (const Host& host : plan.hosts) width = std::max(width, host.name.size());
+  for (size_t i = 0; i < plan.hosts.size(); ++i) {
+    const Host& host = plan.hosts[i];
+    fmt::print("{:{}}  {}{}{}{}\n", host.name, width, describe_ranks(host, layout.hosts[i]),
+               i == 0 ? ", chief" : "", host.login.username.empty() ? "" : ", user " + host.login.username,
+               host.login.port ? fmt::format(", port {}", *host.login.port) : "");
+  }
+  if (layout.hosts[0].workers == 0) return;
+  fmt::print(
+      "\nenvironment of rank 0 (? is forwarded, or only known at the start; --json shows every rank):\n");
+  const Json env = environment_json({plan, layout, 0, 0});
+  for (const auto& [name, value] : env.items())
+    fmt::print("  {}={}\n", name, value.is_null() ? "?" : shell_quote(value.get<std::string>()));
+}
+
+}  // namespace
+
+int plan_command(const PlanOptions& options) {
+  Request request = options.request;
+  request.will_log_in = false;
+  std::optional<Plan> plan = plan_or_complain(std::move(request));
+  if (!plan) return exit_status::kUsage;
+  hide_forwarded_values(*plan);
+  (options.json ? print_json : print_text)(*plan, blind_layout(*plan));
+  return std::fflush(stdout) == 0 ? 0 : exit_status::kFailed;
+}
+
+}  // namespace tpurun

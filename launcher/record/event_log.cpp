@@ -1,0 +1,141 @@
+#include "launcher/record/event_log.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <fstream>
+#include <map>
+
+#include "launcher/record/json.h"
+#include "launcher/record/run_directory.h"
+
+namespace tpurun {
+namespace {
+
+// Null for what is not worth a line, or may hold a secret.
+template <class Message>
+Json describe(const Message& /*message*/) {
+  return {};
+}
+
+Json describe(const Prepared& p) {
+  return {{"event", "prepared"}, {"workers", p.workers}, {"cpus", p.cpus},
+          {"gpus", p.gpus},      {"chips", p.chips},     {"workdir", p.workdir}};
+}
+Json describe(const Refused& r) { return {{"event", "refused"}, {"kind", r.kind}, {"reason", r.reason}}; }
+Json describe(const Probed& probed) {
+  Json routes = Json::array();
+  for (const Route& r : probed.routes) {
+    routes.push_back({{"to", r.to},
+                      {"from", text_or_null(r.from)},
+                      {"interface", text_or_null(r.interface)},
+                      {"error", text_or_null(r.error)}});
+  }
+  return {{"event", "probed"}, {"routes", routes}};
+}
+Json describe(const Started& s) { return {{"event", "started"}, {"task", s.task}, {"pid", s.pid}}; }
+Json describe(const Exited& e) {
+  Json json{{"event", "exited"}, {"task", e.task}, {"stopped", e.stopped}};
+  add_status(json, e.status);
+  return json;
+}
+Json describe(const Emptied& e) { return {{"event", "emptied"}, {"task", e.task}}; }
+Json describe(const Leaving& l) { return {{"event", "leaving"}, {"reason", l.reason}}; }
+Json describe(const Bye& b) { return {{"event", "bye"}, {"survivors", b.survivors}}; }
+Json describe(const Stop& s) {
+  return {{"event", s.kill ? "kill" : "stop"}, {"task", s.task == kAllTasks ? Json() : Json(s.task)}};
+}
+Json describe(const Quit& /*quit*/) { return {{"event", "quit"}}; }
+
+Json describe(const FromAgent& e) {
+  return std::visit([](const auto& report) { return describe(report); }, e.report);
+}
+Json describe(const LinkChanged& e) {
+  constexpr std::array kStates{"dialing", "up", "quiet", "failed", "lost", "closed"};
+  return {{"event", "link"},
+          {"state", kStates.at(static_cast<size_t>(e.state))},
+          {"reason", text_or_null(e.reason)}};
+}
+Json describe(const Signalled& e) { return {{"event", "signal"}, {"signal", signal_name(e.signal)}}; }
+Json describe(const Send& a) {
+  return std::visit([](const auto& order) { return describe(order); }, a.order);
+}
+Json describe(const Notice& a) {
+  if (a.level == Notice::Level::warning) return {{"event", "warning"}, {"warning", finding_json(a.finding)}};
+  return a.level == Notice::Level::info ? Json{{"event", "notice"}, {"message", a.finding.message}} : Json();
+}
+Json describe(const Decided& a) {
+  return {{"event", "verdict"},
+          {"outcome", outcome_name(a.verdict.outcome)},
+          {"exit_code", a.verdict.exit_code},
+          {"cause", a.verdict.cause ? finding_json(*a.verdict.cause) : Json()}};
+}
+Json describe(const Done& /*done*/) { return {{"event", "done"}}; }
+
+std::string line(Time time, const Json& fields) {
+  Json json{{"time", seconds(time)}};
+  json.update(fields);
+  return dump(json);
+}
+
+template <class Variant>
+std::string line_for(Time time, const Variant& entry, const Plan& plan) {
+  return std::visit(
+      [&](const auto& alternative) {
+        Json fields = describe(alternative);
+        if (fields.is_null()) return std::string();
+        if constexpr (requires { alternative.host; })
+          fields["host"] = plan.hosts[static_cast<size_t>(alternative.host)].name;
+        return line(time, fields);
+      },
+      entry);
+}
+
+}  // namespace
+
+EventLog::EventLog(const std::string& directory, const Plan& plan, const RunFacts& run)
+    : plan_(plan),
+      file_(open((directory + run_file::kEvents).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
+      unwritten_(line(0ms, {{"event", "begin"},
+                            {"format", 1},
+                            {"run_id", run.id},
+                            {"name", run.name},
+                            {"unix_time", run.started}})) {}
+
+void EventLog::record(Time time, const Event& event) { unwritten_ += line_for(time, event, plan_); }
+void EventLog::record(Time time, const Action& action) { unwritten_ += line_for(time, action, plan_); }
+
+void EventLog::record_launch(Time time, const TaskLabel& label) {
+  unwritten_ += line(time, {{"event", "launch"},
+                            {"task", label.task},
+                            {"tag", label.tag},
+                            {"host", label.host},
+                            {"log", label.log}});
+}
+
+void EventLog::flush() {
+  if (write_all(file_.get(), unwritten_)) {
+    size_ += static_cast<off_t>(unwritten_.size());
+  } else {
+    [[maybe_unused]] const int cut = ftruncate(file_.get(), size_);
+  }
+  unwritten_.clear();
+}
+
+std::map<TaskId, TaskLabel> read_task_labels(const std::string& directory) {
+  std::map<TaskId, TaskLabel> labels;
+  std::ifstream file(directory + run_file::kEvents);
+  for (std::string text; std::getline(file, text);) {
+    try {
+      const Json json = Json::parse(text);
+      if (json.at("event") == "launch")
+        labels[json.at("task")] = {json.at("task"), json.at("tag"), json.at("host"), json.at("log")};
+    } catch (const Json::exception&) {
+      continue;
+    }
+  }
+  return labels;
+}
+
+}  // namespace tpurun

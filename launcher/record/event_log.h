@@ -1,0 +1,32 @@
+// events.jsonl: what happened and what was decided, one JSON object a line. Output is in the rank logs.
+#pragma once
+
+#include <map>
+
+#include "launcher/record/output_store.h"
+#include "launcher/record/report.h"
+#include "launcher/supervisor/events.h"
+
+namespace tpurun {
+
+class EventLog {
+ public:
+  EventLog(const std::string& directory, const Plan& plan, const RunFacts& run);
+
+  void record(Time time, const Event& event);
+  void record(Time time, const Action& action);
+  void record_launch(Time time, const TaskLabel& label);
+  /// Writes what has been recorded. On a full disk those lines are dropped, and no half line is left.
+  void flush();
+
+ private:
+  const Plan& plan_;
+  Fd file_;
+  off_t size_ = 0;
+  std::string unwritten_;
+};
+
+/// The tasks that a run has launched. Lines that cannot be read, such as a cut last one, are skipped.
+std::map<TaskId, TaskLabel> read_task_labels(const std::string& directory);
+
+}  // namespace tpurun

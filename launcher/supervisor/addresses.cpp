@@ -1,0 +1,103 @@
+// Addresses are probed, not assumed: the name that SSH reached is often not one that the peers can reach.
+// The master address is the chief's best one that all hosts reached.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launcher/supervisor/policies.h"
+
+namespace tpurun::supervision {
+namespace {
+
+/// An agent answers within 3 s; this is for one whose link is slow.
+constexpr Duration kProbeDeadline = 30s;
+
+const Prepared& facts(const Job& job, int host) {
+  static const Prepared kNone;
+  const auto& prepared = job.host(host).prepared;
+  return prepared ? *prepared : kNone;
+}
+
+bool is_one_machine(const Job& job) {
+  return std::ranges::all_of(job.hosts, [&](const HostState& host) {
+    return host.prepared && host.prepared->network == facts(job, 0).network;
+  });
+}
+
+const Route* working_route(const HostState& host, const std::string& address) {
+  if (!host.probed) return nullptr;
+  const auto found = std::ranges::find_if(host.probed->routes, [&](const Route& route) {
+    return route.error.empty() && (address.empty() || route.to == address);
+  });
+  return found != host.probed->routes.end() ? &*found : nullptr;
+}
+
+HostAddress best_address(const Job& job) {
+  const auto& candidates = facts(job, 0).addresses;
+  if (candidates.empty()) return {"", job.plan.hosts[0].address};
+  return *std::ranges::max_element(candidates, {}, [&](const HostAddress& candidate) {
+    return std::ranges::count_if(
+        job.hosts, [&](auto& host) { return working_route(host, candidate.address) != nullptr; });
+  });
+}
+
+void warn_of_unreachable_chief(Job& job, const std::vector<int>& hosts) {
+  Strings names;
+  for (const int host : hosts) names.push_back(job.host_name(host));
+  Strings tried;
+  const Probed probed = job.host(hosts.front()).probed.value_or(Probed{});
+  for (const Route& route : probed.routes) tried.push_back(route.to + ": " + route.error);
+  job.warn({"unreachable-chief", std::nullopt, names.front(),
+            fmt::format("{} cannot reach the chief {} on port {} ({})", join_some(names), job.host_name(0),
+                        job.layout.master_port, tried.empty() ? "it has no address" : join_some(tried)),
+            "workers that meet there will wait in vain; open the firewall between the hosts"});
+}
+
+}  // namespace
+
+void begin_probing(Job& job) {
+  if (is_one_machine(job)) return;
+  Probe probe{.port = job.layout.master_port, .greeting = facts(job, 0).greeting};
+  for (const HostAddress& candidate : facts(job, 0).addresses) probe.addresses.push_back(candidate.address);
+  for (int i = 1; i < job.host_count(); ++i) job.send(i, probe);
+}
+
+bool finish_probing(Job& job) {
+  if (is_one_machine(job)) {
+    for (Placement& placement : job.layout.hosts) {
+      placement.address = placement.master_address = "127.0.0.1";
+      placement.interface = "lo";
+    }
+    return true;
+  }
+  const bool answered =
+      std::all_of(job.hosts.begin() + 1, job.hosts.end(), [](auto& host) { return host.probed.has_value(); });
+  const bool all_heard =
+      std::ranges::all_of(job.hosts, [](auto& host) { return host.link == LinkState::up; });
+  if (!answered && !(job.due(job.phase_began + kProbeDeadline) && all_heard)) return false;
+
+  const HostAddress master = best_address(job);
+  std::vector<int> cut_off;
+  for (int i = 0; i < job.host_count(); ++i) {
+    Route route{master.address, master.address, master.interface};
+    if (i > 0) {
+      const Route* found = working_route(job.host(i), master.address);
+      if (found == nullptr) found = working_route(job.host(i), "");
+      if (found == nullptr) cut_off.push_back(i);
+      const auto& own = facts(job, i).addresses;
+      const HostAddress guess =
+          own.empty() ? HostAddress{"", job.plan.hosts[static_cast<size_t>(i)].address} : own.front();
+      route = found != nullptr ? *found : Route{master.address, guess.address, guess.interface};
+    }
+    Placement& placement = job.layout.hosts[static_cast<size_t>(i)];
+    placement.master_address = route.to;
+    placement.address = route.from;
+    placement.interface = route.interface;
+    job.say(Notice::Level::detail, fmt::format("{} is {} on {}; its master address is {}", job.host_name(i),
+                                               route.from, route.interface, route.to));
+  }
+  if (!cut_off.empty()) warn_of_unreachable_chief(job, cut_off);
+  return true;
+}
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,62 @@
+// What goes into the supervisor, and what comes out.
+#pragma once
+
+#include <variant>
+
+#include "launcher/protocol/link_state.h"
+#include "launcher/protocol/messages.h"
+#include "launcher/supervisor/verdict.h"
+
+namespace tpurun {
+
+struct FromAgent {
+  int host = 0;
+  Report report;
+};
+
+struct LinkChanged {
+  int host = 0;
+  LinkState state = LinkState::up;
+  std::string kind, reason, hint;
+};
+
+/// tpurun itself was sent a signal.
+struct Signalled {
+  int signal = 0;
+};
+
+using Event = std::variant<FromAgent, LinkChanged, Signalled>;
+
+struct Send {
+  int host = 0;
+  Order order;
+};
+
+/// Start this task. Its variables come from the resolver, for the supervisor's layout.
+struct Launch {
+  int host = 0;
+  TaskId task = 0;
+};
+
+struct HangUp {
+  int host = 0;
+};
+
+struct Notice {
+  enum class Level : uint8_t { detail, progress, info, warning };
+  Level level = Level::info;
+  Finding finding;
+};
+
+/// How the job ended is settled, though its processes may still have to be stopped.
+struct Decided {
+  Verdict verdict;
+};
+
+/// Nothing is left to wait for.
+struct Done {};
+
+using Action = std::variant<Send, Launch, HangUp, Notice, Decided, Done>;
+using Actions = std::vector<Action>;
+
+}  // namespace tpurun

@@ -1,0 +1,44 @@
+// Ending a job that has neither finished nor failed: on a signal to tpurun, or at `timeouts.job`.
+#include <fmt/core.h>
+
+#include <csignal>
+
+#include "launcher/supervisor/policies.h"
+
+namespace tpurun::supervision {
+namespace {
+
+/// `timeout` and its like signal the process and then its whole group, which is not a second Ctrl-C.
+constexpr Duration kSameSignalWithin = 20ms;
+
+}  // namespace
+
+void on_signal(Job& job, int signal) {
+  if (signal == SIGUSR1 || signal == SIGUSR2) {
+    for (int i = 0; i < job.host_count() && job.phase >= Phase::running; ++i) job.send(i, Forward{signal});
+    return;
+  }
+  const bool repeated = job.stop_signal && job.now - job.stop_signal_at < kSameSignalWithin;
+  if (signal == SIGINT && !repeated && (job.stop_signal || job.phase >= Phase::stopping)) job.hurry = true;
+  if (job.stop_signal) return;
+  job.stop_signal = signal;
+  job.stop_signal_at = job.now;
+}
+
+void watch_for_interruption(Job& job) {
+  if (const auto signal = job.stop_signal) {
+    Finding cause{.kind = "interrupted", .message = "tpurun was sent " + signal_name(*signal)};
+    if (signal == SIGINT && job.phase == Phase::running)
+      cause.notes = {"stopping the workers; Ctrl-C again kills them at once"};
+    job.decide(Outcome::interrupted, 128 + *signal, cause);
+    stop_all(job, job.plan.timeouts.kill);
+  } else if (const auto limit = job.plan.timeouts.job; limit && job.due(*limit)) {
+    job.decide(Outcome::timed_out, exit_status::kTimedOut,
+               Finding{.kind = "job-timeout",
+                       .message = fmt::format("the job reached its limit of {}", format_duration(*limit)),
+                       .hint = "raise `timeouts.job` if it needs longer"});
+    stop_all(job, job.plan.timeouts.grace);
+  }
+}
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,145 @@
+// Start-up: no worker starts unless every host is ready, and all hosts that are not are listed together.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <span>
+
+#include "launcher/diagnosis/evidence.h"
+#include "launcher/supervisor/policies.h"
+
+namespace tpurun::supervision {
+namespace {
+
+constexpr Duration kProgressAfter = 2s;
+
+void refuse_to_start(Job& job) {
+  struct Group {
+    const Refused* trouble;
+    Strings hosts;
+  };
+  std::vector<Group> groups;
+  size_t ready = 0;
+  for (int i = 0; i < job.host_count(); ++i) {
+    const auto& trouble = job.host(i).trouble;
+    if (!trouble) {
+      ++ready;
+      continue;
+    }
+    auto group =
+        std::ranges::find_if(groups, [&](const Group& g) { return g.trouble->reason == trouble->reason; });
+    if (group == groups.end()) group = groups.insert(group, {&*trouble});
+    group->hosts.push_back(job.host_name(i));
+  }
+  const auto line = [](const Group& group) {
+    return fmt::format("{}: {}", join_some(group.hosts, 32), group.trouble->reason);
+  };
+  const Refused& first = *groups.front().trouble;
+  Finding cause{first.kind,           std::nullopt, groups.front().hosts.front(),
+                line(groups.front()), first.hint,   last_lines(first.output, 10)};
+  for (const Group& group : std::span(groups).subspan(1)) {
+    cause.message += "\n" + line(group);
+    if (!group.trouble->hint.empty())
+      cause.hint +=
+          fmt::format("{}{}: {}", cause.hint.empty() ? "" : "\n", group.hosts.front(), group.trouble->hint);
+  }
+  if (job.hosts.size() > 1)
+    cause.notes.push_back(
+        fmt::format("{} of {} hosts ready; no worker was started", ready, job.hosts.size()));
+  job.decide(Outcome::not_started, exit_status::kNotStarted, cause);
+  stop_all(job, 0ms);
+}
+
+/// Whether every host has either answered or failed.
+bool await_hosts(Job& job) {
+  Strings awaited;
+  for (int i = 0; i < job.host_count(); ++i) {
+    HostState& host = job.host(i);
+    if (host.prepared || host.trouble) continue;
+    if (host.link != LinkState::dialing && job.due(host.linked_at + job.plan.timeouts.stall)) {
+      host.trouble = {"activate",
+                      fmt::format("`activate` or the work folder still hung after {}",
+                                  format_duration(job.plan.timeouts.stall)),
+                      "try it at a prompt on that host"};
+    } else if (awaited.size() < 4) {
+      awaited.push_back(job.host_name(i) + (host.link == LinkState::dialing ? " (login)" : " (activate)"));
+    } else {
+      awaited.emplace_back();
+    }
+  }
+  if (!awaited.empty() && job.due(kProgressAfter) && job.first_time("awaiting hosts")) {
+    job.say(Notice::Level::info, "still waiting for " + join_some(awaited));
+  }
+  return awaited.empty();
+}
+
+/// Whether the ranks are within the limit.
+bool lay_out(Job& job) {
+  Layout& layout = job.layout;
+  int64_t ranks = 0;
+  for (const HostState& host : job.hosts) ranks += std::max(host.prepared.value_or(Prepared{}).workers, 1);
+  if (ranks > kMostRanks) return false;
+  Strings homeless;
+  for (int i = 0; i < job.host_count(); ++i) {
+    const Prepared prepared = job.host(i).prepared.value_or(Prepared{});
+    const int workers = std::max(prepared.workers, 1);
+    layout.hosts.push_back({.first_rank = layout.world_size,
+                            .workers = workers,
+                            .cpus = prepared.cpus,
+                            .gpus = prepared.gpus,
+                            .chips = prepared.chips,
+                            .worker_ports = prepared.worker_ports});
+    for (int local = 0; local < workers; ++local) job.tasks.push_back({.id = layout.world_size++, .host = i});
+    if (prepared.workdir_missing) homeless.push_back(job.host_name(i));
+    if (i == 0) {
+      layout.master_port = prepared.master_port;
+      layout.coordinator_port = prepared.coordinator_port;
+    }
+  }
+  if (!homeless.empty()) {
+    job.say(Notice::Level::info, fmt::format("{} does not exist on {}; using the home folder there",
+                                             job.plan.workdir.path, join_some(homeless)));
+  }
+  return true;
+}
+
+void launch_workers(Job& job) {
+  job.enter(Phase::running);
+  job.say(Notice::Level::info, fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
+                                           counted(job.workers().size(), "worker"),
+                                           counted(job.hosts.size(), "host"), format_duration(job.now)));
+  for (TaskState& worker : job.workers()) {
+    worker.launched = true;
+    job.actions.emplace_back(Launch{worker.host, worker.id});
+  }
+}
+
+}  // namespace
+
+void prepare_host(Job& job, int index) {
+  const Plan& plan = job.plan;
+  const Host& host = plan.hosts[static_cast<size_t>(index)];
+  job.send(index, Prepare{.workdir = plan.workdir,
+                          .activate = std::string(trim(host.activate + "\n" + plan.activate)),
+                          .slots = host.slots,
+                          .is_chief = index == 0,
+                          .expects_probes = index == 0 && plan.hosts.size() > 1,
+                          .master_port = index == 0 ? plan.master_port : 0,
+                          .kill_timeout = plan.timeouts.kill});
+}
+
+void advance_startup(Job& job) {
+  if (job.phase == Phase::preparing && !await_hosts(job)) return;
+  if (std::ranges::any_of(job.hosts, [](const HostState& host) { return host.trouble.has_value(); }))
+    return refuse_to_start(job);
+  if (job.phase == Phase::preparing) {
+    if (!lay_out(job)) {
+      job.host(0).trouble = {"too-many-ranks", "the job would have more than 1,048,576 ranks"};
+      return refuse_to_start(job);
+    }
+    job.enter(Phase::probing);
+    begin_probing(job);
+  }
+  if (finish_probing(job)) launch_workers(job);
+}
+
+}  // namespace tpurun::supervision
