@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Installs what the tests run as real workers: from conda-forge if micromamba is here, else Debian's PyTorch.
+set -euo pipefail
+# Outside the home folder, because the test hosts' user has to read it.
+environments=${TPURUN_TEST_ENVIRONMENTS:-/opt/tpurun-ci}
+
+if ! command -v micromamba >/dev/null; then
+  echo "Without micromamba, the tests of JAX, TensorFlow and libssh2 1.11 are skipped." >&2
+  exec "$(dirname "$0")/install-packages.sh" python3-torch
+fi
+
+create() {
+  local prefix=$environments/$1
+  shift
+  [ "$(cat "$prefix/.installed" 2>/dev/null)" != "$*" ] || return 0
+  if ! mkdir -p "$environments" 2>/dev/null || [ ! -w "$environments" ]; then
+    echo "Creating $environments with sudo." >&2
+    sudo install -d -o "$(id -u)" "$environments"
+  fi
+  echo "Installing $* from conda-forge in $prefix" >&2
+  micromamba create -y -q -p "$prefix" --override-channels -c conda-forge "$@"
+  echo "$*" >"$prefix/.installed"
+}
+
+create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*'
+create tensorflow python=3.12 tensorflow-cpu
+create libssh2 'libssh2>=1.11'
+if [ "${1:-}" = lint ]; then create tools ruff; fi

@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Installs the missing Debian packages of the given sets: build, test, lint, bench.
+set -euo pipefail
+
+wanted=()
+for set in "$@"; do
+  case $set in
+    build)
+      # Debian 12 calls its Boost 1.81 by name; later systems have a new enough one by default.
+      boost=libboost-dev
+      if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
+      wanted+=(g++ cmake ninja-build pkg-config python3 openssh-client "$boost" libcli11-dev libfmt-dev
+        libssh2-1-dev libssl-dev libyaml-cpp-dev nlohmann-json3-dev)
+      ;;
+    test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist openssh-server iproute2 nftables procps zsh fish tcsh) ;;
+    lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
+    bench) wanted+=(openmpi-bin pdsh) ;;
+    *) wanted+=("$set") ;;
+  esac
+done
+
+if ! command -v apt-get >/dev/null; then
+  echo "This system has no apt-get. Make sure that it has its equivalents of: ${wanted[*]}" >&2
+  exit 0
+fi
+missing=()
+for package in "${wanted[@]}"; do
+  [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+done
+[ ${#missing[@]} -gt 0 ] || exit 0
+
+as_root=()
+[ "$(id -u)" = 0 ] || as_root=(sudo)
+echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"

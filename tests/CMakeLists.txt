@@ -1,0 +1,17 @@
+find_package(doctest)
+if(NOT doctest_FOUND)
+  message(STATUS "doctest is not installed, so the tests are left out")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
+add_executable(unit-tests ${sources})
+target_link_libraries(unit-tests PRIVATE commands agent doctest::doctest)
+# Unoptimised tests compile in half the time, and what they test is optimised anyway.
+target_compile_options(unit-tests PRIVATE -O0)
+add_test(NAME unit COMMAND unit-tests)
+
+# The system's Python first, since that is the one for which packages install pytest.
+find_program(TEST_PYTHON python3 HINTS /usr/bin)
+add_test(NAME e2e COMMAND ${TEST_PYTHON} -m pytest -q -n 4 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(e2e PROPERTIES ENVIRONMENT "TPURUN_BINARY=$<TARGET_FILE:tpurun>" TIMEOUT 3000)

@@ -1,0 +1,40 @@
+"""Each folder includes only what docs/architecture.md allows it."""
+
+import re
+
+from support.bed import REPOSITORY
+
+MAY_INCLUDE = {
+    "base/": ["base/"],
+    "resolver/plan/": ["resolver/plan/"],
+    "resolver/": ["base/", "resolver/"],
+    "launcher/supervisor/": [
+        "base/text.h",
+        "base/time.h",
+        "base/overloaded.h",
+        "resolver/plan/",
+        "launcher/supervisor/",
+        "launcher/diagnosis/",
+        "launcher/protocol/",
+    ],
+    "launcher/": [
+        "base/",
+        "resolver/plan/",
+        "launcher/",
+        "runtime/wire.h",
+        "runtime/ctl.h",
+        "runtime/python_files.h",
+    ],
+    "runtime/": ["base/", "runtime/"],
+}
+
+
+def test_the_include_graph():
+    checked = 0
+    for path in [*REPOSITORY.glob("[!.]*/**/*.cpp"), *REPOSITORY.glob("[!.]*/**/*.h")]:
+        name = str(path.relative_to(REPOSITORY))
+        allowed = next((tuple(rule) for folder, rule in MAY_INCLUDE.items() if name.startswith(folder)), None)
+        for included in re.findall(r'#include "(.*)"', path.read_text()) if allowed else []:
+            assert included.startswith(allowed), f"{name} includes {included}"
+            checked += 1
+    assert checked > 100
