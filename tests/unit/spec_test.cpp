@@ -37,7 +37,7 @@ TEST_CASE_FIXTURE(Resolving, "each mistake names its cause") {
       {"nodes: [n[1-3]]", "put a range or an IPv6 address in quotes"},
       {"nodes: ['n[1-999999999]']", "at most 65,536 hosts"},
       {"nodes: ['n[1-2000]']\nprocs_per_node: 2000", "at most 1,048,576 ranks"},
-      {"nodes: [a]\nhostfile: h", "both name the hosts"},
+      {"nodes: [a]\nhostfile: hosts", "both name the hosts"},
       {"command: y", "`command` is repeated"},
       {"Command: y", "`Command` is repeated"},
       {"env: [A]", "must be a map"},
@@ -53,6 +53,7 @@ TEST_CASE_FIXTURE(Resolving, "each mistake names its cause") {
       {"ssh:\n\xC2\xA0\xC2\xA0port: 22", "no-break spaces"},
       {"x-a: &a [*a]", "cannot contain itself"},
   };
+  folder.write("hosts", "a");
   for (const auto& [text, words] : cases) {
     const std::string said = errors(std::string("command: x\n") + text);
     CHECK_SAYS(said, words);

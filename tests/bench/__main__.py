@@ -1,0 +1,13 @@
+"""Runs the benchmarks that are named, or all of them. It needs root, for the test hosts."""
+
+import sys
+
+from bench import launch
+from support.namespace_bed import namespaces_allowed
+
+BENCHMARKS = {"launch": launch.main}
+
+if not namespaces_allowed():
+    sys.exit("The benchmarks need network namespaces, and so root.")
+for name in sys.argv[1:] or BENCHMARKS:
+    BENCHMARKS[name]()
