@@ -31,6 +31,8 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Vari
 
 void add_tuning_variables(const Seat& seat, Variables& variables) {
   const Placement& here = seat.placement();
+  const Frameworks& chosen = seat.plan.frameworks;
+  if (!chosen.automatic && !chosen.torch && !chosen.xla && !chosen.jax && !chosen.tensorflow) return;
   if (here.workers > 1) {
     const std::string threads =
         here.cpus > 0 ? std::to_string(std::max(1, here.cpus / here.workers)) : kUnknown;
@@ -50,12 +52,22 @@ void add_user_variables(const Plan& plan, size_t host, Variables& variables) {
 
 }  // namespace
 
+Variables service_variables(const Plan& plan, const Layout& layout, size_t host) {
+  Variables variables = plan.forwarded_by_pattern;
+  add_job_variables(plan, layout, host, variables);
+  add_user_variables(plan, host, variables);
+  return variables;
+}
+
 Variables worker_variables(const Seat& seat) {
   Variables variables = seat.plan.forwarded_by_pattern;
   variables.push_back({"TPURUN_RANK", std::to_string(seat.rank())});
   variables.push_back({"TPURUN_LOCAL_RANK", std::to_string(seat.local_rank)});
   add_job_variables(seat.plan, seat.layout, seat.host, variables);
   add_torch_variables(seat, variables);
+  add_xla_variables(seat, variables);
+  add_jax_variables(seat, variables);
+  add_tensorflow_variables(seat, variables);
   add_tuning_variables(seat, variables);
   add_user_variables(seat.plan, seat.host, variables);
   return variables;

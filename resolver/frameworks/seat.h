@@ -13,6 +13,7 @@ struct Seat {
   int local_rank;
 
   const Placement& placement() const { return layout.hosts[host]; }
+  bool on_tpu() const { return placement().chips > 0; }
   int rank() const { return placement().first_rank + local_rank; }
 };
 
@@ -21,6 +22,10 @@ inline constexpr size_t kLongestValue = (128 * 1024) - 64;
 
 inline std::string port_text(int port) { return port > 0 ? std::to_string(port) : kUnknown; }
 
+// A file each. Each decides from the plan's `framework` whether it has anything to add.
 void add_torch_variables(const Seat& seat, Variables& variables);
+void add_xla_variables(const Seat& seat, Variables& variables);
+void add_jax_variables(const Seat& seat, Variables& variables);
+void add_tensorflow_variables(const Seat& seat, Variables& variables);
 
 }  // namespace tpurun

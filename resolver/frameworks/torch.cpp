@@ -5,6 +5,10 @@ namespace tpurun {
 
 void add_torch_variables(const Seat& seat, Variables& variables) {
   const Placement& here = seat.placement();
+  const Frameworks& chosen = seat.plan.frameworks;
+  // With these, PyTorch/XLA would confine a host's only worker to one chip, cut off from the pod.
+  const bool harmful = seat.on_tpu() && here.workers == 1;
+  if (!chosen.torch && (harmful || !(chosen.automatic || chosen.xla))) return;
   const std::string rank = std::to_string(seat.rank());
   const std::string world_size = std::to_string(seat.layout.world_size);
   variables.insert(variables.end(), {
@@ -24,7 +28,7 @@ void add_torch_variables(const Seat& seat, Variables& variables) {
                                         {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", Variable::Mode::fallback},
                                     });
   // These two tell Lightning and Accelerate that each GPU has its process already.
-  if (seat.layout.world_size > 1 || here.gpus <= 1) {
+  if (chosen.torch || seat.layout.world_size > 1 || here.gpus <= 1) {
     variables.push_back({"LOCAL_RANK", std::to_string(seat.local_rank)});
     variables.push_back({"TORCHELASTIC_RUN_ID", seat.layout.run_id});
   }

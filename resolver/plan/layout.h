@@ -19,6 +19,12 @@ struct Placement {
   std::string interface = kUnknown;       ///< Empty if no route was found.
   std::string master_address = kUnknown;  ///< The chief's, as this host reaches it.
   std::vector<int> worker_ports;          ///< A free port for each worker.
+
+  /// 0 when unknown.
+  int port_of(int local_rank) const {
+    const auto index = static_cast<size_t>(local_rank);
+    return index < worker_ports.size() ? worker_ports[index] : 0;
+  }
 };
 
 struct Layout {

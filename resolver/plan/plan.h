@@ -48,6 +48,9 @@ struct Login {
   std::optional<HostKeys> host_keys;
 };
 
+/// A host's part in a TensorFlow cluster.
+enum class Role : uint8_t { worker, chief, ps, evaluator };
+
 struct Host {
   std::string name;  ///< As the user gave it; unique in the plan.
   std::string address;
@@ -55,6 +58,7 @@ struct Host {
   Slots slots;
   Variables env;
   std::string activate;
+  Role role = Role::worker;
 };
 
 struct Transport {
@@ -75,7 +79,31 @@ struct Timeouts {
   std::optional<Duration> job;
   Duration kill = std::chrono::seconds(10);
   Duration grace = std::chrono::seconds(60);
-  Duration stall = std::chrono::minutes(15);
+  std::optional<Duration> rendezvous = std::chrono::minutes(10);
+  std::optional<Duration> stall = std::chrono::minutes(15);
+  std::optional<Duration> silence;
+};
+
+struct Finish {
+  enum class When : uint8_t { automatic, all, chief };
+  When when = When::automatic;
+  std::string file, line;
+  std::chrono::milliseconds linger = std::chrono::seconds(30);
+  std::chrono::milliseconds limit = std::chrono::minutes(15);
+};
+
+/// Whose variables are set. Under `auto` it is those of all that do no harm together.
+struct Frameworks {
+  bool automatic = true;
+  bool torch = false, xla = false, jax = false, tensorflow = false;
+};
+
+struct Service {
+  std::string name;
+  Command command;
+  std::vector<int> hosts;  ///< Indices into the plan's.
+  int ready_port = 0;
+  std::string ready_line;
 };
 
 struct Plan {
@@ -90,6 +118,10 @@ struct Plan {
   Workdir workdir;
   std::string activate;
   Timeouts timeouts;
+  Finish finish;
+  Frameworks frameworks;
+  std::vector<std::string> outputs;
+  std::vector<Service> services;
   int master_port = 0;  ///< The user's own MASTER_PORT; 0 lets the chief pick one.
 };
 

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <set>
 #include <unordered_map>
+#include <utility>
 
 #include "base/file.h"
 #include "base/network.h"
@@ -57,7 +58,9 @@ std::optional<Nodes> named_nodes(const Request& request, const std::string& spec
 
 void put_chief_first(Nodes& nodes, Diagnostics& diagnostics) {
   const auto is_chief = [](const NodeSpec& node) { return node.chief.has_value(); };
-  const auto chief = std::ranges::find_if(nodes, is_chief);
+  auto chief = std::ranges::find_if(nodes, is_chief);
+  // A server that never exits cannot be the one whose exit ends the job.
+  if (chief == nodes.end()) chief = std::ranges::find(nodes, Role::worker, &NodeSpec::role);
   if (chief == nodes.end()) return;
   if (const auto second = std::find_if(chief + 1, nodes.end(), is_chief); second != nodes.end()) {
     diagnostics.error(
@@ -66,6 +69,23 @@ void put_chief_first(Nodes& nodes, Diagnostics& diagnostics) {
         "keep `chief: true` on the one node that holds rank 0");
   }
   std::rotate(nodes.begin(), chief, chief + 1);
+}
+
+/// TensorFlow's parameter server strategy needs a task of the type `chief`, and allows one evaluator.
+void settle_roles(Nodes& nodes, Diagnostics& diagnostics) {
+  if (nodes.empty()) return;
+  NodeSpec& first = nodes.front();
+  if (first.role == Role::ps || first.role == Role::evaluator) {
+    diagnostics.error(first.role_place, "the chief cannot be a `ps` or an `evaluator`",
+                      "add a node that trains");
+  }
+  if (std::ranges::count(nodes, Role::ps, &NodeSpec::role) > 0) first.role = Role::chief;
+  bool has_evaluator = false;
+  for (const NodeSpec& node : nodes) {
+    if (node.role == Role::evaluator && std::exchange(has_evaluator, true)) {
+      diagnostics.error(node.role_place, "a job can have only one `evaluator`");
+    }
+  }
 }
 
 void exclude(Nodes& nodes, const Strings& lists, Diagnostics& diagnostics) {
@@ -139,6 +159,7 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
   Nodes nodes = named ? std::move(*named) : as_nodes({{"localhost"}});
   put_chief_first(nodes, diagnostics);
   exclude(nodes, request.exclude, diagnostics);
+  settle_roles(nodes, diagnostics);
 
   std::optional<Slots> flag_slots;
   if (request.procs_per_node) {
@@ -163,6 +184,8 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
     const Slots own =
         node.entry.slots ? Slots{.count = *node.entry.slots} : spec.procs_per_node.value_or(Slots{});
     host.slots = flag_slots.value_or(node.procs.value_or(own));
+    host.role = node.role;
+    if (host.role == Role::evaluator) host.slots = {};
     hosts.push_back(std::move(host));
   }
   name_hosts(hosts, nodes, diagnostics);

@@ -43,12 +43,18 @@ HostEntries read_node_map(const Reader& reader, NodeSpec& node) {
          node.ssh_group_place = r.place();
        }},
       {"env", [&](const Reader& r) { node.env = r.variables(); }},
+      {"role",
+       [&](const Reader& r) {
+         node.role = static_cast<Role>(r.choice({"worker", "chief", "ps", "evaluator"}).value_or(0));
+         node.role_place = r.place();
+       }},
       {"cpus", [&](const Reader& r) { cpus = count_devices(r); }},
       {"gpus", [&](const Reader& r) { gpus = count_devices(r); }},
       {"network_bandwidth", check_bandwidth},
   });
   if (const int devices = gpus > 0 ? gpus : cpus; devices > 0 && !node.procs)
     node.procs = Slots{.count = devices};
+  if (node.role == Role::chief && !node.chief) node.chief = node.role_place;
   if (!entries) reader.diagnostics().error(reader.place(), "this node has no `address`");
   return entries.value_or(HostEntries{});
 }

@@ -15,6 +15,8 @@ struct NodeSpec {
   std::string ssh_group;
   Place ssh_group_place;
   Variables env;
+  Role role = Role::worker;
+  Place role_place;
 };
 
 struct SshGroup {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/line_pattern.h"
 #include "resolver/hosts/host_list.h"
 
 namespace tpurun {
@@ -42,6 +43,15 @@ std::string Reader::text() const {
   if (is_scalar(*node_) && !trim(node_->text).empty()) return node_->text;
   mismatch("text", is_scalar(*node_) ? "" : kQuoteHelp);
   return {};
+}
+
+std::string Reader::line_pattern() const {
+  std::string pattern = text();
+  if (const LinePattern compiled(pattern); !compiled.error().empty()) {
+    mismatch("a regular expression",
+             lower(compiled.error()) + "; put a backslash before a bracket that is meant as text");
+  }
+  return pattern;
 }
 
 bool Reader::boolean() const {

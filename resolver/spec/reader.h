@@ -35,6 +35,8 @@ class Reader {
 
   /// Text that is not empty.
   std::string text() const;
+  /// A pattern that LinePattern takes.
+  std::string line_pattern() const;
   bool boolean() const;
   std::optional<int> count(int most) const;
   /// Above zero unless `zero_allowed`; "off" reads as kNever.

@@ -88,6 +88,9 @@ std::optional<Plan> resolve(const Request& request, Diagnostics& diagnostics) {
   }
   choose_hosts(request, spec_folder, spec, diagnostics);
   apply_variables(request, spec, diagnostics);
+  place_services(spec.services, plan, diagnostics);
+  if (!spec.says_when && std::ranges::count(plan.hosts, Role::ps, &Host::role) > 0)
+    plan.finish.when = Finish::When::chief;
 
   if (plan.workdir.path.empty()) {
     plan.workdir.path = request.command.empty() ? spec_folder : request.current_folder;

@@ -30,9 +30,67 @@ void read_timeouts(const Reader& reader, Timeouts& timeouts) {
       {"connect", [&](const Reader& r) { timeouts.connect = read_deadline(r); }},
       {"host", [&](const Reader& r) { timeouts.host = read_deadline(r); }},
       {"job", [&](const Reader& r) { timeouts.job = optional(r); }},
+      {"rendezvous", [&](const Reader& r) { timeouts.rendezvous = optional(r); }},
+      {"stall", [&](const Reader& r) { timeouts.stall = optional(r); }},
+      {"silence", [&](const Reader& r) { timeouts.silence = optional(r); }},
       {"kill", [&](const Reader& r) { timeouts.kill = read_deadline(r, true); }},
       {"grace", [&](const Reader& r) { timeouts.grace = read_deadline(r, true); }},
   });
+}
+
+std::string read_path(const Reader& reader) {
+  std::string path = reader.text();
+  if (contains(path, "://"))
+    reader.mismatch("a path on the hosts", "tpurun cannot see what is written to a URL");
+  return path;
+}
+
+void read_finish(const Reader& reader, Spec& spec) {
+  Finish& finish = spec.plan.finish;
+  reader.fields({
+      {"when",
+       [&](const Reader& r) {
+         finish.when = static_cast<Finish::When>(r.choice({"auto", "all", "chief"}).value_or(0));
+         spec.says_when = true;
+       }},
+      {"file", [&](const Reader& r) { finish.file = read_path(r); }},
+      {"line", [&](const Reader& r) { finish.line = r.line_pattern(); }},
+      {"linger", [&](const Reader& r) { finish.linger = r.duration(); }},
+      {"limit", [&](const Reader& r) { finish.limit = r.duration(); }},
+  });
+}
+
+Strings read_outputs(const Reader& reader) {
+  Strings paths;
+  for (const Reader& item : reader.items()) {
+    if (!item.is_map()) {
+      paths.push_back(read_path(item));
+      continue;
+    }
+    const size_t before = paths.size();
+    item.fields({
+        {"path", [&](const Reader& r) { paths.push_back(read_path(r)); }},
+        {"fetch",
+         [&](const Reader& r) {
+           if (r.boolean()) r.mismatch("false", "outputs are checked on the hosts, and stay there");
+         }},
+    });
+    if (paths.size() == before) item.diagnostics().error(item.place(), "this output has no `path`");
+  }
+  return paths;
+}
+
+Frameworks read_frameworks(const Reader& reader) {
+  const Strings names{"auto", "none", "torch", "xla", "jax", "tensorflow"};
+  Frameworks chosen{.automatic = reader.items().empty()};
+  bool none = false;
+  const std::array flags{&chosen.automatic, &none,       &chosen.torch,
+                         &chosen.xla,       &chosen.jax, &chosen.tensorflow};
+  for (const Reader& item : reader.items()) {
+    if (const auto index = item.choice(names)) *flags.at(*index) = true;
+  }
+  if (none && reader.items().size() > 1) reader.mismatch("either `none` or a list of frameworks");
+  return chosen;
 }
 
 Strings read_forward_env(const Reader& reader) {
@@ -77,6 +135,10 @@ Spec read_spec(const Node& root, Diagnostics& diagnostics) {
           {"forward_env", [&](const Reader& r) { spec.forward_env = read_forward_env(r); }},
           {"workdir", [&](const Reader& r) { plan.workdir = {r.text(), true}; }},
           {"activate", [&](const Reader& r) { plan.activate = read_lines(r); }},
+          {"outputs", [&](const Reader& r) { plan.outputs = read_outputs(r); }},
+          {"framework", [&](const Reader& r) { plan.frameworks = read_frameworks(r); }},
+          {"services", [&](const Reader& r) { spec.services = read_services(r); }},
+          {"finish", [&](const Reader& r) { read_finish(r, spec); }},
           {"timeouts", [&](const Reader& r) { read_timeouts(r, plan.timeouts); }},
       });
   if (spec.nodes && !spec.hostfile.empty()) {

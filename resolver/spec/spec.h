@@ -2,6 +2,7 @@
 #pragma once
 
 #include "resolver/spec/cluster.h"
+#include "resolver/spec/services.h"
 
 namespace tpurun {
 
@@ -14,6 +15,8 @@ struct Spec {
   std::optional<Slots> procs_per_node;
   SshSpec ssh;
   Strings forward_env;
+  bool says_when = false;
+  std::vector<ServiceSpec> services;
 };
 
 Spec read_spec(const Node& root, Diagnostics& diagnostics);

@@ -1,0 +1,66 @@
+#include "base/local_socket.h"
+
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+namespace tpurun {
+namespace {
+
+template <class Call>
+Fd open_local(const std::string& name, int type, Call call) {
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t length = name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length);
+  Fd socket(::socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+  if (socket && call(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) != 0) socket.reset();
+  return socket;
+}
+
+using Descriptors = std::array<int, 2>;
+
+struct Envelope {
+  char byte = 0;
+  iovec payload{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(Descriptors))> control{};
+  msghdr message{
+      .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+};
+
+}  // namespace
+
+Fd bind_local(const std::string& name, int type) { return open_local(name, type, bind); }
+Fd connect_local(const std::string& name, int type) { return open_local(name, type, connect); }
+
+bool peer_is_same_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+bool send_descriptors(int socket, int first, int second) {
+  Envelope envelope;
+  const Descriptors descriptors{first, second};
+  cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+  header->cmsg_len = CMSG_LEN(sizeof descriptors);
+  header->cmsg_level = SOL_SOCKET;
+  header->cmsg_type = SCM_RIGHTS;
+  std::memcpy(CMSG_DATA(header), descriptors.data(), sizeof descriptors);
+  return sendmsg(socket, &envelope.message, MSG_NOSIGNAL) == 1;
+}
+
+std::optional<std::pair<Fd, Fd>> receive_descriptors(int socket) {
+  Envelope envelope;
+  if (recvmsg(socket, &envelope.message, MSG_CMSG_CLOEXEC) != 1) return std::nullopt;
+  Descriptors descriptors{};
+  cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
+  if (header == nullptr || header->cmsg_len != CMSG_LEN(sizeof descriptors)) return std::nullopt;
+  std::memcpy(descriptors.data(), CMSG_DATA(header), sizeof descriptors);
+  return std::pair(Fd(descriptors[0]), Fd(descriptors[1]));
+}
+
+}  // namespace tpurun

@@ -1,0 +1,20 @@
+// Unix sockets in the abstract namespace, which leave no file behind however their owner ends.
+#pragma once
+
+#include <string>
+
+#include "base/file.h"
+
+namespace tpurun {
+
+/// Both give an empty Fd on failure. `type` is SOCK_STREAM or SOCK_DGRAM, with any flags.
+Fd bind_local(const std::string& name, int type);
+Fd connect_local(const std::string& name, int type);
+
+/// Such sockets have no permissions, so each end checks the other.
+bool peer_is_same_user(int socket);
+
+bool send_descriptors(int socket, int first, int second);
+std::optional<std::pair<Fd, Fd>> receive_descriptors(int socket);
+
+}  // namespace tpurun

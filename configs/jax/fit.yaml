@@ -1,0 +1,5 @@
+# JAX on two CPU hosts. Put your own hosts here.
+name: jax
+command: python3 train.py
+nodes: [h1, h2]
+forward_env: [PATH]

@@ -1,0 +1,4 @@
+#!/bin/sh
+set -e
+python3 train.py --output-dir out "$@"
+echo "fit.sh is done"
