@@ -45,9 +45,11 @@ endfunction()
 tpurun_library(base base)
 tpurun_library(hosts resolver/hosts base fmt::fmt)
 tpurun_library(spec resolver/spec hosts PkgConfig::yaml-cpp)
-tpurun_library(frameworks resolver/frameworks base)
+tpurun_library(frameworks resolver/frameworks base nlohmann_json::nlohmann_json)
 tpurun_library(protocol launcher/protocol base Boost::headers)
-tpurun_library(agent launcher/agent protocol)
+tpurun_library(runtime runtime base)
+tpurun_library(watch launcher/agent/watch protocol)
+tpurun_library(agent launcher/agent watch runtime)
 tpurun_library(diagnosis launcher/diagnosis base fmt::fmt)
 tpurun_library(supervisor launcher/supervisor diagnosis)
 tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
@@ -55,6 +57,15 @@ tpurun_library(record launcher/record base fmt::fmt nlohmann_json::nlohmann_json
 tpurun_library(session launcher/session record supervisor transport)
 tpurun_library(console cli/console session)
 tpurun_library(commands cli console frameworks spec)
+
+file(GLOB_RECURSE python_files CONFIGURE_DEPENDS runtime/python/*.py)
+add_custom_command(
+  OUTPUT python_files.cpp
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/runtime/python -DOUTPUT=python_files.cpp
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_python.cmake
+  DEPENDS ${python_files} cmake/embed_python.cmake
+  VERBATIM)
+target_sources(runtime PRIVATE python_files.cpp)
 
 # Static, so that it runs on any Linux of this architecture.
 add_executable(tpurun-agent launcher/agent/main.cpp)

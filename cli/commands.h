@@ -8,7 +8,7 @@ namespace tpurun {
 
 struct RunOptions {
   Request request;
-  std::optional<std::string> report, run_directory;
+  std::optional<std::string> report, junit, run_directory;
   std::string logs = "all";
   bool no_prefix = false, quiet = false, verbose = false;
 };

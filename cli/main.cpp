@@ -59,6 +59,7 @@ void add_request_flags(CLI::App& app, Request& request) {
 void add_run_flags(CLI::App& app, RunOptions& options) {
   add_request_flags(app, options.request);
   add_text(app, "--report", options.report, "FILE", "Write report.json here too");
+  add_text(app, "--junit", options.junit, "FILE", "Write the result as JUnit XML");
   add_text(app, "--run-dir", options.run_directory, "DIR", "Keep the logs and the report in this folder");
   app.add_option("--logs", options.logs, "Whose output to show: all, chief, none, or ranks such as 0,4-7")
       ->type_name("WHICH")

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/console/console.h"
 #include "cli/result_file.h"
+#include "launcher/record/ci.h"
 #include "launcher/record/stored_plan.h"
 #include "resolver/frameworks/environment.h"
 
@@ -47,7 +48,9 @@ int run_command(const RunOptions& options) {
   if (!resolved) return exit_status::kUsage;
   const Plan& plan = *resolved;
   std::optional<ResultFile> report_file;
+  std::optional<ResultFile> junit_file;
   if (options.report) report_file.emplace(*options.report, "--report");
+  if (options.junit) junit_file.emplace(*options.junit, "--junit");
 
   const Time began = monotonic_now();
   RunDirectory directory(plan.name, options.run_directory);
@@ -56,6 +59,7 @@ int run_command(const RunOptions& options) {
   replace_file(directory.path() + run_file::kSpec, stored_plan_json(plan));
   Console console(std::move(console_options), directory);
   const auto variables_for = [&](const Layout& layout, size_t host, TaskId task) {
+    if (task >= layout.world_size) return service_variables(plan, layout, host);
     return worker_variables({plan, layout, host, task - layout.hosts[host].first_rank});
   };
   Session session(plan, run, directory, output, embedded_agent(), variables_for, console);
@@ -68,6 +72,8 @@ int run_command(const RunOptions& options) {
     console.error("cannot write " + path + ": " + error_text(errno));
   }
   if (report_file) report_file->write(report, console);
+  if (junit_file) junit_file->write(junit_xml(run, summary), console);
+  if (environment_value("GITHUB_ACTIONS") == "true") console.say(github_annotations(run, summary));
   exit_on_signals(summary.verdict.exit_code);
   console.close(summary.verdict);
   // Helper threads may still be stuck in a name lookup or a write, and nothing is left to tidy up.

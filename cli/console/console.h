@@ -24,6 +24,7 @@ class Console final : public Audience {
   void on_notice(const Notice& notice) override;
   void on_verdict(const Verdict& verdict) override;
 
+  void say(std::string text) { printers_.back()->add(std::move(text)); }
   void error(const std::string& message);
   void print_to_stdout(std::string text);
   /// Says the last word and waits, within a deadline, until the readers have everything.
@@ -32,7 +33,6 @@ class Console final : public Audience {
  private:
   std::string headline(const Verdict& verdict) const;
   const Terminal& words_terminal() const { return printers_.back()->terminal(); }
-  void say(std::string text) { printers_.back()->add(std::move(text)); }
 
   ConsoleOptions options_;
   std::string run_id_;

@@ -113,6 +113,7 @@ void LineWriter::end_task(TaskId task) {
 }
 
 void LineWriter::write_message(std::string_view text) {
+  if (text.empty()) return;
   begin_line(nullptr);
   terminal_.write(text);
 }

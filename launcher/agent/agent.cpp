@@ -49,6 +49,7 @@ void Agent::run(Fd in, Fd out, Fd relay) {
       prober_.reset();
     }
     press_kills(poller);
+    observer_.watch(poller);
     for (Task& task : tasks_) task.watch(poller, has_room);
     // Taking turns, so that one worker's flood cannot starve another's lines.
     if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
@@ -61,12 +62,21 @@ void Agent::run(Fd in, Fd out, Fd relay) {
 
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
-  Workplace& workplace = workplace_.emplace(order, agent_path_);
-  if (const auto program = workplace.activation()) {
-    start_task(kActivateTask, *program);
-  } else {
-    uplink_.post(workplace.conclude());
+  const std::optional<Program> activation = workplace_.emplace(order, agent_path_).activation();
+  if (!activation) return conclude_preparation({});
+  try {
+    tasks_.emplace_back(kActivateTask, *activation, [this](const Report& report) {
+      if (const auto* exited = std::get_if<Exited>(&report)) conclude_preparation(*exited);
+    });
+  } catch (const std::system_error& error) {
+    conclude_preparation({.status = {.code = 126}, .start_error = error.what()});
   }
+}
+
+void Agent::conclude_preparation(const Exited& activated) {
+  if (!workplace_) return;
+  uplink_.post(workplace_->conclude(activated));
+  observer_.begin(workplace_->note_files());
 }
 
 void Agent::obey(const Probe& order) {
@@ -74,14 +84,23 @@ void Agent::obey(const Probe& order) {
 }
 
 void Agent::obey(const Start& order) {
-  if (workplace_ && !kill_all_at_) start_task(order.task, workplace_->program_for(order));
+  if (!workplace_ || kill_all_at_) return;
+  try {
+    ControlSocket control;
+    const Program program = workplace_->program_for(order, control.name());
+    Task& task =
+        tasks_.emplace_back(order.task, program, [this](const Report& report) { uplink_.post(report); });
+    observer_.adopt(task, order, std::move(control));
+    if (!order.is_service) workers_.push_back(&task);
+  } catch (const std::system_error& error) {
+    uplink_.post(Exited{.task = order.task, .status = {.code = 126}, .start_error = error.what()});
+    uplink_.post(Emptied{order.task});
+  }
 }
 
 void Agent::obey(const Forward& order) {
   const ProcessStats all = read_all_processes();
-  for (const Task& task : tasks_) {
-    if (task.id() != kActivateTask) task.forward(order.signal, all);
-  }
+  for (const Task* worker : workers_) worker->forward(order.signal, all);
 }
 
 void Agent::obey(const Stop& order) {
@@ -97,30 +116,15 @@ void Agent::obey(const Stop& order) {
   }
 }
 
-void Agent::obey(const Ping& /*order*/) {
-  for (Task& task : tasks_) task.catch_up();
-  uplink_.post(Pong{});
-}
+void Agent::obey(const Ask& order) { observer_.ask(order); }
 
-void Agent::obey(const Quit& /*order*/) { kill_all_at_ = monotonic_now(); }
-
-void Agent::start_task(TaskId id, const Program& program) {
-  try {
-    tasks_.emplace_back(id, program, [this, id](const Report& report) {
-      id == kActivateTask ? on_activation_report(report) : uplink_.post(report);
-    });
-  } catch (const std::system_error& error) {
-    const Exited failed{.task = id, .status = {.code = 126}, .start_error = error.what()};
-    if (id == kActivateTask) return on_activation_report(failed);
-    uplink_.post(failed);
-    uplink_.post(Emptied{id});
+void Agent::obey(const Nudge& order) {
+  for (Task& task : tasks_) {
+    if (task.id() == order.task && task.watcher() != nullptr) task.watcher()->pythons().nudge(order.release);
   }
 }
 
-void Agent::on_activation_report(const Report& report) {
-  const auto* exited = std::get_if<Exited>(&report);
-  if (exited != nullptr && workplace_) uplink_.post(workplace_->conclude(*exited));
-}
+void Agent::obey(const Quit& /*order*/) { kill_all_at_ = monotonic_now(); }
 
 void Agent::read_signals() {
   signalfd_siginfo info{};

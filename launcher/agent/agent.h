@@ -4,8 +4,7 @@
 
 #include <list>
 
-#include "launcher/agent/task.h"
-#include "launcher/agent/uplink.h"
+#include "launcher/agent/observer.h"
 #include "launcher/agent/workplace.h"
 
 namespace tpurun::agent {
@@ -23,11 +22,11 @@ class Agent {
   void obey(const Start& order);
   void obey(const Forward& order);
   void obey(const Stop& order);
-  void obey(const Ping& order);
+  void obey(const Ask& order);
+  void obey(const Nudge& order);
   void obey(const Quit& order);
 
-  void start_task(TaskId id, const Program& program);
-  void on_activation_report(const Report& report);
+  void conclude_preparation(const Exited& activated);
   void read_signals();
   void leave();
   void press_kills(Poller& poller);
@@ -40,6 +39,8 @@ class Agent {
   std::optional<Workplace> workplace_;
   std::optional<Prober> prober_;
   std::list<Task> tasks_;
+  std::vector<const Task*> workers_;
+  Observer observer_{tasks_, uplink_};
   Duration kill_timeout_{};
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
   std::optional<Time> said_bye_;

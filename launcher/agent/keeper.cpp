@@ -14,7 +14,7 @@
 #include <cstring>
 
 #include "base/process.h"
-#include "launcher/agent/processes.h"
+#include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
 namespace {

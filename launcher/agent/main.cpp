@@ -2,6 +2,7 @@
 //   start NAME HOST_TIMEOUT_MS REDIAL_LEASE_MS    become the agent of a run, linked over stdin and stdout
 //   resume NAME                                   hand stdin and stdout to that agent
 //   activated                                     pass on the environment that `activate` left
+// Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -12,6 +13,7 @@
 #include "base/process.h"
 #include "launcher/agent/activation.h"
 #include "launcher/agent/agent.h"
+#include "runtime/ctl.h"
 
 namespace tpurun::agent {
 namespace {
@@ -63,6 +65,7 @@ int start(LinkSettings link) {
 }
 
 int run(const Strings& arguments) {
+  if (arguments.at(0).ends_with("tpurun-ctl")) return run_ctl({arguments.begin() + 1, arguments.end()});
   const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
   if (arguments.size() == 5 && arguments[1] == "start")
     return start({arguments[2], duration(3), duration(4)});

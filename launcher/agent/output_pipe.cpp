@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <utility>
 
 namespace tpurun::agent {
 namespace {
@@ -64,8 +65,9 @@ size_t OutputPipe::read_some() {
 }
 
 void OutputPipe::deliver_held(size_t bytes) {
-  if (bytes > 0) deliver_(std::string_view(held_).substr(0, bytes));
-  held_.erase(0, bytes);
+  // Taken out first, because the receiver may drain this pipe in turn.
+  const std::string lines = std::exchange(held_, held_.substr(bytes));
+  if (bytes > 0) deliver_(std::string_view(lines).substr(0, bytes));
 }
 
 }  // namespace tpurun::agent

@@ -3,8 +3,8 @@
 #include <netinet/in.h>
 #include <unistd.h>
 
+#include "base/local_socket.h"
 #include "base/network.h"
-#include "launcher/agent/local_socket.h"
 
 namespace tpurun::agent {
 

@@ -1,6 +1,7 @@
 #include "launcher/agent/task.h"
 
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -13,6 +14,11 @@ constexpr size_t kTailBytes = size_t{32} * 1024;
 
 Status from_wait_status(int status) {
   return WIFSIGNALED(status) ? Status{.signal = WTERMSIG(status)} : Status{.code = WEXITSTATUS(status)};
+}
+
+uint64_t inode_of(int fd) {
+  struct stat status{};
+  return fstat(fd, &status) == 0 ? status.st_ino : 0;
 }
 
 }  // namespace
@@ -33,15 +39,27 @@ Task::Task(TaskId id, const Program& program, std::function<void(Report)> report
   }
 }
 
+void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files) {
+  const auto drained_tail = [this] {
+    drain();
+    return tail();
+  };
+  watcher_ = std::make_unique<TaskWatch>(order, WatchedTask{keeper_, report_, drained_tail},
+                                         std::move(control), snapshot, files);
+  watcher_->pythons().set_own_pipes(inode_of(out_.fd()), inode_of(err_.fd()));
+}
+
 void Task::watch(Poller& poller, const std::function<bool()>& has_room) {
   if (empty()) return;
   out_.watch(poller, has_room);
   err_.watch(poller, has_room);
   poller.on(news_.get(), POLLIN, [this] { read_news(); });
+  if (watcher_) poller.on(watcher_->control_fd(), POLLIN, [this] { watcher_->read_messages(); });
 }
 
 void Task::catch_up() {
   read_news();
+  if (watcher_) watcher_->read_messages();
   if (!empty()) drain();
 }
 
@@ -54,6 +72,7 @@ void Task::on_output(Stream stream, std::string_view bytes) {
   if (tail_.size() > 2 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
   tail_ += bytes.substr(bytes.size() - std::min(bytes.size(), kTailBytes));
   report_(Output{id_, stream, std::string(bytes)});
+  if (watcher_) watcher_->on_output(stream, bytes);
 }
 
 std::string Task::tail() const { return tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)); }
@@ -66,21 +85,26 @@ void Task::read_news() {
     if (count != sizeof news) {
       // Without an exit, the keeper could not fork or was killed, which takes the command with it.
       if (!exited_) on_exit(exec_error_ != 0 ? Status{.code = 126} : Status{.signal = SIGKILL});
+      if (watcher_) watcher_->read_messages();
       drain();
       news_.reset();
       report_(Emptied{id_});
     } else if (news.kind == KeeperNews::Kind::started) {
       pid_ = news.pid;
+      if (watcher_) watcher_->on_started(pid_);
       report_(Started{id_, pid_});
     } else if (news.kind == KeeperNews::Kind::not_executed) {
       exec_error_ = news.value;
     } else if (news.pid == pid_ && !exited_) {
       on_exit(from_wait_status(news.value));
+    } else if (watcher_) {
+      watcher_->on_orphan_exit(news.pid, from_wait_status(news.value));
     }
   }
 }
 
 void Task::on_exit(Status status) {
+  if (watcher_) watcher_->read_messages();
   drain();
   exited_ = true;
   Exited exited{.task = id_, .status = status, .stopped = stopped_};
@@ -90,6 +114,7 @@ void Task::on_exit(Status status) {
   }
   if (status.code == 127) exited.path = path_;
   if (!status.ok() && !stopped_) exited.tail = tail();
+  if (watcher_) watcher_->on_exit(exited);
   report_(std::move(exited));
 }
 
@@ -98,10 +123,18 @@ void Task::await_start() {
   if (pid_ == 0 && !empty() && poll(&news, 1, 1000) > 0) read_news();
 }
 
-void Task::terminate(const ProcessStats& all) {
-  read_news();  // An exit that came first is the worker's own.
-  if (empty()) return;
+bool Task::begin_stop() {
+  // An end that came first is the worker's own.
+  read_news();
+  if (watcher_) watcher_->read_messages();
+  if (empty()) return false;
   stopped_ = true;
+  if (watcher_) watcher_->on_stop();
+  return true;
+}
+
+void Task::terminate(const ProcessStats& all) {
+  if (!begin_stop()) return;
   for (const ProcessStat& process : descendants_of(keeper_, all)) {
     signal_process(process, SIGTERM);
     if (process.state == 'T') signal_process(process, SIGCONT);
@@ -109,9 +142,8 @@ void Task::terminate(const ProcessStats& all) {
 }
 
 void Task::kill(const ProcessStats& all) {
-  read_news();
-  if (empty()) return;
-  stopped_ = killing_ = true;
+  if (!begin_stop()) return;
+  killing_ = true;
   for (const ProcessStat& process : descendants_of(keeper_, all)) signal_process(process, SIGKILL);
 }
 

@@ -5,7 +5,7 @@
 
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/output_pipe.h"
-#include "launcher/agent/processes.h"
+#include "launcher/agent/watch/task_watch.h"
 #include "launcher/protocol/messages.h"
 
 namespace tpurun::agent {
@@ -16,6 +16,10 @@ class Task {
   Task(TaskId id, const Program& program, std::function<void(Report)> report);
   Task(const Task&) = delete;
   Task& operator=(const Task&) = delete;
+
+  /// From now on it also reports what its processes do.
+  void observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files);
+  TaskWatch* watcher() { return watcher_.get(); }
 
   void watch(Poller& poller, const std::function<bool()>& has_room);
   /// Reports whatever has happened and is still unread.
@@ -32,6 +36,7 @@ class Task {
   pid_t keeper() const { return keeper_; }
   bool empty() const { return !news_; }
   bool killing() const { return killing_ && !empty(); }
+  bool has_waiting_output() const { return out_.waiting_bytes() + err_.waiting_bytes() > 0; }
   std::string tail() const;
 
  private:
@@ -40,6 +45,8 @@ class Task {
   void read_news();
   void on_exit(Status status);
   void drain();
+  /// Whether there is anything left to stop.
+  bool begin_stop();
 
   TaskId id_;
   std::function<void(Report)> report_;
@@ -51,6 +58,7 @@ class Task {
   int exec_error_ = 0;
   bool exited_ = false, stopped_ = false, killing_ = false;
   std::string tail_;
+  std::unique_ptr<TaskWatch> watcher_;
 };
 
 }  // namespace tpurun::agent

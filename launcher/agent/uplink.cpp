@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "launcher/agent/local_socket.h"
+#include "base/local_socket.h"
 #include "launcher/protocol/codec.h"
 #include "launcher/protocol/markers.h"
 

@@ -8,6 +8,8 @@
 #include "base/process.h"
 #include "launcher/agent/activation.h"
 #include "launcher/agent/machine.h"
+#include "launcher/agent/worker_tools.h"
+#include "runtime/wire.h"
 
 namespace tpurun::agent {
 namespace {
@@ -81,6 +83,10 @@ Report Workplace::take_stock() {
     return Refused{"no-device", "there is no " + device + " here, so it would get no worker",
                    "give `procs_per_node` a number, or leave the host out with --exclude"};
   }
+  unpack_worker_tools(agent_path_);
+  constexpr int kMostPorts = 1024;  // Beyond that, a host's workers are no TensorFlow cluster.
+  for (int i = 0; i < prepared.workers && prepared.workers <= kMostPorts; ++i)
+    prepared.worker_ports.push_back(ports_.claim());
   if (order_.is_chief) {
     prepared.master_port = order_.master_port != 0 ? order_.master_port : ports_.claim();
     prepared.coordinator_port = ports_.claim();
@@ -96,10 +102,17 @@ void Workplace::watch(Poller& poller) {
   if (probe_listener_) probe_listener_->watch(poller);
 }
 
-Program Workplace::program_for(const Start& start) {
+JobFiles Workplace::note_files() {
+  [[maybe_unused]] const int entered = chdir(folder_.c_str());
+  return {environment_.get("HOME"), order_.outputs, order_.finish_file};
+}
+
+Program Workplace::program_for(const Start& start, const std::string& control_socket) {
   if (probe_listener_) probe_listener_->close();
   Environment environment = environment_;
   environment.apply(start.variables);
+  environment.set(wire::kControlVariable, control_socket);
+  add_worker_tools(agent_path_, environment);
   return {environment.arguments_for(start.command), environment.entries(), folder_};
 }
 

@@ -7,6 +7,7 @@
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/ports.h"
 #include "launcher/agent/probe.h"
+#include "launcher/agent/watch/files.h"
 
 namespace tpurun::agent {
 
@@ -19,9 +20,10 @@ class Workplace {
   /// Prepared or Refused. `activated` is how that shell ended.
   Report conclude(const Exited& activated = {});
 
-  Program program_for(const Start& start);
+  /// How the declared files are before any worker has run.
+  JobFiles note_files();
+  Program program_for(const Start& start, const std::string& control_socket);
   void watch(Poller& poller);
-  const std::string& folder() const { return folder_; }
 
  private:
   Report take_stock();

@@ -13,7 +13,7 @@
 namespace tpurun {
 
 /// A task is a command that an agent runs, with every process that descends from it.
-/// A worker's id is its rank.
+/// A worker's id is its rank; the services follow.
 using TaskId = int;
 inline constexpr TaskId kAllTasks = -1;
 inline constexpr TaskId kActivateTask = -2;
@@ -42,6 +42,8 @@ struct Prepare {
   bool expects_probes = false;
   int master_port = 0;
   Duration kill_timeout{};
+  Strings outputs;
+  std::string finish_file;
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -55,6 +57,10 @@ struct Start {
   TaskId task = 0;
   Command command;
   Variables variables;
+  bool is_service = false;
+  std::string awaited_line;  ///< A pattern; the first match is reported as a Milestone.
+  int own_port = 0;  ///< A service is ready, and a TensorFlow task has arrived, once it listens there.
+  std::vector<int> meeting_ports;
 };
 
 struct Forward {
@@ -66,13 +72,27 @@ struct Stop {
   bool kill = false;
 };
 
-/// Asks for a Pong, which thus follows everything that the agent knew when it was asked.
-struct Ping {};
+/// The answer follows everything that the agent knew when it was asked.
+struct Ask {
+  enum class For : uint8_t {
+    logs,
+    declared_files,
+    saved_files,  ///< And the declared ones.
+    stacks,       ///< This takes a signal, which can cut a sleep in C code short.
+  };
+  For what = For::logs;
+};
+
+/// To a task's Pythons that idle in their shutdown: say what holds you, or let go of it.
+struct Nudge {
+  TaskId task = 0;
+  bool release = false;
+};
 
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ping, Quit>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Quit>;
 
 // Reports, from an agent to tpurun.
 
@@ -128,6 +148,8 @@ struct Status {
   int as_exit_code() const { return signal != 0 ? 128 + signal : code; }
 };
 
+enum class OutOfMemory : uint8_t { no, probably, certainly };
+
 /// The task's command has exited; processes that it started may live on.
 struct Exited {
   TaskId task = 0;
@@ -136,14 +158,112 @@ struct Exited {
   std::string start_error;  ///< Why it could not be executed.
   std::string path;         ///< Its PATH, after status 127.
   std::string tail;         ///< The end of its output, after a failure.
+  OutOfMemory out_of_memory = OutOfMemory::no;
+  std::string piped_crash;  ///< After status 0: how its last Python failed, if that one wrote into a pipe.
+};
+
+/// A process that was at work after its task's command had exited has failed.
+struct LeftoverFailed {
+  TaskId task = 0;
+  std::string name;
+  Status status;
+  std::string tail;
+};
+
+/// A Python's main program has ended, though the interpreter may live on.
+struct PythonEnded {
+  TaskId task = 0;
+  int pid = 0;
+  bool own = false;      ///< It is the task's command itself, and not a script's child.
+  bool crashed = false;  ///< By an exception or a signal, and not by sys.exit.
+  int code = 0;
+  std::string error, tail;
+};
+
+/// The answer to a Nudge.
+struct Held {
+  TaskId task = 0;
+  bool untimed = false;  ///< Every thread that matters waits on a lock, and nothing can wake it.
+  std::string holder;
+};
+
+struct Milestone {
+  enum class Kind : uint8_t {
+    awaited,  ///< Its awaited line was printed, or a service's port is open.
+    said_done,
+    finish_file,
+    imported_torch,
+    uses_mesh,
+    entered_rendezvous,
+    left_rendezvous,
+    ignores_stop,
+  };
+  TaskId task = 0;
+  Kind kind = Kind::awaited;
+};
+
+struct ProcessView {
+  int pid = 0, parent = 0;
+  std::string name;
+  bool busy = false;
+  bool has_worked = false;  ///< Over its life, more than starting up takes.
+  bool disk_wait = false, suspended = false;
+  bool unseen = false;   ///< Its work goes on where the agent cannot look.
+  bool engaged = false;  ///< It holds an accelerator, or is in the rendezvous.
+  bool main_ended = false;
+  bool idle_since_mesh_line = false;
+  int peer_group = 0;  ///< Equal for siblings that were started together; 0 if it never had any.
+  int peers_succeeded = 0, peers_failed = 0;
+  int peers_unaccounted = 0;  ///< Gone, with a status that only their parent saw.
+
+  bool operator==(const ProcessView&) const = default;
+};
+
+/// What a task is doing. It is sent whenever that changes, and holds until the next one.
+struct Activity {
+  TaskId task = 0;
+  std::vector<ProcessView> processes;  ///< Parents before their children.
+  bool after_exit = false;             ///< Measured since the command exited.
+  bool talking = false;
+  bool printing = false;  ///< Something other than known waiting lines, or it is blocked on tpurun's pipe.
+  bool beating = false;
+  bool listening = false, connected = false;  ///< On the rendezvous ports.
+  int listening_port = 0;
+  std::string device;
+
+  bool operator==(const Activity&) const = default;
+};
+
+struct ProcessStack {
+  int pid = 0, parent = 0;
+  std::string name;
+  char state = 'S';
+  std::string wait_channel;
+  std::string python;  ///< As faulthandler prints it.
+};
+
+struct TaskAnswer {
+  TaskId task = 0;
+  std::string tail;
+  bool dumping_core = false;
+  std::vector<ProcessStack> stacks;
+};
+
+/// In order of precedence between hosts.
+enum class FileState : uint8_t { missing, stale, written, open };
+
+struct Answer {
+  Ask::For what = Ask::For::logs;
+  std::vector<TaskAnswer> tasks;
+  std::vector<FileState> outputs;
+  FileState finish_file = FileState::missing;
+  Strings saved_files;  ///< The newest first.
 };
 
 /// No process of the task is left, and all its output has been sent.
 struct Emptied {
   TaskId task = 0;
 };
-
-struct Pong {};
 
 /// The agent stops its workers without having been told to.
 struct Leaving {
@@ -154,6 +274,7 @@ struct Bye {
   Strings survivors;  ///< Processes that SIGKILL did not end.
 };
 
-using Report = std::variant<Prepared, Refused, Probed, Started, Output, Exited, Emptied, Pong, Leaving, Bye>;
+using Report = std::variant<Prepared, Refused, Probed, Started, Output, Exited, LeftoverFailed, PythonEnded,
+                            Held, Milestone, Activity, Answer, Emptied, Leaving, Bye>;
 
 }  // namespace tpurun

@@ -40,6 +40,25 @@ Json describe(const Exited& e) {
   add_status(json, e.status);
   return json;
 }
+Json describe(const LeftoverFailed& l) {
+  Json json{{"event", "leftover-failed"}, {"task", l.task}, {"process", l.name}};
+  add_status(json, l.status);
+  return json;
+}
+Json describe(const PythonEnded& p) {
+  return {{"event", "python-ended"},
+          {"task", p.task},
+          {"pid", p.pid},
+          {"exit_code", p.code},
+          {"error", text_or_null(p.error)}};
+}
+Json describe(const Milestone& m) {
+  constexpr std::array kKinds{"awaited",   "said-done",          "finish-file",     "imported-torch",
+                              "uses-mesh", "entered-rendezvous", "left-rendezvous", "ignores-stop"};
+  const auto index = static_cast<size_t>(m.kind);
+  return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
+                               : Json();
+}
 Json describe(const Emptied& e) { return {{"event", "emptied"}, {"task", e.task}}; }
 Json describe(const Leaving& l) { return {{"event", "leaving"}, {"reason", l.reason}}; }
 Json describe(const Bye& b) { return {{"event", "bye"}, {"survivors", b.survivors}}; }

@@ -24,6 +24,7 @@ Json variables_json(const Variables& variables) {
 Json host_json(const Host& host) {
   constexpr std::array kPer{"", "cpus", "gpus", "chips"};
   constexpr std::array kHostKeys{"accept-new", "strict", "off"};
+  constexpr std::array kRoles{"worker", "chief", "ps", "evaluator"};
   const Login& login = host.login;
   return {{"name", host.name},
           {"address", host.address},
@@ -35,7 +36,40 @@ Json host_json(const Host& host) {
           {"jump", text_or_null(login.jump)},
           {"host_keys", login.host_keys ? Json(kHostKeys.at(static_cast<size_t>(*login.host_keys))) : Json()},
           {"activate", text_or_null(host.activate)},
+          {"role", kRoles.at(static_cast<size_t>(host.role))},
           {"env", variables_json(host.env)}};
+}
+
+Json finish_json(const Finish& finish) {
+  constexpr std::array kWhen{"auto", "all", "chief"};
+  return {{"when", kWhen.at(static_cast<size_t>(finish.when))},
+          {"file", text_or_null(finish.file)},
+          {"line", text_or_null(finish.line)},
+          {"linger", duration_json(finish.linger)},
+          {"limit", duration_json(finish.limit)}};
+}
+
+Json frameworks_json(const Frameworks& chosen) {
+  Json names = Json::array();
+  for (const auto& [name, on] : {std::pair("auto", chosen.automatic),
+                                 {"torch", chosen.torch},
+                                 {"xla", chosen.xla},
+                                 {"jax", chosen.jax},
+                                 {"tensorflow", chosen.tensorflow}}) {
+    if (on) names.push_back(name);
+  }
+  return names;
+}
+
+Json service_json(const Service& service, const Plan& plan) {
+  Json where = Json::array();
+  for (const int host : service.hosts) where.push_back(plan.hosts[static_cast<size_t>(host)].name);
+  return {{"name", service.name},
+          {"command", command_json(service.command)},
+          {"where", where},
+          {"ready",
+           {{"port", service.ready_port != 0 ? Json(service.ready_port) : Json()},
+            {"line", text_or_null(service.ready_line)}}}};
 }
 
 }  // namespace
@@ -58,9 +92,17 @@ std::string stored_plan_json(const Plan& plan) {
        {{"connect", duration_json(timeouts.connect)},
         {"host", duration_json(timeouts.host)},
         {"job", duration_json(timeouts.job)},
+        {"rendezvous", duration_json(timeouts.rendezvous)},
+        {"stall", duration_json(timeouts.stall)},
+        {"silence", duration_json(timeouts.silence)},
         {"kill", duration_json(timeouts.kill)},
         {"grace", duration_json(timeouts.grace)}}},
+      {"finish", finish_json(plan.finish)},
+      {"outputs", plan.outputs},
+      {"framework", frameworks_json(plan.frameworks)},
+      {"services", Json::array()},
       {"nodes", Json::array()}};
+  for (const Service& service : plan.services) json["services"].push_back(service_json(service, plan));
   for (const Variables* forwarded : {&plan.forwarded_by_pattern, &plan.forwarded_by_name}) {
     for (const Variable& variable : *forwarded) json["forward_env"].push_back(variable.name);
   }

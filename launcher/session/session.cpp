@@ -124,11 +124,16 @@ void Session::carry_out(const Action& action) {
 void Session::launch(const Launch& action) {
   const Layout& layout = supervisor_.layout();
   const auto host = static_cast<size_t>(action.host);
-  if (action.task == 0)
+  Start order = action.order;
+  if (order.task == 0)
     directory_.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
-  link(action.host).send(Start{action.task, plan_.command, variables_for_(layout, host, action.task)});
-  const TaskLabel label{action.task, std::to_string(action.task), plan_.hosts[host].name,
-                        rank_log_name(action.task)};
+  order.variables = variables_for_(layout, host, order.task);
+  link(action.host).send(order);
+  TaskLabel label{order.task, std::to_string(order.task), plan_.hosts[host].name, rank_log_name(order.task)};
+  if (order.is_service) {
+    label.tag = action.service;
+    label.log = fmt::format("service-{}-{}.log", action.service, host);
+  }
   events_.record_launch(now(), label);
   output_.add_task(label);
   audience_.on_launch(label);

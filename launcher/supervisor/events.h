@@ -32,10 +32,11 @@ struct Send {
   Order order;
 };
 
-/// Start this task. Its variables come from the resolver, for the supervisor's layout.
+/// The order lacks its variables, which come from the resolver, for the supervisor's layout.
 struct Launch {
   int host = 0;
-  TaskId task = 0;
+  Start order;
+  std::string service;  ///< Its name, if it is one.
 };
 
 struct HangUp {

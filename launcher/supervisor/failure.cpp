@@ -1,31 +1,128 @@
-// Failure: the first one stops the rest and gives the exit status.
+// Failure: find the first cause, and stop the rest.
+//
+// A lost host comes first; then a signal; a worker's own error; a worker that left early; last the echoes.
+// A clear cause ends the gathering at once. With only echoes the rest is stopped within a second, but the
+// verdict waits until every host has answered or is lost.
 #include <fmt/core.h>
 
-#include "launcher/diagnosis/evidence.h"
+#include <algorithm>
+
 #include "launcher/supervisor/policies.h"
+#include "launcher/supervisor/suspects.h"
 
 namespace tpurun::supervision {
+namespace {
 
-void watch_for_failure(Job& job) {
+using Order = Suspect::Order;
+
+/// An error of no known kind may be the echo of a kill whose report is just behind it.
+constexpr Duration kErrorGathering = 100ms;
+constexpr Duration kAskAfter = 700ms;
+constexpr Duration kEchoGathering = 1s;
+
+std::string fold_echoes(const Job& job, const std::vector<Suspect>& suspects, std::optional<int> culprit) {
+  std::vector<int> ranks;
+  for (const Suspect& suspect : suspects) {
+    if (suspect.order == Order::echo && suspect.task != culprit && suspect.finding.rank)
+      ranks.push_back(suspect.task);
+  }
+  const bool others_run = std::ranges::any_of(
+      job.workers(), [&](const TaskState& w) { return w.launched && !w.exit && w.id != culprit; });
+  if (ranks.empty()) return others_run ? "the other workers are being stopped" : "";
+  return fmt::format("{} then lost {} connection to it; all are being stopped", name_ranks(ranks),
+                     ranks.size() == 1 ? "its" : "their");
+}
+
+void conclude(Job& job, Outcome outcome, int exit_code, Finding cause, const std::vector<Suspect>& suspects) {
+  if (std::string note = fold_echoes(job, suspects, cause.rank); !note.empty())
+    cause.notes.push_back(std::move(note));
+  job.end(outcome, exit_code, std::move(cause));
+}
+
+void blame(Job& job, const Suspect& culprit, const std::vector<Suspect>& suspects) {
+  job.tasks[static_cast<size_t>(culprit.task)].blamed = culprit.status;
+  conclude(job, Outcome::failed, culprit.status.as_exit_code(), culprit.finding, suspects);
+}
+
+/// Whether there was one.
+bool blame_lost_host(Job& job, const std::vector<Suspect>& suspects) {
   for (int i = 0; i < job.host_count(); ++i) {
     const auto& trouble = job.host(i).trouble;
     if (!trouble) continue;
-    job.decide(Outcome::host_lost, exit_status::kHostLost,
-               Finding{"host-lost", std::nullopt, job.host_name(i),
-                       fmt::format("{} was lost: {}", job.host_name(i), trouble->reason),
-                       "check the host, and run the job again"});
-    return stop_all(job, job.plan.timeouts.kill);
+    const std::string& name = job.host_name(i);
+    conclude(job, Outcome::host_lost, exit_status::kHostLost,
+             {"host-lost", std::nullopt, name, fmt::format("{} was lost: {}", name, trouble->reason),
+              "check the host, and run the job again"},
+             suspects);
+    return true;
   }
+  return false;
+}
+
+const Suspect& strongest(const std::vector<Suspect>& suspects) {
+  return *std::ranges::min_element(suspects, {}, [](const Suspect& s) { return std::pair(s.order, s.at); });
+}
+
+/// When its main program ended with 0, if it has.
+std::optional<Time> left_at(const TaskState& worker) {
+  const auto& python = worker.python_success;
+  const bool by_python =
+      python && (python->what.own || worker.exited_ok() || worker.has_process(python->what.pid));
+  if (worker.exited_badly() || (!by_python && !worker.exited_ok())) return std::nullopt;
+  return by_python ? python->at : worker.exited_at;
+}
+
+}  // namespace
+
+std::optional<Finding> name_leavers(const Job& job, Time before, const std::string& consequence) {
+  std::vector<int> ranks;
   const TaskState* first = nullptr;
-  for (const TaskState& task : job.tasks) {
-    if (task.exited_badly() && (first == nullptr || task.exited_at < first->exited_at)) first = &task;
+  for (const TaskState& worker : job.workers()) {
+    if (left_at(worker).value_or(kNever) > before) continue;
+    ranks.push_back(worker.id);
+    if (first == nullptr || left_at(worker) < left_at(*first)) first = &worker;
   }
-  if (first == nullptr || !first->exit) return;
-  Finding cause = job.finding(first->exit->status.signal != 0 ? "signal" : "exit", *first,
-                              job.name_of(*first) + " " + describe_exit(*first->exit));
-  cause.evidence = last_lines(first->exit->tail, 10);
-  job.decide(Outcome::failed, first->exit->status.as_exit_code(), cause);
-  stop_all(job, job.plan.timeouts.kill);
+  if (first == nullptr) return std::nullopt;
+  return job.finding("left-early", *first,
+                     fmt::format("{} left early, with status 0, {}",
+                                 ranks.size() == 1 ? job.name_of(*first) : name_ranks(ranks), consequence),
+                     "every rank must make the same collective calls; look for an early exit, or for less "
+                     "data on that rank");
+}
+
+void watch_for_failure(Job& job) {
+  std::vector<Suspect> suspects = find_failures(job);
+  if (blame_lost_host(job, suspects) || suspects.empty()) return;
+  const Time since = *(job.failing_since = job.failing_since.value_or(job.now));
+  const bool others_run = std::ranges::any_of(job.tasks, [&](const TaskState& task) {
+    return task.running() && std::ranges::count(suspects, task.id, &Suspect::task) == 0;
+  });
+  const bool hurried = job.stop_signal || (job.plan.timeouts.job && job.due(*job.plan.timeouts.job));
+  if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
+    if (best.order == Order::signal || !others_run || hurried || job.due(since + kErrorGathering))
+      blame(job, best, suspects);
+    return;
+  }
+
+  if (others_run && !hurried && !job.due(since + kAskAfter)) return;
+  const std::vector<Answer>* answers = job.consult(Ask::For::logs, since);
+  if (answers == nullptr && !hurried) {
+    if (job.due(since + kEchoGathering)) stop_all(job, job.plan.timeouts.kill);
+    return;
+  }
+  if (const std::vector<Suspect> hidden = find_hidden_failures(job, answers); !hidden.empty())
+    return blame(job, strongest(hidden), suspects);
+  const Suspect& echo = strongest(suspects);
+  if (std::optional<Finding> cause = name_leavers(job, job.now, "while the others still needed it")) {
+    if (!echo.finding.evidence.empty())
+      cause->evidence = {fmt::format("{}: {}", job.name_of(job.tasks[static_cast<size_t>(echo.task)]),
+                                     echo.finding.evidence.back())};
+    return conclude(job, Outcome::failed, exit_status::kFailed, std::move(*cause), suspects);
+  }
+  Suspect unexplained = echo;
+  if (job.layout.world_size > 1)
+    unexplained.finding.notes.emplace_back("no other worker or host had failed before it");
+  blame(job, unexplained, {});
 }
 
 }  // namespace tpurun::supervision

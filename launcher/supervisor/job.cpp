@@ -2,19 +2,54 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
+#include "launcher/supervisor/policies.h"
+
 namespace tpurun::supervision {
 
 std::string Job::name_of(const TaskState& task) const {
+  if (task.service != nullptr)
+    return fmt::format("the service {} on {}", task.service->name, host_name(task.host));
   return fmt::format("rank {} on {}", task.id, host_name(task.host));
 }
 
 Finding Job::finding(std::string kind, const TaskState& task, std::string message, std::string hint) const {
-  return {std::move(kind), task.id, host_name(task.host), std::move(message), std::move(hint)};
+  return {std::move(kind), task.service != nullptr ? std::nullopt : std::optional(task.id),
+          host_name(task.host), std::move(message), std::move(hint)};
 }
 
 bool Job::due(Time time) {
   if (time > now && (!wake || time < *wake)) wake = time;
   return time <= now;
+}
+
+const std::vector<Answer>* Job::consult(Ask::For what, Time not_before) {
+  Inquiry& inquiry = inquiries.at(static_cast<size_t>(what));
+  if (!inquiry.asked || *inquiry.asked < not_before) {
+    inquiry.asked = now;
+    inquiry.unanswered.resize(hosts.size());
+    inquiry.answers.assign(hosts.size(), {});
+    for (int i = 0; i < host_count(); ++i) {
+      ++inquiry.unanswered[static_cast<size_t>(i)];
+      send(i, Ask{what});
+    }
+  }
+  for (size_t i = 0; i < hosts.size(); ++i) {
+    if (inquiry.unanswered[i] == 0 || !hosts[i].reachable()) continue;
+    if (!due(*inquiry.asked + silence_lease(plan.timeouts.host) + 30s)) return nullptr;
+    hosts[i].trouble = {"host-lost", "its agent does not answer"};
+    due(now + 1ms);
+  }
+  // A host that is gone has not said all it knew, and its loss comes first.
+  return std::ranges::any_of(hosts, [](const HostState& host) { return host.trouble.has_value(); })
+             ? nullptr
+             : &inquiry.answers;
+}
+
+void Job::end(Outcome outcome, int exit_code, Finding cause) {
+  decide(outcome, exit_code, std::move(cause));
+  stop_all(*this, plan.timeouts.kill);
 }
 
 void Job::enter(Phase next) {

@@ -1,17 +1,19 @@
 // Everything that the supervisor knows. Each policy reads it, changes it and adds actions to it.
 #pragma once
 
+#include <array>
 #include <optional>
 #include <set>
 #include <span>
 
 #include "launcher/supervisor/events.h"
+#include "launcher/supervisor/task_state.h"
 #include "resolver/plan/layout.h"
 #include "resolver/plan/plan.h"
 
 namespace tpurun::supervision {
 
-enum class Phase : uint8_t { preparing, probing, running, stopping, closing, done };
+enum class Phase : uint8_t { preparing, probing, serving, running, stopping, closing, done };
 
 struct HostState {
   LinkState link = LinkState::dialing;
@@ -19,27 +21,15 @@ struct HostState {
   std::optional<Prepared> prepared;
   std::optional<Probed> probed;
   std::optional<Refused> trouble;  ///< Why it cannot start, or why it counts as lost.
-  int unanswered_pings = 0;
 
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }
 };
 
-struct TaskState {
-  TaskId id = 0;
-  int host = 0;
-  bool launched = false;
-  std::optional<int> pid;
-  std::optional<Exited> exit;
-  Time exited_at{};
-  bool lost = false;  ///< It ended because its host was going down.
-  bool empty = false;
-  std::optional<Time> kill_at;  ///< Set once it has been told to stop.
-  bool killed = false;
-
-  /// Whether any process of it may be left.
-  bool alive() const { return launched && !empty; }
-  bool exited_ok() const { return exit && exit->status.ok() && !exit->stopped; }
-  bool exited_badly() const { return exit && !exit->status.ok() && !exit->stopped; }
+/// The latest question of one kind that was put to all hosts.
+struct Inquiry {
+  std::optional<Time> asked;
+  std::vector<int> unanswered;  ///< For each host.
+  std::vector<Answer> answers;
 };
 
 struct Job {
@@ -54,6 +44,13 @@ struct Job {
   std::optional<Verdict> verdict;
   std::vector<Finding> warnings;
 
+  std::optional<Time> failing_since;  ///< Something has failed, though the cause may still be open.
+  std::optional<Time> declared_at;    ///< The job was declared finished.
+  std::optional<Time> finish_file_seen, all_exited_at, mesh_wait_since, stalled_at, emptied_at;
+  std::optional<Time> unheard_since;  ///< Some host has been quiet since then.
+  Time next_rendezvous_notice{};
+  std::array<Inquiry, 4> inquiries;
+
   std::optional<int> stop_signal;
   Time stop_signal_at{};
   bool hurry = false;  ///< A second Ctrl-C.
@@ -66,10 +63,16 @@ struct Job {
   std::span<const TaskState> workers() const {
     return std::span(tasks).first(static_cast<size_t>(layout.world_size));
   }
+  std::span<TaskState> services() { return std::span(tasks).subspan(static_cast<size_t>(layout.world_size)); }
+  Role role_of(const TaskState& task) const { return plan.hosts[static_cast<size_t>(task.host)].role; }
   HostState& host(int index) { return hosts[static_cast<size_t>(index)]; }
   const HostState& host(int index) const { return hosts[static_cast<size_t>(index)]; }
   int host_count() const { return static_cast<int>(hosts.size()); }
   const std::string& host_name(int index) const { return plan.hosts[static_cast<size_t>(index)].name; }
+  bool runs_on(TaskId task, int host_index) const {
+    const auto index = static_cast<size_t>(task);
+    return index < tasks.size() && tasks[index].host == host_index && tasks[index].launched;
+  }
   /// "rank 2 on cpu01".
   std::string name_of(const TaskState& task) const;
   /// A finding about `task`.
@@ -80,10 +83,16 @@ struct Job {
   /// True the first time that it is asked with this key.
   bool first_time(const std::string& key) { return said_.insert(key).second; }
 
+  /// Every host's answer to a question that was put at `not_before` or later. Null until they are in;
+  /// the question is put if need be.
+  const std::vector<Answer>* consult(Ask::For what, Time not_before);
+
   void enter(Phase next);
   void send(int host_index, Order order);
   void say(Notice::Level level, std::string message);
   void warn(Finding finding);
+  /// Settles the verdict, and stops the job.
+  void end(Outcome outcome, int exit_code, Finding cause);
   /// Settles the verdict. Only the first call counts.
   void decide(Outcome outcome, int exit_code, std::optional<Finding> cause);
 

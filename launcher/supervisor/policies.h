@@ -16,8 +16,19 @@ void begin_probing(Job& job);
 /// Whether each host's addresses are now in the layout.
 bool finish_probing(Job& job);
 
+// services.cpp
+void launch_services(Job& job);
+bool services_ready(Job& job);
+
+// observing.cpp
+void observe_report(Job& job, int host, const Report& report);
+/// Takes the time in which a host was not heard out of every idle spell.
+void discount_unheard_time(Job& job);
+
 // failure.cpp
 void watch_for_failure(Job& job);
+/// Of the ranks that have left with 0, the cause that names them; nothing if there are none.
+std::optional<Finding> name_leavers(const Job& job, Time before, const std::string& consequence);
 
 // interruption.cpp
 void on_signal(Job& job, int signal);
@@ -26,9 +37,35 @@ void watch_for_interruption(Job& job);
 // finishing.cpp
 void watch_for_finish(Job& job);
 
+// outputs.cpp
+/// What is wrong with the declared outputs; nothing if all were written.
+std::optional<Finding> check_outputs(const Job& job, const std::vector<Answer>& answers);
+/// Settles the verdict of a job that has finished and been stopped. Returns whether it has.
+bool conclude_finished_job(Job& job);
+
+// mesh.cpp
+void watch_for_mesh_wait(Job& job);
+bool waits_for_mesh(const TaskState& task);
+inline constexpr const char* kMeshHint =
+    "xm.save and xm.rendezvous must be called on every core, not only on the master: each call waits for all "
+    "of them";
+
+// shutdown.cpp
+void watch_for_hung_shutdown(Job& job);
+
+// rendezvous.cpp
+void watch_rendezvous(Job& job);
+void warn_if_never_met(Job& job);
+
+// stall.cpp
+void watch_for_stall(Job& job);
+/// Ends the job as stalled, once the stacks of these ranks are in.
+void add_stacks_and_end(Job& job, Finding cause, const std::vector<int>& ranks);
+
 // stopping.cpp
 /// SIGTERM now, and SIGKILL after `patience`.
 void stop_all(Job& job, Duration patience);
+void stop_task(Job& job, TaskState& task);
 void advance_stopping(Job& job);
 
 }  // namespace tpurun::supervision

@@ -11,6 +11,7 @@ namespace tpurun::supervision {
 namespace {
 
 constexpr Duration kProgressAfter = 2s;
+constexpr const char* kHung = "stall";
 
 void refuse_to_start(Job& job) {
   struct Group {
@@ -45,8 +46,9 @@ void refuse_to_start(Job& job) {
   if (job.hosts.size() > 1)
     cause.notes.push_back(
         fmt::format("{} of {} hosts ready; no worker was started", ready, job.hosts.size()));
-  job.decide(Outcome::not_started, exit_status::kNotStarted, cause);
-  stop_all(job, 0ms);
+  const bool hung = first.kind == kHung;
+  job.end(hung ? Outcome::stalled : Outcome::not_started,
+          hung ? exit_status::kTimedOut : exit_status::kNotStarted, cause);
 }
 
 /// Whether every host has either answered or failed.
@@ -55,11 +57,11 @@ bool await_hosts(Job& job) {
   for (int i = 0; i < job.host_count(); ++i) {
     HostState& host = job.host(i);
     if (host.prepared || host.trouble) continue;
-    if (host.link != LinkState::dialing && job.due(host.linked_at + job.plan.timeouts.stall)) {
-      host.trouble = {"activate",
-                      fmt::format("`activate` or the work folder still hung after {}",
-                                  format_duration(job.plan.timeouts.stall)),
-                      "try it at a prompt on that host"};
+    const Duration patience = job.plan.timeouts.stall.value_or(kNever);
+    if (host.link != LinkState::dialing && job.due(host.linked_at + patience)) {
+      host.trouble = {
+          kHung, fmt::format("`activate` still ran after {} (`timeouts.stall`)", format_duration(patience)),
+          "try it at a prompt on that host"};
     } else if (awaited.size() < 4) {
       awaited.push_back(job.host_name(i) + (host.link == LinkState::dialing ? " (login)" : " (activate)"));
     } else {
@@ -103,13 +105,23 @@ bool lay_out(Job& job) {
 }
 
 void launch_workers(Job& job) {
+  // Where PyTorch, JAX and TensorFlow meet.
+  const std::vector ports{job.layout.master_port, job.layout.coordinator_port,
+                          job.layout.hosts[0].port_of(0)};
   job.enter(Phase::running);
   job.say(Notice::Level::info, fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
                                            counted(job.workers().size(), "worker"),
                                            counted(job.hosts.size(), "host"), format_duration(job.now)));
   for (TaskState& worker : job.workers()) {
     worker.launched = true;
-    job.actions.emplace_back(Launch{worker.host, worker.id});
+    worker.silent.set(true, job.now);
+    const Placement& placement = job.layout.hosts[static_cast<size_t>(worker.host)];
+    job.actions.emplace_back(Launch{worker.host,
+                                    {.task = worker.id,
+                                     .command = job.plan.command,
+                                     .awaited_line = job.plan.finish.line,
+                                     .own_port = placement.port_of(worker.id - placement.first_rank),
+                                     .meeting_ports = ports}});
   }
 }
 
@@ -124,7 +136,9 @@ void prepare_host(Job& job, int index) {
                           .is_chief = index == 0,
                           .expects_probes = index == 0 && plan.hosts.size() > 1,
                           .master_port = index == 0 ? plan.master_port : 0,
-                          .kill_timeout = plan.timeouts.kill});
+                          .kill_timeout = plan.timeouts.kill,
+                          .outputs = plan.outputs,
+                          .finish_file = plan.finish.file});
 }
 
 void advance_startup(Job& job) {
@@ -139,7 +153,12 @@ void advance_startup(Job& job) {
     job.enter(Phase::probing);
     begin_probing(job);
   }
-  if (finish_probing(job)) launch_workers(job);
+  if (job.phase == Phase::probing) {
+    if (!finish_probing(job)) return;
+    job.enter(Phase::serving);
+    launch_services(job);
+  }
+  if (services_ready(job)) launch_workers(job);
 }
 
 }  // namespace tpurun::supervision

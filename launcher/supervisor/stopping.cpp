@@ -19,6 +19,11 @@ bool press_tasks(Job& job) {
   bool waiting = false;
   for (TaskState& task : job.tasks) {
     if (!task.alive() || !task.kill_at || !job.host(task.host).reachable()) continue;
+    // JAX and TensorFlow catch SIGTERM in order to checkpoint, which is only of use to a healthy job.
+    const bool may_checkpoint = job.verdict && (job.verdict->outcome == Outcome::interrupted ||
+                                                job.verdict->outcome == Outcome::timed_out);
+    if (task.reached(Milestone::Kind::ignores_stop) && !may_checkpoint)
+      task.kill_at = std::min(*task.kill_at, job.now);
     if (!task.killed && job.due(*task.kill_at)) {
       task.killed = true;
       job.send(task.host, Stop{task.id, true});
@@ -75,12 +80,17 @@ void stop_all(Job& job, Duration patience) {
   for (const int host : hosts) job.send(host, Stop{});
 }
 
+void stop_task(Job& job, TaskState& task) {
+  if (!task.alive() || task.kill_at) return;
+  task.kill_at = job.now + job.plan.timeouts.kill;
+  job.send(task.host, Stop{task.id});
+}
+
 void advance_stopping(Job& job) {
   if (job.phase < Phase::closing) {
     const bool waiting = press_tasks(job);
     if (job.phase < Phase::stopping || (waiting && !job.hurry)) return;
-    // Only a finished job is stopped without a verdict, and nothing has gone wrong since.
-    job.decide(Outcome::succeeded, 0, std::nullopt);
+    if (!job.verdict && (job.failing_since || !conclude_finished_job(job))) return;
     begin_closing(job);
   }
   if (job.phase == Phase::closing) finish_closing(job);

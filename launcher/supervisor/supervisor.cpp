@@ -18,7 +18,7 @@ Supervisor::Supervisor(const Plan& plan, std::string run_id) : job_(plan) {
 
 void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
-  std::visit(Overloaded{[&](const FromAgent& e) { observe_report(e.host, e.report); },
+  std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, e.host, e.report); },
                         [&](const LinkChanged& e) { observe_link(e); },
                         [&](const Signalled& e) { on_signal(job_, e.signal); }},
              event);
@@ -27,57 +27,20 @@ void Supervisor::observe(const Event& event, Time now) {
 Actions Supervisor::decide(Time now) {
   job_.now = now;
   job_.wake.reset();
-  if (job_.phase >= Phase::running && !job_.verdict) watch_for_failure(job_);
-  if (job_.phase == Phase::running) watch_for_finish(job_);
+  discount_unheard_time(job_);
+  if (job_.phase >= Phase::serving && !job_.verdict) watch_for_failure(job_);
+  // In order of precedence. None of them can tell idleness from a host that is not being heard.
+  for (const auto policy :
+       {watch_for_finish, watch_for_mesh_wait, watch_for_hung_shutdown, watch_rendezvous, watch_for_stall}) {
+    if (job_.phase == Phase::running && !job_.failing_since && !job_.unheard_since) policy(job_);
+  }
   if (job_.phase <= Phase::running) watch_for_interruption(job_);
   if (job_.phase < Phase::running) advance_startup(job_);
   advance_stopping(job_);
   return std::exchange(job_.actions, {});
 }
 
-bool Supervisor::runs_on(TaskId task, int host) const {
-  const auto index = static_cast<size_t>(task);
-  return index < job_.tasks.size() && job_.tasks[index].host == host && job_.tasks[index].launched;
-}
-
-void Supervisor::observe_report(int host_index, const Report& report) {
-  HostState& host = job_.host(host_index);
-  const auto about_host = Overloaded{
-      [&](const Prepared& prepared) { host.prepared = prepared; },
-      [&](const Refused& refused) { host.trouble = refused; },
-      [&](const Probed& probed) { host.probed = probed; },
-      [&](const Pong&) { --host.unanswered_pings; },
-      [&](const Leaving& leaving) { host.trouble = {"host-lost", leaving.reason}; },
-      [&](const Bye& bye) {
-        if (bye.survivors.empty()) return;
-        const std::string& name = job_.host_name(host_index);
-        job_.warn({"unkillable", std::nullopt, name,
-                   fmt::format("still running on {} after SIGKILL: {}", name, join_some(bye.survivors)),
-                   "it belongs to another user, or a device or mount that it uses is stuck; the host may "
-                   "need a restart"});
-      },
-  };
-  const auto about_task = Overloaded{
-      [&](TaskState& task, const Started& started) { task.pid = started.pid; },
-      [&](TaskState&, const Output&) {},
-      [&](TaskState& task, const Exited& exited) {
-        task.exit = exited;
-        task.lost = exited.stopped && host.trouble;
-        task.exited_at = job_.now;
-      },
-      [&](TaskState& task, const Emptied&) { task.empty = true; },
-  };
-  std::visit(
-      [&](const auto& message) {
-        if constexpr (requires { message.task; }) {
-          if (runs_on(message.task, host_index))
-            about_task(job_.tasks[static_cast<size_t>(message.task)], message);
-        } else {
-          about_host(message);
-        }
-      },
-      report);
-}
+bool Supervisor::runs_on(TaskId task, int host) const { return job_.runs_on(task, host); }
 
 void Supervisor::observe_link(const LinkChanged& change) {
   HostState& host = job_.host(change.host);
@@ -106,7 +69,11 @@ Summary Supervisor::summary() const {
   for (const TaskState& worker : job_.workers()) {
     RankSummary rank{worker.id, job_.host_name(worker.host)};
     if (worker.exit) rank.status = worker.exit->status;
-    if (worker.exited_ok()) {
+    rank.device = worker.activity.device;
+    if (worker.blamed) {
+      rank.state = RankState::failed;
+      if (!worker.exited_badly()) rank.status = worker.blamed;
+    } else if (worker.exited_ok()) {
       rank.state = RankState::succeeded;
     } else if (worker.exited_badly()) {
       rank.state = RankState::failed;

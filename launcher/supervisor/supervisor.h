@@ -24,7 +24,6 @@ class Supervisor {
   Summary summary() const;
 
  private:
-  void observe_report(int host, const Report& report);
   void observe_link(const LinkChanged& change);
 
   supervision::Job job_;

@@ -3,6 +3,7 @@
 import sys
 
 from bench import launch
+
 from support.namespace_bed import namespaces_allowed
 
 BENCHMARKS = {"launch": launch.main}

@@ -6,6 +6,7 @@ import subprocess
 import time
 
 from bench.table import print_table
+
 from support.namespace_bed import NamespaceBed
 
 
@@ -53,5 +54,8 @@ def main():
         (local,) = medians(bed, [["tpurun", "--", "true"]], 50)
         bed.start_job("seq 1000000; echo ready; sleep 1000").wait_for("ready")
         resident = int(bed.agent("h1").status("VmHWM"))
-    rows = [["a local job", f"{local * 1000:.1f} ms"], ["an agent's peak resident memory", f"{resident / 1000:.1f} MB"]]
+    rows = [
+        ["a local job", f"{local * 1000:.1f} ms"],
+        ["an agent's peak resident memory", f"{resident / 1000:.1f} MB"],
+    ]
     print_table("tpurun alone", ["what", "measured"], rows)

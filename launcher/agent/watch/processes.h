@@ -20,6 +20,7 @@ struct ProcessStat {
   Duration cpu{};      ///< Its own and that of the children it has reaped.
   uint64_t major_faults = 0;
   int threads = 0;
+  bool has_memory = false;  ///< Not so in the last moments of an exit.
 
   /// A process whose main thread alone has exited shows as a zombie too.
   bool dead() const { return state == 'X' || (state == 'Z' && threads <= 1); }

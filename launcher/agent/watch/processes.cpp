@@ -1,4 +1,4 @@
-#include "launcher/agent/processes.h"
+#include "launcher/agent/watch/processes.h"
 
 #include <unistd.h>
 
@@ -20,7 +20,7 @@ std::optional<ProcessStat> read_process(pid_t pid) {
   const size_t close = text.rfind(')');  // The name may hold spaces and brackets.
   if (open == std::string::npos || close == std::string::npos) return std::nullopt;
   const auto fields = words(std::string_view(text).substr(close + 1));
-  if (fields.size() < 20) return std::nullopt;
+  if (fields.size() < 21) return std::nullopt;
   // Numbered as in proc(5).
   const auto field = [&](size_t number) { return parse_integer(fields[number - 3]).value_or(0); };
   const auto duration = [](int64_t ticks) { return Duration(ticks * 1000 / sysconf(_SC_CLK_TCK)); };
@@ -31,7 +31,8 @@ std::optional<ProcessStat> read_process(pid_t pid) {
                      .started = duration(field(22)),
                      .cpu = duration(field(14) + field(15) + field(16) + field(17)),
                      .major_faults = static_cast<uint64_t>(field(12)),
-                     .threads = static_cast<int>(field(20))};
+                     .threads = static_cast<int>(field(20)),
+                     .has_memory = field(23) > 0};
 }
 
 std::vector<pid_t> list_pids() {

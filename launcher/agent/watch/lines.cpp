@@ -1,0 +1,80 @@
+#include "launcher/agent/watch/lines.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "base/text.h"
+
+namespace tpurun::agent {
+namespace {
+
+constexpr std::string_view kMeshLine = "Waiting to connect to client mesh master";
+constexpr size_t kLongestLine = 4096;
+
+/// What a framework prints, again and again, while it can do nothing.
+constexpr std::array<std::string_view, 9> kWaitingLines{
+    kMeshLine,
+    "tasks to connect",
+    "Example stragglers:",
+    "failed to connect/validate to host",
+    "Waiting in store based barrier",
+    "Waiting for other workers",
+    "still waiting for response from worker",
+    "The client socket has failed to connect to",
+    "No socket on (",
+};
+
+/// memmem is several times faster than string_view::find on text.
+size_t find(std::string_view text, std::string_view part, size_t from = 0) {
+  const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
+  return found != nullptr ? static_cast<size_t>(static_cast<const char*>(found) - text.data())
+                          : std::string_view::npos;
+}
+
+bool has_ordinary_line(std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    // TensorFlow lists its stragglers on lines of their own.
+    if (trim(line).empty() || line.starts_with("/job:")) continue;
+    if (std::ranges::none_of(kWaitingLines,
+                             [&](auto known) { return contains(line.substr(0, kLongestLine), known); }))
+      return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+LineReader::LineReader(const std::string& awaited_pattern)
+    : awaited_(awaited_pattern.empty() ? nullptr : std::make_unique<LinePattern>(awaited_pattern)) {}
+
+LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
+  LinesSeen seen;
+  size_t last = 0;
+  for (size_t at = find(bytes, kMeshLine); at != std::string_view::npos;
+       at = find(bytes, kMeshLine, at + 1)) {
+    ++seen.mesh_lines;
+    last = at;
+  }
+  seen.ordinary = has_ordinary_line(bytes.substr(last));
+  seen.ignores_stop = is_stderr && find(bytes, "SIGTERM caught") != std::string_view::npos;
+  seen.awaited = awaited_ && finds_awaited(bytes, is_stderr ? unfinished_err_ : unfinished_out_);
+  if (seen.awaited) awaited_.reset();
+  return seen;
+}
+
+bool LineReader::finds_awaited(std::string_view bytes, std::string& unfinished) {
+  for (size_t end = bytes.find_first_of("\r\n"); end != std::string_view::npos;
+       end = bytes.find_first_of("\r\n")) {
+    if (awaited_->matches(std::exchange(unfinished, {}).append(bytes.substr(0, std::min(end, kLongestLine)))))
+      return true;
+    bytes.remove_prefix(end + 1);
+  }
+  unfinished.append(bytes.substr(0, kLongestLine - std::min(unfinished.size(), kLongestLine)));
+  return false;
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,31 @@
+// What a task's output says of its state. Only a few cheap searches run on every byte.
+#pragma once
+
+#include <memory>
+
+#include "base/line_pattern.h"
+
+namespace tpurun::agent {
+
+struct LinesSeen {
+  int mesh_lines = 0;
+  bool ordinary =
+      false;  ///< Any line that is not a known waiting line; after the last mesh line, if there is one.
+  bool awaited = false;
+  bool ignores_stop = false;
+};
+
+class LineReader {
+ public:
+  explicit LineReader(const std::string& awaited_pattern);
+
+  LinesSeen read(std::string_view bytes, bool is_stderr);
+
+ private:
+  bool finds_awaited(std::string_view bytes, std::string& unfinished);
+
+  std::unique_ptr<LinePattern> awaited_;
+  std::string unfinished_out_, unfinished_err_;
+};
+
+}  // namespace tpurun::agent

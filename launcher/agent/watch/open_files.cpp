@@ -1,0 +1,42 @@
+#include "launcher/agent/watch/open_files.h"
+
+#include <sys/stat.h>
+
+#include <cctype>
+
+#include "base/file.h"
+#include "launcher/agent/watch/processes.h"
+
+namespace tpurun::agent {
+namespace {
+
+bool is_numbered(std::string_view path, std::string_view stem) {
+  return path.starts_with(stem) && parse_integer(path.substr(stem.size())).has_value();
+}
+
+}  // namespace
+
+OpenFiles read_open_files(pid_t pid) {
+  OpenFiles files;
+  const std::string folder = proc_path(pid, "fd/");
+  for (const std::string& fd : list_directory(folder)) {
+    const std::string link = folder + fd;
+    const std::string target = read_link(link);
+    struct stat status{};
+    if (target.starts_with("socket:[")) {
+      files.sockets.push_back(
+          static_cast<uint64_t>(parse_integer(target.substr(8, target.size() - 9)).value_or(0)));
+    } else if (is_numbered(target, "/dev/nvidia")) {
+      files.accelerator = "gpu";
+    } else if (is_numbered(target, "/dev/accel") || is_numbered(target, "/dev/vfio/")) {
+      files.accelerator = "tpu";
+    } else if (target.starts_with('/') && lstat(link.c_str(), &status) == 0 &&
+               (status.st_mode & S_IWUSR) != 0) {
+      files.writing.push_back(target);  // The link's own mode tells how the file was opened.
+      if (fd == "1" || fd == "2") files.consoles.push_back(target);
+    }
+  }
+  return files;
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,129 @@
+#include "launcher/agent/watch/pythons.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "runtime/wire.h"
+
+namespace tpurun::agent {
+namespace {
+
+constexpr size_t kLongestDump = 65536;
+
+/// To the main thread, where Python runs its handlers. A process that does not catch the signal would die.
+bool signal_if_caught(const ProcessStat& process, int signal) {
+  return catches_signal(process.pid, signal) && syscall(SYS_tgkill, process.pid, process.pid, signal) == 0;
+}
+
+std::string dump_link(pid_t pid, int fd) { return read_link(proc_path(pid, "fd/" + std::to_string(fd))); }
+
+}  // namespace
+
+void Pythons::on_start(pid_t pid, std::string_view details) {
+  const auto fields = words(details);
+  if (fields.size() != 2) return;
+  Member& member = tree_.admit(pid);
+  const auto fd = static_cast<int>(parse_integer(fields[0]).value_or(-1));
+  const bool under_python = std::ranges::any_of(tree_.members(), [&](const auto& entry) {
+    return entry.first != pid && entry.second.python && tree_.descends(pid, entry.first);
+  });
+  member.python = {fd, dump_link(pid, fd), static_cast<uint64_t>(parse_integer(fields[1]).value_or(0)),
+                   !under_python};
+}
+
+void Pythons::note_end(const Member& member, const std::string& error, bool piped) {
+  if (!member.python || !member.python->top_level) return;
+  const uint64_t pipe = member.python->stdout_pipe;
+  // `python ... | head` ends its Python with a broken pipe, on purpose.
+  const bool hidden = piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 &&
+                      !error.starts_with("BrokenPipeError");
+  // The other end of `python a.py | python b.py` exits right after, and does not make up for it.
+  if (hidden || member.stat.started >= last_end_) piped_crash_ = hidden ? error : "";
+  last_end_ = time_since_boot();
+}
+
+PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
+  const auto fields = split(details, ' ');
+  const std::string_view flags = fields.size() > 1 ? fields[1] : "";
+  PythonEnded ended{.pid = pid,
+                    .crashed = contains(flags, "c"),
+                    .code = static_cast<int>(parse_integer(fields[0]).value_or(0))};
+  if (ended.code != 0 && fields.size() > 2) ended.error = details.substr(fields[0].size() + flags.size() + 2);
+  Member& member = tree_.admit(pid);
+  if (!member.python) member.python.emplace();
+  member.python->ended_with = ended.code;
+  note_end(member, ended.error, contains(flags, "p"));
+  return ended;
+}
+
+std::optional<PythonEnded> Pythons::on_vanished(const Member& member, std::string_view tail,
+                                                bool out_of_memory) {
+  const size_t fatal = tail.rfind("Fatal Python error");
+  if (fatal == std::string_view::npos && !out_of_memory) return std::nullopt;
+  const std::string error(out_of_memory ? "killed for lack of memory"
+                                        : tail.substr(fatal, tail.find('\n', fatal) - fatal));
+  const int signal = out_of_memory                     ? SIGKILL
+                     : contains(error, "Segmentation") ? SIGSEGV
+                     : contains(error, "Bus")          ? SIGBUS
+                                                       : SIGABRT;
+  note_end(member, error, true);
+  return PythonEnded{.pid = member.stat.pid, .crashed = true, .code = 128 + signal, .error = error};
+}
+
+std::string Pythons::piped_crash() const { return tree_.latest_start() > last_end_ ? "" : piped_crash_; }
+
+void Pythons::request_stacks() {
+  stacks_.clear();
+  for (const auto& [pid, member] : tree_.members()) {
+    if (!member.python || member.stat.state == 'T' || member.stat.state == 'D') continue;
+    // If the program has closed the hook's descriptor, a dump would land in whichever file has its number
+    // now.
+    const std::string link = dump_link(pid, member.python->dump_fd);
+    if (link.starts_with("socket:") && link == member.python->dump_link &&
+        signal_if_caught(member.stat, wire::kDumpStacks))
+      stacks_[pid];
+  }
+}
+
+void Pythons::on_stack_piece(const Datagram& piece) {
+  const auto stack = stacks_.find(piece.pid);
+  if (stack == stacks_.end()) return;
+  if (stack->second.size() > kLongestDump)
+    stack->second.erase(0, kLongestDump / 2);  // The main thread comes last.
+  stack->second += piece.text;
+  last_piece_ = monotonic_now();
+}
+
+bool Pythons::stacks_complete() const {
+  return stacks_.empty() ||
+         (monotonic_now() - last_piece_ > 100ms &&
+          std::ranges::all_of(stacks_, [](const auto& stack) { return stack.second.ends_with('\n'); }));
+}
+
+std::vector<ProcessStack> Pythons::take_stacks() {
+  std::vector<ProcessStack> stacks;
+  for (const ProcessView& view : tree_.views()) {
+    const std::string& dump = stacks_[view.pid];
+    const size_t main_thread = dump.rfind("(most recent call first)");
+    stacks.push_back({view.pid, view.parent, view.name,
+                      view.suspended   ? 'T'
+                      : view.disk_wait ? 'D'
+                                       : 'S',
+                      read_file(proc_path(view.pid, "wchan")).value_or(""),
+                      main_thread == std::string::npos ? "" : dump.substr(main_thread, 8192)});
+  }
+  stacks_.clear();
+  return stacks;
+}
+
+void Pythons::nudge(bool release) {
+  for (const auto& [pid, member] : tree_.members()) {
+    if (member.python && member.python->ended_with)
+      signal_if_caught(member.stat, release ? wire::kLetGo : wire::kTellHolder);
+  }
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,44 @@
+// The Pythons of one task, as their hooks describe them.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+
+#include "launcher/agent/watch/control.h"
+#include "launcher/agent/watch/tree.h"
+
+namespace tpurun::agent {
+
+class Pythons {
+ public:
+  explicit Pythons(Tree& tree) : tree_(tree) {}
+
+  void on_start(pid_t pid, std::string_view details);
+  /// The report lacks what only the task knows: its id, `own` and `tail`.
+  PythonEnded on_ended(pid_t pid, std::string_view details);
+  /// For one that went without a word; nothing unless `tail` or the kernel shows that it was a crash.
+  std::optional<PythonEnded> on_vanished(const Member& member, std::string_view tail, bool out_of_memory);
+  /// How the task's last Python failed, if it wrote into a pipeline and nothing was started after it.
+  std::string piped_crash() const;
+  /// The task's own stdout and stderr are no pipeline.
+  void set_own_pipes(uint64_t out, uint64_t err) { own_pipes_ = {out, err}; }
+
+  void request_stacks();
+  void on_stack_piece(const Datagram& piece);
+  bool stacks_complete() const;
+  std::vector<ProcessStack> take_stacks();
+  void nudge(bool release);
+
+ private:
+  void note_end(const Member& member, const std::string& error, bool piped);
+
+  Tree& tree_;
+  std::array<uint64_t, 2> own_pipes_{};
+  std::string piped_crash_;
+  Duration last_end_{};
+  std::map<pid_t, std::string> stacks_;
+  Time last_piece_{};
+};
+
+}  // namespace tpurun::agent

@@ -1,0 +1,13 @@
+// What every worker has with nothing installed: tpurun-ctl, the Python package and the hook.
+#pragma once
+
+#include "launcher/agent/environment.h"
+
+namespace tpurun::agent {
+
+/// Puts them beside the agent, where they are missing. Without them a worker still runs.
+void unpack_worker_tools(const std::string& agent_path);
+
+void add_worker_tools(const std::string& agent_path, Environment& environment);
+
+}  // namespace tpurun::agent

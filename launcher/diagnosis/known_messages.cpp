@@ -1,0 +1,86 @@
+#include "launcher/diagnosis/known_messages.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace tpurun {
+namespace {
+
+using enum KnownMessage::Class;
+
+constexpr std::string_view kNoPythonOnTpu =
+    "a remote TPU runs no Python, so Dataset.from_generator and py_function cannot work there; read the data "
+    "from files, or use a TPU VM";
+constexpr std::string_view kVersions =
+    "the TPU's runtime version differs from the framework's; make the two match";
+constexpr std::string_view kTpuHeld =
+    "another process holds the TPU: end it, and remove /tmp/libtpu_lockfile if it is stale. If it is this "
+    "one's own torch_xla, which transformers imports, set USE_TORCH=False";
+constexpr std::string_view kPortTaken =
+    "another program has taken the port; run the job again, or leave MASTER_PORT for tpurun to pick";
+constexpr std::string_view kInterface =
+    "Gloo cannot use that interface or host name; unset GLOO_SOCKET_IFNAME, and tpurun sets it";
+constexpr std::string_view kRankMissing = "a rank did not arrive in time, or is stuck";
+
+// Causes come first, since a log that has one often has its echo too.
+constexpr KnownMessage kMessages[] = {
+    {"No registered 'PyFunc' OpKernel", cause, kNoPythonOnTpu},
+    {"No registered 'EagerPyFunc' OpKernel", cause, kNoPythonOnTpu},
+    {"failed to connect to all addresses", cause, kNoPythonOnTpu, "remote target /job:localhost"},
+    {"Op type not registered", cause, kVersions},
+    {"registered in binary running on", cause, kVersions},
+    {"num_shards is not set correctly", cause,
+     "the job sees only part of the pod; name the whole pod, and leave num_shards unset"},
+    {"already in use by process with pid", cause, kTpuHeld},
+    {"already in use by another process", cause, kTpuHeld},
+    {"libtpu.so already in used by", cause, kTpuHeld},
+    {"libtpu multi-process lockfile", cause, kTpuHeld},
+    {"open(/dev/vfio/", cause, kTpuHeld, "busy"},
+    {"RuntimeError: Unable to initialize backend", cause,
+     "JAX cannot use the platform that it was told to; check JAX_PLATFORMS and the device's library"},
+    {"EADDRINUSE", cause, kPortTaken},
+    {"Failed to add port to server", cause, kPortTaken},
+    {"Unable to find address for:", cause, kInterface},
+    {"device.cc", cause, kInterface, "rv == 0"},
+    {"Number of processes must be defined", cause,
+     "tpurun's Python hook did not load; do not use python -I or -E, and keep PYTHONPATH's entries"},
+    {"does not match the world size", cause,
+     "Lightning's devices times num_nodes must equal the number of workers"},
+    {"ModuleNotFoundError", cause,
+     "install it on that host, or name the environment that has it with `activate`"},
+    {"CUDA out of memory", cause, "lower the batch size, or the workers for each GPU"},
+
+    {"Connection closed by peer", echo},
+    {"Connection reset by peer", echo},
+    {"Connection was likely closed", echo},
+    {"Broken pipe", echo},
+    {"Socket closed", echo},
+    {"Connection refused", echo},
+    {"remote process exited", echo},
+    {"JAX distributed service detected fatal errors", echo},
+    {"Shutdown barrier has failed", echo},
+    {"Collective ops is aborted by", echo},
+    {"stopped sending heartbeats", echo},
+    {"Failed to send RPC to coordination service", echo},
+    {"Failed to connect to client mesh master", echo,
+     "the mesh master lives in the process with ordinal 0, which was gone or never got that far"},
+    {"failed to connect to all addresses", echo,
+     "it could not reach that address: check it and the firewall, and that the TPU's runtime version matches "
+     "the framework's"},
+    {"clients joined", echo, kRankMissing},
+    {"wait timeout after", echo, kRankMissing},
+    {"client socket has timed out", echo, kRankMissing},
+    {"Timed out waiting", echo, kRankMissing},
+};
+
+}  // namespace
+
+const KnownMessage* recognise(std::string_view text) {
+  const auto* found = std::ranges::find_if(kMessages, [&](const KnownMessage& message) {
+    return contains(text, message.fragment) && contains(text, message.also);
+  });
+  return found != std::end(kMessages) ? found : nullptr;
+}
+
+}  // namespace tpurun

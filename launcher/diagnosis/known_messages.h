@@ -1,0 +1,23 @@
+// What frameworks say when they fail, and what it means.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tpurun {
+
+struct KnownMessage {
+  enum class Class : uint8_t {
+    cause,
+    echo,  ///< What a process says when another has failed.
+  };
+  std::string_view fragment;
+  Class kind;
+  std::string_view hint;
+  std::string_view also;  ///< The text must hold this too.
+};
+
+/// The first entry that fits `text`; null if none does. Harmless noise has no entry.
+const KnownMessage* recognise(std::string_view text);
+
+}  // namespace tpurun

@@ -1,0 +1,23 @@
+// Where workers are stuck: their stacks, with the identical ones grouped.
+#pragma once
+
+#include "launcher/protocol/messages.h"
+
+namespace tpurun {
+
+struct StackGroup {
+  std::vector<int> ranks;
+  size_t processes = 0;
+  std::string place;  ///< "in all_reduce"
+  Strings frames;     ///< The innermost first.
+};
+
+/// The odd one out comes first.
+std::vector<StackGroup> group_stacks(const std::vector<TaskAnswer>& workers);
+/// "rank 3 in DataLoader.__next__; ranks 0-2 in all_reduce".
+std::string summarise(const std::vector<StackGroup>& groups);
+Strings stack_lines(const std::vector<StackGroup>& groups);
+
+bool is_in_mesh_rendezvous(const ProcessStack& stack);
+
+}  // namespace tpurun

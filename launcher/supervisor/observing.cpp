@@ -1,0 +1,123 @@
+// Agents' reports go into the job's state. Nothing is decided here.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/overloaded.h"
+#include "launcher/supervisor/policies.h"
+
+namespace tpurun::supervision {
+namespace {
+
+void note(Job& /*job*/, TaskState& /*task*/, const Started& /*started*/) {}
+void note(Job& /*job*/, TaskState& /*task*/, const Output& /*output*/) {}
+void note(Job& /*job*/, TaskState& task, const Emptied& /*emptied*/) { task.empty = true; }
+void note(Job& /*job*/, TaskState& task, const Held& held) { task.held = held; }
+void note(Job& /*job*/, TaskState& task, const LeftoverFailed& failed) {
+  task.leftover_failure = task.leftover_failure.value_or(failed);
+}
+
+void note(Job& job, TaskState& task, const Exited& exited) {
+  task.exit = exited;
+  task.exited_at = job.now;
+  task.lost = exited.stopped && job.host(task.host).trouble;
+}
+
+void note(Job& job, TaskState& task, const PythonEnded& ended) {
+  if (task.python_failure && task.python_failure->what.own) return;
+  (ended.code == 0 ? task.python_success : task.python_failure) = {ended, job.now};
+  if (ended.code != 0) task.python_success.reset();
+}
+
+void note(Job& job, TaskState& task, const Milestone& milestone) {
+  if (!task.reached(milestone.kind)) task.milestones.push_back({milestone.kind, job.now});
+  if (milestone.kind == Milestone::Kind::finish_file) job.finish_file_seen = job.now;
+}
+
+void note(Job& job, TaskState& task, const Activity& activity) {
+  const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
+  const bool moves =
+      activity.printing || activity.beating || any(&ProcessView::busy) || any(&ProcessView::unseen);
+  task.motionless.set(!moves, job.now);
+  // A process that is stopped or in disk wait has work before it.
+  task.idle.set(!moves && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended), job.now);
+  task.silent.set(!activity.talking, job.now);
+  if (activity.beating || task.activity.beating) task.without_heartbeat.set(!activity.beating, job.now);
+  task.ever_listened = task.ever_listened || activity.listening;
+  task.ever_connected = task.ever_connected || activity.connected;
+  if (any(&ProcessView::busy)) task.in_mesh_rendezvous.clear();
+  if (activity.after_exit) {
+    task.leftovers_idle.set(!any(is_at_work), job.now);
+    task.leftovers_have_worked =
+        task.leftovers_have_worked || any([](const ProcessView& p) { return p.busy && p.has_worked; });
+  }
+  task.activity = activity;
+
+  const auto hidden = std::ranges::find_if(activity.processes, &ProcessView::unseen);
+  if (hidden != activity.processes.end() && !task.exit && !task.kill_at &&
+      job.first_time("unseen " + hidden->name)) {
+    job.warn(job.finding(
+        "unseen-work", task,
+        fmt::format("{} works through `{}`, where tpurun cannot see", job.name_of(task), hidden->name),
+        "it never counts as idle meanwhile, and what it starts there may outlive the job"));
+  }
+}
+
+void note_answer(Job& job, size_t host, const Answer& answer) {
+  const auto kind = static_cast<size_t>(answer.what);
+  if (kind >= job.inquiries.size() || host >= job.inquiries.at(kind).unanswered.size()) return;
+  Inquiry& inquiry = job.inquiries.at(kind);
+  inquiry.unanswered[host] = std::max(inquiry.unanswered[host] - 1, 0);
+  inquiry.answers[host] = answer;
+  std::erase_if(inquiry.answers[host].tasks,
+                [&](const TaskAnswer& task) { return !job.runs_on(task.task, static_cast<int>(host)); });
+}
+
+void note_survivors(Job& job, int host, const Strings& survivors) {
+  if (survivors.empty()) return;
+  const std::string& name = job.host_name(host);
+  job.warn({"unkillable", std::nullopt, name,
+            fmt::format("still running on {} after SIGKILL: {}", name, join_some(survivors)),
+            "it belongs to another user, or a device or mount that it uses is stuck; the host may need a "
+            "restart"});
+}
+
+}  // namespace
+
+void observe_report(Job& job, int host, const Report& report) {
+  HostState& state = job.host(host);
+  std::visit(Overloaded{
+                 [&](const Prepared& prepared) { state.prepared = prepared; },
+                 [&](const Refused& refused) { state.trouble = refused; },
+                 [&](const Probed& probed) { state.probed = probed; },
+                 [&](const Answer& answer) { note_answer(job, static_cast<size_t>(host), answer); },
+                 [&](const Leaving& leaving) { state.trouble = {"host-lost", leaving.reason}; },
+                 [&](const Bye& bye) { note_survivors(job, host, bye.survivors); },
+                 [&](const auto& about_task) {
+                   if (job.runs_on(about_task.task, host))
+                     note(job, job.tasks[static_cast<size_t>(about_task.task)], about_task);
+                 },
+             },
+             report);
+}
+
+void discount_unheard_time(Job& job) {
+  if (std::ranges::count(job.hosts, LinkState::quiet, &HostState::link) > 0) {
+    job.unheard_since = job.unheard_since.value_or(job.now);
+    return;
+  }
+  if (!job.unheard_since) return;
+  // The silence was only noticed after a while, and what the host kept back is still on its way.
+  const Duration unheard = job.now - *job.unheard_since + 3 * heartbeat_interval(job.plan.timeouts.host);
+  job.unheard_since.reset();
+  job.mesh_wait_since.reset();
+  job.stalled_at.reset();
+  for (TaskState& task : job.tasks) {
+    for (Spell* spell :
+         {&task.idle, &task.motionless, &task.silent, &task.without_heartbeat, &task.leftovers_idle}) {
+      if (spell->since) spell->since = std::min(*spell->since + unheard, job.now);
+    }
+  }
+}
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,158 @@
+// The rendezvous: who waits in it, who is missing, and why. It is said while they wait, and the job is
+// ended once the missing have been idle for `timeouts.rendezvous`.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launcher/supervisor/policies.h"
+
+namespace tpurun::supervision {
+namespace {
+
+using Kind = Milestone::Kind;
+using Workers = std::vector<TaskState*>;
+
+constexpr Duration kFirstNotice = 10s;
+
+bool is_inside(const TaskState& worker) {
+  return worker.running() && worker.reached(Kind::entered_rendezvous) &&
+         !worker.reached(Kind::left_rendezvous);
+}
+
+bool has_arrived(const TaskState& worker) {
+  return worker.reached(Kind::entered_rendezvous) || worker.ever_connected || worker.ever_listened;
+}
+
+std::vector<int> ranks_of(const Workers& workers) {
+  std::vector<int> ranks;
+  for (const TaskState* worker : workers) ranks.push_back(worker->id);
+  return ranks;
+}
+
+std::string doing(const TaskState& worker) {
+  if (worker.exit) return "has exited";
+  const auto& processes = worker.activity.processes;
+  if (std::ranges::any_of(processes, &ProcessView::suspended)) return "is stopped by a signal";
+  if (std::ranges::any_of(processes, &ProcessView::disk_wait)) return "is in disk wait";
+  if (!worker.motionless.since) return "is busy, and may only be slow";
+  return processes.empty() ? "is idle" : fmt::format("is idle in `{}`", processes.back().name);
+}
+
+struct Trouble {
+  Finding finding;
+  Workers missing;
+  bool cut_off = false;
+};
+
+/// Tries the master's port from the host of a worker that has come and is not connected. Empty until that has
+/// failed.
+std::string try_master(Job& job, const TaskState& worker) {
+  HostState& host = job.host(worker.host);
+  if (job.first_time(fmt::format("probe from {}", worker.host))) {
+    host.probed.reset();
+    job.send(worker.host, Probe{{job.layout.hosts[static_cast<size_t>(worker.host)].master_address},
+                                job.tasks[0].activity.listening_port});
+  }
+  return host.probed && !host.probed->routes.empty() ? host.probed->routes[0].error : "";
+}
+
+std::optional<Trouble> diagnose(Job& job, const Workers& waiting) {
+  TaskState& master = job.tasks[0];
+  Workers missing;
+  Workers unconnected;
+  for (TaskState& worker : job.workers()) {
+    if (job.role_of(worker) == Role::evaluator) continue;
+    if (!has_arrived(worker)) missing.push_back(&worker);
+    if (worker.host != 0 && is_inside(worker) && !worker.activity.connected) unconnected.push_back(&worker);
+  }
+  const std::string who = fmt::format("{} {} in the rendezvous", name_ranks(ranks_of(waiting)),
+                                      waiting.size() == 1 ? "waits" : "wait");
+  const auto about_master = [&](const char* kind, const char* what) {
+    return Trouble{job.finding(kind, master,
+                               fmt::format("{}, but the master, {}, {} and {}", who, job.name_of(master),
+                                           what, doing(master))),
+                   {&master}};
+  };
+  if (!has_arrived(master)) return about_master("master-missing", "has never listened");
+  const bool listens = master.alive() && master.activity.listening;
+  if (!listens && !is_inside(master)) return about_master("master-gone", "no longer listens");
+  if (const std::string error = listens && !unconnected.empty() ? try_master(job, *unconnected.front()) : "";
+      !error.empty()) {
+    const TaskState& first = *unconnected.front();
+    return Trouble{
+        job.finding(
+            "firewalled", first,
+            fmt::format("{} cannot reach the master: {} listens on {} port {}, but from {} it is: {}",
+                        name_ranks(ranks_of(unconnected)), job.host_name(0), job.layout.hosts[0].address,
+                        master.activity.listening_port, job.host_name(first.host), error),
+            "a firewall is in the way; open ports 20000 to 28999 between the hosts, or fix one with "
+            "MASTER_PORT"),
+        unconnected, true};
+  }
+  if (missing.empty()) return std::nullopt;
+  Strings states;
+  for (const TaskState* worker : missing) states.push_back(job.name_of(*worker) + " " + doing(*worker));
+  return Trouble{
+      job.finding("rank-missing", *missing.front(),
+                  fmt::format("{} for {}: {}", who, name_ranks(ranks_of(missing)), join_some(states))),
+      missing};
+}
+
+}  // namespace
+
+void watch_rendezvous(Job& job) {
+  // Without the hook, only the sockets tell, and a program may use those for anything.
+  const bool hooked =
+      std::ranges::any_of(job.workers(), [](auto& w) { return w.reached(Kind::entered_rendezvous); });
+  Workers waiting;
+  Time since = kNever;
+  for (TaskState& worker : job.workers()) {
+    if (hooked ? !is_inside(worker) : !(worker.running() && worker.idle.since && worker.activity.connected))
+      continue;
+    waiting.push_back(&worker);
+    since = std::min(since, worker.reached_at(Kind::entered_rendezvous).value_or(worker.idle.end(0ms)));
+  }
+  const Duration patience = job.plan.timeouts.rendezvous.value_or(kNever);
+  const Duration linger = job.plan.finish.linger;
+  if (waiting.empty() || job.declared_at || !job.due(since + std::min({kFirstNotice, patience / 2, linger})))
+    return;
+  std::optional<Trouble> trouble = diagnose(job, waiting);
+  if (!trouble) return;
+  if (job.due(job.next_rendezvous_notice)) {
+    job.next_rendezvous_notice = job.now + std::max<Duration>(job.now - since, kFirstNotice);
+    job.say(Notice::Level::info, trouble->finding.message);
+  }
+  bool all_idle = true;
+  for (const TaskState* worker : trouble->missing) {
+    if (worker->exited_ok() && worker->empty && hooked &&
+        job.due(std::max(worker->exited_at, since) + linger)) {
+      trouble->finding.kind = "left-early";
+      trouble->finding.rank = worker->id;
+      trouble->finding.host = job.host_name(worker->host);
+      return job.end(Outcome::stalled, exit_status::kTimedOut, trouble->finding);
+    }
+    all_idle =
+        job.due(trouble->cut_off ? since + patience : worker->motionless.end(patience, since)) && all_idle;
+  }
+  if (!all_idle) return;
+  if (trouble->finding.hint.empty())
+    trouble->finding.hint = "see what holds it up before the rendezvous, or raise `timeouts.rendezvous`";
+  add_stacks_and_end(job, trouble->finding, ranks_of(trouble->missing));
+}
+
+void warn_if_never_met(Job& job) {
+  const Frameworks& chosen = job.plan.frameworks;
+  const auto workers = job.workers();
+  if (workers.size() < 2 || !(chosen.automatic || chosen.torch) || std::ranges::any_of(workers, has_arrived))
+    return;
+  const auto plain_torch = [](const TaskState& w) {
+    return w.reached(Kind::imported_torch) && !w.reached(Kind::uses_mesh);
+  };
+  if (!std::ranges::all_of(workers, plain_torch)) return;
+  job.warn({.kind = "never-met",
+            .message = fmt::format("the {} PyTorch ranks never met, so each trained alone", workers.size()),
+            .hint = "call torch.distributed.init_process_group (with Accelerate on CPUs, set "
+                    "ACCELERATE_USE_CPU=true); if this is meant, say `framework: none`"});
+}
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,27 @@
+// Everything that has gone wrong, as candidates for the first cause.
+#pragma once
+
+#include "launcher/supervisor/job.h"
+
+namespace tpurun::supervision {
+
+struct Suspect {
+  /// Hosts' clocks differ, and an echo can outrun its cause, so this decides before the time does.
+  enum class Order : uint8_t { signal, error, echo };
+  Order order = Order::error;
+  Time at{};
+  TaskId task = 0;
+  Status status;
+  Finding finding;
+};
+
+/// What is a failure of the job by itself.
+std::vector<Suspect> find_failures(Job& job);
+
+/// What is not, but explains another worker's failure: a crash that a script or a core dump is slow to pass
+/// on. `answers` may be null.
+std::vector<Suspect> find_hidden_failures(const Job& job, const std::vector<Answer>* answers);
+
+Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended);
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,83 @@
+// What the supervisor knows of one worker or service.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::supervision {
+
+/// Since when something has been so without a break.
+struct Spell {
+  std::optional<Time> since;
+
+  void set(bool holds, Time now) { since = holds ? std::optional(since.value_or(now)) : std::nullopt; }
+  /// When it will have lasted for `length`, counted from `earliest` at the earliest; never if it does not
+  /// hold.
+  Time end(Duration length, Time earliest = {}) const {
+    return since ? std::max(*since, earliest) + length : kNever;
+  }
+};
+
+template <class T>
+struct Timed {
+  T what;
+  Time at{};
+};
+
+struct TaskState {
+  TaskId id = 0;
+  int host = 0;
+  const Service* service = nullptr;
+  bool launched = false;
+  std::optional<Exited> exit;
+  Time exited_at{};
+  bool lost = false;  ///< It ended because its host was going down.
+  bool empty = false;
+  std::optional<Time> kill_at;  ///< Set once it has been told to stop.
+  bool killed = false;
+  std::optional<Status> blamed;
+
+  Activity activity;
+  Spell idle;
+  Spell motionless;  ///< Idle, stopped or in disk wait.
+  Spell silent, without_heartbeat;
+  Spell leftovers_idle;
+  bool leftovers_have_worked = false;
+  bool ever_listened = false, ever_connected = false;
+  std::set<int> in_mesh_rendezvous;  ///< Pids, by their stacks.
+  std::vector<Timed<Milestone::Kind>> milestones;
+
+  std::optional<Timed<PythonEnded>> python_failure;  ///< The latest, unless the task's own Python has failed.
+  std::optional<Timed<PythonEnded>> python_success;  ///< If the latest top-level Python ended with 0.
+  std::optional<LeftoverFailed> leftover_failure;
+  std::optional<Held> held;
+  Time nudged_at{};
+
+  /// Whether any process of it may be left.
+  bool alive() const { return launched && !empty; }
+  /// Whether its command runs, and has not been told to stop.
+  bool running() const { return launched && !exit && !kill_at; }
+  bool exited_ok() const { return exit && exit->status.ok() && !exit->stopped; }
+  bool exited_badly() const { return exit && !exit->status.ok() && !exit->stopped; }
+
+  std::optional<Time> reached_at(Milestone::Kind kind) const {
+    const auto found = std::ranges::find(milestones, kind, &Timed<Milestone::Kind>::what);
+    return found != milestones.end() ? std::optional(found->at) : std::nullopt;
+  }
+  bool reached(Milestone::Kind kind) const { return reached_at(kind).has_value(); }
+  bool has_process(int pid) const {
+    return alive() && std::ranges::count(activity.processes, pid, &ProcessView::pid) > 0;
+  }
+  /// A Python of it has failed and is still there, so no script can have dealt with that.
+  bool hangs_after_failure() const { return python_failure && has_process(python_failure->what.pid); }
+};
+
+/// Whether a process that nobody waits for must still be waited for.
+inline bool is_at_work(const ProcessView& process) {
+  return process.busy || process.engaged || process.disk_wait;
+}
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,94 @@
+"""What the hook does to a framework's modules once the program has imported them.
+
+Some of this is private API. A patch that no longer fits raises, and the hook then leaves it out.
+"""
+
+import functools
+import os
+import sys
+
+from _tpurun_wire import tell
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+
+def _watch_rendezvous(owner: "Any", name: str) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def rendezvous(*args: "Any", **kwargs: "Any") -> "Any":
+        tell("entered")
+        try:
+            return original(*args, **kwargs)
+        finally:
+            tell("left")
+
+    setattr(owner, name, rendezvous)
+
+
+def _patch_torch(torch: "Any") -> None:
+    """A model may be saved anywhere, and through a writer that Python never sees."""
+    tell("torch")
+    original = torch.save
+
+    @functools.wraps(original)
+    def save(obj: "Any", f: "Any", *args: "Any", **kwargs: "Any") -> None:
+        original(obj, f, *args, **kwargs)
+        path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
+        if isinstance(path, (str, os.PathLike)):
+            tell(f"saved {os.path.abspath(path)}")
+
+    torch.save = torch.serialization.save = save
+
+
+def _add_jax_cluster(clusters: "Any") -> None:
+    """This is what lets a bare jax.distributed.initialize() work."""
+    order = os.environ.get("TPURUN_JAX")
+    if not order:
+        return
+    several_here = os.environ["TPURUN_LOCAL_WORLD_SIZE"] != "1"
+    answers = {
+        "is_env_present": True,
+        "get_coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
+        "get_process_count": int(os.environ["TPURUN_WORLD_SIZE"]),
+        "get_process_id": int(os.environ["TPURUN_RANK"]),
+        "get_local_process_id": int(os.environ["TPURUN_LOCAL_RANK"]) if several_here else None,
+    }
+    methods = {name: staticmethod(lambda *_, answer=answer, **__: answer) for name, answer in answers.items()}
+    # Subclassing registers it, behind the others; but Slurm's variables, say, are not about this job.
+    type("TpurunCluster", (clusters.ClusterEnv,), {"name": "tpurun", **methods})
+    if order == "first":
+        known = clusters.ClusterEnv._cluster_types
+        known.insert(0, known.pop())
+
+
+def _route_jax_collectives(_bridge: "Any") -> None:
+    """JAX ignores GLOO_SOCKET_IFNAME, and listens on its host name's address even if that is 127.0.1.1."""
+    interface = os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
+    if not interface or not os.environ.get("TPURUN_JAX"):
+        return
+    library: Any = sys.modules["jax._src.lib"]
+    native = getattr(library, "_jax", None) or library.xla_client._xla
+    original = native.make_gloo_tcp_collectives
+
+    def make_gloo_tcp_collectives(*args: "Any", **kwargs: "Any") -> "Any":
+        if len(args) <= 1 and not kwargs.get("hostname") and not kwargs.get("interface"):
+            kwargs["interface"] = interface
+        return original(*args, **kwargs)
+
+    native.make_gloo_tcp_collectives = make_gloo_tcp_collectives
+
+
+PATCHES: "dict[str, Callable[[Any], None]]" = {
+    "torch": _patch_torch,
+    "torch.distributed.distributed_c10d": lambda module: _watch_rendezvous(module, "init_process_group"),
+    "torch_xla": lambda _module: tell("mesh"),
+    "jax._src.clusters": _add_jax_cluster,
+    "jax._src.distributed": lambda module: _watch_rendezvous(module, "initialize"),
+    "jax._src.xla_bridge": _route_jax_collectives,
+    "tensorflow.python.distribute.collective_all_reduce_strategy": lambda module: _watch_rendezvous(
+        module.CollectiveAllReduceExtended, "_initialize_multi_worker"
+    ),
+}

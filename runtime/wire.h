@@ -1,0 +1,23 @@
+// How a worker speaks to its agent: one datagram of text for each message, sent to the abstract Unix
+// socket that TPURUN_CONTROL names. The kernel tells the agent which process sent it.
+//
+//   heartbeat | done
+//   start FD INODE             a Python has started: its socket for stack dumps, and its stdout if that is a
+//   pipe ended CODE FLAGS TEXT      its main program has ended; FLAGS has c for a crash, p for stdout in a
+//   pipeline exec                       it is about to become another program held untimed|timed TEXT    what
+//   keeps it in its shutdown torch | mesh               it has imported PyTorch, or PyTorch/XLA entered |
+//   left             a framework's rendezvous saved PATH
+//
+// Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.
+#pragma once
+
+namespace tpurun::wire {
+
+inline constexpr const char* kControlVariable = "TPURUN_CONTROL";
+
+// Real-time signals, which programs seldom use. runtime/python/_tpurun_hook.py has the same numbers.
+inline constexpr int kDumpStacks = 57;
+inline constexpr int kTellHolder = 58;
+inline constexpr int kLetGo = 59;
+
+}  // namespace tpurun::wire

@@ -1,0 +1,155 @@
+"""Jobs that end well without every process exiting, and the opposite of each rule."""
+
+import os
+import time
+
+import pytest
+
+from support.programs import python
+
+LINGER = {"linger": "1s"}
+CHIEF = {"when": "chief", **LINGER}
+
+
+@pytest.mark.parametrize(
+    "leftover", ["sleep 1000", "setsid sleep 1000", "(while echo gpu 0%; do sleep 1; done)"]
+)
+def test_idle_leftovers_are_ended_and_named(cluster, leftover):
+    run = cluster(3).job(f"if [ $RANK = 1 ]; then {leftover} & fi", finish={"linger": "1h"}).expect(0)
+    assert run.warnings == ["leftover"] and "of rank 1 on h2" in run.err
+
+
+@pytest.mark.parametrize(("ending", "code"), [("save()", 0), ("sys.exit(3)", 3)])
+def test_a_leftover_at_work_is_awaited_through_its_pauses(cluster, ending, code):
+    bed = cluster(1)
+    bed.job(python(bed, f"work(1.2); time.sleep(2); {ending}") + " &").expect(code)
+    assert (bed.work / "model.bin").exists() == (code == 0)
+
+
+def test_a_leftover_that_works_beyond_the_limit_is_a_timeout(here):
+    assert (
+        here.job(python(here, "work(1000)") + " &", finish={"limit": "1s"}).expect(124).cause["kind"]
+        == "finish-limit"
+    )
+
+
+@pytest.mark.parametrize(
+    ("declaration", "finish"),
+    [
+        ("sys.exit(0)", {"when": "chief"}),
+        ("save('DONE')", {"file": "DONE"}),
+        ("say('epoch 12 of 12')", {"line": r"^epoch \d+ of 12$"}),
+    ],
+)
+def test_a_declared_finish_lets_busy_workers_go_on_and_stops_idle_ones(cluster, declaration, finish):
+    bed = cluster(3)
+    command = python(bed, f"if RANK == 0: {declaration}\nif RANK == 1: work(2.5); save()\nforever()")
+    run = bed.job(command, finish={**finish, **LINGER}, outputs="model.bin").expect(0)
+    assert run.states[1:] == ["stopped", "stopped"]
+
+
+def test_after_a_declared_finish_a_failure_or_endless_work_still_counts(cluster):
+    bed = cluster(2)
+    bed.job(python(bed, "if RANK == 1: work(2); sys.exit(4)"), finish=CHIEF).expect(4)
+    assert (
+        bed.job(python(bed, "if RANK == 1: work(1000)"), finish={**CHIEF, "limit": "2s"})
+        .expect(124)
+        .cause["rank"]
+        == 1
+    )
+
+
+def test_an_upload_that_costs_no_cpu_is_not_idleness(cluster):
+    bed = cluster(2)
+    source = """
+        import socket, subprocess
+        if RANK == 1:
+            server = socket.create_server(("127.0.0.1", 0))
+            client = socket.create_connection(server.getsockname())
+            receiver = server.accept()[0]
+            for _ in range(30):
+                client.sendall(bytes(20000)); receiver.recv(20000, socket.MSG_WAITALL); time.sleep(0.1)
+            say("uploaded")
+    """
+    assert bed.job(python(bed, source), finish=CHIEF).expect(0).lines == ["[1 h2] uploaded"]
+
+
+def test_done_speaks_for_one_worker_alone(cluster):
+    bed = cluster(3)
+    source = "import tpurun\nif RANK < 2: tpurun.done()\nif RANK == 0: forever()\nif RANK == 1: sys.exit(9)\ntime.sleep(3); say('slept')"
+    run = bed.job(python(bed, source), finish=LINGER).expect(0)
+    assert run.states == ["stopped", "failed", "succeeded"] and "failed-after-done" in run.warnings
+    bed.job("tpurun-ctl done; sleep 1000", finish=LINGER).expect(0)
+    bed.job("tpurun-ctl done; sleep 1000", finish={**LINGER, "when": "all"}, timeouts={"stall": "3s"}).expect(
+        124
+    )
+
+
+@pytest.mark.parametrize("command", ["sleep 1000", "exec 3> DONE; echo half >&3; sleep 1000"])
+def test_an_old_or_open_finish_file_declares_nothing(cluster, command):
+    bed = cluster(2)
+    future = time.time() + 86400
+    os.utime(bed.write("DONE", "from an earlier run", 0o666), (future, future))
+    bed.job(
+        f"[ $RANK = 0 ] || exec sleep 1000; {command}",
+        finish={"file": "DONE", **LINGER},
+        timeouts={"stall": "4s"},
+    ).expect(124)
+
+
+@pytest.mark.parametrize(
+    ("command", "problem"),
+    [
+        ("echo new > old.bin; mkdir -p out/a; touch out/a/x.pt", None),
+        ("echo new > old.bin", "out/*/*.pt is missing"),
+        ("mkdir -p out/a; touch out/a/x.pt", "old.bin is older than this run"),
+        ("mkdir -p out/a; touch out/a/x.pt; sleep 1000 > old.bin &", "old.bin was still open for writing"),
+    ],
+)
+def test_outputs_must_have_been_written_in_this_run(cluster, command, problem):
+    bed = cluster(2)
+    future = time.time() + 86400
+    os.utime(bed.write("old.bin", "old", 0o666), (future, future))
+    run = bed.job(
+        f"[ $RANK = 1 ] || exit 0\n{command}", outputs=["old.bin", {"path": "out/*/*.pt", "fetch": False}]
+    )
+    assert run.expect(1).cause["message"] == f"the output {problem}" if problem else run.expect(0)
+
+
+def test_services_are_ready_first_and_stopped_last(cluster):
+    bed = cluster(2)
+    server = python(
+        bed,
+        "import socket; time.sleep(1); s = socket.create_server(('', 29876)); save('port'); forever()",
+        "server.py",
+    )
+    services = [
+        {"name": "mesh", "command": "TPURUN_RANK=0 " + server, "ready": {"port": 29876}},
+        {
+            "name": "board",
+            "command": "sleep 0.5; touch line.$TEST_HOST; echo up${RANK-}; sleep 1000",
+            "where": "all",
+            "ready": {"line": "^up$"},
+        },
+    ]
+    run = bed.job(
+        "ls line.h1 line.h2 >/dev/null; grep -q ':74B4 ' /proc/net/tcp || [ $RANK = 1 ]", services=services
+    ).expect(0)
+    assert run.lines == ["[board h1] up", "[board h2] up"] and run.warnings == []
+
+
+def test_a_service_that_dies_or_never_gets_ready_fails_the_job(cluster):
+    bed = cluster(1)
+    dies = {"name": "ps", "command": "until [ -e up ]; do sleep 0.05; done; exit 6"}
+    assert (
+        "the service ps on h1" in bed.job("touch up; sleep 1000", services=[dies]).expect(6).cause["message"]
+    )
+    bed.job("sleep 1000", services=[{"command": "true"}]).expect(1)
+    never = {"command": "sleep 1000", "ready": {"line": "up"}}
+    assert bed.job("true", services=[never], timeouts={"stall": "1s"}).expect(124).states == ["not-started"]
+
+
+def test_work_that_cannot_be_seen_is_never_idle(here):
+    here.write("docker", "#!/bin/sh\nsleep 3\necho finished\n", 0o755)
+    run = here.job("./docker run", timeouts={"stall": "1s"}).expect(0)
+    assert run.warnings[0] == "unseen-work" and "finished" in run.out

@@ -1,0 +1,112 @@
+"""The mesh master hang, in every shape, and the jobs that only look like it."""
+
+import pytest
+
+from support.programs import MESH_LINE, python
+
+LINGER = {"linger": "3s"}
+
+
+def spawned(body, method="spawn"):
+    return f"""
+import multiprocessing
+def core(ordinal):
+    work(0.2)
+    {body}
+if __name__ == "__main__":
+    cores = [multiprocessing.get_context("{method}").Process(target=core, args=(i,)) for i in range(4)]
+    for each in cores: each.start()
+    for each in cores: each.join()
+"""
+
+
+@pytest.mark.parametrize("command", ["./fit.sh", "./fit.sh 2>&1 | tee train.log"])
+def test_the_example_ends_with_0_from_a_spec_with_only_a_command(cluster, command):
+    bed = cluster(1)
+    bed.copy_example("mesh-master")
+    run = bed.run("fit.yaml", "-H", "h1", "--", command).expect(0)
+    assert run.warnings == ["mesh-wait"]
+    for words in ["written: out/pytorch_model.bin\n", "must be called on every core", "in rendezvous"]:
+        assert words in run.err, run
+    assert "fit.sh is done" not in run.out
+
+
+def test_the_mended_example_ends_by_itself(here):
+    here.copy_example("mesh-master")
+    run = here.run("fit.yaml", "--", "./fit.sh --save-on-every-core").expect(0)
+    assert run.warnings == [] and "fit.sh is done" in run.out
+
+
+def test_one_waiter_on_each_host_of_a_pod(cluster):
+    bed = cluster(3)
+    run = bed.job(
+        python(bed, spawned("if ordinal == 0: RANK == 0 and save(); mesh_line(); forever()"))
+    ).expect(0)
+    assert "ranks 0-2 wait for the mesh master" in run.err
+
+
+def test_a_rank_that_waits_after_the_chief_has_gone(cluster):
+    run = cluster(3).job(f"if [ $RANK = 1 ]; then echo '{MESH_LINE}' >&2; sleep 1000; fi").expect(0)
+    assert run.states == ["succeeded", "stopped", "succeeded"]
+
+
+def test_a_wait_without_the_line_is_found_in_the_stack(here):
+    here.write("torch_xla/__init__.py", "")
+    here.write("torch_xla/xla_model.py", "import time\ndef rendezvous(): time.sleep(1000)")
+    here.job(
+        python(
+            here, spawned("if ordinal == 0: from torch_xla import xla_model; save(); xla_model.rendezvous()")
+        )
+    ).expect(0)
+
+
+def test_the_same_mistake_in_mid_run_is_a_stall(here):
+    body = "if ordinal == 0: save(); mesh_line()\n    forever()"
+    run = here.job(python(here, spawned(body)), finish={"linger": "1s"}, timeouts={"stall": "5s"}).expect(124)
+    assert run.report["outcome"] == "stalled" and "every core" in run.cause["hint"]
+
+
+@pytest.mark.parametrize(
+    ("body", "finish", "code"),
+    [
+        ("if ordinal == 0: mesh_line(); forever()", {}, 124),
+        ("if ordinal == 0: save('x.tmp'); save('train.log'); mesh_line(); forever()", {}, 124),
+        ("if ordinal == 0: save(); mesh_line(); forever()", {"when": "all"}, 124),
+        ("if ordinal == 0: save(); mesh_line(); forever()\n    if ordinal == 2: sys.exit(5)", {}, 5),
+        ("if ordinal == 0: save(); mesh_line(); forever()\n    if ordinal == 2: raise ValueError", {}, 1),
+    ],
+    ids=["no file", "only incidental files", "when all", "a peer exited 5", "a peer raised"],
+)
+def test_without_the_evidence_it_is_no_success(here, body, finish, code):
+    here.job(python(here, spawned(body, "fork")), finish={**LINGER, **finish}).expect(code)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "mesh_line(); work(0.6)\n    if ordinal == 0: save(); time.sleep(6); say('uploaded')",
+        "mesh_line(); time.sleep(0.7); say('step 1')\n    if ordinal == 0: save(); time.sleep(6); say('uploaded')",
+        "if ordinal == 0: save(); mesh_line(); forever()\n    if ordinal == 1: save('b'); time.sleep(6); say('uploaded')",
+    ],
+    ids=["worked since the line", "printed since the line", "a peer sleeps beside the waiter"],
+)
+def test_a_process_that_only_sleeps_is_left_alone(here, body):
+    assert "uploaded" in here.job(python(here, spawned(body, "fork")), finish={"linger": "1s"}).expect(0).out
+
+
+def test_a_rank_that_worked_since_the_line_keeps_its_late_failure(cluster):
+    bed = cluster(3)
+    bed.job(python(bed, "mesh_line(); work(0.5); save()\nif RANK == 1: time.sleep(6); sys.exit(3)")).expect(3)
+
+
+def test_a_rank_that_left_while_most_wait_is_named(cluster):
+    bed = cluster(3)
+    run = bed.job(python(bed, "if RANK != 2: mesh_line(); forever()"), finish=LINGER).expect(124)
+    assert (run.cause["kind"], run.cause["rank"]) == ("left-early", 2)
+
+
+def test_a_process_without_peers_needs_its_outputs_declared(here):
+    command = python(here, "save(); mesh_line(); forever()")
+    assert "`outputs: [model.bin]`" in here.job(command, finish=LINGER).expect(124).cause["hint"]
+    here.job(command, finish=LINGER, outputs=["model.bin"]).expect(0)
+    here.job(command, finish=LINGER, outputs=["model.bin", "more.bin"]).expect(124)
