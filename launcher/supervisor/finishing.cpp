@@ -52,14 +52,16 @@ void time_out(Job& job, const TaskState& worker, const std::string& what) {
                       "raise `finish.limit` if that is real work, or have the command end it"));
 }
 
-bool has_joined(const TaskState& worker) {
-  return worker.ever_connected || worker.ever_listened || worker.reached(Kind::entered_rendezvous);
-}
-
 void stop_released_workers(Job& job) {
   const Finish& finish = job.plan.finish;
+  // A member's exit may be the very thing that the others were waiting for.
+  Time last_member_exit{};
+  for (const TaskState& worker : job.workers()) {
+    if (worker.exit && worker.has_joined()) last_member_exit = std::max(last_member_exit, worker.exited_at);
+  }
   const auto may_go = [&](const TaskState& worker) {
-    const std::optional<Time> released = released_at(job, worker);
+    std::optional<Time> released = released_at(job, worker);
+    if (released && worker.has_joined()) released = std::max(*released, last_member_exit);
     return released && !worker.hangs_after_failure() && job.due(worker.idle.end(finish.linger, *released));
   };
   const auto is_server = [&](const TaskState& worker) {
@@ -71,13 +73,13 @@ void stop_released_workers(Job& job) {
   for (const TaskState& worker : job.workers()) {
     if (!worker.running() || is_server(worker)) continue;
     only_servers = only_servers && may_go(worker);
-    members_may_go = members_may_go && (!has_joined(worker) || may_go(worker));
+    members_may_go = members_may_go && (!worker.has_joined() || may_go(worker));
   }
   std::vector<int> stopped;
   for (TaskState& worker : job.workers()) {
     const std::optional<Time> released = released_at(job, worker);
     if (!worker.running() || !released) continue;
-    if (is_server(worker) ? only_servers : may_go(worker) && (members_may_go || !has_joined(worker))) {
+    if (is_server(worker) ? only_servers : may_go(worker) && (members_may_go || !worker.has_joined())) {
       stop_task(job, worker);
       stopped.push_back(worker.id);
     } else if (!worker.idle.since && job.due(*released + finish.limit)) {

@@ -20,7 +20,7 @@ Finding Job::finding(std::string kind, const TaskState& task, std::string messag
 }
 
 bool Job::due(Time time) {
-  if (time > now && (!wake || time < *wake)) wake = time;
+  if (time > now && time < kNever && (!wake || time < *wake)) wake = time;
   return time <= now;
 }
 

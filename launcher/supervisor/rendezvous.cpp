@@ -19,10 +19,6 @@ bool is_inside(const TaskState& worker) {
          !worker.reached(Kind::left_rendezvous);
 }
 
-bool has_arrived(const TaskState& worker) {
-  return worker.reached(Kind::entered_rendezvous) || worker.ever_connected || worker.ever_listened;
-}
-
 std::vector<int> ranks_of(const Workers& workers) {
   std::vector<int> ranks;
   for (const TaskState* worker : workers) ranks.push_back(worker->id);
@@ -62,7 +58,7 @@ std::optional<Trouble> diagnose(Job& job, const Workers& waiting) {
   Workers unconnected;
   for (TaskState& worker : job.workers()) {
     if (job.role_of(worker) == Role::evaluator) continue;
-    if (!has_arrived(worker)) missing.push_back(&worker);
+    if (!worker.has_joined()) missing.push_back(&worker);
     if (worker.host != 0 && is_inside(worker) && !worker.activity.connected) unconnected.push_back(&worker);
   }
   const std::string who = fmt::format("{} {} in the rendezvous", name_ranks(ranks_of(waiting)),
@@ -73,7 +69,7 @@ std::optional<Trouble> diagnose(Job& job, const Workers& waiting) {
                                            what, doing(master))),
                    {&master}};
   };
-  if (!has_arrived(master)) return about_master("master-missing", "has never listened");
+  if (!master.has_joined()) return about_master("master-missing", "has never listened");
   const bool listens = master.alive() && master.activity.listening;
   if (!listens && !is_inside(master)) return about_master("master-gone", "no longer listens");
   if (const std::string error = listens && !unconnected.empty() ? try_master(job, *unconnected.front()) : "";
@@ -143,7 +139,8 @@ void watch_rendezvous(Job& job) {
 void warn_if_never_met(Job& job) {
   const Frameworks& chosen = job.plan.frameworks;
   const auto workers = job.workers();
-  if (workers.size() < 2 || !(chosen.automatic || chosen.torch) || std::ranges::any_of(workers, has_arrived))
+  if (workers.size() < 2 || !(chosen.automatic || chosen.torch) ||
+      std::ranges::any_of(workers, &TaskState::has_joined))
     return;
   const auto plain_torch = [](const TaskState& w) {
     return w.reached(Kind::imported_torch) && !w.reached(Kind::uses_mesh);

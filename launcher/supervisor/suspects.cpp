@@ -134,13 +134,13 @@ std::vector<Suspect> find_failures(Job& job) {
   for (TaskState& task : job.tasks) {
     std::optional<Suspect> found =
         task.service != nullptr ? failure_of_service(job, task) : failure_of_worker(job, task);
-    if (!found) continue;
-    if (!task.reached(Milestone::Kind::said_done) || job.plan.finish.when == Finish::When::all) {
-      suspects.push_back(std::move(*found));
-    } else if (job.first_time(fmt::format("failed after done {}", task.id))) {
+    if (found && (!task.reached(Milestone::Kind::said_done) || job.plan.finish.when == Finish::When::all)) {
+      task.suspect = std::move(found);
+    } else if (found && !task.suspect && job.first_time(fmt::format("failed after done {}", task.id))) {
       job.warn(
           job.finding("failed-after-done", task, found->finding.message + ", but had said that it was done"));
     }
+    if (task.suspect) suspects.push_back(*task.suspect);
   }
   return suspects;
 }

@@ -5,16 +5,6 @@
 
 namespace tpurun::supervision {
 
-struct Suspect {
-  /// Hosts' clocks differ, and an echo can outrun its cause, so this decides before the time does.
-  enum class Order : uint8_t { signal, error, echo };
-  Order order = Order::error;
-  Time at{};
-  TaskId task = 0;
-  Status status;
-  Finding finding;
-};
-
 /// What is a failure of the job by itself.
 std::vector<Suspect> find_failures(Job& job);
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "launcher/protocol/messages.h"
+#include "launcher/supervisor/verdict.h"
 
 namespace tpurun::supervision {
 
@@ -27,6 +27,17 @@ struct Timed {
   Time at{};
 };
 
+/// A candidate for the first cause.
+struct Suspect {
+  /// Hosts' clocks differ, and an echo can outrun its cause, so this decides before the time does.
+  enum class Order : uint8_t { signal, error, echo };
+  Order order = Order::error;
+  Time at{};
+  TaskId task = 0;
+  Status status;
+  Finding finding;
+};
+
 struct TaskState {
   TaskId id = 0;
   int host = 0;
@@ -38,6 +49,7 @@ struct TaskState {
   bool empty = false;
   std::optional<Time> kill_at;  ///< Set once it has been told to stop.
   bool killed = false;
+  std::optional<Suspect> suspect;  ///< Once it has failed, nothing that follows undoes that.
   std::optional<Status> blamed;
 
   Activity activity;
@@ -68,6 +80,9 @@ struct TaskState {
     return found != milestones.end() ? std::optional(found->at) : std::nullopt;
   }
   bool reached(Milestone::Kind kind) const { return reached_at(kind).has_value(); }
+  bool has_joined() const {
+    return ever_connected || ever_listened || reached(Milestone::Kind::entered_rendezvous);
+  }
   bool has_process(int pid) const {
     return alive() && std::ranges::count(activity.processes, pid, &ProcessView::pid) > 0;
   }

@@ -56,9 +56,11 @@ def _add_jax_cluster(clusters: "Any") -> None:
         "get_process_id": int(os.environ["TPURUN_RANK"]),
         "get_local_process_id": int(os.environ["TPURUN_LOCAL_RANK"]) if several_here else None,
     }
-    methods = {name: staticmethod(lambda *_, answer=answer, **__: answer) for name, answer in answers.items()}
+    methods: "dict[str, Any]" = {
+        name: staticmethod(lambda *_, answer=answer, **__: answer) for name, answer in answers.items()
+    }
     # Subclassing registers it, behind the others; but Slurm's variables, say, are not about this job.
-    type("TpurunCluster", (clusters.ClusterEnv,), {"name": "tpurun", **methods})
+    type("TpurunCluster", (clusters.ClusterEnv,), dict(methods, name="tpurun"))
     if order == "first":
         known = clusters.ClusterEnv._cluster_types
         known.insert(0, known.pop())

@@ -94,9 +94,13 @@ def _exit_code(value: object) -> int:
 
 
 class _ExitWitness:
-    """Rides on a SystemExit. One that is freed with no frame running was not caught by the program."""
+    """Rides on a SystemExit. One that is freed with no frame running was not caught by the program,
+    unless it is only the context of a later one."""
+
+    made = 0
 
     def __init__(self, value: object, frame: "FrameType | None") -> None:
+        self.number = _ExitWitness.made = _ExitWitness.made + 1
         self.value = value
         self.calls = []
         while frame is not None:
@@ -110,7 +114,8 @@ class _ExitWitness:
         try:
             code = _exit_code(self.value)
             uncaught = sys._getframe().f_back is None and _thread.get_ident() == _main_thread
-            if uncaught and code != 0 and not _shutdown_module().raised_anew(self.calls):
+            latest = self.number == _ExitWitness.made
+            if uncaught and latest and code != 0 and not _shutdown_module().raised_anew(self.calls):
                 _end(code, f"sys.exit({self.value!r})")
         except Exception:
             pass
@@ -120,7 +125,7 @@ def _exit(original: "Any", *args: "Any", **kwargs: "Any") -> None:
     try:
         original(*args, **kwargs)
     except SystemExit as request:
-        request.__dict__["_tpurun"] = _ExitWitness(request.code, sys._getframe(2))
+        request.__dict__["_tpurun"] = _ExitWitness(request.code, sys._getframe(1).f_back)
         raise
 
 
@@ -188,7 +193,7 @@ class _ImportWatch:
     }
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in self.names:
+        if name not in self.names or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None

@@ -2,11 +2,11 @@
 
 import sys
 
-from bench import launch
+from bench import faults, launch, overhead
 
 from support.namespace_bed import namespaces_allowed
 
-BENCHMARKS = {"launch": launch.main}
+BENCHMARKS = {"launch": launch.main, "overhead": overhead.main, "faults": faults.main}
 
 if not namespaces_allowed():
     sys.exit("The benchmarks need network namespaces, and so root.")

@@ -1,14 +1,12 @@
 """Stalls, the first cause, hints, and the forms that CI reads."""
 
-import os
 import signal
 import xml.etree.ElementTree as ET
-from pathlib import Path
 
 import pytest
 
 from support.programs import python
-from support.tools import skip
+from support.tools import cgroup
 
 ECHO = "raise RuntimeError('Connection closed by peer [10.0.0.1]:1234')"
 
@@ -99,27 +97,32 @@ def test_a_crashed_host_is_the_cause_and_not_its_peers_errors(network):
 
 def test_a_kill_for_lack_of_memory_is_called_that(network):
     bed = network(0)
-    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
-    parent, limit = (
-        (f"memory{groups['memory']}", "memory.limit_in_bytes") if "memory" in groups else ("", "memory.max")
+    bed.write_spec(python(bed, "hoard = [b'x' * 10**7 for _ in range(100)]"))
+    with cgroup("memory") as group:
+        (group / ("memory.max" if (group / "memory.max").exists() else "memory.limit_in_bytes")).write_text(
+            "100000000"
+        )
+        run = bed.run("fit.yaml", preexec_fn=lambda: (group / "cgroup.procs").write_text("0"))
+    assert run.expect(137).cause["kind"] == "oom" and "lack of memory" in run.err
+
+
+def test_a_process_in_disk_wait_is_named_and_does_not_hold_tpurun(network):
+    bed = network(2)
+    run = bed.start_job("echo ready; exec sleep 1000", timeouts={"stall": "4s", "kill": "0"}).wait_for(
+        "ready", 2
     )
-    group = Path("/sys/fs/cgroup", parent, bed.root.name)
-    try:
-        group.mkdir()
-    except OSError:
-        skip("needs a memory cgroup")
-    try:
-        (group / limit).write_text("100000000")
-        run = bed.start_job(
-            python(bed, "say('ready'); wait_for('go'); hoard = [b'x' * 10**7 for _ in range(1000)]")
-        ).wait_for("ready")
-        for process in bed.processes():
-            (group / "cgroup.procs").write_text(str(process.pid))
-        bed.write("go", "")
-        assert run.wait().expect(137).cause["kind"] == "oom"
-    finally:
-        bed.close()
-        os.rmdir(group)
+    # To /proc and to SIGKILL, a process that cgroup v1 has frozen is one in disk wait.
+    with cgroup("freezer") as group:
+        if not (group / "freezer.state").exists():
+            pytest.skip("needs the freezer of cgroup v1")
+        (group / "cgroup.procs").write_text(str(bed.rank_processes(1)[0].pid))
+        (group / "freezer.state").write_text("FROZEN")
+        try:
+            run.wait(clean=False).expect(124)
+        finally:
+            (group / "freezer.state").write_text("THAWED")
+        bed.wait_until_clean()
+    assert run.cause["rank"] == 1 and "in disk wait" in run.cause["message"] and "unkillable" in run.warnings
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,8 @@ def test_a_jax_rank_that_raises_is_named_though_nobody_exits(network):
 
 
 def test_a_jax_rank_at_the_exit_barrier_waits_for_one_that_is_saving(network):
-    source = "join()\nif RANK == 0: say('finished')\nelse: work(4); save()"
-    run = start(network(2), "jax", source, finish={"line": "finished", "linger": "1s"}, outputs="model.bin")
+    source = "join()\nif RANK == 0: say('finished')\nelse: work(6); save()"
+    run = start(network(2), "jax", source, finish={"line": "finished", "linger": "3s"}, outputs="model.bin")
     assert run.wait().expect(0).states == ["succeeded"] * 2
 
 
@@ -70,6 +70,18 @@ def test_a_rank_that_never_comes_is_named_while_the_others_wait(network, framewo
     run = start(network(2), framework, source, timeouts={"rendezvous": "4s"}).wait().expect(124)
     assert (run.cause["kind"], run.cause["rank"]) == (kind, absent) and "in download" in run.cause["message"]
     assert f"tpurun: rank {1 - absent} waits in the rendezvous" in run.err
+
+
+def test_a_master_that_has_gone_is_told_from_one_that_never_listened(network):
+    source = """
+if RANK == 0:
+    import socket
+    with socket.create_server(("", int(os.environ["MASTER_PORT"]))): wait_for("gone"); time.sleep(2)
+    save("closed"); forever()
+save("gone"); wait_for("closed"); join()
+"""
+    run = start(network(2), "torch", source, timeouts={"rendezvous": "4s"}).wait().expect(124)
+    assert run.cause["kind"] == "master-gone"
 
 
 def test_a_rank_that_is_only_slow_is_waited_for(cluster):

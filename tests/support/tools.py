@@ -1,10 +1,13 @@
 """Programs that only some tests need. scripts/install-frameworks.sh puts them where this looks."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from support.waiting import wait_until
 
 ENVIRONMENTS = Path(os.environ.get("TPURUN_TEST_ENVIRONMENTS", "/opt/tpurun-ci"))
 
@@ -25,6 +28,23 @@ def path_with(module):
     if subprocess.run(["/usr/bin/python3", "-c", finder]).returncode != 0:
         skip(f"needs {module}")
     return "/usr/bin:/bin"
+
+
+@contextlib.contextmanager
+def cgroup(controller):
+    """A new cgroup below the test's own."""
+    groups = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    parent = controller + groups[controller] if controller in groups else ""
+    group = Path("/sys/fs/cgroup", parent, f"tpurun-test-{os.getpid()}")
+    try:
+        group.mkdir()
+    except OSError:
+        skip(f"needs a {controller} cgroup")
+    try:
+        yield group
+    finally:
+        wait_until(lambda: not (group / "cgroup.procs").read_text(), "the cgroup to be empty")
+        group.rmdir()
 
 
 def new_libssh2():

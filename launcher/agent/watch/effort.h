@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "base/time.h"
 
@@ -24,13 +25,15 @@ class Effort {
         charge(cpu_ms_, static_cast<double>(used.cpu.count()), seconds * kCpuMsPerSecond, kMostCpuMs);
     const bool by_data =
         charge(bytes_, static_cast<double>(used.bytes), seconds * kBytesPerSecond, kMostBytes);
-    return by_cpu || by_data;
+    const bool settling = std::exchange(settling_, std::max<Duration>(settling_ - elapsed, 0ms)) > 0ms;
+    return by_cpu || (by_data && !settling);
   }
 
-  /// Full credit, for a process that is expected to settle down.
-  void forgive() {
+  /// For a process that is about to dial and then wait. Dialling loads libraries and looks names up.
+  void let_settle() {
     cpu_ms_ = kMostCpuMs;
     bytes_ = kMostBytes;
+    settling_ = 1s;
   }
 
  private:
@@ -44,6 +47,7 @@ class Effort {
   }
 
   double cpu_ms_ = 10, bytes_ = 8192;
+  Duration settling_{};
 };
 
 }  // namespace tpurun::agent

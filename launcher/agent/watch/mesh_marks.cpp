@@ -50,7 +50,7 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
       if (!tree.descends(other, pid)) continue;
       member.unjudged = {};  // That was before the line.
       member.busy = false;
-      member.effort.forgive();
+      member.effort.let_settle();
     }
   }
 }

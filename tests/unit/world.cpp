@@ -1,0 +1,217 @@
+#include "tests/unit/world.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+#include "base/overloaded.h"
+
+namespace tpurun::simulation {
+
+bool World::run() {
+  Supervisor& supervisor = supervisor_.emplace(plan, "sim");
+  for (size_t host = 0; host < machines.size(); ++host) dial(static_cast<int>(host));
+  if (interrupt_at) at(*interrupt_at, [this] { inbox_.emplace_back(Signalled{SIGINT}); });
+  for (int turns = 0; turns < 100'000 && now < 24h; ++turns) {
+    for (const Event& event : std::exchange(inbox_, {})) supervisor.observe(event, now);
+    for (const Action& action : supervisor.decide(now)) carry_out(action);
+    if (done_) break;
+    const Time wake = supervisor.deadline().value_or(kNever);
+    while (inbox_.empty() && !agenda_.empty() && agenda_.begin()->first <= wake) {
+      auto next = agenda_.extract(agenda_.begin());
+      now = next.key();
+      next.mapped()();
+    }
+    if (inbox_.empty()) now = wake;
+  }
+  summary = supervisor.summary();
+  return done_;
+}
+
+/// When something that is sent now reaches the other end. The order is kept.
+Time World::arrival(int host) const {
+  const Machine& machine = machines[static_cast<size_t>(host)];
+  const Time cut = machine.cut_at.value_or(kNever);
+  return now + machine.latency >= cut ? std::max(now + machine.latency, cut + machine.cut_for + 1ms)
+                                      : now + machine.latency;
+}
+
+void World::report(int host, const Report& message) {
+  at(arrival(host), [this, host, message] {
+    if (!machines[static_cast<size_t>(host)].gone) inbox_.emplace_back(FromAgent{host, message});
+  });
+}
+
+void World::link(int host, LinkState state, Time time) {
+  at(time, [this, host, state] {
+    if (is_over(state)) machines[static_cast<size_t>(host)].gone = true;
+    inbox_.emplace_back(LinkChanged{host, state, "modelled", "a modelled reason"});
+  });
+}
+
+void World::dial(int host) {
+  const Machine& machine = machines[static_cast<size_t>(host)];
+  link(host, machine.refuses_login ? LinkState::failed : LinkState::up, Duration(dice.between(1, 400)));
+  if (!machine.cut_at) return;
+  const Duration lease = silence_lease(plan.timeouts.host);
+  if (machine.cut_for > 2s) link(host, LinkState::quiet, *machine.cut_at + 2s);
+  link(host, machine.cut_for > lease ? LinkState::lost : LinkState::up,
+       *machine.cut_at + std::min(machine.cut_for, lease));
+  if (machine.cut_for < kNever) return;
+  at(*machine.cut_at, [this, host] {
+    for (size_t rank = 0; rank < workers.size(); ++rank) {
+      if (workers[rank].host != host || !workers[rank].alive) continue;
+      workers[rank].alive = false;
+      workers[rank].cut_off = workers[rank].at_work;
+      if (workers[rank].at_work) echo_all_but(static_cast<TaskId>(rank));
+    }
+  });
+}
+
+void World::carry_out(const Action& action) {
+  const auto deliver = [this](int host, const Order& order) {
+    at(arrival(host), [this, host, order] { obey(host, order); });
+  };
+  std::visit(
+      Overloaded{[&](const Send& send) { deliver(send.host, send.order); },
+                 [&](const Launch& launch) {
+                   launched_too_early =
+                       launched_too_early || !std::ranges::all_of(machines, &Machine::prepared);
+                   deliver(launch.host, launch.order);
+                 },
+                 [&](const HangUp& hang_up) { machines[static_cast<size_t>(hang_up.host)].gone = true; },
+                 [&](const Done&) { done_ = true; }, [](const auto&) {}},
+      action);
+}
+
+void World::obey(int host, const Order& order) {
+  Machine& machine = machines[static_cast<size_t>(host)];
+  const auto each_worker = [&](TaskId task, const auto& act) {
+    for (TaskId rank = 0; rank < static_cast<TaskId>(workers.size()); ++rank) {
+      if (worker(rank).host == host && (task == kAllTasks || task == rank)) act(rank);
+    }
+  };
+  std::visit(Overloaded{
+                 [&](const Prepare& prepare) {
+                   machine.prepared = true;
+                   report(host, Prepared{.network = std::to_string(host),
+                                         .addresses = {{"eth0", "a"}},
+                                         .workers = prepare.slots.count});
+                 },
+                 [&](const Probe&) { report(host, Probed{{{"a", "b", "eth0"}}}); },
+                 [&](const Start& start_order) { start(start_order.task); },
+                 [&](const Stop& stop_order) {
+                   each_worker(stop_order.task, [&](TaskId rank) { stop(rank, stop_order.kill); });
+                 },
+                 [&](const Ask& ask) { answer(host, ask.what); },
+                 [&](const Nudge& nudge) {
+                   nudge.release ? exit(nudge.task, {}) : report(host, Held{nudge.task, true, "a thread"});
+                 },
+                 [&](const Quit&) {
+                   machine.quit = true;
+                   each_worker(kAllTasks, [&](TaskId rank) { stop(rank, true); });
+                   link(host, LinkState::closed, arrival(host));
+                 },
+                 [](const Forward&) {},
+             },
+             order);
+}
+
+void World::answer(int host, Ask::For what) {
+  Answer reply{what};
+  if (what == Ask::For::saved_files) reply.saved_files = {"model.bin"};
+  report(host, reply);
+}
+
+void World::start(TaskId rank) {
+  worker(rank).alive = worker(rank).at_work = true;
+  show(rank, {.busy = true});
+  at(now + worker(rank).works_for, [this, rank] {
+    if (worker(rank).alive && !worker(rank).stopped && !worker(rank).failed) meet_fate(rank);
+  });
+}
+
+void World::show(TaskId rank, const ProcessView& process) {
+  Activity activity{rank, {process}, worker(rank).exited};
+  activity.processes[0].pid = 100;
+  report(worker(rank).host, activity);
+}
+
+void World::exit(TaskId rank, Status status, bool empty, const std::string& tail) {
+  Worker& w = worker(rank);
+  if (!w.alive) return;
+  if (!std::exchange(w.exited, true))
+    report(w.host, Exited{.task = rank, .status = status, .stopped = w.stopped, .tail = tail});
+  if (!empty) return;
+  w.alive = w.at_work = false;
+  report(w.host, Emptied{rank});
+}
+
+void World::meet_fate(TaskId rank) {
+  Worker& w = worker(rank);
+  const auto finish_later = [&] {
+    at(now + Duration(dice.between(1, 200'000)), [this, rank] {
+      if (!worker(rank).stopped) exit(rank, {});
+    });
+  };
+  w.at_work = w.fate == Fate::leaves_working_leftover || w.fate == Fate::sleeps_then_exits ||
+              w.fate == Fate::deadlocks;
+  w.failed = w.fate == Fate::fails || w.fate == Fate::is_killed || w.fate == Fate::raises_and_hangs;
+  switch (w.fate) {
+    case Fate::exits:
+    case Fate::leaves_early:
+      exit(rank, {});
+      break;
+    case Fate::leaves_idle_leftover:
+    case Fate::leaves_working_leftover:
+      exit(rank, {}, false);
+      show(rank, {.busy = w.at_work, .has_worked = w.at_work});
+      if (w.at_work) finish_later();
+      break;
+    case Fate::hangs_in_shutdown:
+    case Fate::raises_and_hangs:
+      report(w.host, PythonEnded{rank, 100, true, w.failed, w.failed ? 1 : 0, w.failed ? "ValueError" : ""});
+      show(rank, {.main_ended = true});
+      break;
+    case Fate::waits_for_mesh:
+      show(rank, {.idle_since_mesh_line = true});
+      break;
+    case Fate::sleeps_then_exits:
+      finish_later();
+      [[fallthrough]];
+    case Fate::deadlocks:
+      show(rank, {});
+      break;
+    case Fate::fails:
+      exit(rank, {.code = 7});
+      break;
+    case Fate::is_killed:
+      exit(rank, {.signal = SIGKILL});
+      break;
+  }
+  if (w.failed || w.fate == Fate::leaves_early) echo_all_but(rank);
+}
+
+/// Over a faster link, an echo outruns its cause.
+void World::echo_all_but(TaskId rank) {
+  for (TaskId other = 0; coupled && other < static_cast<TaskId>(workers.size()); ++other) {
+    if (other == rank) continue;
+    at(now + Duration(dice.between(0, 50)), [this, other] {
+      Worker& w = worker(other);
+      if (!w.at_work || w.exited || w.stopped) return;
+      w.failed = true;
+      exit(other, {.code = 1}, true, "RuntimeError: Connection closed by peer\n");
+    });
+  }
+}
+
+void World::stop(TaskId rank, bool kill) {
+  Worker& w = worker(rank);
+  if (!w.alive) return;
+  w.stopped = true;
+  w.cut_off = w.cut_off || w.at_work;
+  if (w.on_term == OnTerm::survives_kill || (w.on_term == OnTerm::ignores && !kill)) return;
+  exit(rank, w.on_term == OnTerm::exits_0 ? Status{} : Status{.signal = kill ? SIGKILL : SIGTERM});
+}
+
+}  // namespace tpurun::simulation
