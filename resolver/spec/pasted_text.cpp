@@ -52,6 +52,10 @@ bool check_pasted_text(const std::shared_ptr<const Source>& source, Diagnostics&
     const size_t colon = line.find(':');
     const std::string_view value = colon == std::string_view::npos ? "" : line.substr(colon + 1);
     const Place place{source, number, static_cast<int>(indent) + 1};
+    if (line.starts_with("```")) {
+      diagnostics.error(place, "this line is a Markdown code fence, not YAML", "remove the ``` lines");
+      return false;
+    }
     if (line[indent] == '\t') {
       diagnostics.error(place, "this line is indented with a tab", "YAML only allows spaces there");
       return false;

@@ -98,12 +98,19 @@ def _python_wait(frame: "FrameType") -> str:
     return "untimed" if frame.f_locals.get("timeout") in (None, -1) else "timed"
 
 
+def _calls(frame: "FrameType | None") -> "list[FrameType]":
+    return [] if frame is None else [frame, *_calls(frame.f_back)]
+
+
 def _place(frame: "FrameType") -> str:
+    """The call into the standard library, and the program's own line that made it."""
     library = os.path.dirname(os.__file__)
-    call, own = frame.f_code.co_name, frame
-    while os.path.dirname(own.f_code.co_filename) == library and own.f_back is not None:
-        call, own = own.f_code.co_name, own.f_back
-    return f"{call} at {os.path.basename(own.f_code.co_filename)}:{own.f_lineno}"
+    call = frame.f_code.co_name
+    for own in _calls(frame):
+        if not own.f_code.co_filename.startswith(library) or "site-packages" in own.f_code.co_filename:
+            return f"{call} at {os.path.basename(own.f_code.co_filename)}:{own.f_lineno}"
+        call = own.f_code.co_name
+    return frame.f_code.co_name
 
 
 def tell_holder(main_frame: "FrameType | None") -> None:
@@ -122,6 +129,6 @@ def tell_holder(main_frame: "FrameType | None") -> None:
         untimed = untimed and not may_be_working
         if may_be_working or not thread.daemon:
             holders.append(f"the thread {thread.name}, in {_place(frames[thread.ident])}")
-    if main_frame.f_code.co_name != "_shutdown":
+    if all(frame.f_code.co_name != "_shutdown" for frame in _calls(main_frame)):
         holders.insert(0, f"an exit handler, in {_place(main_frame)}")
     tell(f"held {'untimed' if untimed else 'timed'} {'; '.join(holders[:3])}")

@@ -4,7 +4,6 @@ import contextlib
 import os
 import random
 import re
-import signal
 import statistics
 import time
 
@@ -52,14 +51,16 @@ for i in range(10**9):
     step()
 """
     command = python(bed, COLLECTIVES[framework] + loop)
-    run = bed.start_job(command, env={"PATH": path_with(framework)}, timeouts={"kill": "1s"})
+    run = bed.start_job(command, env={"PATH": path_with(framework)})
     run.wait_for("fault at")
     named = wait_until(lambda: NAMED.search(run.err), lambda: repr(run))
-    delay = time.time() - float(re.search(r"fault at (\S+)", run.out)[1])
+    fault_at = float(re.search(r"fault at (\S+)", run.out)[1])
+    delay = time.time() - fault_at
     if not named[1]:
-        run.signal(signal.SIGTERM)
+        for process in bed.processes("python3"):
+            process.kill()
     run.wait()
-    return int(named[2]) == rank, delay
+    return int(named[2]) == rank, delay, time.time() - fault_at if named[1] else None
 
 
 def main():
@@ -74,13 +75,15 @@ def main():
     rows = []
     for case, outcomes in sorted(results.items()):
         if outcomes:
-            right, delays = zip(*outcomes, strict=True)
+            right, delays, exits = zip(*outcomes, strict=True)
+            named = [f"{statistics.median(delays):.2f} s", f"{max(delays):.2f} s"]
             rows.append(
                 [
                     *case,
                     f"{sum(right)} of {len(right)}",
-                    f"{statistics.median(delays):.2f} s",
-                    f"{max(delays):.2f} s",
+                    *named,
+                    "-" if None in exits else f"{max(exits):.2f} s",
                 ]
             )
-    print_table("Naming the first cause", ["framework", "fault", "right rank", "median", "slowest"], rows)
+    header = ["framework", "fault", "right rank", "named, median", "named, slowest", "exited, slowest"]
+    print_table("Naming the first cause", header, rows)

@@ -51,6 +51,7 @@ TEST_CASE_FIXTURE(Resolving, "each mistake names its cause") {
       {"services: [{name: s}]", "no `command`"},
       {"nodes: a\nservices: [{command: x, where: b}]", "b is not one of the job's hosts"},
       {"nodes: [{address: a, role: ps}]", "the chief cannot be"},
+      {"```", "Markdown code fence"},
       {"tpu: pod", "unknown key `tpu`"},
       {"---\nname: y", "one YAML document"},
       {"nodes:\n- address: a\nchief: true\nssh:\nconf:\nport: 22", "lost its indentation"},
