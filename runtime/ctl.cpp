@@ -10,7 +10,9 @@ namespace tpurun {
 
 int run_ctl(const Strings& arguments) {
   const std::string verb = arguments.empty() ? "" : arguments[0];
-  if (!(verb == "heartbeat" && arguments.size() <= 2) && !(verb == "done" && arguments.size() == 1)) {
+  const bool understood =
+      (verb == "heartbeat" && arguments.size() <= 2) || (verb == "done" && arguments.size() == 1);
+  if (!understood) {
     write_all(STDERR_FILENO,
               "usage: tpurun-ctl heartbeat [STEP]   this worker is making progress\n"
               "       tpurun-ctl done               this worker's work is complete\n");

@@ -148,7 +148,8 @@ void watch_for_finish(Job& job) {
   }
   stop_released_workers(job);
   if (job.verdict || std::ranges::any_of(job.workers(), &TaskState::running)) return;
-  if (!leftovers_may_go(job, *(job.all_exited_at = job.all_exited_at.value_or(job.now)))) return;
+  const Time all_exited_at = *(job.all_exited_at = job.all_exited_at.value_or(job.now));
+  if (!leftovers_may_go(job, all_exited_at)) return;
   name_leftovers(job);
   stop_all(job, job.plan.timeouts.kill);
 }

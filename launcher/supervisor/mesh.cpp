@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <ranges>
 #include <set>
 #include <span>
 
@@ -44,10 +45,10 @@ bool count_waiters(const TaskState& task, Census& census) {
   }
   census.waiting += static_cast<int>(waiters_and_parents.size());
   std::map<int, const ProcessView*> groups;
-  for (auto process = processes.rbegin(); process != processes.rend(); ++process) {
-    if (!waiters_and_parents.contains(process->pid)) continue;
-    waiters_and_parents.insert(process->parent);
-    if (process->peer_group != 0) groups[process->peer_group] = &*process;
+  for (const ProcessView& process : std::views::reverse(processes)) {
+    if (!waiters_and_parents.contains(process.pid)) continue;
+    waiters_and_parents.insert(process.parent);
+    if (process.peer_group != 0) groups[process.peer_group] = &process;
   }
   for (const ProcessView& process : processes) {
     if (process.busy || process.disk_wait || process.unseen) return false;

@@ -105,6 +105,12 @@ def test_a_rank_that_left_while_most_wait_is_named(cluster):
     assert (run.cause["kind"], run.cause["rank"]) == ("left-early", 2)
 
 
+def test_a_redirected_console_is_no_written_file(cluster):
+    bed = cluster(1)
+    command = python(bed, "say('training')\nif RANK == 0: mesh_line(); forever()")
+    bed.job(f"{command} > console.$RANK.txt", procs_per_node=2, finish=LINGER).expect(124)
+
+
 def test_a_process_without_peers_needs_its_outputs_declared(here):
     command = python(here, "save(); mesh_line(); forever()")
     assert "`outputs: [model.bin]`" in here.job(command, finish=LINGER).expect(124).cause["hint"]

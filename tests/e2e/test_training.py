@@ -1,7 +1,6 @@
 """Real training jobs, from the examples in configs/."""
 
 import re
-import time
 
 import pytest
 
@@ -37,15 +36,17 @@ def test_a_killed_ddp_rank_ends_the_job_at_once_with_its_status(cluster):
     bed = cluster(4)
     bed.copy_example("ddp")
     run = bed.start(
-        "fit.yaml", "--", "python3 train.py --steps 100000000", env={"PATH": bed.path(path_with("torch"))}
+        "fit.yaml",
+        "--set",
+        "timeouts.kill=1h",
+        "--",
+        "python3 train.py --steps 100000000",
+        env={"PATH": bed.path(path_with("torch"))},
     )
     run.wait_for("step 50 loss", 4)
-    killed = time.monotonic()
     bed.rank_processes(2)[0].kill()
     run.wait().expect(137)
     assert (run.cause["rank"], run.cause["host"]) == (2, "h3")
-    # Well before timeouts.kill, so no worker had to be waited out.
-    assert run.ended - killed < 8
 
 
 def test_two_ddp_jobs_share_hosts_with_misleading_names_and_a_dead_interface(network):

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import time
 
 from support.waiting import PATIENCE, wait_until
 
@@ -22,7 +21,6 @@ class Run:
                 "start_new_session": True,
                 **popen,
             }
-            self.began = time.monotonic()
             self.process = subprocess.Popen(command, env=env, cwd=bed.work, **options)
 
     def _run_directories(self):
@@ -90,7 +88,6 @@ class Run:
     def wait(self, clean=True):
         """Unless told otherwise, also holds tpurun to its promise that nothing is left."""
         wait_until(lambda: self.process.poll() is not None, lambda: f"the end of {self!r}", 3 * PATIENCE)
-        self.ended = time.monotonic()
         self.code = self.process.returncode
         if clean and all(run.process.poll() is not None for run in self.bed.runs):
             assert [(p.host, p.name) for p in self.bed.processes()] == [], repr(self)

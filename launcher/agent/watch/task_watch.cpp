@@ -56,7 +56,13 @@ void TaskWatch::on_message(pid_t pid, std::string_view verb, std::string_view de
   if (verb == "torch") reach(Kind::imported_torch);
   if (verb == "mesh") reach(Kind::uses_mesh);
   if (verb == "saved") files_.add_lead(std::string(details));
-  if (verb == "start") pythons_.on_start(pid, details);
+  if (verb == "start") {
+    pythons_.on_start(pid, details);
+    for (const char* fd : {"fd/1", "fd/2"}) {
+      if (const std::string path = read_link(proc_path(pid, fd)); path.starts_with('/'))
+        files_.add_console(path);
+    }
+  }
   if (verb == "ended") report_end(pythons_.on_ended(pid, details));
   if (verb == "exec") tree_.admit(pid).python.reset();
   if (verb == "held") {
@@ -182,7 +188,8 @@ void TaskWatch::look_at_open_files(Activity& activity) {
     const OpenFiles& open = tree_.find(view.pid)->open;
     if (!open.accelerator.empty()) activity.device = open.accelerator;
     for (const std::string& path : open.writing) files_.add_lead(path);
-    for (const std::string& path : open.consoles) files_.add_console(path);
+    for (const std::string& path : view.name == "tee" ? open.writing : open.consoles)
+      files_.add_console(path);
     for (const uint64_t inode : open.sockets) {
       const auto found = snapshot_.sockets().find(inode);
       if (found == snapshot_.sockets().end()) continue;
