@@ -2,11 +2,14 @@
 // socket that TPURUN_CONTROL names. The kernel tells the agent which process sent it.
 //
 //   heartbeat | done
-//   start FD INODE             a Python has started: its socket for stack dumps, and its stdout if that is a
-//   pipe ended CODE FLAGS TEXT      its main program has ended; FLAGS has c for a crash, p for stdout in a
-//   pipeline exec                       it is about to become another program held untimed|timed TEXT    what
-//   keeps it in its shutdown torch | mesh               it has imported PyTorch, or PyTorch/XLA entered |
-//   left             a framework's rendezvous saved PATH
+//   start FD INODE            a Python has started: its socket for stack dumps, and its stdout's pipe
+//   ended CODE FLAGS TEXT     its main program has ended; flag c for a crash, p for stdout in a pipeline
+//   exec                      it is about to become another program
+//   held untimed|timed TEXT   what keeps it in its shutdown
+//   torch | mesh              it has imported PyTorch, or PyTorch/XLA
+//   entered | left            a framework's rendezvous
+//   deaf | hearing            JAX's exit barrier, in which SIGTERM has no effect
+//   saved PATH                torch.save has written this
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.
 #pragma once

@@ -52,9 +52,11 @@ void Observer::sample(bool thorough) {
   if (!tasks.empty()) snapshot_.refresh();
   for (Task* task : tasks)
     task->watcher()->sample(!uplink_.has_room() && task->has_waiting_output(), thorough);
-  if (!finish_file_seen_ && !tasks.empty() && files_ && files_->finish_file_changed()) {
+  // Also when the worker that wrote it has gone since.
+  const auto any_task = std::ranges::find_if(tasks_, [](Task& task) { return task.watcher() != nullptr; });
+  if (!finish_file_seen_ && any_task != tasks_.end() && files_ && files_->finish_file_changed()) {
     finish_file_seen_ = true;
-    uplink_.post(Milestone{tasks.front()->id(), Milestone::Kind::finish_file});
+    uplink_.post(Milestone{any_task->id(), Milestone::Kind::finish_file});
   }
   const auto period = std::chrono::duration_cast<Duration>((cpu_time() - before) * kPeriodOverCost);
   // One costly look, such as the first, says nothing of the next.

@@ -38,8 +38,7 @@ void mention_leavers(Job& job, const Standstill& still) {
       std::ranges::all_of(job.workers(), [](auto& w) { return w.reached(Milestone::Kind::left_rendezvous); });
   const auto ended =
       std::ranges::count_if(job.workers(), [](auto& w) { return w.python_success.has_value(); });
-  if (!all_met || ended * 2 > job.layout.world_size || job.declared_at ||
-      !job.due(still.stalled_since + 500ms))
+  if (!all_met || ended * 2 > job.layout.world_size || job.declared_at || !job.due(still.stalled_since))
     return;
   const auto leavers = name_leavers(job, job.now, "and all the others are idle; they may be waiting for it");
   if (leavers && job.first_time("leavers")) job.say(Notice::Level::info, leavers->message);

@@ -14,18 +14,23 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 
-def _watch_rendezvous(owner: "Any", name: str) -> None:
+def _watch(owner: "Any", name: str, before: str = "entered", after: str = "left") -> None:
     original = getattr(owner, name)
 
     @functools.wraps(original)
-    def rendezvous(*args: "Any", **kwargs: "Any") -> "Any":
-        tell("entered")
+    def watched(*args: "Any", **kwargs: "Any") -> "Any":
+        tell(before)
         try:
             return original(*args, **kwargs)
         finally:
-            tell("left")
+            tell(after)
 
-    setattr(owner, name, rendezvous)
+    setattr(owner, name, watched)
+
+
+def _watch_jax(distributed: "Any") -> None:
+    _watch(distributed, "initialize")
+    _watch(distributed.State, "shutdown", "deaf", "hearing")
 
 
 def _patch_torch(torch: "Any") -> None:
@@ -85,12 +90,12 @@ def _route_jax_collectives(_bridge: "Any") -> None:
 
 PATCHES: "dict[str, Callable[[Any], None]]" = {
     "torch": _patch_torch,
-    "torch.distributed.distributed_c10d": lambda module: _watch_rendezvous(module, "init_process_group"),
+    "torch.distributed.distributed_c10d": lambda module: _watch(module, "init_process_group"),
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
-    "jax._src.distributed": lambda module: _watch_rendezvous(module, "initialize"),
+    "jax._src.distributed": _watch_jax,
     "jax._src.xla_bridge": _route_jax_collectives,
-    "tensorflow.python.distribute.collective_all_reduce_strategy": lambda module: _watch_rendezvous(
+    "tensorflow.python.distribute.collective_all_reduce_strategy": lambda module: _watch(
         module.CollectiveAllReduceExtended, "_initialize_multi_worker"
     ),
 }

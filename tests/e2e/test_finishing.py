@@ -48,6 +48,11 @@ def test_a_declared_finish_lets_busy_workers_go_on_and_stops_idle_ones(cluster, 
     assert run.states[1:] == ["stopped", "stopped"]
 
 
+def test_a_finish_file_counts_on_a_disk_of_its_own_after_its_writer_has_gone(cluster):
+    command = "if [ $RANK = 0 ]; then touch DONE; else sleep 1000; fi"
+    cluster(2).job(command, workdir="~", finish={"file": "DONE", **LINGER}).expect(0)
+
+
 def test_after_a_declared_finish_a_failure_or_endless_work_still_counts(cluster):
     bed = cluster(2)
     bed.job(python(bed, "if RANK == 1: work(2); sys.exit(4)"), finish=CHIEF).expect(4)

@@ -50,6 +50,11 @@ def test_a_jax_rank_that_raises_is_named_though_nobody_exits(network):
     assert run.wait().expect(1).cause["message"] == "rank 1 on h2 raised ValueError: bad batch"
 
 
+def test_jax_ranks_in_the_exit_barrier_do_not_wait_out_sigterm(network):
+    source = "join()\nif RANK == 1: time.sleep(3); os.kill(os.getpid(), 11)"
+    assert start(network(2), "jax", source, timeouts={"kill": "1h"}).wait().expect(139).cause["rank"] == 1
+
+
 def test_a_jax_rank_at_the_exit_barrier_waits_for_one_that_is_saving(network):
     source = "join()\nif RANK == 0: say('finished')\nelse: work(6); save()"
     run = start(network(2), "jax", source, finish={"line": "finished", "linger": "3s"}, outputs="model.bin")

@@ -55,6 +55,8 @@ void TaskWatch::on_message(pid_t pid, std::string_view verb, std::string_view de
   if (verb == "done") reach(Kind::said_done);
   if (verb == "torch") reach(Kind::imported_torch);
   if (verb == "mesh") reach(Kind::uses_mesh);
+  if (verb == "deaf" || verb == "hearing") deaf_ = verb == "deaf";
+  if (deaf_ && stopped_) reach(Kind::ignores_stop);
   if (verb == "saved") files_.add_lead(std::string(details));
   if (verb == "start") {
     pythons_.on_start(pid, details);
@@ -142,6 +144,7 @@ void TaskWatch::on_orphan_exit(pid_t pid, Status status) {
 }
 
 void TaskWatch::on_stop() {
+  if (deaf_) reach(Kind::ignores_stop);
   if (std::exchange(stopped_, true) || order_.is_service) return;
   for (const auto& entry : tree_.members()) {
     for (const std::string& path : read_open_files(entry.first).writing) files_.add_unfinished(path);

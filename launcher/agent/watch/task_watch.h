@@ -65,7 +65,7 @@ class TaskWatch {
 
   pid_t pid_ = 0;
   bool stopped_ = false, exited_ = false, after_exit_ = false, reading_ = false;
-  bool talked_ = false, printed_ = false, beat_ = false;
+  bool deaf_ = false, talked_ = false, printed_ = false, beat_ = false;
   int samples_ = 0;
   std::optional<Time> next_sample_;
   Activity sent_;
