@@ -56,7 +56,6 @@ constexpr KnownMessage kMessages[] = {
     {"Connection was likely closed", echo},
     {"Broken pipe", echo},
     {"Socket closed", echo},
-    {"Connection refused", echo},
     {"remote process exited", echo},
     {"JAX distributed service detected fatal errors", echo},
     {"Shutdown barrier has failed", echo},
