@@ -1,8 +1,11 @@
 #include "base/process.h"
 
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
+#include <cstdint>
 
 namespace tpurun {
 
@@ -21,7 +24,11 @@ Strings current_environment() {
 }
 
 void reset_signals() {
-  for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);
+  // Through the kernel, because the C library refuses its own two signals, which `make` leaves ignored.
+  const std::array<uint64_t, 4> default_action{};
+  for (int number = 1; number < NSIG; ++number) {
+    syscall(SYS_rt_sigaction, number, default_action.data(), nullptr, sizeof(uint64_t));
+  }
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
