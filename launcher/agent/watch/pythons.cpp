@@ -32,16 +32,22 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
   });
   member.python = {fd, dump_link(pid, fd), static_cast<uint64_t>(parse_integer(fields[1]).value_or(0)),
                    !under_python};
+  // By the order of the messages, since start times are too coarse. In `python a.py | python b.py`,
+  // the second does not come after the first.
+  const bool reads_last = read_link(proc_path(pid, "fd/0")) == "pipe:[" + std::to_string(last_stdout_) + "]";
+  if (under_python || reads_last) return;
+  last_pid_ = pid;
+  last_stdout_ = member.python->stdout_pipe;
+  piped_crash_.clear();
 }
 
 void Pythons::note_end(const Member& member, const std::string& error, bool piped) {
-  if (!member.python || !member.python->top_level) return;
+  if (!member.python || member.stat.pid != last_pid_) return;
   const uint64_t pipe = member.python->stdout_pipe;
   // `python ... | head` ends its Python with a broken pipe, on purpose.
   const bool hidden = piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 &&
                       !error.starts_with("BrokenPipeError");
-  // The other end of `python a.py | python b.py` exits right after, and does not make up for it.
-  if (hidden || member.stat.started >= last_end_) piped_crash_ = hidden ? error : "";
+  if (hidden) piped_crash_ = error;
   last_end_ = time_since_boot();
 }
 

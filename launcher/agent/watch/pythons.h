@@ -35,6 +35,8 @@ class Pythons {
 
   Tree& tree_;
   std::array<uint64_t, 2> own_pipes_{};
+  pid_t last_pid_ = 0;
+  uint64_t last_stdout_ = 0;
   std::string piped_crash_;
   Duration last_end_{};
   std::map<pid_t, std::string> stacks_;
