@@ -15,4 +15,7 @@ Strings current_environment();
 /// Gives every signal its default action and unblocks it. Safe between fork and exec.
 void reset_signals();
 
+/// Raises the soft limit on open files to `wanted`, as far as the hard limit allows. It never lowers it.
+void raise_descriptor_limit(size_t wanted);
+
 }  // namespace tpurun

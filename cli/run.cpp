@@ -1,9 +1,9 @@
 // tpurun run
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "base/process.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/console/console.h"
@@ -24,11 +24,7 @@ void prepare_process() {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 262144));
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  raise_descriptor_limit(262144);
 }
 
 /// The job is over, so a signal now only cuts short the wait for a slow reader.

@@ -4,7 +4,6 @@
 //   activated                                     pass on the environment that `activate` left
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,12 +18,7 @@ namespace tpurun::agent {
 namespace {
 
 /// Each worker costs the agent a few descriptors, and data loaders are known to need many.
-void raise_descriptor_limit() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(limit.rlim_max, 65536));
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
+constexpr size_t kDescriptorLimit = 65536;
 
 /// The first relay is the agent's parent. It stays for as long as its link, and so tells sshd when that ends.
 int wait_as_relay(pid_t agent, const Fd& link_ended) {
@@ -45,7 +39,7 @@ int wait_as_relay(pid_t agent, const Fd& link_ended) {
 
 int start(LinkSettings link) {
   reset_signals();
-  raise_descriptor_limit();
+  raise_descriptor_limit(kDescriptorLimit);
   Pipe relay = make_pipe();
   const pid_t pid = fork();
   if (pid < 0) throw_errno("cannot start a process");

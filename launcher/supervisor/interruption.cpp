@@ -30,8 +30,7 @@ void watch_for_interruption(Job& job) {
     Finding cause{.kind = "interrupted", .message = "tpurun was sent " + signal_name(*signal)};
     if (signal == SIGINT && job.phase == Phase::running)
       cause.notes = {"stopping the workers; Ctrl-C again kills them at once"};
-    job.decide(Outcome::interrupted, 128 + *signal, cause);
-    stop_all(job, job.plan.timeouts.kill);
+    job.end(Outcome::interrupted, 128 + *signal, cause);
   } else if (const auto limit = job.plan.timeouts.job; limit && job.due(*limit)) {
     job.decide(Outcome::timed_out, exit_status::kTimedOut,
                Finding{.kind = "job-timeout",
