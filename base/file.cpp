@@ -108,4 +108,9 @@ std::string expand_home(const std::string& path, const std::string& home) {
   return path == "~" || path.starts_with("~/") ? home + path.substr(1) : path;
 }
 
+std::string state_folder() {
+  const std::string state = environment_value("XDG_STATE_HOME");
+  return (state.starts_with('/') ? state : environment_value("HOME") + "/.local/state") + "/tpurun";
+}
+
 }  // namespace tpurun

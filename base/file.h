@@ -51,6 +51,8 @@ Strings list_directory(const std::string& path);
 std::string read_link(const std::string& path);
 /// The paths that match a shell pattern.
 Strings expand_glob(const std::string& pattern);
+/// Where tpurun keeps what outlasts a run.
+std::string state_folder();
 /// Replaces a leading "~" with `home`.
 std::string expand_home(const std::string& path, const std::string& home);
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <cstring>
@@ -122,6 +123,33 @@ std::string random_word(size_t length) {
 std::string environment_value(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
+}
+
+std::string upper(std::string_view text) {
+  std::string result(text);
+  for (char& c : result) c = static_cast<char>(std::toupper(static_cast<unsigned char>(c)));
+  return result;
+}
+
+std::optional<Ranges> parse_ranges(std::string_view text) {
+  Ranges ranges;
+  for (const std::string_view range : split(text, ',')) {
+    const auto ends = split(range, '-');
+    const auto first = parse_integer(trim(ends.front()));
+    const auto last = parse_integer(trim(ends.back()));
+    if (ends.size() > 2 || !first || !last || *first > *last) return std::nullopt;
+    ranges.emplace_back(*first, *last);
+  }
+  return ranges;
+}
+
+std::string format_bytes(int64_t bytes) {
+  constexpr std::array kUnits{" B", " KiB", " MiB", " GiB", " TiB"};
+  size_t unit = 0;
+  int64_t tenths = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); bytes /= 1024, ++unit) tenths = bytes % 1024 * 10 / 1024;
+  return std::to_string(bytes) + (bytes < 10 && tenths > 0 ? "." + std::to_string(tenths) : "") +
+         kUnits.at(unit);
 }
 
 }  // namespace tpurun

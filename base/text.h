@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,6 +13,7 @@ using Strings = std::vector<std::string>;
 
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
+std::string upper(std::string_view text);
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
@@ -28,10 +30,19 @@ std::string join_some(const Strings& parts, size_t most = 4);
 /// The whole of `text` as a number.
 std::optional<int64_t> parse_integer(std::string_view text, int base = 10);
 
+using Ranges = std::vector<std::pair<int64_t, int64_t>>;
+inline bool is_within(int64_t number, const Ranges& ranges) {
+  return std::ranges::any_of(ranges,
+                             [&](auto range) { return range.first <= number && number <= range.second; });
+}
+/// Reads "0-2,5".
+std::optional<Ranges> parse_ranges(std::string_view text);
 /// "0-2,5".
 std::string format_ranges(std::vector<int> numbers);
 /// "rank 3" or "ranks 0-2,5".
 std::string name_ranks(const std::vector<int>& ranks);
+/// "1.5 GiB".
+std::string format_bytes(int64_t bytes);
 /// "1 host" or "4 hosts".
 std::string counted(size_t count, std::string_view noun);
 

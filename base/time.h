@@ -17,6 +17,9 @@ inline constexpr Duration kNever = std::chrono::hours(24 * 365 * 100);
 
 Time monotonic_now();
 
+/// A random pause whose ceiling doubles with each of the first retries.
+Duration jittered_backoff(int retries, Duration first_ceiling);
+
 /// Reads "90", "500ms", "1.5s", "1h30m" or "off".
 std::optional<Duration> parse_duration(std::string_view text);
 

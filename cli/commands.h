@@ -1,4 +1,5 @@
-// The subcommands, a file each. They return tpurun's exit status, and throw UsageError.
+// The subcommands, a file each. They return tpurun's exit status, and throw UsageError, TpuError
+// or Interrupted.
 #pragma once
 
 #include "resolver/plan/plan.h"
@@ -27,7 +28,12 @@ struct LogsOptions {
 };
 int logs_command(const LogsOptions& options);
 
-/// Prints the errors and gives nothing if the request is wrong.
-std::optional<Plan> plan_or_complain(Request request);
+int check_command(const Request& request);
+
+struct CleanOptions {
+  Request request;
+  bool devices = false, yes = false;
+};
+int clean_command(const CleanOptions& options);
 
 }  // namespace tpurun

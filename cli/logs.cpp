@@ -41,11 +41,13 @@ void print_merged(const std::vector<TaskLabel>& labels, bool prefixed, OutputRea
 }  // namespace
 
 int logs_command(const LogsOptions& options) {
-  const RankFilter ranks(options.ranks.value_or("all"), "--rank");
+  RankFilter ranks(options.ranks.value_or("all"), "--rank");
   const std::string directory = find_run(options.run_directory ? *options.run_directory + "/" : options.run);
+  const LaunchedTasks launched = read_launched_tasks(directory);
+  ranks.follow_chief(launched.chief);
   std::vector<TaskLabel> labels;
   std::vector<int> present;
-  for (const auto& [task, label] : read_task_labels(directory)) {
+  for (const auto& [task, label] : launched.labels) {
     const bool is_worker = parse_integer(label.tag).has_value();
     if (is_worker) present.push_back(task);
     if (ranks.is_all() || (is_worker && ranks.contains(task))) labels.push_back(label);

@@ -6,7 +6,11 @@
 
 #include <algorithm>
 
+#include <csignal>
+#include "base/interruption.h"
+#include "base/process.h"
 #include "cli/commands.h"
+#include "cli/resolving.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/supervisor/verdict.h"
 
@@ -16,6 +20,8 @@ namespace {
 constexpr const char* kExamples = R"(Examples:
   tpurun fit.yaml                        run the job that the spec describes
   tpurun -H a,b -- python train.py       one worker on each of two hosts, with no spec
+  tpurun --tpu my-pod -- python train.py one worker on each host of a Cloud TPU
+  tpurun check fit.yaml                  log in everywhere and list all problems
   tpurun fit.yaml --local                the same job on this machine alone
   tpurun logs --rank 2                   what rank 2 of the latest run printed
 
@@ -46,6 +52,10 @@ void add_request_flags(CLI::App& app, Request& request) {
   add_text(app, "--hostfile", request.hostfile, "FILE",
            "A hostfile of Open MPI, MPICH, DeepSpeed, Horovod or PBS");
   add_repeatable(app, "--exclude", request.exclude, "HOSTS", "Hosts to leave out");
+  add_text(app, "--tpu", request.tpu, "NAME",
+           "A Cloud TPU, a queued resource, or self; several for multislice");
+  add_text(app, "--zone", request.zone, "ZONE", "The TPU's zone; without one, all are searched");
+  add_text(app, "--project", request.project, "PROJECT", "The TPU's project");
   app.add_flag("--local", request.local, "Run on this machine alone");
   add_text(app, "--procs-per-node,--nproc-per-node", request.procs_per_node, "N",
            "Workers on each host: a number, cpus, gpus or chips");
@@ -94,6 +104,18 @@ Strings arguments_for_parser(const Strings& given, const CLI::App& app) {
   return {arguments.rbegin(), arguments.rend()};
 }
 
+/// Undoes what the parent may have left, and makes a closed pipe or a file size limit an error like any
+/// other.
+void prepare_for_logins() {
+  std::signal(SIGCHLD, SIG_DFL);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  raise_descriptor_limit(262144);
+}
+
 int dispatch(const Strings& arguments) {
   CLI::App app("Starts a training job on many hosts, supervises it, and says truly how it ended.", "tpurun");
   app.set_version_flag("--version", "tpurun " TPURUN_VERSION);
@@ -106,6 +128,17 @@ int dispatch(const Strings& arguments) {
       *app.add_subcommand("plan", "Print a job's hosts, ranks and environment, without logging in");
   add_request_flags(plan_app, plan.request);
   plan_app.add_flag("--json", plan.json, "Print it as JSON");
+  Request check{.will_run = false, .needs_command = false};
+  add_request_flags(
+      *app.add_subcommand("check", "Log in to every host, and list all that would keep the job from running"),
+      check);
+  CleanOptions clean{check};
+  CLI::App& clean_app = *app.add_subcommand("clean", "End what your dead runs have left on the hosts");
+  add_request_flags(clean_app, clean.request);
+  clean_app.footer("");
+  clean_app.add_flag("--devices", clean.devices,
+                     "Also list your processes that hold a TPU or GPU, and offer to end them");
+  clean_app.add_flag("-y,--yes", clean.yes, "End those without asking");
   add_logs_flags(*app.add_subcommand("logs", "Print what a run's workers printed"), logs);
   app.footer(kExamples);
   if (arguments.empty()) {
@@ -115,7 +148,7 @@ int dispatch(const Strings& arguments) {
 
   const auto dashes = std::ranges::find(arguments, "--");
   if (dashes != arguments.end())
-    run.request.command = plan.request.command = Strings(dashes + 1, arguments.end());
+    run.request.command = plan.request.command = check.command = Strings(dashes + 1, arguments.end());
   try {
     app.parse(arguments_for_parser({arguments.begin(), dashes}, app));
   } catch (const CLI::Success& request) {
@@ -127,7 +160,10 @@ int dispatch(const Strings& arguments) {
     throw UsageError(std::string(error.what()) + "\n  help: see `tpurun run --help`");
   }
   if (app.got_subcommand("plan")) return plan_command(plan);
-  return app.got_subcommand("logs") ? logs_command(logs) : run_command(run);
+  if (app.got_subcommand("logs")) return logs_command(logs);
+  prepare_for_logins();
+  if (app.got_subcommand("check")) return check_command(check);
+  return app.got_subcommand("clean") ? clean_command(clean) : run_command(run);
 }
 
 /// A closed stdout must not make the next file that is opened the console.
@@ -145,6 +181,12 @@ int main(int argc, char** argv) {
   fill_standard_descriptors();
   try {
     return dispatch({argv + 1, argv + argc});
+  } catch (const Interrupted&) {
+    return 128 + noted_stop_signal();
+  } catch (const TpuError& error) {
+    write_all(STDERR_FILENO, std::string("tpurun: error: ") + error.what() +
+                                 (error.hint.empty() ? "" : "\n  help: " + error.hint) + "\n");
+    return exit_status_for(error);
   } catch (const std::exception& error) {
     write_all(STDERR_FILENO, std::string("tpurun: error: ") + error.what() + "\n");
     return dynamic_cast<const UsageError*>(&error) != nullptr ? exit_status::kUsage

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cli/commands.h"
+#include "cli/resolving.h"
 #include "launcher/record/json.h"
 #include "resolver/frameworks/environment.h"
 
@@ -18,8 +19,10 @@ Layout blind_layout(const Plan& plan) {
   Layout layout{.master_port = plan.master_port};
   bool known = true;
   for (const Host& host : plan.hosts) {
-    known = known && is_counted(host);
-    layout.hosts.push_back({.first_rank = layout.world_size, .workers = known ? host.slots.count : 0});
+    const int chips = host.pod_place ? plan.tpu.slices[host.pod_place->slice].chips_per_host : 0;
+    const int workers = is_counted(host) ? host.slots.count : host.slots.per == Slots::Per::chip ? chips : 0;
+    known = known && workers > 0;
+    layout.hosts.push_back({.first_rank = layout.world_size, .workers = known ? workers : 0, .chips = chips});
     layout.world_size += layout.hosts.back().workers;
   }
   return layout;
@@ -100,8 +103,9 @@ void print_text(const Plan& plan, const Layout& layout) {
   for (const Host& host : plan.hosts) width = std::max(width, host.name.size());
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
     const Host& host = plan.hosts[i];
-    fmt::print("{:{}}  {}{}{}{}\n", host.name, width, describe_ranks(host, layout.hosts[i]),
-               i == 0 ? ", chief" : "", host.login.username.empty() ? "" : ", user " + host.login.username,
+    fmt::print("{:{}}  {}{}{}{}{}\n", host.name, width, describe_ranks(host, layout.hosts[i]),
+               i == 0 ? ", chief" : "", host.pod_place ? ", at " + host.address : "",
+               host.login.username.empty() ? "" : ", user " + host.login.username,
                host.login.port ? fmt::format(", port {}", *host.login.port) : "");
   }
   if (layout.hosts[0].workers == 0) return;
@@ -116,11 +120,12 @@ void print_text(const Plan& plan, const Layout& layout) {
 
 int plan_command(const PlanOptions& options) {
   Request request = options.request;
-  request.will_log_in = false;
-  std::optional<Plan> plan = plan_or_complain(std::move(request));
-  if (!plan) return exit_status::kUsage;
-  hide_forwarded_values(*plan);
-  (options.json ? print_json : print_text)(*plan, blind_layout(*plan));
+  request.will_log_in = request.will_run = false;
+  const std::optional<Resolution> resolution = Resolution::read(std::move(request));
+  if (!resolution) return exit_status::kUsage;
+  Plan plan = resolution->find_plan(print_remark);
+  hide_forwarded_values(plan);
+  (options.json ? print_json : print_text)(plan, blind_layout(plan));
   return std::fflush(stdout) == 0 ? 0 : exit_status::kFailed;
 }
 

@@ -1,15 +1,38 @@
+#include "cli/resolving.h"
+
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <filesystem>
 
 #include "base/file.h"
 #include "base/process.h"
-#include "cli/commands.h"
-#include "resolver/spec/resolve.h"
+#include "cli/agent_image.h"
+#include "launcher/protocol/preparation.h"
+#include "launcher/session/visit.h"
+#include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
+namespace {
 
-std::optional<Plan> plan_or_complain(Request request) {
+/// A mistake in the spec that only the lookup could show.
+constexpr const char* kSpecMistake = "spec";
+
+/// Nothing if the chief cannot tell; a run then says why.
+std::optional<std::vector<Package>> frameworks_on_chief(Plan plan, bool is_needed) {
+  plan.hosts.resize(1);
+  Visit visit(plan, embedded_agent());
+  const auto prepared =
+      visit.ask<Prepared>([&](size_t) { return preparation_for(plan, 0, {"tensorflow", "torch_xla"}); },
+                          plan.timeouts.stall.value_or(kNever))[0];
+  if (const auto& trouble = visit.trouble(0); trouble && is_needed)
+    throw TpuError(trouble->kind, fmt::format("{}: {}", plan.hosts[0].name, trouble->reason), trouble->hint);
+  return prepared ? std::optional(prepared->packages) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Resolution> Resolution::read(Request request) {
   request.current_folder = std::filesystem::current_path();
   // $PWD keeps the symbolic links, and that is the path that other hosts tend to share.
   std::error_code ignored;
@@ -19,10 +42,53 @@ std::optional<Plan> plan_or_complain(Request request) {
     request.current_folder = logical;
   request.home_folder = environment_value("HOME");
   request.environment = current_environment();
+
   Diagnostics diagnostics;
-  std::optional<Plan> plan = resolve(request, diagnostics);
+  std::optional<Draft> draft = resolve(request, diagnostics);
   write_all(STDERR_FILENO, diagnostics.render());
-  return plan;
+  return draft ? std::optional(Resolution(std::move(*draft))) : std::nullopt;
+}
+
+Plan Resolution::find_plan(const Remark& remark) const {
+  if (!draft_.spec.tpu) return draft_.plan;
+  TpuWish wish = *draft_.spec.tpu;
+  if (!draft_.request.will_run) wish.wait = 0ms;
+  if (!cloud_) cloud_.emplace(draft_.request.environment, draft_.plan.timeouts.connect);
+  const FoundTpu found = cloud_->find(
+      wish, {draft_.request.will_log_in, !draft_.spec.ssh.defaults.login.username.empty()}, remark);
+  Diagnostics diagnostics;
+  std::optional<Plan> plan = plan_on_tpu(draft_, found, diagnostics);
+  if (!plan) throw TpuError(kSpecMistake, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
+  const size_t hosts = plan->tpu.slices.size() * plan->tpu.slices[0].workers.size();
+  if (plan->tpu.hosts_the_workers() && plan->hosts.size() < hosts) {
+    remark(
+        {"tpu-subset",
+         fmt::format(
+             "the job has {} of the TPU's {} hosts; libtpu will wait for the rest if a worker opens the TPU",
+             plan->hosts.size(), hosts),
+         "use the whole pod for training"});
+  }
+  return std::move(*plan);
+}
+
+void Resolution::match_runtime(const Plan& plan, bool may_switch, const Remark& remark) const {
+  if (!cloud_ || !draft_.spec.tpu) return;
+  TpuWish wish = *draft_.spec.tpu;
+  if (!may_switch) wish.runtime_version.clear();
+  const bool by_framework =
+      plan.tpu.is_remote && (wish.runtime_version.empty() || wish.runtime_version == "match");
+  const auto installed =
+      by_framework ? frameworks_on_chief(plan, !wish.runtime_version.empty()) : std::vector<Package>{};
+  if (installed) cloud_->match_runtime(wish, plan, *installed, remark);
+}
+
+int exit_status_for(const TpuError& error) {
+  return error.kind == kSpecMistake ? exit_status::kUsage : exit_status::kNotStarted;
+}
+
+void print_remark(const TpuRemark& remark) {
+  fmt::print(stderr, "tpurun: {}{}\n{}", remark.kind.empty() ? "" : "warning: ", remark.message,
+             remark.hint.empty() ? "" : "  hint: " + remark.hint + "\n");
 }
 
 }  // namespace tpurun

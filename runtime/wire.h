@@ -9,6 +9,7 @@
 //   torch | mesh              it has imported PyTorch, or PyTorch/XLA
 //   entered | left            a framework's rendezvous
 //   deaf | hearing            JAX's exit barrier, in which SIGTERM has no effect
+//   backend PLATFORM INDEX    JAX has chosen its platform, and knows its process index
 //   saved PATH                torch.save has written this
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.

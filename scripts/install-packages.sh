@@ -10,9 +10,10 @@ for set in "$@"; do
       boost=libboost-dev
       if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
       wanted+=(g++ cmake ninja-build pkg-config python3 openssh-client "$boost" libcli11-dev libfmt-dev
-        libssh2-1-dev libssl-dev libyaml-cpp-dev nlohmann-json3-dev)
+        libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libyaml-cpp-dev nlohmann-json3-dev)
       ;;
-    test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist openssh-server iproute2 nftables procps zsh fish tcsh) ;;
+    test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt openssl
+      openssh-server iproute2 nftables procps zsh fish tcsh) ;;
     lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
     bench) wanted+=(openmpi-bin pdsh) ;;
     *) wanted+=("$set") ;;

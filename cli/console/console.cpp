@@ -41,10 +41,15 @@ Console::Console(ConsoleOptions options, const RunDirectory& directory)
 }
 
 void Console::on_launch(const TaskLabel& label) {
-  ++tasks_;
+  tasks_[label.task] = label;
   const auto rank = parse_integer(label.tag);
   if (rank ? !options_.ranks.contains(static_cast<int>(*rank)) : !options_.ranks.is_all()) return;
   for (const auto& printer : printers_) printer->add(label);
+}
+
+void Console::on_chief(TaskId task) {
+  if (!options_.ranks.is_chief()) return;
+  for (const auto& printer : printers_) printer->add(Printer::Only{tasks_.at(task)});
 }
 
 void Console::on_stored(uint64_t pieces) {
@@ -69,8 +74,8 @@ void Console::on_notice(const Notice& notice) {
 }
 
 std::string Console::headline(const Verdict& verdict) const {
-  constexpr std::array kWords{"finished",    "failed",          "stalled",    "timed out",
-                              "lost a host", "could not start", "interrupted"};
+  constexpr std::array kWords{"finished",    "failed",          "stalled",     "timed out",
+                              "lost a host", "could not start", "interrupted", "preempted"};
   const std::string word = words_terminal().styled(verdict.cause ? "1;31" : "1;32",
                                                    kWords.at(static_cast<size_t>(verdict.outcome)));
   if (!verdict.cause) return fmt::format("tpurun: {} in {}\n", word, format_duration(verdict.at));
@@ -106,7 +111,7 @@ void Console::close(const Verdict& verdict) {
     say(fmt::format("tpurun: {}; all output is in `tpurun logs {}`\n", what, run_id_));
   }
   // Each task ends with a piece of its own; any more were lines that have pushed the cause out of sight.
-  const bool buried = pieces_ > pieces_at_verdict_ + tasks_;
+  const bool buried = pieces_ > pieces_at_verdict_ + tasks_.size();
   if (verdict.cause ? buried : !options_.quiet) say(headline(verdict));
   printers_.back()->drain(drained ? kReaderPatience : 1s);
 }

@@ -1,6 +1,8 @@
 // What a person sees of a run: the workers' lines on stdout and stderr, and tpurun's own words on stderr.
 #pragma once
 
+#include <map>
+
 #include "cli/console/printer.h"
 #include "cli/console/rank_filter.h"
 #include "launcher/session/session.h"
@@ -21,6 +23,7 @@ class Console final : public Audience {
   void on_stored(uint64_t pieces) override;
   void on_unstored(const Output& output) override;
   bool has_room() override;
+  void on_chief(TaskId task) override;
   void on_notice(const Notice& notice) override;
   void on_verdict(const Verdict& verdict) override;
 
@@ -39,7 +42,7 @@ class Console final : public Audience {
   /// One for stdout and one for stderr, or a single one if they are the same file.
   std::vector<std::shared_ptr<Printer>> printers_;
   uint64_t pieces_ = 0, pieces_at_verdict_ = 0;
-  size_t tasks_ = 0;
+  std::map<TaskId, TaskLabel> tasks_;
 };
 
 }  // namespace tpurun

@@ -29,6 +29,13 @@ void LineWriter::show_task(const TaskLabel& label) {
     sources_[{label.task, is_stderr}] = {prefixed_ ? tag + " " : "", label.log};
 }
 
+void LineWriter::forget_tasks() {
+  finish();
+  begin_line(nullptr);
+  unfinished_.clear();
+  sources_.clear();
+}
+
 LineWriter::Source* LineWriter::find(TaskId task, bool is_stderr) {
   const auto found = sources_.find({task, is_stderr});
   return found != sources_.end() && terminal_.error() == 0 ? &found->second : nullptr;

@@ -15,6 +15,7 @@ class LineWriter {
 
   /// Output of other tasks is ignored.
   void show_task(const TaskLabel& label);
+  void forget_tasks();
   void write_stored(const Piece& piece);
   void write_unstored(const Output& output);
   /// tpurun's own words, which end with a newline.

@@ -8,6 +8,8 @@
 namespace tpurun {
 namespace {
 
+constexpr uint64_t kBatch = 256;
+
 size_t weight(const Printer::Item& item) {
   const auto* output = std::get_if<Output>(&item);
   return output != nullptr ? output->bytes.size() + sizeof item : 0;
@@ -76,9 +78,9 @@ void Printer::follow() {
     }
     const bool finishing = !has_work && draining_;
     lock.unlock();
-    const size_t count = std::min<uint64_t>(limit - printed, 256);
+    const size_t count = std::min(limit - printed, kBatch);
     print_stored(std::exchange(printed, printed + count), count);
-    if (item) print(*item);
+    if (item) print(*item, printed);
     if (!has_work) finishing ? lines_.finish() : lines_.pause();
     paused = !has_work;
     lock.lock();
@@ -96,8 +98,14 @@ void Printer::print_stored(uint64_t first, size_t count) {
   }
 }
 
-void Printer::print(const Item& item) {
-  std::visit(Overloaded{[&](const TaskLabel& label) { lines_.show_task(label); },
+void Printer::print(const Item& item, uint64_t pieces_printed) {
+  const auto start_over = [&](const Only& only) {
+    lines_.forget_tasks();
+    lines_.show_task(only.label);
+    for (uint64_t next = 0; next < pieces_printed; next += kBatch)
+      print_stored(next, std::min(kBatch, pieces_printed - next));
+  };
+  std::visit(Overloaded{start_over, [&](const TaskLabel& label) { lines_.show_task(label); },
                         [&](const Output& output) { lines_.write_unstored(output); },
                         [&](const std::string& text) { lines_.write_message(text); }},
              item);

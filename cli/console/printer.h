@@ -12,8 +12,12 @@ namespace tpurun {
 
 class Printer : public std::enable_shared_from_this<Printer> {
  public:
+  /// Show this task alone, from the start of its output.
+  struct Only {
+    TaskLabel label;
+  };
   /// A task to show, output that is not in the logs, or tpurun's own words.
-  using Item = std::variant<TaskLabel, Output, std::string>;
+  using Item = std::variant<TaskLabel, Only, Output, std::string>;
 
   /// Shows one stream, or both.
   Printer(int fd, std::optional<Stream> stream, const std::string& run_directory, bool prefixed);
@@ -31,7 +35,7 @@ class Printer : public std::enable_shared_from_this<Printer> {
  private:
   void follow();
   void print_stored(uint64_t first, size_t count);
-  void print(const Item& item);
+  void print(const Item& item, uint64_t pieces_printed);
 
   std::optional<Stream> stream_;
   Terminal terminal_;

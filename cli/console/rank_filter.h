@@ -3,6 +3,7 @@
 
 #include <string>
 #include <vector>
+#include "base/text.h"
 
 namespace tpurun {
 
@@ -11,12 +12,14 @@ class RankFilter {
   /// Throws UsageError, which names `flag`.
   RankFilter(const std::string& text, const std::string& flag);
 
-  bool contains(int rank) const;
+  bool contains(int rank) const { return all_ || is_within(rank, ranges_); }
+  bool is_chief() const { return is_chief_; }
+  void follow_chief(int rank);
   bool is_all() const { return all_; }
 
  private:
-  bool all_ = false;
-  std::vector<std::pair<int64_t, int64_t>> ranges_;
+  bool all_ = false, is_chief_ = false;
+  Ranges ranges_;
 };
 
 }  // namespace tpurun

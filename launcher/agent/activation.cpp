@@ -38,7 +38,7 @@ Program activation_program(const std::string& script, const Environment& environ
   const std::string body =
       "exec 2>&1\nset -e\neval " + shell_quote(script) + "\nexec " + shell_quote(agent_path) + " activated";
   Program program{{"/bin/sh", "-c", body}, environment.entries(), folder, result_fd};
-  if (const std::string bash = environment.find_bash(); !bash.empty()) {
+  if (const std::string bash = environment.find_program("bash"); !bash.empty()) {
     // The outer shell silences the inner one's complaint that it has no terminal.
     program.arguments = {bash, "--norc",
                          "-c", R"(exec "$0" --norc --noprofile +H -i -c "$1" 2>/dev/null)",

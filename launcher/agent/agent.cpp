@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <csignal>
 #include <system_error>
+#include "launcher/agent/survey.h"
 
 namespace tpurun::agent {
 namespace {
@@ -62,21 +63,33 @@ void Agent::run(Fd in, Fd out, Fd relay) {
 
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
-  const std::optional<Program> activation = workplace_.emplace(order, agent_path_).activation();
-  if (!activation) return conclude_preparation({});
+  workplace_.emplace(order, agent_path_);
+  advance_preparation({});
+}
+
+void Agent::advance_preparation(const Exited& last) {
+  if (!workplace_ || kill_all_at_) return;
+  const std::variant<Program, Report> step = workplace_->next_step(last);
+  if (const auto* result = std::get_if<Report>(&step)) {
+    uplink_.post(*result);
+    return observer_.begin(workplace_->note_files());
+  }
   try {
-    tasks_.emplace_back(kActivateTask, *activation, [this](const Report& report) {
-      if (const auto* exited = std::get_if<Exited>(&report)) conclude_preparation(*exited);
+    tasks_.emplace_back(kPreparingTask, std::get<Program>(step), [this](const Report& report) {
+      if (const auto* exited = std::get_if<Exited>(&report)) advance_preparation(*exited);
     });
   } catch (const std::system_error& error) {
-    conclude_preparation({.status = {.code = 126}, .start_error = error.what()});
+    advance_preparation({.status = {.code = 126}, .start_error = error.what()});
   }
 }
 
-void Agent::conclude_preparation(const Exited& activated) {
-  if (!workplace_) return;
-  uplink_.post(workplace_->conclude(activated));
-  observer_.begin(workplace_->note_files());
+void Agent::obey(const Survey& /*order*/) {
+  uplink_.post(survey_host(workplace_ ? workplace_->folder() : "."));
+}
+
+void Agent::obey(const Clear& order) {
+  clear_away(order);
+  obey(Survey{});
 }
 
 void Agent::obey(const Probe& order) {

@@ -24,9 +24,11 @@ class Agent {
   void obey(const Stop& order);
   void obey(const Ask& order);
   void obey(const Nudge& order);
+  void obey(const Survey& order);
+  void obey(const Clear& order);
   void obey(const Quit& order);
 
-  void conclude_preparation(const Exited& activated);
+  void advance_preparation(const Exited& last);
   void read_signals();
   void leave();
   void press_kills(Poller& poller);

@@ -68,10 +68,10 @@ std::string Environment::expand(std::string_view text) const {
   return result.append(text);
 }
 
-std::string Environment::find_bash() const {
+std::string Environment::find_program(const std::string& name) const {
   const std::string folders = get("PATH") + ":/bin:/usr/bin";
   for (const std::string_view folder : split(folders, ':')) {
-    std::string path = std::string(folder) + "/bash";
+    std::string path = std::string(folder).append("/").append(name);
     if (folder.starts_with('/') && access(path.c_str(), X_OK) == 0) return path;
   }
   return {};
@@ -79,7 +79,7 @@ std::string Environment::find_bash() const {
 
 Strings Environment::arguments_for(const Command& command) const {
   if (!command.arguments.empty()) return command.arguments;
-  const std::string bash = find_bash();
+  const std::string bash = find_program("bash");
   if (bash.empty()) return {"/bin/sh", "-e", "-c", command.shell};
   // Without --norc, a bash that sees SSH's variables reads ~/.bashrc once more and undoes `activate`.
   return {bash, "--norc", "-e", "-o", "pipefail", "-c", command.shell};

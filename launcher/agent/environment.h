@@ -22,8 +22,8 @@ class Environment {
 
   /// Replaces $VAR, ${VAR} and $$, and interprets nothing else.
   std::string expand(std::string_view text) const;
-  /// The full path of bash; empty where there is none.
-  std::string find_bash() const;
+  /// Its full path; empty where there is none.
+  std::string find_program(const std::string& name) const;
   Strings arguments_for(const Command& command) const;
 
  private:

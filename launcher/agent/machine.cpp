@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/network.h"
+#include "launcher/agent/watch/accelerators.h"
 
 namespace tpurun::agent {
 namespace {
@@ -18,7 +19,7 @@ int count_cpus() {
 }
 
 int count_gpus(const Environment& environment) {
-  const auto present = static_cast<int>(expand_glob("/dev/nvidia[0-9]*").size());
+  const auto present = static_cast<int>(accelerators().gpu_files.size());
   for (const std::string& entry : environment.entries()) {
     if (!entry.starts_with("CUDA_VISIBLE_DEVICES=")) continue;
     const auto listed = split(std::string_view(entry).substr(entry.find('=') + 1), ',');
@@ -26,15 +27,6 @@ int count_gpus(const Environment& environment) {
     return std::min(present, static_cast<int>(end - listed.begin()));
   }
   return present;
-}
-
-/// Up to v4 a TPU chip is /dev/accelN; later ones are Google's PCI devices bound to vfio.
-int count_chips() {
-  size_t chips = expand_glob("/dev/accel[0-9]*").size();
-  for (const std::string& vendor : expand_glob("/sys/bus/pci/drivers/vfio-pci/*/vendor")) {
-    if (read_file(vendor) == "0x1ae0\n") ++chips;
-  }
-  return static_cast<int>(chips);
 }
 
 std::string default_interface() {
@@ -69,7 +61,7 @@ Prepared survey_machine(const Environment& environment) {
           .addresses = ranked_addresses(environment),
           .cpus = count_cpus(),
           .gpus = count_gpus(environment),
-          .chips = count_chips()};
+          .chips = accelerators().chips};
 }
 
 }  // namespace tpurun::agent

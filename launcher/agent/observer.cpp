@@ -22,6 +22,7 @@ std::chrono::nanoseconds cpu_time() {
 
 void Observer::adopt(Task& task, const Start& order, ControlSocket control) {
   if (files_) task.observe(order, std::move(control), snapshot_, *files_);
+  device_alarm_.arm();
   if (!next_sample_) next_sample_ = monotonic_now() + kShortestPeriod;
 }
 
@@ -35,6 +36,7 @@ std::vector<Task*> Observer::observed() {
 
 void Observer::watch(Poller& poller) {
   while (!questions_.empty() && answer(questions_.front(), poller)) questions_.pop_front();
+  if (device_alarm_.rings(poller)) look_for_devices();
   if (!next_sample_ || stacks_deadline_) return;
   const auto soonest = [&] {
     Time time = next_sample_.value_or(Time{});
@@ -44,6 +46,13 @@ void Observer::watch(Poller& poller) {
   if (!poller.due(soonest())) return;
   sample(false);
   poller.due(std::max<Time>(soonest(), poller.now() + 1ms));
+}
+
+void Observer::look_for_devices() {
+  std::vector<Task*> tasks = observed();
+  std::erase_if(tasks, [](Task* task) { return !task->watcher()->lacks_device(); });
+  if (!tasks.empty()) snapshot_.refresh();
+  for (Task* task : tasks) task->watcher()->look_for_devices();
 }
 
 void Observer::sample(bool thorough) {

@@ -4,6 +4,7 @@
 #include <deque>
 #include <list>
 
+#include "launcher/agent/device_alarm.h"
 #include "launcher/agent/task.h"
 #include "launcher/agent/uplink.h"
 
@@ -20,6 +21,7 @@ class Observer {
   void watch(Poller& poller);
 
  private:
+  void look_for_devices();
   void sample(bool thorough);
   /// Whether the answer has been sent.
   bool answer(const Ask& question, Poller& poller);
@@ -28,6 +30,7 @@ class Observer {
   std::list<Task>& tasks_;
   Uplink& uplink_;
   Snapshot snapshot_;
+  DeviceAlarm device_alarm_;
   std::optional<JobFiles> files_;
   std::optional<Time> next_sample_;
   std::deque<Ask> questions_;

@@ -25,10 +25,12 @@ void unpack_worker_tools(const std::string& agent_path) {
   }
 }
 
+std::string python_folder(const std::string& agent_path) { return folder_of(agent_path) + "/python"; }
+
 void add_worker_tools(const std::string& agent_path, Environment& environment) {
   if (environment.get("PATH").empty()) environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
   environment.set("PATH", environment.get("PATH") + ":" + folder_of(agent_path) + "/bin");
-  environment.prepend("PYTHONPATH", folder_of(agent_path) + "/python");
+  environment.prepend("PYTHONPATH", python_folder(agent_path));
 }
 
 }  // namespace tpurun::agent

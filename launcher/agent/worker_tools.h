@@ -8,6 +8,7 @@ namespace tpurun::agent {
 /// Puts them beside the agent, where they are missing. Without them a worker still runs.
 void unpack_worker_tools(const std::string& agent_path);
 
+std::string python_folder(const std::string& agent_path);
 void add_worker_tools(const std::string& agent_path, Environment& environment);
 
 }  // namespace tpurun::agent

@@ -8,6 +8,8 @@
 #include "base/process.h"
 #include "launcher/agent/activation.h"
 #include "launcher/agent/machine.h"
+#include "launcher/agent/survey.h"
+#include "launcher/agent/versions.h"
 #include "launcher/agent/worker_tools.h"
 #include "runtime/wire.h"
 
@@ -31,37 +33,63 @@ Workplace::Workplace(Prepare order, std::string agent_path)
   environment_.set("PWD", folder_);
 }
 
-std::optional<Program> Workplace::activation() {
-  if (order_.activate.empty() || (folder_error_ != 0 && order_.workdir.required)) return std::nullopt;
-  activation_result_.reset(memfd_create("environment", MFD_CLOEXEC));
-  return activation_program(order_.activate, environment_, folder_, agent_path_, activation_result_.get());
-}
-
-Report Workplace::conclude(const Exited& activated) {
+std::variant<Program, Report> Workplace::next_step(const Exited& last) {
+  const auto begin = [&](Step step) {
+    step_ = step;
+    step_result_.reset(memfd_create("result", MFD_CLOEXEC));
+    return step_result_.get();
+  };
   if (folder_error_ != 0 && order_.workdir.required) {
     return Refused{"workdir", "cannot use the work folder " + folder_ + ": " + error_text(folder_error_),
                    "create it on that host, or change `workdir`"};
   }
-  if (!order_.activate.empty()) {
-    auto environment = read_activation(activation_result_.get(), environment_);
-    if (!activated.status.ok() || !environment) {
-      const std::string how = activated.status.ok()
-                                  ? "left its shell before the end"
-                                  : "failed with status " + std::to_string(activated.status.as_exit_code());
-      return Refused{"activate", "`activate` " + how, "try it at a prompt on that host, in " + folder_,
-                     activated.tail + activated.start_error};
-    }
-    environment_ = std::move(*environment);
+  if (step_ == Step::begin) {
+    [[maybe_unused]] const int entered = chdir(folder_.c_str());
+    unpack_worker_tools(agent_path_);
+    if (!order_.activate.empty())
+      return activation_program(order_.activate, environment_, folder_, agent_path_, begin(Step::activate));
   }
+  if (const auto refused = step_ == Step::activate ? adopt_activation(last) : std::nullopt) return *refused;
+  if (step_ != Step::versions && !order_.packages.empty())
+    return versions_program(order_.packages, order_.command, users_environment(), folder_, agent_path_,
+                            begin(Step::versions));
   try {
-    return take_stock();
+    return take_stock(last);
   } catch (const std::system_error& error) {
     return Refused{"port", error.what(), order_.master_port != 0 ? "free it, or change MASTER_PORT" : ""};
   }
 }
 
-Report Workplace::take_stock() {
-  Prepared prepared = survey_machine(environment_);
+std::optional<Refused> Workplace::adopt_activation(const Exited& activated) {
+  if (auto environment = read_activation(step_result_.get(), environment_);
+      environment && activated.status.ok()) {
+    environment_ = std::move(*environment);
+    return std::nullopt;
+  }
+  const std::string how = activated.status.ok()
+                              ? "left its shell before the end"
+                              : "failed with status " + std::to_string(activated.status.as_exit_code());
+  return Refused{"activate", "`activate` " + how, "try it at a prompt on that host, in " + folder_,
+                 activated.tail + activated.start_error};
+}
+
+Environment Workplace::users_environment() const {
+  Environment environment = environment_;
+  environment.apply(order_.user_variables);
+  return environment;
+}
+
+Report Workplace::take_stock(const Exited& versions) {
+  Prepared prepared = survey_machine(users_environment());
+  prepared.use = find_device_use();
+  if (step_ == Step::versions) {
+    prepared.packages = read_versions(step_result_.get());
+    if (!versions.status.ok())
+      prepared.python_error =
+          !versions.start_error.empty()
+              ? versions.start_error
+              : "Python ended with status " + std::to_string(versions.status.as_exit_code());
+  }
   prepared.workdir = folder_;
   prepared.workdir_missing = folder_error_ != 0;
   switch (order_.slots.per) {
@@ -83,7 +111,6 @@ Report Workplace::take_stock() {
     return Refused{"no-device", "there is no " + device + " here, so it would get no worker",
                    "give `procs_per_node` a number, or leave the host out with --exclude"};
   }
-  unpack_worker_tools(agent_path_);
   constexpr int kMostPorts = 1024;  // Beyond that, a host's workers are no TensorFlow cluster.
   for (int i = 0; i < prepared.workers && prepared.workers <= kMostPorts; ++i)
     prepared.worker_ports.push_back(ports_.claim());
@@ -102,10 +129,7 @@ void Workplace::watch(Poller& poller) {
   if (probe_listener_) probe_listener_->watch(poller);
 }
 
-JobFiles Workplace::note_files() {
-  [[maybe_unused]] const int entered = chdir(folder_.c_str());
-  return {environment_.get("HOME"), order_.outputs, order_.finish_file};
-}
+JobFiles Workplace::note_files() { return {environment_.get("HOME"), order_.outputs, order_.finish_file}; }
 
 Program Workplace::program_for(const Start& start, const std::string& control_socket) {
   if (probe_listener_) probe_listener_->close();

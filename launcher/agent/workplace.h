@@ -15,25 +15,28 @@ class Workplace {
  public:
   Workplace(Prepare order, std::string agent_path);
 
-  /// The shell to run before `conclude`, if the order has one.
-  std::optional<Program> activation();
-  /// Prepared or Refused. `activated` is how that shell ended.
-  Report conclude(const Exited& activated = {});
-
+  /// A program to run and wait for, or the end: Prepared or Refused. `last` is how the program before ended.
+  std::variant<Program, Report> next_step(const Exited& last);
+  const std::string& folder() const { return folder_; }
   /// How the declared files are before any worker has run.
   JobFiles note_files();
   Program program_for(const Start& start, const std::string& control_socket);
   void watch(Poller& poller);
 
  private:
-  Report take_stock();
+  enum class Step : uint8_t { begin, activate, versions };
+
+  std::optional<Refused> adopt_activation(const Exited& activated);
+  Environment users_environment() const;
+  Report take_stock(const Exited& versions);
 
   Prepare order_;
   std::string agent_path_;
   Environment environment_;
   std::string folder_;
   int folder_error_ = 0;
-  Fd activation_result_;
+  Step step_ = Step::begin;
+  Fd step_result_;
   PortClaims ports_;
   std::unique_ptr<ProbeListener> probe_listener_;
 };

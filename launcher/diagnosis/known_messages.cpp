@@ -15,7 +15,7 @@ constexpr std::string_view kNoPythonOnTpu =
 constexpr std::string_view kVersions =
     "the TPU's runtime version differs from the framework's; make the two match";
 constexpr std::string_view kTpuHeld =
-    "another process holds the TPU: end it, and remove /tmp/libtpu_lockfile if it is stale. If it is this "
+    "another process holds the TPU; `tpurun clean --devices` shows it, and frees the TPU. If it is this "
     "one's own torch_xla, which transformers imports, set USE_TORCH=False";
 constexpr std::string_view kPortTaken =
     "another program has taken the port; run the job again, or leave MASTER_PORT for tpurun to pick";

@@ -16,7 +16,7 @@ namespace tpurun {
 /// A worker's id is its rank; the services follow.
 using TaskId = int;
 inline constexpr TaskId kAllTasks = -1;
-inline constexpr TaskId kActivateTask = -2;
+inline constexpr TaskId kPreparingTask = -2;
 
 /// A closed link must be redialled within this time, or the agent stops its workers.
 inline constexpr Duration kRedialLease = 5s;
@@ -44,6 +44,9 @@ struct Prepare {
   Duration kill_timeout{};
   Strings outputs;
   std::string finish_file;
+  Strings packages;  ///< Whose versions are wanted, as `command` would find them.
+  Command command;
+  Variables user_variables;
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -61,6 +64,7 @@ struct Start {
   std::string awaited_line;  ///< A pattern; the first match is reported as a Milestone.
   int own_port = 0;  ///< A service is ready, and a TensorFlow task has arrived, once it listens there.
   std::vector<int> meeting_ports;
+  int tpu_port = 0;  ///< A connection to this port is one to a TPU Node.
 };
 
 struct Forward {
@@ -89,15 +93,49 @@ struct Nudge {
   bool release = false;
 };
 
+struct Survey {};
+
+/// A process that is no part of this run.
+struct Stranger {
+  int pid = 0;
+  Duration started{};  ///< With the pid, it identifies the process for good.
+  std::string user;
+  bool is_own = false;  ///< It is this user's.
+  std::string command;
+  std::string device;  ///< "tpu" or "gpu", if it holds one.
+};
+
+inline constexpr const char* kLibtpuLock = "/tmp/libtpu_lockfile";
+
+/// Signal these, and remove libtpu's lock if it is stale and the user's. It is answered like a Survey.
+struct Clear {
+  std::vector<Stranger> processes;
+  bool kill = false, stale_lock = false;
+};
+
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Quit>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Survey, Clear, Quit>;
 
 // Reports, from an agent to tpurun.
 
 struct HostAddress {
   std::string interface, address;
+};
+
+struct DeviceUse {
+  std::vector<Stranger> holders;
+  std::string stale_lock_owner;  ///< Empty unless libtpu's lock file is there and nobody holds it.
+  bool stale_lock_is_own = false;
+};
+
+struct Surveyed {
+  Duration clock{};                                 ///< Since 1970.
+  int64_t free_disk = -1, free_shared_memory = -1;  ///< Bytes; -1 when unknown.
+  bool can_write = false;
+  DeviceUse use;
+  std::vector<Stranger> strays;  ///< What this user's dead runs have left.
 };
 
 struct Prepared {
@@ -109,6 +147,9 @@ struct Prepared {
   std::string greeting;  ///< What the chief answers a probe with.
   std::string workdir;
   bool workdir_missing = false;
+  DeviceUse use;
+  std::vector<Package> packages;  ///< Those of the wanted ones that are installed.
+  std::string python_error;       ///< Why their versions could not be read.
 };
 
 /// The host cannot take part.
@@ -229,9 +270,28 @@ struct Activity {
   bool beating = false;
   bool listening = false, connected = false;  ///< On the rendezvous ports.
   int listening_port = 0;
-  std::string device;
 
   bool operator==(const Activity&) const = default;
+};
+
+/// Every accelerator that the task has been seen with.
+struct Opened {
+  TaskId task = 0;
+  std::string device;  ///< "tpu" or "gpu".
+  Strings files;
+};
+
+/// JAX has chosen its platform.
+struct Backend {
+  TaskId task = 0;
+  std::string platform;
+  int process_index = 0;
+};
+
+/// The task has logged a line that reads like a failure to find its device.
+struct Noise {
+  TaskId task = 0;
+  std::string fragment;
 };
 
 struct ProcessStack {
@@ -274,7 +334,8 @@ struct Bye {
   Strings survivors;  ///< Processes that SIGKILL did not end.
 };
 
-using Report = std::variant<Prepared, Refused, Probed, Started, Output, Exited, LeftoverFailed, PythonEnded,
-                            Held, Milestone, Activity, Answer, Emptied, Leaving, Bye>;
+using Report =
+    std::variant<Prepared, Refused, Probed, Started, Output, Exited, LeftoverFailed, PythonEnded, Held,
+                 Milestone, Activity, Opened, Backend, Noise, Surveyed, Answer, Emptied, Leaving, Bye>;
 
 }  // namespace tpurun

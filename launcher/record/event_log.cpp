@@ -59,6 +59,17 @@ Json describe(const Milestone& m) {
   return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
                                : Json();
 }
+Json describe(const Opened& o) {
+  return {{"event", "opened"}, {"task", o.task}, {"device", o.device}, {"files", o.files}};
+}
+Json describe(const Backend& b) {
+  return {
+      {"event", "backend"}, {"task", b.task}, {"platform", b.platform}, {"process_index", b.process_index}};
+}
+Json describe(const NewChief& a) { return {{"event", "chief"}, {"task", a.task}}; }
+Json describe(const CloudAnswered& e) {
+  return {{"event", "cloud"}, {"kind", text_or_null(e.kind)}, {"message", e.message}};
+}
 Json describe(const Emptied& e) { return {{"event", "emptied"}, {"task", e.task}}; }
 Json describe(const Leaving& l) { return {{"event", "leaving"}, {"reason", l.reason}}; }
 Json describe(const Bye& b) { return {{"event", "bye"}, {"survivors", b.survivors}}; }
@@ -122,15 +133,17 @@ EventLog::EventLog(const std::string& directory, const Plan& plan, const RunFact
                             {"name", run.name},
                             {"unix_time", run.started}})) {}
 
-void EventLog::record(Time time, const Event& event) { unwritten_ += line_for(time, event, plan_); }
-void EventLog::record(Time time, const Action& action) { unwritten_ += line_for(time, action, plan_); }
+void EventLog::record(Time time, const Event& event) { unwritten_ += line_for(origin_ + time, event, plan_); }
+void EventLog::record(Time time, const Action& action) {
+  unwritten_ += line_for(origin_ + time, action, plan_);
+}
 
 void EventLog::record_launch(Time time, const TaskLabel& label) {
-  unwritten_ += line(time, {{"event", "launch"},
-                            {"task", label.task},
-                            {"tag", label.tag},
-                            {"host", label.host},
-                            {"log", label.log}});
+  unwritten_ += line(origin_ + time, {{"event", "launch"},
+                                      {"task", label.task},
+                                      {"tag", label.tag},
+                                      {"host", label.host},
+                                      {"log", label.log}});
 }
 
 void EventLog::flush() {
@@ -142,19 +155,20 @@ void EventLog::flush() {
   unwritten_.clear();
 }
 
-std::map<TaskId, TaskLabel> read_task_labels(const std::string& directory) {
-  std::map<TaskId, TaskLabel> labels;
+LaunchedTasks read_launched_tasks(const std::string& directory) {
+  LaunchedTasks tasks;
   std::ifstream file(directory + run_file::kEvents);
   for (std::string text; std::getline(file, text);) {
     try {
       const Json json = Json::parse(text);
+      if (json.at("event") == "chief") tasks.chief = json.at("task");
       if (json.at("event") == "launch")
-        labels[json.at("task")] = {json.at("task"), json.at("tag"), json.at("host"), json.at("log")};
+        tasks.labels[json.at("task")] = {json.at("task"), json.at("tag"), json.at("host"), json.at("log")};
     } catch (const Json::exception&) {
       continue;
     }
   }
-  return labels;
+  return tasks;
 }
 
 }  // namespace tpurun

@@ -13,6 +13,8 @@ class EventLog {
  public:
   EventLog(const std::string& directory, const Plan& plan, const RunFacts& run);
 
+  /// The times that follow count from this moment of the run.
+  void set_origin(Time origin) { origin_ = origin; }
   void record(Time time, const Event& event);
   void record(Time time, const Action& action);
   void record_launch(Time time, const TaskLabel& label);
@@ -22,11 +24,17 @@ class EventLog {
  private:
   const Plan& plan_;
   Fd file_;
+  Time origin_{};
   off_t size_ = 0;
   std::string unwritten_;
 };
 
+struct LaunchedTasks {
+  std::map<TaskId, TaskLabel> labels;
+  TaskId chief = 0;
+};
+
 /// The tasks that a run has launched. Lines that cannot be read, such as a cut last one, are skipped.
-std::map<TaskId, TaskLabel> read_task_labels(const std::string& directory);
+LaunchedTasks read_launched_tasks(const std::string& directory);
 
 }  // namespace tpurun

@@ -19,6 +19,7 @@ Json rank_json(const RankSummary& rank) {
   Json json{{"rank", rank.rank}, {"host", rank.host}, {"state", kStates.at(static_cast<size_t>(rank.state))}};
   add_status(json, rank.status);
   json["device"] = text_or_null(rank.device);
+  json["process_index"] = value_or_null(rank.process_index);
   json["log"] = rank.state == RankState::not_started ? Json() : Json(rank_log_name(rank.rank));
   return json;
 }
@@ -26,8 +27,8 @@ Json rank_json(const RankSummary& rank) {
 }  // namespace
 
 const char* outcome_name(Outcome outcome) {
-  constexpr std::array kNames{"succeeded", "failed",      "stalled",    "timed-out",
-                              "host-lost", "not-started", "interrupted"};
+  constexpr std::array kNames{"succeeded", "failed",      "stalled",     "timed-out",
+                              "host-lost", "not-started", "interrupted", "preempted"};
   return kNames.at(static_cast<size_t>(outcome));
 }
 

@@ -18,10 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr size_t kSuffixLength = 4;
 
-std::string runs_folder() {
-  const std::string state = environment_value("XDG_STATE_HOME");
-  return (state.starts_with('/') ? state : environment_value("HOME") + "/.local/state") + "/tpurun/runs";
-}
+std::string runs_folder() { return state_folder() + "/runs"; }
 
 /// A name as it stands in a run id, which is also a file name and a word in commands.
 std::string id_stem(const std::string& name) {

@@ -61,6 +61,19 @@ Json frameworks_json(const Frameworks& chosen) {
   return names;
 }
 
+Json tpu_json(const Tpu& tpu) {
+  Json slices = Json::array();
+  for (const Slice& slice : tpu.slices)
+    slices.push_back({{"path", slice.path()}, {"id", text_or_null(slice.id)}, {"type", slice.type}});
+  return slices;
+}
+
+Json requirements_json(const Requirements& require) {
+  Json json{{"device", text_or_null(require.device)}, {"same", require.same}, {"packages", Json::object()}};
+  for (const Package& package : require.packages) json["packages"][package.name] = package.version;
+  return json;
+}
+
 Json service_json(const Service& service, const Plan& plan) {
   Json where = Json::array();
   for (const int host : service.hosts) where.push_back(plan.hosts[static_cast<size_t>(host)].name);
@@ -100,6 +113,8 @@ std::string stored_plan_json(const Plan& plan) {
       {"finish", finish_json(plan.finish)},
       {"outputs", plan.outputs},
       {"framework", frameworks_json(plan.frameworks)},
+      {"require", requirements_json(plan.require)},
+      {"tpu", tpu_json(plan.tpu)},
       {"services", Json::array()},
       {"nodes", Json::array()}};
   for (const Service& service : plan.services) json["services"].push_back(service_json(service, plan));

@@ -5,21 +5,22 @@
 #include <csignal>
 #include <utility>
 
+#include "base/interruption.h"
 #include "base/overloaded.h"
-#include "base/process.h"
 
 namespace tpurun {
 
-Session::Session(const Plan& plan, const RunFacts& run, RunDirectory& directory, OutputWriter& output,
-                 AgentImage agent, VariablesFor variables_for, Audience& audience)
+Session::Session(const Plan& plan, RunDirectory& directory, EventLog& events, OutputWriter& output,
+                 AgentImage agent, ResolverCalls resolver, Audience& audience)
     : plan_(plan),
       directory_(directory),
+      events_(events),
       output_(output),
-      variables_for_(std::move(variables_for)),
+      resolver_(std::move(resolver)),
       audience_(audience),
       dial_context_{loop_, plan, agent},
-      supervisor_(plan, run.id),
-      events_(directory.path(), plan, run),
+      supervisor_(plan, directory.id()),
+
       next_decision_(loop_),
       next_relief_(loop_) {
   const std::string agents = random_word(16);
@@ -36,6 +37,7 @@ Session::Session(const Plan& plan, const RunFacts& run, RunDirectory& directory,
 
 Summary Session::run() {
   catch_signals();
+  if (const int early = noted_stop_signal(); early != 0) observe(Signalled{early});
   for (Link& each : links_) each.open();
   decide();
   loop_.run();
@@ -105,13 +107,9 @@ void Session::decide() {
 
 void Session::carry_out(const Action& action) {
   std::visit(Overloaded{
-                 [&](Send send) {
-                   auto* prepare = std::get_if<Prepare>(&send.order);
-                   // On its way through sh the environment would lose exported functions, such as `module`.
-                   if (prepare != nullptr && link(send.host).is_local())
-                     prepare->environment = current_environment();
-                   link(send.host).send(send.order);
-                 },
+                 [&](const Send& send) { link(send.host).send(send.order); },
+                 [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
+                 [&](const NewChief& chief) { audience_.on_chief(chief.task); },
                  [&](const Launch& launch_action) { launch(launch_action); },
                  [&](const HangUp& hang_up) { link(hang_up.host).hang_up(); },
                  [&](const Notice& notice) { audience_.on_notice(notice); },
@@ -121,13 +119,19 @@ void Session::carry_out(const Action& action) {
              action);
 }
 
+void Session::ask_cloud(Duration persistence) {
+  const auto answer = std::make_shared<CloudAnswered>();
+  loop_.offload([answer, persistence, ask = resolver_.ask_cloud] { *answer = ask(persistence); },
+                [this, answer] { observe(*answer); });
+}
+
 void Session::launch(const Launch& action) {
   const Layout& layout = supervisor_.layout();
   const auto host = static_cast<size_t>(action.host);
   Start order = action.order;
   if (order.task == 0)
     directory_.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
-  order.variables = variables_for_(layout, host, order.task);
+  order.variables = resolver_.variables_for(layout, host, order.task);
   link(action.host).send(order);
   TaskLabel label{order.task, std::to_string(order.task), plan_.hosts[host].name, rank_log_name(order.task)};
   if (order.is_service) {

@@ -25,17 +25,22 @@ class Audience {
   virtual void on_unstored(const Output& output) = 0;
   /// Whether it can hold more of that.
   virtual bool has_room() = 0;
+  virtual void on_chief(TaskId task) = 0;
   virtual void on_notice(const Notice& notice) = 0;
   virtual void on_verdict(const Verdict& verdict) = 0;
 };
 
-/// The variables of a task, which only the resolver knows.
-using VariablesFor = std::function<Variables(const Layout& layout, size_t host, TaskId task)>;
+/// What only the resolver knows.
+struct ResolverCalls {
+  std::function<Variables(const Layout& layout, size_t host, TaskId task)> variables_for;
+  /// It blocks, and so runs on another thread. It must own all that it uses.
+  std::function<CloudAnswered(Duration persistence)> ask_cloud;
+};
 
 class Session {
  public:
-  Session(const Plan& plan, const RunFacts& run, RunDirectory& directory, OutputWriter& output,
-          AgentImage agent, VariablesFor variables_for, Audience& audience);
+  Session(const Plan& plan, RunDirectory& directory, EventLog& events, OutputWriter& output, AgentImage agent,
+          ResolverCalls resolver, Audience& audience);
 
   /// Returns when nothing is left to wait for.
   Summary run();
@@ -48,21 +53,22 @@ class Session {
   void decide();
   void carry_out(const Action& action);
   void launch(const Launch& action);
+  void ask_cloud(Duration persistence);
   void relieve_links();
   Link& link(int host) { return links_[static_cast<size_t>(host)]; }
   Time now() const { return monotonic_now() - began_; }
 
   const Plan& plan_;
   RunDirectory& directory_;
+  EventLog& events_;
   OutputWriter& output_;
-  VariablesFor variables_for_;
+  ResolverCalls resolver_;
   Audience& audience_;
   Time began_ = monotonic_now();
   EventLoop loop_;
   DialContext dial_context_;
   std::deque<Link> links_;
   Supervisor supervisor_;
-  EventLog events_;
   Timer next_decision_, next_relief_;
   bool decision_pending_ = false, relief_pending_ = false;
   std::optional<Finding> storage_warning_;

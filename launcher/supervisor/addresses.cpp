@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "launcher/protocol/preparation.h"
 #include "launcher/supervisor/policies.h"
 
 namespace tpurun::supervision {
@@ -57,8 +58,7 @@ void warn_of_unreachable_chief(Job& job, const std::vector<int>& hosts) {
 
 void begin_probing(Job& job) {
   if (is_one_machine(job)) return;
-  Probe probe{.port = job.layout.master_port, .greeting = facts(job, 0).greeting};
-  for (const HostAddress& candidate : facts(job, 0).addresses) probe.addresses.push_back(candidate.address);
+  const Probe probe = probe_of(facts(job, 0));
   for (int i = 1; i < job.host_count(); ++i) job.send(i, probe);
 }
 

@@ -25,7 +25,14 @@ struct Signalled {
   int signal = 0;
 };
 
-using Event = std::variant<FromAgent, LinkChanged, Signalled>;
+/// What has become of the job's TPU.
+struct CloudAnswered {
+  std::string
+      kind;  ///< preempted, maintenance, tpu-stopped or tpu-deleted; empty if nothing is known to be wrong.
+  std::string message, hint;
+};
+
+using Event = std::variant<FromAgent, LinkChanged, Signalled, CloudAnswered>;
 
 struct Send {
   int host = 0;
@@ -49,6 +56,16 @@ struct Notice {
   Finding finding;
 };
 
+/// Find out what has become of the TPU, and go on asking for this long while it seems well.
+struct AskCloud {
+  Duration persistence{};
+};
+
+/// From now on this rank is the chief.
+struct NewChief {
+  TaskId task = 0;
+};
+
 /// How the job ended is settled, though its processes may still have to be stopped.
 struct Decided {
   Verdict verdict;
@@ -57,7 +74,7 @@ struct Decided {
 /// Nothing is left to wait for.
 struct Done {};
 
-using Action = std::variant<Send, Launch, HangUp, Notice, Decided, Done>;
+using Action = std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, Decided, Done>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

@@ -29,7 +29,9 @@ bool finish_file_written(Job& job) {
 /// Why the job counts as finished; empty if it does not.
 std::string find_declaration(Job& job) {
   const Finish& finish = job.plan.finish;
-  if (finish.when == Finish::When::chief && job.tasks[0].exited_ok()) return "the chief has exited 0";
+  if (finish.when == Finish::When::chief && job.chief &&
+      job.tasks[static_cast<size_t>(*job.chief)].exited_ok())
+    return "the chief has exited 0";
   for (const TaskState& worker : job.workers()) {
     if (worker.reached(Kind::awaited))
       return fmt::format("{} has printed the finish line", job.name_of(worker));

@@ -73,7 +73,8 @@ void Job::warn(Finding finding) {
 void Job::decide(Outcome outcome, int exit_code, std::optional<Finding> cause) {
   if (verdict) return;
   verdict = Verdict{outcome, exit_code, std::move(cause), now};
-  actions.emplace_back(Decided{*verdict});
+  may_checkpoint = outcome == Outcome::interrupted || outcome == Outcome::timed_out;
+  publish_verdict(*this, *verdict);
 }
 
 }  // namespace tpurun::supervision

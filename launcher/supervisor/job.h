@@ -21,6 +21,7 @@ struct HostState {
   std::optional<Prepared> prepared;
   std::optional<Probed> probed;
   std::optional<Refused> trouble;  ///< Why it cannot start, or why it counts as lost.
+  bool warned_of_waste = false;
 
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }
 };
@@ -42,7 +43,11 @@ struct Job {
   std::vector<HostState> hosts;
   std::vector<TaskState> tasks;  ///< Indexed by their ids.
   std::optional<Verdict> verdict;
+  std::optional<Time> verdict_held_until;  ///< While Google is asked about it.
+  bool may_checkpoint = false;  ///< The job is sound, so a worker that catches SIGTERM gets its time.
   std::vector<Finding> warnings;
+  /// On a pod it follows JAX's process 0, and is unknown while rank 0 has turned out to be another.
+  std::optional<TaskId> chief = 0;
 
   std::optional<Time> failing_since;  ///< Something has failed, though the cause may still be open.
   std::optional<Time> declared_at;    ///< The job was declared finished.

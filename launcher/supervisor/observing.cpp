@@ -17,6 +17,27 @@ void note(Job& /*job*/, TaskState& task, const LeftoverFailed& failed) {
   task.leftover_failure = task.leftover_failure.value_or(failed);
 }
 
+void note(Job& job, TaskState& task, const Opened& opened) { task.opened = {opened, job.now}; }
+void note(Job& /*job*/, TaskState& task, const Noise& noise) {
+  if (task.noise.size() < 8) task.noise.push_back(noise.fragment);
+}
+
+void note(Job& job, TaskState& task, const Backend& backend) {
+  // A helper Python that runs JAX alone on the CPU is always its own process 0.
+  if (task.backend && backend.platform == "cpu" && backend.process_index == 0) return;
+  task.backend = {backend, job.now};
+  if (job.plan.tpu.hosts_the_workers() && job.chief == task.id && backend.process_index != 0)
+    job.chief.reset();
+  if (job.chief) return;
+  const auto workers = job.workers();
+  const auto zero = std::ranges::find_if(
+      workers, [](const TaskState& w) { return w.backend && w.backend->what.process_index == 0; });
+  if (zero == workers.end()) return;
+  job.chief = zero->id;
+  job.actions.emplace_back(NewChief{zero->id});
+  job.say(Notice::Level::info, job.name_of(*zero) + " is JAX's process 0, and so the chief");
+}
+
 void note(Job& job, TaskState& task, const Exited& exited) {
   task.exit = exited;
   task.exited_at = job.now;
@@ -52,6 +73,8 @@ void note(Job& job, TaskState& task, const Activity& activity) {
         task.leftovers_have_worked || any([](const ProcessView& p) { return p.busy && p.has_worked; });
   }
   task.activity = activity;
+  task.ever_unseen = task.ever_unseen || any(&ProcessView::unseen);
+  if (!task.worked_since && any(&ProcessView::has_worked)) task.worked_since = job.now;
 
   const auto hidden = std::ranges::find_if(activity.processes, &ProcessView::unseen);
   if (hidden != activity.processes.end() && !task.exit && !task.kill_at &&
@@ -92,6 +115,7 @@ void observe_report(Job& job, int host, const Report& report) {
                  [&](const Probed& probed) { state.probed = probed; },
                  [&](const Answer& answer) { note_answer(job, static_cast<size_t>(host), answer); },
                  [&](const Leaving& leaving) { state.trouble = {"host-lost", leaving.reason}; },
+                 [](const Surveyed& /*unasked*/) {},
                  [&](const Bye& bye) { note_survivors(job, host, bye.survivors); },
                  [&](const auto& about_task) {
                    if (job.runs_on(about_task.task, host))

@@ -57,6 +57,10 @@ bool conclude_finished_job(Job& job) {
       return true;
     }
   }
+  if (auto problem = check_device_use(job)) {
+    job.decide(Outcome::failed, exit_status::kFailed, std::move(problem));
+    return true;
+  }
   warn_of_crashes_passed_over(job);
   warn_if_never_met(job);
   job.decide(Outcome::succeeded, 0, std::nullopt);

@@ -7,7 +7,6 @@
 namespace tpurun::supervision {
 
 // startup.cpp
-void prepare_host(Job& job, int index);
 void advance_startup(Job& job);
 
 // addresses.cpp
@@ -61,6 +60,20 @@ void warn_if_never_met(Job& job);
 void watch_for_stall(Job& job);
 /// Ends the job as stalled, once the stacks of these ranks are in.
 void add_stacks_and_end(Job& job, Finding cause, const std::vector<int>& ranks);
+
+// devices.cpp
+void watch_devices(Job& job);
+/// Once the job has finished: what is wrong under `require.device`, if anything.
+std::optional<Finding> check_device_use(Job& job);
+/// "tpu", "gpu" or "cpu"; empty when unknown.
+std::string device_of(const Job& job, const TaskState& worker);
+bool has_accelerator(const Job& job, const TaskState& worker);
+
+// preemption.cpp
+void publish_verdict(Job& job, const Verdict& verdict);
+void on_cloud_answer(Job& job, const CloudAnswered& answer);
+/// Whether the verdict is still held back.
+bool awaits_cloud(Job& job);
 
 // stopping.cpp
 /// SIGTERM now, and SIGKILL after `patience`.

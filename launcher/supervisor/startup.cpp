@@ -5,6 +5,7 @@
 #include <span>
 
 #include "launcher/diagnosis/evidence.h"
+#include "launcher/diagnosis/fitness.h"
 #include "launcher/supervisor/policies.h"
 
 namespace tpurun::supervision {
@@ -74,6 +75,30 @@ bool await_hosts(Job& job) {
   return awaited.empty();
 }
 
+void check_requirements(Job& job) {
+  HostFacts facts;
+  for (const HostState& host : job.hosts)
+    facts.push_back(host.prepared && !host.trouble ? &*host.prepared : nullptr);
+  std::optional<Finding> warning;
+  Strings others;
+  for (const HostProblem& problem : find_unmet_requirements(job.plan, facts)) {
+    const std::string& name = job.plan.hosts[problem.host].name;
+    std::optional<Refused>& trouble = job.hosts[problem.host].trouble;
+    if (problem.is_fatal && trouble) {
+      trouble->reason += "; " + problem.reason;
+    } else if (problem.is_fatal) {
+      trouble = {problem.kind, problem.reason, problem.hint};
+    } else if (warning) {
+      others.push_back(fmt::format("{}: {}", name, problem.reason));
+    } else {
+      warning = {problem.kind, std::nullopt, name, fmt::format("{}: {}", name, problem.reason), problem.hint};
+    }
+  }
+  if (!warning) return;
+  warning->notes = std::move(others);
+  job.warn(std::move(*warning));
+}
+
 /// Whether the ranks are within the limit.
 bool lay_out(Job& job) {
   Layout& layout = job.layout;
@@ -116,33 +141,24 @@ void launch_workers(Job& job) {
     worker.launched = true;
     worker.silent.set(true, job.now);
     const Placement& placement = job.layout.hosts[static_cast<size_t>(worker.host)];
-    job.actions.emplace_back(Launch{worker.host,
-                                    {.task = worker.id,
-                                     .command = job.plan.command,
-                                     .awaited_line = job.plan.finish.line,
-                                     .own_port = placement.port_of(worker.id - placement.first_rank),
-                                     .meeting_ports = ports}});
+    job.actions.emplace_back(
+        Launch{worker.host,
+               {.task = worker.id,
+                .command = job.plan.command,
+                .awaited_line = job.plan.finish.line,
+                .own_port = placement.port_of(worker.id - placement.first_rank),
+                .meeting_ports = ports,
+                .tpu_port = job.plan.tpu.is_remote ? job.plan.tpu.slices[0].workers[0].port : 0}});
   }
 }
 
 }  // namespace
 
-void prepare_host(Job& job, int index) {
-  const Plan& plan = job.plan;
-  const Host& host = plan.hosts[static_cast<size_t>(index)];
-  job.send(index, Prepare{.workdir = plan.workdir,
-                          .activate = std::string(trim(host.activate + "\n" + plan.activate)),
-                          .slots = host.slots,
-                          .is_chief = index == 0,
-                          .expects_probes = index == 0 && plan.hosts.size() > 1,
-                          .master_port = index == 0 ? plan.master_port : 0,
-                          .kill_timeout = plan.timeouts.kill,
-                          .outputs = plan.outputs,
-                          .finish_file = plan.finish.file});
-}
-
 void advance_startup(Job& job) {
-  if (job.phase == Phase::preparing && !await_hosts(job)) return;
+  if (job.phase == Phase::preparing) {
+    if (!await_hosts(job)) return;
+    check_requirements(job);
+  }
   if (std::ranges::any_of(job.hosts, [](const HostState& host) { return host.trouble.has_value(); }))
     return refuse_to_start(job);
   if (job.phase == Phase::preparing) {

@@ -20,9 +20,7 @@ bool press_tasks(Job& job) {
   for (TaskState& task : job.tasks) {
     if (!task.alive() || !task.kill_at || !job.host(task.host).reachable()) continue;
     // JAX and TensorFlow catch SIGTERM in order to checkpoint, which is only of use to a healthy job.
-    const bool may_checkpoint = job.verdict && (job.verdict->outcome == Outcome::interrupted ||
-                                                job.verdict->outcome == Outcome::timed_out);
-    if (task.reached(Milestone::Kind::ignores_stop) && !may_checkpoint)
+    if (task.reached(Milestone::Kind::ignores_stop) && !job.may_checkpoint && !job.verdict_held_until)
       task.kill_at = std::min(*task.kill_at, job.now);
     if (!task.killed && job.due(*task.kill_at)) {
       task.killed = true;
@@ -47,6 +45,7 @@ void begin_closing(Job& job) {
 }
 
 void finish_closing(Job& job) {
+  if (awaits_cloud(job)) return;
   const bool all_closed = std::ranges::none_of(job.hosts, &HostState::reachable);
   if (!all_closed && !job.due(job.phase_began + (job.hurry ? kAfterQuitInHurry : kAfterQuit))) return;
   Strings unheard;

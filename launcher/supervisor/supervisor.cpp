@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/overloaded.h"
+#include "launcher/protocol/preparation.h"
 #include "launcher/supervisor/policies.h"
 
 namespace tpurun {
@@ -20,7 +21,8 @@ void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
   std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, e.host, e.report); },
                         [&](const LinkChanged& e) { observe_link(e); },
-                        [&](const Signalled& e) { on_signal(job_, e.signal); }},
+                        [&](const Signalled& e) { on_signal(job_, e.signal); },
+                        [&](const CloudAnswered& e) { on_cloud_answer(job_, e); }},
              event);
 }
 
@@ -29,6 +31,7 @@ Actions Supervisor::decide(Time now) {
   job_.wake.reset();
   discount_unheard_time(job_);
   if (job_.phase >= Phase::serving && !job_.verdict) watch_for_failure(job_);
+  if (job_.phase == Phase::running && !job_.failing_since) watch_devices(job_);
   // In order of precedence. None of them can tell idleness from a host that is not being heard.
   for (const auto policy :
        {watch_for_finish, watch_for_mesh_wait, watch_for_hung_shutdown, watch_rendezvous, watch_for_stall}) {
@@ -36,6 +39,7 @@ Actions Supervisor::decide(Time now) {
   }
   if (job_.phase <= Phase::running) watch_for_interruption(job_);
   if (job_.phase < Phase::running) advance_startup(job_);
+  awaits_cloud(job_);
   advance_stopping(job_);
   return std::exchange(job_.actions, {});
 }
@@ -54,7 +58,7 @@ void Supervisor::observe_link(const LinkChanged& change) {
                       change.hint};
   } else if (before == LinkState::dialing) {
     host.linked_at = job_.now;
-    prepare_host(job_, change.host);
+    job_.send(change.host, preparation_for(job_.plan, static_cast<size_t>(change.host)));
     job_.say(Notice::Level::detail,
              fmt::format("reached {} {} after {}", name, change.reason, format_duration(job_.now)));
   } else if (job_.phase < Phase::closing) {
@@ -69,7 +73,8 @@ Summary Supervisor::summary() const {
   for (const TaskState& worker : job_.workers()) {
     RankSummary rank{worker.id, job_.host_name(worker.host)};
     if (worker.exit) rank.status = worker.exit->status;
-    rank.device = worker.activity.device;
+    rank.device = device_of(job_, worker);
+    if (worker.backend) rank.process_index = worker.backend->what.process_index;
     if (worker.blamed) {
       rank.state = RankState::failed;
       if (!worker.exited_badly()) rank.status = worker.blamed;

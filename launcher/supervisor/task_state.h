@@ -52,6 +52,12 @@ struct TaskState {
   std::optional<Suspect> suspect;  ///< Once it has failed, nothing that follows undoes that.
   std::optional<Status> blamed;
 
+  std::optional<Timed<Opened>> opened;
+  std::optional<Timed<Backend>> backend;
+  std::optional<Time> worked_since;
+  bool ever_unseen = false;
+  Strings noise;  ///< Not yet explained to the user.
+
   Activity activity;
   Spell idle;
   Spell motionless;  ///< Idle, stopped or in disk wait.

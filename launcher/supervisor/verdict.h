@@ -20,7 +20,16 @@ struct Finding {
   Strings notes;
 };
 
-enum class Outcome : uint8_t { succeeded, failed, stalled, timed_out, host_lost, not_started, interrupted };
+enum class Outcome : uint8_t {
+  succeeded,
+  failed,
+  stalled,
+  timed_out,
+  host_lost,
+  not_started,
+  interrupted,
+  preempted
+};
 
 namespace exit_status {
 inline constexpr int kFailed = 1;
@@ -44,7 +53,8 @@ struct RankSummary {
   std::string host;
   RankState state = RankState::not_started;
   std::optional<Status> status;
-  std::string device;  ///< Empty when unknown.
+  std::string device;                ///< Empty when unknown.
+  std::optional<int> process_index;  ///< JAX's.
 };
 
 struct Summary {

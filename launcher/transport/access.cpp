@@ -7,6 +7,7 @@
 #include <array>
 #include <cstring>
 
+#include <filesystem>
 #include "launcher/transport/ssh_keys.h"
 
 namespace tpurun {
@@ -35,6 +36,21 @@ bool is_this_machine(const std::string& name, const std::vector<Endpoint>& endpo
   static const std::vector<InterfaceAddress> kOwn = interface_addresses();
   const std::string address = endpoints.front().address();
   return is_loopback(address) || std::ranges::count(kOwn, address, &InterfaceAddress::address) > 0;
+}
+
+/// In a file, since that is how OpenSSH takes them.
+void record_published_keys(const CloudLogin& cloud) {
+  if (cloud.known_hosts_files.empty()) return;
+  const std::string& file = cloud.known_hosts_files[0];
+  std::error_code ignored;
+  std::filesystem::create_directories(std::filesystem::path(file).parent_path(), ignored);
+  KnownKeys known;
+  find_known_keys(read_file(file).value_or(""), file, cloud.host_key_alias, known);
+  for (const std::string& line : cloud.host_keys) {
+    const std::string key = base64_decode(line.substr(line.find(' ') + 1));
+    if (!key.empty() && std::ranges::count(known.trusted, key) == 0)
+      remember_host_key(file, cloud.host_key_alias, key, false);
+  }
 }
 
 void find_keys(Access& access) {
@@ -68,6 +84,7 @@ void find_keys(Access& access) {
 std::variant<Access, Failure> find_access(const Host& host, Kind wanted, SshConfiguration& configuration,
                                           Duration patience) {
   if (wanted == Kind::local || wanted == Kind::command) return Access{wanted};
+  record_published_keys(host.login.cloud);
   auto settings = configuration.settings_for(host, wanted == Kind::openssh, patience);
   if (const auto* failure = std::get_if<Failure>(&settings)) return *failure;
   Access access{Kind::openssh, std::get<SshSettings>(std::move(settings)), ssh_command_for(host)};

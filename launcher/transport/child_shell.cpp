@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "launcher/transport/child.h"
+#include "base/child.h"
 
 namespace tpurun {
 namespace {

@@ -6,8 +6,8 @@
 #include <system_error>
 #include <utility>
 
+#include "base/child.h"
 #include "launcher/protocol/messages.h"
-#include "launcher/transport/child.h"
 #include "launcher/transport/child_shell.h"
 #include "launcher/transport/libssh2_shell.h"
 #include "launcher/transport/openssh.h"
@@ -21,11 +21,6 @@ constexpr Duration kPromptPatience = 2min;
 constexpr Duration kRedialPatience = 10s;
 /// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
 constexpr Duration kRedialConnectPatience = 2s;
-
-Duration jittered_backoff(int retries) {
-  const auto ceiling = static_cast<size_t>(40) << std::min(retries, 4);
-  return Duration(10 + (std::hash<std::string>{}(random_word(8)) % ceiling));
-}
 
 Failure explain_command_exit(int exit_code, std::string_view errors) {
   const std::string said = last_words(errors);
@@ -157,7 +152,7 @@ void Dialer::on_attempt_failed(Failure failure) {
   shell_.reset();
   if (failure.next == Failure::Next::retry) {
     last_drop_ = failure;
-    return retry_.set(jittered_backoff(retries_++), [this] { attempt(); });
+    return retry_.set(jittered_backoff(retries_++, 40ms), [this] { attempt(); });
   }
   last_drop_.reset();
   if (resuming_) return fail(failure);
@@ -190,7 +185,12 @@ void Dialer::queue_for_prompt() {
 
 void Dialer::fail(const Failure& failure) {
   cancel();
-  on_failed(failure);
+  const CloudLogin& cloud = host_.login.cloud;
+  const bool unreachable = failure.kind == "connect-timeout" || failure.kind == "unreachable";
+  const std::string hint = failure.kind == "key-rejected" ? cloud.key_hint
+                           : unreachable                  ? cloud.unreachable_hint
+                                                          : "";
+  on_failed(hint.empty() ? failure : Failure{failure.kind, failure.reason, hint});
 }
 
 }  // namespace tpurun

@@ -51,7 +51,10 @@ struct EventLoop::State {
 EventLoop::EventLoop() : state_(std::make_shared<State>()) { state_->await_signal(); }
 EventLoop::~EventLoop() = default;
 
-void EventLoop::run() { state_->context.run(); }
+void EventLoop::run() {
+  state_->context.restart();
+  state_->context.run();
+}
 void EventLoop::stop() { state_->context.stop(); }
 void EventLoop::post(Callback callback) { asio::post(state_->context, std::move(callback)); }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "launcher/transport/child.h"
+#include "base/child.h"
 #include "launcher/transport/ssh_keys.h"
 
 namespace tpurun {

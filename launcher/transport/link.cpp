@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/process.h"
 #include "launcher/protocol/codec.h"
 
 namespace tpurun {
@@ -12,10 +13,20 @@ namespace {
 constexpr size_t kAcknowledgeEvery = size_t{128} * 1024;
 constexpr Duration kRedialPause = 200ms;
 
+/// On its way through sh the environment would lose exported functions, such as `module`.
+Order with_own_environment(Prepare order, const Plan& plan) {
+  order.environment = current_environment();
+  const std::string token = std::string(kTokenVariable) + "=";
+  if (!plan.tpu.slices.empty())
+    std::erase_if(order.environment, [&](const std::string& entry) { return entry.starts_with(token); });
+  return order;
+}
+
 }  // namespace
 
 Link::Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers)
-    : handlers_(std::move(handlers)),
+    : plan_(context.plan),
+      handlers_(std::move(handlers)),
       host_timeout_(context.plan.timeouts.host),
       dialer_(context, host, std::move(agent_name)),
       ticker_(context.loop),
@@ -26,7 +37,9 @@ Link::Link(DialContext& context, const Host& host, std::string agent_name, Handl
 
 void Link::send(const Order& order) {
   if (is_over(state_)) return;
-  channel_.post(encode(order));
+  const auto* prepare = std::get_if<Prepare>(&order);
+  channel_.post(prepare != nullptr && dialer_.is_local() ? encode(with_own_environment(*prepare, plan_))
+                                                         : encode(order));
   flush();
 }
 

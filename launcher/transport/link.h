@@ -23,7 +23,6 @@ class Link {
   Link& operator=(const Link&) = delete;
 
   void open() { dialer_.dial(); }
-  bool is_local() const { return dialer_.is_local(); }
   /// Arrives once and in order, unless the link is lost. May be called before the link is up.
   void send(const Order& order);
   /// No handler runs afterwards.
@@ -40,6 +39,7 @@ class Link {
   void flush();
   void change(LinkState state, const Failure& failure = {});
 
+  const Plan& plan_;
   Handlers handlers_;
   Duration host_timeout_;
   Dialer dialer_;

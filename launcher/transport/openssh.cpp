@@ -55,6 +55,18 @@ std::string proxy_command(Strings common, std::string_view jumps, const Login& l
   return command + "-W '[%h]:%p' -- " + replace_all(shell_quote(hop), "%", "%%");
 }
 
+void add_cloud_options(Strings& arguments, const CloudLogin& cloud) {
+  if (!cloud.proxy_command.empty()) add_option(arguments, "ProxyCommand=" + cloud.proxy_command);
+  if (cloud.host_key_alias.empty()) return;
+  std::string files;
+  for (const std::string& path : cloud.known_hosts_files)
+    files += fmt::format(R"( "{}")", replace_all(path, "%", "%%"));
+  for (const std::string& option : {"HostKeyAlias=" + cloud.host_key_alias, "UserKnownHostsFile" + files})
+    add_option(arguments, option);
+  for (const char* option : {"CheckHostIP=no", "HashKnownHosts=no", "UpdateHostKeys=no"})
+    add_option(arguments, option);
+}
+
 Failure explain_login(const Access& access, std::string_view errors) {
   const SshSettings& ssh = access.ssh;
   const auto says = [&](std::string_view text) { return contains(errors, text); };
@@ -85,8 +97,15 @@ Failure explain_login(const Access& access, std::string_view errors) {
 Strings openssh_arguments(const Host& host, const SshSettings& settings, bool may_prompt,
                           Duration connect_patience) {
   Strings arguments = common_arguments(settings, may_prompt, connect_patience);
-  if (!settings.jump.empty())
-    add_option(arguments, "ProxyCommand=" + proxy_command(arguments, settings.jump, host.login));
+  if (!settings.jump.empty()) {
+    // That the cloud has published the host's key makes no jump host's known.
+    SshSettings hop = settings;
+    if (!host.login.cloud.host_keys.empty())
+      hop.host_keys = host.login.host_keys.value_or(HostKeys::accept_new);
+    add_option(arguments, "ProxyCommand=" + proxy_command(common_arguments(hop, may_prompt, connect_patience),
+                                                          settings.jump, host.login));
+  }
+  add_cloud_options(arguments, host.login.cloud);
   // Use a master that the user has opened, but never become one that would outlive the run.
   for (const char* option : {"ControlMaster=no", "RemoteCommand=none", "ClearAllForwardings=yes",
                              "PermitLocalCommand=no", "LogLevel=INFO"}) {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <array>
 
-#include "launcher/transport/child.h"
+#include "base/child.h"
 #include "launcher/transport/shell.h"
 
 namespace tpurun {
@@ -59,6 +59,19 @@ void apply(const Values& values, SshSettings& settings) {
   settings.macs = first(values, "macs");
   settings.host_key_algorithms = first(values, "hostkeyalgorithms");
   settings.needs_openssh = setting_beyond_libssh2(values);
+}
+
+void apply(const CloudLogin& cloud, SshSettings& settings) {
+  if (!cloud.proxy_command.empty()) {
+    settings.jump.clear();
+    settings.proxied = true;
+    settings.needs_openssh = "a tunnel";
+  }
+  if (cloud.host_key_alias.empty()) return;
+  settings.known_as = cloud.host_key_alias;
+  settings.known_hosts_files = cloud.known_hosts_files;
+  settings.hash_known_hosts = false;
+  if (!cloud.host_keys.empty() && settings.host_keys != HostKeys::off) settings.host_keys = HostKeys::strict;
 }
 
 void expand_paths(SshSettings& settings, const std::string& home) {
@@ -171,6 +184,7 @@ std::variant<SshSettings, Failure> SshConfiguration::settings_for(const Host& ho
     settings.proxied = true;
     settings.needs_openssh = "a jump host";
   }
+  apply(host.login.cloud, settings);
   if (settings.known_as.empty()) {
     const std::string name = lower(settings.hostname);
     settings.known_as = settings.port == 22 ? name : fmt::format("[{}]:{}", name, settings.port);

@@ -1,6 +1,7 @@
 #include "resolver/frameworks/environment.h"
 
 #include <algorithm>
+#include "base/text.h"
 
 namespace tpurun {
 namespace {
@@ -23,7 +24,10 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Vari
                     });
   std::string names;
   for (const Host& other : plan.hosts) {
-    names.append(names.empty() ? "" : ",").append(other.name);
+    // The names of a pod's hosts are tpurun's own, and no resolver knows them.
+    const auto& place = other.pod_place;
+    names.append(names.empty() ? "" : ",")
+        .append(place ? plan.tpu.slices[place->slice].workers[place->worker].internal_address : other.name);
     if (names.size() > kLongestValue) return;
   }
   variables.push_back({"TPURUN_HOSTS", names});
@@ -31,8 +35,7 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Vari
 
 void add_tuning_variables(const Seat& seat, Variables& variables) {
   const Placement& here = seat.placement();
-  const Frameworks& chosen = seat.plan.frameworks;
-  if (!chosen.automatic && !chosen.torch && !chosen.xla && !chosen.jax && !chosen.tensorflow) return;
+  if (!seat.plan.frameworks.any()) return;
   if (here.workers > 1) {
     const std::string threads =
         here.cpus > 0 ? std::to_string(std::max(1, here.cpus / here.workers)) : kUnknown;
@@ -42,6 +45,16 @@ void add_tuning_variables(const Seat& seat, Variables& variables) {
   if (seat.layout.hosts.size() > 1 && !here.interface.empty()) {
     variables.push_back({"GLOO_SOCKET_IFNAME", here.interface, Variable::Mode::fallback});
   }
+}
+
+/// A framework that is told its device fails without it, where it would otherwise fall back to the CPU.
+void add_device_variables(const Seat& seat, Variables& variables) {
+  const std::string& device = seat.plan.require.device;
+  if (device.empty() || seat.plan.tpu.is_remote || !seat.plan.hosts[seat.host].trains()) return;
+  const std::string platform = device == "gpu" ? "cuda" : device;
+  variables.push_back({"JAX_PLATFORMS", device == "cpu" ? platform : platform + ",cpu"});
+  variables.push_back({"PJRT_DEVICE", upper(platform)});
+  if (device == "cpu") variables.push_back({"CUDA_VISIBLE_DEVICES", ""});
 }
 
 void add_user_variables(const Plan& plan, size_t host, Variables& variables) {
@@ -68,6 +81,9 @@ Variables worker_variables(const Seat& seat) {
   add_xla_variables(seat, variables);
   add_jax_variables(seat, variables);
   add_tensorflow_variables(seat, variables);
+  add_libtpu_variables(seat, variables);
+  add_tpu_node_variables(seat, variables);
+  add_device_variables(seat, variables);
   add_tuning_variables(seat, variables);
   add_user_variables(seat.plan, seat.host, variables);
   return variables;

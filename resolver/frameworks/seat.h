@@ -13,7 +13,8 @@ struct Seat {
   int local_rank;
 
   const Placement& placement() const { return layout.hosts[host]; }
-  bool on_tpu() const { return placement().chips > 0; }
+  bool on_tpu() const { return placement().chips > 0 || !plan.tpu.slices.empty(); }
+  bool has_one_chip() const { return placement().workers > 1 && placement().workers == placement().chips; }
   int rank() const { return placement().first_rank + local_rank; }
 };
 
@@ -26,6 +27,8 @@ inline std::string port_text(int port) { return port > 0 ? std::to_string(port) 
 void add_torch_variables(const Seat& seat, Variables& variables);
 void add_xla_variables(const Seat& seat, Variables& variables);
 void add_jax_variables(const Seat& seat, Variables& variables);
+void add_libtpu_variables(const Seat& seat, Variables& variables);
+void add_tpu_node_variables(const Seat& seat, Variables& variables);
 void add_tensorflow_variables(const Seat& seat, Variables& variables);
 
 }  // namespace tpurun

@@ -6,10 +6,9 @@ namespace tpurun {
 
 void add_xla_variables(const Seat& seat, Variables& variables) {
   const Placement& here = seat.placement();
-  const bool one_for_each_chip = seat.on_tpu() && here.workers == here.chips;
   const bool wanted = seat.plan.frameworks.xla || (seat.plan.frameworks.automatic &&
                                                    seat.plan.hosts[seat.host].slots.per == Slots::Per::chip);
-  if (!wanted || here.workers == 1 || (seat.on_tpu() && !one_for_each_chip)) return;
+  if (!wanted || here.workers == 1 || (seat.on_tpu() && !seat.has_one_chip())) return;
   variables.push_back({"PJRT_LOCAL_PROCESS_RANK", std::to_string(seat.local_rank)});
   variables.push_back({"PJRT_LOCAL_PROCESS_COUNT", std::to_string(here.workers)});
 }

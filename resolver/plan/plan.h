@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "resolver/plan/tpu.h"
 
 namespace tpurun {
 
@@ -40,12 +41,22 @@ struct Slots {
 
 enum class HostKeys : uint8_t { accept_new, strict, off };
 
+/// What a cloud has said about logging in to one of its VMs.
+struct CloudLogin {
+  std::string host_key_alias;          ///< Its name in known_hosts, since its address passes from VM to VM.
+  std::vector<std::string> host_keys;  ///< Each as "TYPE BASE64".
+  std::vector<std::string> known_hosts_files;  ///< New keys go to the first.
+  std::string proxy_command;
+  std::string key_hint, unreachable_hint;
+};
+
 /// What is left empty comes from ssh's own configuration.
 struct Login {
   std::string username;
   std::optional<int> port;
   std::string key_file, jump;
   std::optional<HostKeys> host_keys;
+  CloudLogin cloud;
 };
 
 /// A host's part in a TensorFlow cluster.
@@ -59,6 +70,9 @@ struct Host {
   Variables env;
   std::string activate;
   Role role = Role::worker;
+  std::optional<PodPlace> pod_place;
+
+  bool trains() const { return role == Role::worker || role == Role::chief; }
 };
 
 struct Transport {
@@ -96,6 +110,8 @@ struct Finish {
 struct Frameworks {
   bool automatic = true;
   bool torch = false, xla = false, jax = false, tensorflow = false;
+
+  bool any() const { return automatic || torch || xla || jax || tensorflow; }
 };
 
 struct Service {
@@ -106,10 +122,25 @@ struct Service {
   std::string ready_line;
 };
 
+struct Package {
+  std::string name, version;
+};
+
+struct Requirements {
+  std::string device;  ///< "tpu", "gpu", "cpu" or empty.
+  std::vector<std::string> same;
+  std::vector<Package> packages;  ///< With a condition in place of the version.
+};
+
+/// No worker gets this from tpurun's own environment on a TPU job, unless the user names it.
+inline constexpr const char* kTokenVariable = "CLOUDSDK_AUTH_ACCESS_TOKEN";
+
 struct Plan {
   std::string name;
   Command command;
   std::vector<Host> hosts;  ///< In rank order, so the chief is first.
+  Tpu tpu;
+  Requirements require;
   Transport transport;
   Variables env;
   /// Copied from tpurun's own environment, and never stored or printed. Those that a pattern

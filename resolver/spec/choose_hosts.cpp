@@ -56,6 +56,30 @@ std::optional<Nodes> named_nodes(const Request& request, const std::string& spec
   return from_hostfile(path, spec.hostfile_place, diagnostics);
 }
 
+/// They go by their names, so that --exclude takes those.
+Nodes pod_nodes(const Request& request, const Spec& spec, const FoundTpu& found, Diagnostics& diagnostics) {
+  if (request.names_hosts() || (spec.names_hosts() && !request.tpu)) {
+    diagnostics.error(
+        spec.tpu_place,
+        fmt::format("{} is a TPU VM, whose workers are the job's hosts, but other hosts are named too",
+                    found.tpu.slices[0].name),
+        "keep either `tpu` or the hosts; only a TPU Node is driven from other machines");
+  }
+  Nodes nodes;
+  for (const PodHost& host : found.hosts) nodes.push_back({.entry = {host.name}, .pod_host = &host});
+  return nodes;
+}
+
+void place_on_pod(Host& host, const PodHost& pod_host) {
+  host.name = pod_host.name;
+  host.address = pod_host.address;
+  host.pod_place = pod_host.place;
+  host.login.cloud = pod_host.login.cloud;
+  if (host.login.username.empty()) host.login.username = pod_host.login.username;
+  if (!host.login.key_file.empty()) host.login.cloud.key_hint.clear();
+  if (host.login.key_file.empty()) host.login.key_file = pod_host.login.key_file;
+}
+
 void put_chief_first(Nodes& nodes, Diagnostics& diagnostics) {
   const auto is_chief = [](const NodeSpec& node) { return node.chief.has_value(); };
   auto chief = std::ranges::find_if(nodes, is_chief);
@@ -152,13 +176,18 @@ std::string local_path(const std::string& path, const std::string& folder, const
   return (std::filesystem::path(folder) / expand_home(path, request.home_folder)).lexically_normal();
 }
 
-void choose_hosts(const Request& request, const std::string& spec_folder, Spec& spec,
+void choose_hosts(const Request& request, const std::string& spec_folder, Spec& spec, const FoundTpu* found,
                   Diagnostics& diagnostics) {
-  std::optional<Nodes> named = named_nodes(request, spec_folder, spec, diagnostics);
+  const bool on_pod = found != nullptr && found->tpu.hosts_the_workers();
+  std::optional<Nodes> named = on_pod ? pod_nodes(request, spec, *found, diagnostics)
+                                      : named_nodes(request, spec_folder, spec, diagnostics);
+  // Until the lookup, a stand-in lets the rest of the spec be checked.
+  const bool awaits_lookup = spec.tpu && found == nullptr;
+  if (awaits_lookup && !named) named = as_nodes({{"tpu"}});
   const bool local = request.local || !named;
   Nodes nodes = named ? std::move(*named) : as_nodes({{"localhost"}});
   put_chief_first(nodes, diagnostics);
-  exclude(nodes, request.exclude, diagnostics);
+  if (!awaits_lookup) exclude(nodes, request.exclude, diagnostics);
   settle_roles(nodes, diagnostics);
 
   std::optional<Slots> flag_slots;
@@ -189,6 +218,7 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
     hosts.push_back(std::move(host));
   }
   name_hosts(hosts, nodes, diagnostics);
+  for (size_t i = 0; on_pod && i < hosts.size(); ++i) place_on_pod(hosts[i], *nodes[i].pod_host);
 
   if (local && !hosts.empty()) {
     hosts = {{.name = "localhost", .address = "localhost", .slots = hosts[0].slots, .env = hosts[0].env}};

@@ -7,7 +7,8 @@
 namespace tpurun {
 
 /// Fills in `spec.plan.hosts`, the chief first. Paths in the spec are relative to `spec_folder`.
-void choose_hosts(const Request& request, const std::string& spec_folder, Spec& spec,
+/// `found` is the spec's TPU, once that has been looked up.
+void choose_hosts(const Request& request, const std::string& spec_folder, Spec& spec, const FoundTpu* found,
                   Diagnostics& diagnostics);
 
 /// `path` as seen from `folder`, with "~" expanded.

@@ -5,6 +5,7 @@
 
 #include "resolver/hosts/host_list.h"
 #include "resolver/spec/reader.h"
+#include "resolver/tpu/cloud.h"
 
 namespace tpurun {
 
@@ -17,6 +18,7 @@ struct NodeSpec {
   Variables env;
   Role role = Role::worker;
   Place role_place;
+  const PodHost* pod_host = nullptr;
 };
 
 struct SshGroup {

@@ -14,14 +14,18 @@ struct Request {
   Strings hosts;    ///< One for each -H.
   std::optional<std::string> hostfile;
   Strings exclude;
+  std::optional<std::string> tpu, zone, project;
   bool local = false;
   std::optional<std::string> procs_per_node;
   Strings variables;    ///< One for each -e.
   Strings assignments;  ///< One for each --set.
-  bool will_log_in = true;
+  bool will_log_in = true, will_run = true;
+  bool needs_command = true;
 
   std::string current_folder, home_folder;
   Strings environment;  ///< NAME=VALUE
+
+  bool names_hosts() const { return !hosts.empty() || hostfile; }
 };
 
 }  // namespace tpurun

@@ -35,6 +35,7 @@ void forward(const std::string& pattern, const Request& request, Plan& plan) {
     const size_t equals = entry.find('=');
     const std::string name = entry.substr(0, equals);
     if (equals == std::string::npos || fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
+    if (name == kTokenVariable && !by_name && !plan.tpu.slices.empty()) continue;
     (by_name ? plan.forwarded_by_name : plan.forwarded_by_pattern)
         .push_back({name, entry.substr(equals + 1)});
   }
@@ -65,9 +66,30 @@ void apply_variables(const Request& request, Spec& spec, Diagnostics& diagnostic
   }
 }
 
+Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {
+  Spec spec = draft.spec;
+  Plan& plan = spec.plan;
+  if (found != nullptr) plan.tpu = found->tpu;
+  choose_hosts(draft.request, draft.spec_folder, spec, found, diagnostics);
+  apply_variables(draft.request, spec, diagnostics);
+  if (spec.tpu && found == nullptr) {
+    plan.hosts.clear();
+    return std::move(plan);
+  }
+  place_services(spec.services, plan, diagnostics);
+  if (!spec.says_when && std::ranges::count(plan.hosts, Role::ps, &Host::role) > 0)
+    plan.finish.when = Finish::When::chief;
+  return std::move(plan);
+}
+
 }  // namespace
 
-std::optional<Plan> resolve(const Request& request, Diagnostics& diagnostics) {
+std::optional<Plan> plan_on_tpu(const Draft& draft, const FoundTpu& found, Diagnostics& diagnostics) {
+  Plan plan = complete(draft, &found, diagnostics);
+  return diagnostics.empty() ? std::optional(std::move(plan)) : std::nullopt;
+}
+
+std::optional<Draft> resolve(const Request& request, Diagnostics& diagnostics) {
   const NodePtr root = load_document(request, diagnostics);
   if (!root) return std::nullopt;
   Spec spec = read_spec(*root, diagnostics);
@@ -82,23 +104,19 @@ std::optional<Plan> resolve(const Request& request, Diagnostics& diagnostics) {
   if (request.command.size() == 1)
     plan.command = {.shell = std::string(trim(request.command[0]).empty() ? "" : request.command[0])};
   if (request.command.size() > 1) plan.command = {.arguments = request.command};
-  if (plan.command.empty() && (!spec.has_command || !request.command.empty())) {
+  if (request.needs_command && plan.command.empty() && (!spec.has_command || !request.command.empty())) {
     diagnostics.error({root->place.source}, "there is no command to run",
                       "add `command:` to the spec, or give one after `--`");
   }
-  choose_hosts(request, spec_folder, spec, diagnostics);
-  apply_variables(request, spec, diagnostics);
-  place_services(spec.services, plan, diagnostics);
-  if (!spec.says_when && std::ranges::count(plan.hosts, Role::ps, &Host::role) > 0)
-    plan.finish.when = Finish::When::chief;
-
+  apply_tpu_flags(request, spec, diagnostics);
   if (plan.workdir.path.empty()) {
     plan.workdir.path = request.command.empty() ? spec_folder : request.current_folder;
   } else if (!plan.workdir.path.starts_with('~')) {  // That is each host's own home.
     plan.workdir.path = local_path(plan.workdir.path, spec_folder, request);
   }
-  if (!diagnostics.empty()) return std::nullopt;
-  return std::move(plan);
+  Draft draft{request, spec_folder, std::move(spec)};
+  draft.plan = complete(draft, nullptr, diagnostics);
+  return diagnostics.empty() ? std::optional(std::move(draft)) : std::nullopt;
 }
 
 }  // namespace tpurun

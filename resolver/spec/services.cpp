@@ -75,7 +75,8 @@ void place_services(const std::vector<ServiceSpec>& services, Plan& plan, Diagno
     for (const HostEntry& entry :
          plan.transport.kind == Transport::Kind::local ? HostEntries{} : spec.where) {
       const auto found = std::ranges::find_if(plan.hosts, [&](const Host& host) {
-        return lower(host.address) == lower(entry.address) && (!entry.port || entry.port == host.login.port);
+        return (lower(host.address) == lower(entry.address) || lower(host.name) == lower(entry.address)) &&
+               (!entry.port || entry.port == host.login.port);
       });
       if (found == plan.hosts.end()) {
         diagnostics.error(entry.place, fmt::format("{} is not one of the job's hosts", entry.address));

@@ -1,6 +1,7 @@
 #include "resolver/spec/spec.h"
 
 #include <array>
+#include "resolver/spec/requirements.h"
 
 namespace tpurun {
 namespace {
@@ -128,6 +129,12 @@ Spec read_spec(const Node& root, Diagnostics& diagnostics) {
              spec.hostfile = r.text();
              spec.hostfile_place = r.place();
            }},
+          {"tpu",
+           [&](const Reader& r) {
+             spec.tpu = read_tpu(r);
+             spec.tpu_place = r.place();
+           }},
+          {"require", [&](const Reader& r) { plan.require = read_requirements(r); }},
           {"procs_per_node", [&](const Reader& r) { spec.procs_per_node = read_slots(r); }},
           {"ssh", [&](const Reader& r) { spec.ssh = read_ssh(r); }},
           {"transport", [&](const Reader& r) { plan.transport = read_transport(r); }},

@@ -3,6 +3,7 @@
 
 #include "resolver/spec/cluster.h"
 #include "resolver/spec/services.h"
+#include "resolver/spec/tpu.h"
 
 namespace tpurun {
 
@@ -12,11 +13,15 @@ struct Spec {
   std::optional<std::vector<NodeSpec>> nodes;
   std::string hostfile;
   Place hostfile_place;
+  std::optional<TpuWish> tpu;
+  Place tpu_place;
   std::optional<Slots> procs_per_node;
   SshSpec ssh;
   Strings forward_env;
   bool says_when = false;
   std::vector<ServiceSpec> services;
+
+  bool names_hosts() const { return nodes || !hostfile.empty(); }
 };
 
 Spec read_spec(const Node& root, Diagnostics& diagnostics);

@@ -56,7 +56,8 @@ def _add_jax_cluster(clusters: "Any") -> None:
     several_here = os.environ["TPURUN_LOCAL_WORLD_SIZE"] != "1"
     answers = {
         "is_env_present": True,
-        "get_coordinator_address": os.environ["JAX_COORDINATOR_ADDRESS"],
+        "get_coordinator_address": os.environ.get("JAX_COORDINATOR_ADDRESS")
+        or os.environ["TPURUN_JAX_COORDINATOR"],
         "get_process_count": int(os.environ["TPURUN_WORLD_SIZE"]),
         "get_process_id": int(os.environ["TPURUN_RANK"]),
         "get_local_process_id": int(os.environ["TPURUN_LOCAL_RANK"]) if several_here else None,
@@ -71,7 +72,25 @@ def _add_jax_cluster(clusters: "Any") -> None:
         known.insert(0, known.pop())
 
 
-def _route_jax_collectives(_bridge: "Any") -> None:
+def _patch_jax_bridge(bridge: "Any") -> None:
+    original = bridge.backends
+    told = False
+
+    @functools.wraps(original)
+    def backends() -> "Any":
+        nonlocal told
+        found = original()
+        chosen = getattr(bridge, "_default_backend", None)
+        if chosen is not None and not told:
+            told = True
+            tell(f"backend {chosen.platform} {chosen.process_index()}")
+        return found
+
+    bridge.backends = backends
+    _route_jax_collectives()
+
+
+def _route_jax_collectives() -> None:
     """JAX ignores GLOO_SOCKET_IFNAME, and listens on its host name's address even if that is 127.0.1.1."""
     interface = os.environ.get("GLOO_SOCKET_IFNAME", "").split(",")[0]
     if not interface or not os.environ.get("TPURUN_JAX"):
@@ -94,7 +113,7 @@ PATCHES: "dict[str, Callable[[Any], None]]" = {
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
     "jax._src.distributed": _watch_jax,
-    "jax._src.xla_bridge": _route_jax_collectives,
+    "jax._src.xla_bridge": _patch_jax_bridge,
     "tensorflow.python.distribute.collective_all_reduce_strategy": lambda module: _watch(
         module.CollectiveAllReduceExtended, "_initialize_multi_worker"
     ),

@@ -1,5 +1,6 @@
 import pytest
 
+from support.google import FakeGoogle
 from support.loopback_bed import LoopbackBed
 from support.namespace_bed import NamespaceBed, namespaces_allowed
 from support.tools import skip
@@ -31,3 +32,23 @@ def network(cluster):
 def here(cluster):
     """A workstation alone."""
     return cluster(0)
+
+
+@pytest.fixture
+def pod(network):
+    """pod(N) makes a fake Google for a fresh bed of N hosts, which is its `bed`."""
+    fakes = []
+
+    def make(count):
+        fakes.append(FakeGoogle(network(count)))
+        return fakes[-1]
+
+    yield make
+    for fake in fakes:
+        fake.close()
+
+
+@pytest.fixture
+def google(pod):
+    """The same for a workstation alone."""
+    return pod(0)

@@ -21,7 +21,8 @@ def test_the_run_directory_is_private_and_complete(here):
         "state": "succeeded",
         "exit_code": 0,
         "signal": None,
-        "device": None,
+        "device": "cpu",
+        "process_index": None,
         "log": "rank-0.log",
     }
     assert report == {

@@ -77,6 +77,7 @@ class Bed:
         self.work.mkdir()
         self.work.chmod(0o777)
         self.extra_sshd_config = sshd_config
+        self.extra_environment = {}
         self.runs = []
 
     def furnish_home(self, home):
@@ -117,6 +118,7 @@ class Bed:
             "XDG_STATE_HOME": str(self.work / ".state"),
             "TEST_BED": str(self.root),
             "TEST_HOST": "h0",
+            **self.extra_environment,
         }
 
     def write(self, name, text, mode=0o644):

@@ -1,12 +1,16 @@
 """Hosts with their own network, processes, name, /tmp and home. Nothing has a route to the outside."""
 
+import ctypes
 import functools
 import os
 import signal
+import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support.bed import Bed, supplies
+from support.waiting import PATIENCE
 
 UID = 4242
 
@@ -117,8 +121,23 @@ class NamespaceBed(Bed):
 
     def as_root(self, host, script):
         return subprocess.run(
-            [*self._enter(host), "sh", "-ec", script], check=True, stdout=subprocess.PIPE, text=True
+            [*self._enter(host), "sh", "-ec", script],
+            check=True,
+            stdout=subprocess.PIPE,
+            text=True,
+            timeout=PATIENCE,
         ).stdout
+
+    def listen(self, port):
+        """A socket of the test's own, in the workstation's network."""
+
+        def enter_and_listen():
+            with open(f"/proc/{self._pids['h0']}/ns/net") as network:
+                assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
+            return socket.create_server(("", port), backlog=128)
+
+        with ThreadPoolExecutor(1) as thread:  # Only that thread enters the namespace.
+            return thread.submit(enter_and_listen).result()
 
     def cut(self, host):
         """Drops its packets silently."""

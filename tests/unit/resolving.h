@@ -16,9 +16,9 @@ struct Resolving {
   Plan plan(std::string_view spec) {
     Diagnostics diagnostics;
     request.spec_path = folder.write("fit.yaml", spec);
-    std::optional<Plan> result = resolve(request, diagnostics);
+    std::optional<Draft> result = resolve(request, diagnostics);
     REQUIRE_MESSAGE(result, diagnostics.render());
-    return must(std::move(result));
+    return must(std::move(result)).plan;
   }
 
   std::string errors(std::string_view spec) {

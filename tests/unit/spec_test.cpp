@@ -52,7 +52,17 @@ TEST_CASE_FIXTURE(Resolving, "each mistake names its cause") {
       {"nodes: a\nservices: [{command: x, where: b}]", "b is not one of the job's hosts"},
       {"nodes: [{address: a, role: ps}]", "the chief cannot be"},
       {"```", "Markdown code fence"},
-      {"tpu: pod", "unknown key `tpu`"},
+      {"tpu:", "`tpu` must be a TPU's name, found nothing"},
+      {"tpu: []", "is a variable unset?"},
+      {"tpu: 'my pod'", "or a path such as projects/"},
+      {"tpu: grpc://pod.example:8470", "a pod needs its name"},
+      {"tpu: {zone: us-east1-d}", "`tpu` has no `name`"},
+      {"tpu: {name: a, zone: a/../b}", "`tpu.zone` must be a zone"},
+      {"tpu: {name: a, workers: 3-1}", "numbers such as 0,4-7"},
+      {"tpu: [self, b]", "either `self` or a list"},
+      {"require: {device: tup}", "`require.device` must be"},
+      {"require: {packages: {jax: '=>0.4'}}", "`require.packages.jax` must be a version"},
+      {"require: {same: [a b]}", "is not the name of a package"},
       {"---\nname: y", "one YAML document"},
       {"nodes:\n- address: a\nchief: true\nssh:\nconf:\nport: 22", "lost its indentation"},
       {"env:\nFOO: 1", "lost its indentation"},
@@ -112,7 +122,7 @@ TEST_CASE_FIXTURE(Resolving, "any damage to a spec gives a plan or an error") {
     Diagnostics diagnostics;
     request.spec_path = folder.write("fit.yaml", damaged);
     const auto result = resolve(request, diagnostics);
-    CHECK_MESSAGE((result ? !result->hosts.empty() : !diagnostics.render().empty()), damaged);
+    CHECK_MESSAGE((result ? !result->plan.hosts.empty() : !diagnostics.render().empty()), damaged);
   }
 }
 

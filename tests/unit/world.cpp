@@ -112,7 +112,7 @@ void World::obey(int host, const Order& order) {
                    each_worker(kAllTasks, [&](TaskId rank) { stop(rank, true); });
                    link(host, LinkState::closed, arrival(host));
                  },
-                 [](const Forward&) {},
+                 [](const auto&) {},
              },
              order);
 }

@@ -26,6 +26,12 @@ constexpr std::array<std::string_view, 9> kWaitingLines{
     "No socket on (",
 };
 
+/// What a framework logs at its start for each kind of device that it does not find.
+constexpr std::array<std::string_view, 4> kBackendNoise{"Unable to initialize backend",
+                                                        "Could not find cuda drivers",
+                                                        "Could not load dynamic library", "No GPU/TPU found"};
+constexpr size_t kStartUpBytes = size_t{256} * 1024;
+
 /// memmem is several times faster than string_view::find on text.
 size_t find(std::string_view text, std::string_view part, size_t from = 0) {
   const void* found = memmem(text.data() + from, text.size() - from, part.data(), part.size());
@@ -59,11 +65,26 @@ LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
     ++seen.mesh_lines;
     last = at;
   }
+  seen.noise = find_noise(bytes);
   seen.ordinary = has_ordinary_line(bytes.substr(last));
   seen.ignores_stop = is_stderr && find(bytes, "SIGTERM caught") != std::string_view::npos;
   seen.awaited = awaited_ && finds_awaited(bytes, is_stderr ? unfinished_err_ : unfinished_out_);
   if (seen.awaited) awaited_.reset();
   return seen;
+}
+
+Strings LineReader::find_noise(std::string_view bytes) {
+  Strings found;
+  if (std::exchange(bytes_read_, bytes_read_ + bytes.size()) > kStartUpBytes) return found;
+  for (const std::string_view fragment : kBackendNoise) {
+    const size_t at = find(bytes, fragment);
+    // In an exception the same words are fatal.
+    if (at == std::string_view::npos || bytes.substr(0, at).ends_with("Error: ") ||
+        std::ranges::count(noise_seen_, fragment) > 0)
+      continue;
+    found.push_back(noise_seen_.emplace_back(fragment));
+  }
+  return found;
 }
 
 bool LineReader::finds_awaited(std::string_view bytes, std::string& unfinished) {

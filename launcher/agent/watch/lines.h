@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "base/line_pattern.h"
+#include "base/text.h"
 
 namespace tpurun::agent {
 
@@ -13,6 +14,7 @@ struct LinesSeen {
       false;  ///< Any line that is not a known waiting line; after the last mesh line, if there is one.
   bool awaited = false;
   bool ignores_stop = false;
+  Strings noise;  ///< Each kind only once.
 };
 
 class LineReader {
@@ -24,6 +26,10 @@ class LineReader {
  private:
   bool finds_awaited(std::string_view bytes, std::string& unfinished);
 
+  Strings find_noise(std::string_view bytes);
+
+  size_t bytes_read_ = 0;
+  Strings noise_seen_;
   std::unique_ptr<LinePattern> awaited_;
   std::string unfinished_out_, unfinished_err_;
 };

@@ -5,16 +5,10 @@
 #include <cctype>
 
 #include "base/file.h"
+#include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
-namespace {
-
-bool is_numbered(std::string_view path, std::string_view stem) {
-  return path.starts_with(stem) && parse_integer(path.substr(stem.size())).has_value();
-}
-
-}  // namespace
 
 OpenFiles read_open_files(pid_t pid) {
   OpenFiles files;
@@ -26,10 +20,8 @@ OpenFiles read_open_files(pid_t pid) {
     if (target.starts_with("socket:[")) {
       files.sockets.push_back(
           static_cast<uint64_t>(parse_integer(target.substr(8, target.size() - 9)).value_or(0)));
-    } else if (is_numbered(target, "/dev/nvidia")) {
-      files.accelerator = "gpu";
-    } else if (is_numbered(target, "/dev/accel") || is_numbered(target, "/dev/vfio/")) {
-      files.accelerator = "tpu";
+    } else if (!accelerators().kind_of(target).empty()) {
+      files.accelerators.push_back(target);
     } else if (target.starts_with('/') && lstat(link.c_str(), &status) == 0 &&
                (status.st_mode & S_IWUSR) != 0) {
       files.writing.push_back(target);  // The link's own mode tells how the file was opened.

@@ -12,7 +12,7 @@ namespace tpurun::agent {
 
 struct OpenFiles {
   std::vector<uint64_t> sockets;  ///< Their inodes.
-  std::string accelerator;        ///< "tpu", "gpu" or empty.
+  Strings accelerators;           ///< Paths.
   Strings writing;                ///< Paths.
   Strings consoles;               ///< Those of them that are its stdout or stderr.
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <utility>
+#include "launcher/agent/watch/accelerators.h"
 
 namespace tpurun::agent {
 namespace {
@@ -20,7 +21,8 @@ TaskWatch::TaskWatch(const Start& order, WatchedTask task, ControlSocket control
     : order_{.task = order.task,
              .is_service = order.is_service,
              .own_port = order.own_port,
-             .meeting_ports = order.meeting_ports},
+             .meeting_ports = order.meeting_ports,
+             .tpu_port = order.tpu_port},
       task_(std::move(task)),
       control_(std::move(control)),
       snapshot_(snapshot),
@@ -65,6 +67,11 @@ void TaskWatch::on_message(pid_t pid, std::string_view verb, std::string_view de
         files_.add_console(path);
     }
   }
+  if ((verb == "ended" || verb == "backend") && !accelerators().empty())
+    note_devices(tree_.admit(pid).stat, read_open_files(pid).accelerators);
+  if (const auto fields = words(details); verb == "backend" && fields.size() == 2)
+    task_.report(
+        Backend{order_.task, std::string(fields[0]), static_cast<int>(parse_integer(fields[1]).value_or(0))});
   if (verb == "ended") report_end(pythons_.on_ended(pid, details));
   if (verb == "exec") tree_.admit(pid).python.reset();
   if (verb == "held") {
@@ -92,6 +99,7 @@ void TaskWatch::on_output(Stream stream, std::string_view bytes) {
   const LinesSeen seen = lines_.read(bytes, stream == Stream::err);
   talked_ = true;
   printed_ = printed_ || seen.ordinary;
+  for (const std::string& fragment : seen.noise) task_.report(Noise{order_.task, fragment});
   if (seen.awaited && !stopped_) reach(Kind::awaited);
   if (seen.ignores_stop && stopped_) reach(Kind::ignores_stop);
   mesh_.on_other_output(seen.ordinary ? 0 : bytes.size(), seen.ordinary);
@@ -189,7 +197,7 @@ void TaskWatch::look_at_open_files(Activity& activity) {
   const auto is_meeting = [&](int port) { return std::ranges::count(order_.meeting_ports, port) > 0; };
   for (ProcessView& view : activity.processes) {
     const OpenFiles& open = tree_.find(view.pid)->open;
-    if (!open.accelerator.empty()) activity.device = open.accelerator;
+    note_devices(tree_.find(view.pid)->stat, open.accelerators);
     for (const std::string& path : open.writing) files_.add_lead(path);
     for (const std::string& path : view.name == "tee" ? open.writing : open.consoles)
       files_.add_console(path);
@@ -202,8 +210,27 @@ void TaskWatch::look_at_open_files(Activity& activity) {
         activity.listening_port = socket.local_port;
       }
       if (!socket.listening && is_meeting(socket.remote_port)) activity.connected = view.engaged = true;
+      if (!socket.listening && socket.remote_port == order_.tpu_port && lacks_device())
+        task_.report(opened_ = {order_.task, "tpu"});
     }
   }
+}
+
+void TaskWatch::note_devices(const ProcessStat& process, const Strings& files) {
+  if (process.name == "nvidia-smi" || order_.is_service) return;  // It opens every GPU, only to look.
+  const size_t before = opened_.files.size();
+  for (const std::string& path : files) {
+    if (std::ranges::count(opened_.files, path) == 0) opened_.files.push_back(path);
+  }
+  if (opened_.files.size() == before) return;
+  opened_.task = order_.task;
+  opened_.device = accelerators().kind_of(opened_.files[0]);
+  task_.report(opened_);
+}
+
+void TaskWatch::look_for_devices() {
+  for (const ProcessStat& process : snapshot_.tree_of(task_.keeper))
+    note_devices(process, read_open_files(process.pid).accelerators);
 }
 
 bool TaskWatch::dumping_core() {

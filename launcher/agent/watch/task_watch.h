@@ -40,6 +40,11 @@ class TaskWatch {
   /// When it wants a sample before the next regular one.
   std::optional<Time> next_sample() const { return next_sample_; }
 
+  /// Whether it is a worker that has not been seen with an accelerator yet.
+  bool lacks_device() const { return !order_.is_service && opened_.device.empty(); }
+  /// From a snapshot that has just been refreshed.
+  void look_for_devices();
+
   Pythons& pythons() { return pythons_; }
   bool dumping_core();
   std::vector<ProcessStack> take_stacks();
@@ -49,6 +54,7 @@ class TaskWatch {
   void report_end(PythonEnded ended);
   void update_tree();
   void look_at_open_files(Activity& activity);
+  void note_devices(const ProcessStat& process, const Strings& files);
   void follow_leads(pid_t pid);
   void reach(Milestone::Kind kind);
 
@@ -69,6 +75,7 @@ class TaskWatch {
   int samples_ = 0;
   std::optional<Time> next_sample_;
   Activity sent_;
+  Opened opened_;
   std::set<Milestone::Kind> reached_;
   std::map<pid_t, std::string> working_leftovers_;
 };

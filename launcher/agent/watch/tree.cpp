@@ -110,8 +110,7 @@ void Tree::retire(Member member) {
     return now - gone.last_seen < 5s ||
            std::ranges::any_of(members_, [&](auto& live) { return are_peers(gone, live.second); });
   };
-  if (departed_.size() % 64 == 63)
-    std::erase_if(departed_, [&](const Member& gone) { return !matters(gone); });
+  if (++retirements_ % 64 == 0) std::erase_if(departed_, [&](const Member& gone) { return !matters(gone); });
   if (departed_.size() < kMostDeparted) departed_.push_back(std::move(member));
 }
 
@@ -192,7 +191,7 @@ std::vector<ProcessView> Tree::views() const {
         .disk_wait = stat.state == 'D',
         .suspended = stat.state == 'T' || stat.state == 't',
         .unseen = hides_its_work(stat.name) || !member.readable,
-        .engaged = !member.open.accelerator.empty() || (member.python && member.python->in_rendezvous),
+        .engaged = !member.open.accelerators.empty() || (member.python && member.python->in_rendezvous),
         .main_ended = member.python && member.python->ended_with};
     count_peers(member, view);
     views.push_back(std::move(view));

@@ -75,6 +75,7 @@ class Tree {
   std::map<pid_t, Member> members_;
   std::vector<pid_t> order_;
   std::vector<Member> departed_, vanished_;
+  size_t retirements_ = 0;
   Duration latest_start_{};
 };
 

@@ -1,4 +1,4 @@
-#include "launcher/transport/child.h"
+#include "base/child.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 
+#include "base/interruption.h"
 #include "base/process.h"
 
 namespace tpurun {
@@ -71,7 +72,8 @@ std::optional<Finished> run_to_end(const Strings& arguments, Duration patience) 
   child.in.reset();
   Finished finished;
   std::array<pollfd, 2> pipes{{{child.out.get(), POLLIN, 0}, {child.err.get(), POLLIN, 0}}};
-  for (const Time deadline = monotonic_now() + patience; monotonic_now() < deadline;) {
+  for (const Time deadline = monotonic_now() + patience;
+       monotonic_now() < deadline && noted_stop_signal() == 0;) {
     const std::optional<int> code = child.exit_code();
     const bool open = pipes[0].fd >= 0 || pipes[1].fd >= 0;
     if (!open && !code) usleep(100);

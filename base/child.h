@@ -31,7 +31,7 @@ struct Finished {
   int exit_code = 0;
   std::string out, err;
 };
-/// Blocks. Nothing if it has not ended in time.
+/// Blocks. Nothing if it has not ended in time, or a stop signal has been noted.
 std::optional<Finished> run_to_end(const Strings& arguments, Duration patience);
 
 /// Whether a person is at a terminal on which tpurun is in the foreground.

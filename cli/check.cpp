@@ -1,0 +1,99 @@
+// tpurun check
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/interruption.h"
+#include "cli/agent_image.h"
+#include "cli/commands.h"
+#include "cli/resolving.h"
+#include "cli/table.h"
+#include "launcher/session/inspection.h"
+#include "launcher/supervisor/verdict.h"
+
+namespace tpurun {
+namespace {
+
+std::string describe_devices(const Prepared& host) {
+  Strings parts;
+  if (host.chips > 0) parts.push_back(counted(static_cast<size_t>(host.chips), "TPU chip"));
+  if (host.gpus > 0) parts.push_back(counted(static_cast<size_t>(host.gpus), "GPU"));
+  if (parts.empty()) return counted(static_cast<size_t>(host.cpus), "CPU");
+  return join(parts, ", ") + (host.use.holders.empty() ? "" : ", held");
+}
+
+Strings row_of(const std::string& name, const HostInspection& host) {
+  if (!host.reached) return {name, "FAILED"};
+  const Prepared prepared = host.prepared.value_or(Prepared{});
+  Strings packages;
+  for (const auto& [package, version] : prepared.packages) {
+    if (package != "python") packages.push_back(fmt::format("{} {}", package, version));
+  }
+  const Surveyed survey = host.survey.value_or(Surveyed{});
+  const auto free = [](int64_t bytes) { return bytes < 0 ? "" : format_bytes(bytes); };
+  return {name,
+          "ok",
+          !host.prepared             ? ""
+          : prepared.workdir_missing ? "missing"
+                                     : "ok",
+          version_of(prepared, "python"),
+          host.prepared ? describe_devices(prepared) : "",
+          free(survey.free_disk),
+          free(survey.free_shared_memory),
+          !host.survey ? ""
+          : std::chrono::abs(host.skew) < 100ms
+              ? "ok"
+              : fmt::format("{:+.1f} s", static_cast<double>(host.skew.count()) / 1000),
+          host.peers_tried == 0 ? "" : fmt::format("{} of {}", host.peers_reached, host.peers_tried),
+          join(packages, ", ")};
+}
+
+struct Entry {
+  HostProblem problem;
+  Strings hosts;
+};
+
+/// Hosts with the same problem share an entry.
+void fold(const Plan& plan, const HostProblems& problems, std::vector<Entry>& entries) {
+  for (const HostProblem& problem : problems) {
+    auto entry =
+        std::ranges::find_if(entries, [&](const Entry& e) { return e.problem.reason == problem.reason; });
+    if (entry == entries.end()) entry = entries.insert(entry, {problem});
+    entry->hosts.push_back(plan.hosts[problem.host].name);
+  }
+}
+
+}  // namespace
+
+int check_command(const Request& request) {
+  const std::optional<Resolution> resolution = Resolution::read(request);
+  if (!resolution) return exit_status::kUsage;
+  note_stop_signals();
+  std::vector<Entry> entries;
+  const Remark remark = [&](const TpuRemark& said) {
+    said.kind.empty() ? print_remark(said)
+                      : entries.push_back({{0, said.kind, said.message, said.hint, false}});
+  };
+  const Plan plan = resolution->find_plan(remark);
+  const Inspection found = inspect(plan, embedded_agent());
+  if (found.hosts[0].prepared) resolution->match_runtime(plan, false, remark);
+  fold(plan, found.problems, entries);
+  std::ranges::stable_partition(entries, [](const Entry& entry) { return entry.problem.is_fatal; });
+
+  std::vector<Strings> rows{
+      {"host", "login", "workdir", "python", "devices", "disk", "/dev/shm", "clock", "peers", "packages"}};
+  for (size_t i = 0; i < plan.hosts.size(); ++i) rows.push_back(row_of(plan.hosts[i].name, found.hosts[i]));
+  fmt::print("{}\n", format_table(rows));
+  size_t fatal = 0;
+  for (const auto& [problem, hosts] : entries) {
+    fatal += problem.is_fatal ? 1 : 0;
+    fmt::print("{}: {}{}\n", problem.is_fatal ? "problem" : "warning",
+               hosts.empty() ? "" : join_some(hosts, 32) + ": ", problem.reason);
+    if (!problem.hint.empty()) fmt::print("  remedy: {}\n", problem.hint);
+  }
+  fmt::print("{} checked: {}, {}\n", counted(plan.hosts.size(), "host"), counted(fatal, "problem"),
+             counted(entries.size() - fatal, "warning"));
+  return fatal == 0 ? 0 : exit_status::kNotStarted;
+}
+
+}  // namespace tpurun

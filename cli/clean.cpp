@@ -1,0 +1,140 @@
+// tpurun clean
+#include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "base/child.h"
+#include "base/interruption.h"
+#include "cli/agent_image.h"
+#include "cli/commands.h"
+#include "cli/resolving.h"
+#include "launcher/diagnosis/fitness.h"
+#include "launcher/session/visit.h"
+#include "launcher/supervisor/verdict.h"
+
+namespace tpurun {
+namespace {
+
+constexpr Duration kAnswerPatience = 30s, kPromptPatience = 5min, kAfterKill = 2s;
+
+/// For each host.
+using Targets = std::vector<Clear>;
+
+bool is_empty(const Clear& target) { return target.processes.empty() && !target.stale_lock; }
+
+bool is_among(const Stranger& process, const std::vector<Stranger>& list) {
+  return std::ranges::any_of(list, [&](const Stranger& other) {
+    return other.pid == process.pid && other.started == process.started;
+  });
+}
+
+/// Whether every host was reached.
+bool report_troubles(const Plan& plan, const Visit& visit) {
+  bool fine = true;
+  for (size_t i = 0; i < plan.hosts.size(); ++i) {
+    if (const auto& trouble = visit.trouble(i)) {
+      fmt::print(stderr, "tpurun: error: {}: {}\n{}", plan.hosts[i].name, trouble->reason,
+                 trouble->hint.empty() ? "" : "  help: " + trouble->hint + "\n");
+      fine = false;
+    }
+  }
+  return fine;
+}
+
+/// SIGTERM, and SIGKILL after `timeouts.kill`. Returns whether all is gone.
+bool clear(const Plan& plan, Visit& visit, Targets left) {
+  const Time kill_at = monotonic_now() + plan.timeouts.kill;
+  for (bool first = true; !std::ranges::all_of(left, is_empty) && monotonic_now() < kill_at + kAfterKill;
+       first = false) {
+    if (!first) pause_for(50ms);
+    const bool kill = !first && monotonic_now() >= kill_at;
+    const auto surveys = visit.ask<Surveyed>(
+        [&](size_t i) -> std::optional<Order> {
+          if (is_empty(left[i])) return std::nullopt;
+          return Clear{first || kill ? left[i].processes : std::vector<Stranger>{}, kill, left[i].stale_lock};
+        },
+        kAnswerPatience);
+    for (size_t i = 0; i < left.size(); ++i) {
+      const std::optional<Surveyed>& survey = surveys[i];
+      if (!survey) continue;
+      std::erase_if(left[i].processes, [&](const Stranger& process) {
+        const bool gone = !is_among(process, survey->strays) && !is_among(process, survey->use.holders);
+        if (gone) fmt::print("{}: ended {}\n", plan.hosts[i].name, describe(process));
+        return gone;
+      });
+      if (left[i].processes.empty() && !survey->use.stale_lock_is_own) left[i].stale_lock = false;
+    }
+  }
+  for (size_t i = 0; i < left.size(); ++i) {
+    for (const Stranger& process : left[i].processes)
+      fmt::print("{}: could not end {}\n", plan.hosts[i].name, describe(process));
+    if (left[i].stale_lock) fmt::print("{}: could not remove {}\n", plan.hosts[i].name, kLibtpuLock);
+  }
+  return std::ranges::all_of(left, is_empty);
+}
+
+Targets list_holders(const Plan& plan, const std::vector<std::optional<Surveyed>>& surveys) {
+  Targets targets;
+  for (size_t i = 0; i < surveys.size(); ++i) {
+    const DeviceUse use = surveys[i].value_or(Surveyed{}).use;
+    const std::string& host = plan.hosts[i].name;
+    Clear& target = targets.emplace_back(Clear{.stale_lock = use.stale_lock_is_own});
+    for (const Stranger& holder : use.holders) {
+      fmt::print("{}: {} holds a {}{}\n", host, describe(holder), upper(holder.device),
+                 holder.is_own ? "" : "; it is not yours, and is left alone");
+      if (holder.is_own) target.processes.push_back(holder);
+      target.stale_lock = target.stale_lock || holder.is_own;
+    }
+    if (!use.stale_lock_owner.empty())
+      fmt::print(
+          "{}: {} is stale{}\n", host, kLibtpuLock,
+          use.stale_lock_is_own ? "" : "; it belongs to " + use.stale_lock_owner + ", and is left alone");
+  }
+  return targets;
+}
+
+bool user_agrees() {
+  std::fflush(stdout);
+  fmt::print(stderr, "tpurun: end your processes among these, and remove your stale locks? [y/N] ");
+  pollfd input{STDIN_FILENO, POLLIN, 0};
+  std::string answer;
+  if (poll(&input, 1, static_cast<int>(kPromptPatience.count())) > 0) std::getline(std::cin, answer);
+  if (isatty(STDIN_FILENO) == 0) fmt::print(stderr, "\n");
+  pause_for(0ms);
+  return lower(trim(answer)) == "y" || lower(trim(answer)) == "yes";
+}
+
+}  // namespace
+
+int clean_command(const CleanOptions& options) {
+  const std::optional<Resolution> resolution = Resolution::read(options.request);
+  if (!resolution) return exit_status::kUsage;
+  note_stop_signals();
+  const Plan plan = resolution->find_plan(print_remark);
+  std::optional<Visit> visit(std::in_place, plan, embedded_agent());
+  const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerPatience); };
+  Targets strays;
+  for (const std::optional<Surveyed>& host : survey()) strays.push_back({host.value_or(Surveyed{}).strays});
+  bool cleared = clear(plan, *visit, strays);
+  const Targets holders = options.devices ? list_holders(plan, survey()) : Targets{};
+  bool reached = report_troubles(plan, *visit);
+  if (!std::ranges::all_of(holders, is_empty)) {
+    if (!options.yes) {
+      visit.reset();  // The agents would not outwait a person.
+      if (!user_agrees()) {
+        fmt::print(stderr, "tpurun: they were left as they are; --yes ends them without asking\n");
+        return exit_status::kFailed;
+      }
+      reached = report_troubles(plan, visit.emplace(plan, embedded_agent())) && reached;
+    }
+    cleared = clear(plan, *visit, holders) && cleared;
+  } else if (reached && std::ranges::all_of(strays, is_empty)) {
+    fmt::print("nothing of yours to clean on {}\n", counted(plan.hosts.size(), "host"));
+  }
+  return !reached ? exit_status::kNotStarted : cleared ? 0 : exit_status::kFailed;
+}
+
+}  // namespace tpurun

@@ -1,0 +1,33 @@
+// From the command line to a plan, with Google's help where the job names a TPU.
+#pragma once
+
+#include "resolver/spec/resolve.h"
+
+namespace tpurun {
+
+class Resolution {
+ public:
+  /// Prints the errors and gives nothing if the request is wrong.
+  static std::optional<Resolution> read(Request request);
+
+  /// Without hosts if those are a TPU's.
+  const Plan& draft() const { return draft_.plan; }
+  // These block, and throw TpuError and Interrupted.
+  Plan find_plan(const Remark& remark) const;
+  /// May log in to the chief for the versions that it has. Switches nothing unless `may_switch`.
+  void match_runtime(const Plan& plan, bool may_switch, const Remark& remark) const;
+
+  const std::optional<Cloud>& cloud() const { return cloud_; }
+
+ private:
+  explicit Resolution(Draft draft) : draft_(std::move(draft)) {}
+
+  Draft draft_;
+  mutable std::optional<Cloud> cloud_;
+};
+
+int exit_status_for(const TpuError& error);
+/// For the commands that have no console.
+void print_remark(const TpuRemark& remark);
+
+}  // namespace tpurun

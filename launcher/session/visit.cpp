@@ -1,0 +1,87 @@
+#include "launcher/session/visit.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+#include "base/interruption.h"
+
+namespace tpurun {
+namespace {
+
+constexpr Duration kSignalPoll = 50ms, kAfterQuit = 3s;
+
+}  // namespace
+
+Visit::Visit(const Plan& plan, AgentImage agent)
+    : context_{loop_, plan, agent}, hosts_(plan.hosts.size(), {.is_awaited = true}), awaited_(hosts_.size()) {
+  const std::string agents = random_word(16);
+  for (size_t i = 0; i < hosts_.size(); ++i) {
+    Guest& host = hosts_[i];
+    const auto on_report = [this, &host](Report report) {
+      if (const auto* refused = std::get_if<Refused>(&report); refused != nullptr && !host.trouble)
+        host.trouble = *refused;
+      if (leaving_) return;
+      host.reply = std::move(report);
+      settle(host);
+    };
+    const auto on_change = [this, &host](LinkState state, const Failure& why) {
+      if (is_over(state) && !host.trouble)
+        host.trouble = {why.kind, why.reason.empty() ? "its agent has exited" : why.reason, why.hint};
+      if (std::exchange(host.state, state) == LinkState::dialing || is_over(state)) settle(host);
+    };
+    links_.emplace_back(context_, plan.hosts[i], fmt::format("{}-{}", agents, i),
+                        Link::Handlers{on_report, on_change, [] { return true; }});
+  }
+  for (Link& link : links_) link.open();
+  await(kNever, true);  // A link has its own deadline for coming up.
+  pause_for(0ms);
+}
+
+Visit::~Visit() {
+  leaving_ = true;
+  awaited_ = 0;
+  for (size_t i = 0; i < hosts_.size(); ++i) {
+    hosts_[i].is_awaited = reached(i);
+    awaited_ += reached(i) ? 1U : 0U;
+    links_[i].send(Quit{});
+  }
+  await(kAfterQuit, false);
+}
+
+void Visit::settle(Guest& host) {
+  if (std::exchange(host.is_awaited, false) && --awaited_ == 0) loop_.stop();
+}
+
+void Visit::await(Duration patience, bool interruptible) {
+  Timer timer(loop_);
+  const Time deadline = monotonic_now() + patience;
+  while (awaited_ > 0 && monotonic_now() < deadline && !(interruptible && noted_stop_signal() != 0)) {
+    timer.set(kSignalPoll, [this] { loop_.stop(); });
+    loop_.run();
+  }
+}
+
+std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, Duration patience) {
+  for (size_t i = 0; i < hosts_.size(); ++i) {
+    hosts_[i].reply.reset();
+    const std::optional<Order> order = reached(i) ? order_for(i) : std::nullopt;
+    if (!order) continue;
+    hosts_[i].is_awaited = true;
+    ++awaited_;
+    links_[i].send(*order);
+  }
+  await(patience, true);
+  pause_for(0ms);
+  std::vector<std::optional<Report>> replies;
+  for (Guest& host : hosts_) {
+    if (std::exchange(host.is_awaited, false) && !host.trouble)
+      host.trouble = {"stall", "it gave no answer within " + format_duration(patience),
+                      "try `activate` at a prompt on that host"};
+    replies.push_back(std::move(host.reply));
+  }
+  awaited_ = 0;
+  return replies;
+}
+
+}  // namespace tpurun

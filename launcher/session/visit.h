@@ -1,0 +1,58 @@
+// A login to every host of a plan, to ask questions and start no job.
+#pragma once
+
+#include <deque>
+
+#include "launcher/transport/link.h"
+
+namespace tpurun {
+
+/// Every call blocks, within a deadline, and throws Interrupted once a stop signal has been noted.
+class Visit {
+ public:
+  using OrderFor = std::function<std::optional<Order>(size_t host)>;
+
+  /// Returns when every host has been reached or given up.
+  Visit(const Plan& plan, AgentImage agent);
+  /// Ends the agents, and whatever `activate` has left.
+  ~Visit();
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+
+  /// Each host's answer; nothing from one that got no order, is not reached, or refused.
+  template <class Reply>
+  std::vector<std::optional<Reply>> ask(const OrderFor& order_for, Duration patience) {
+    std::vector<std::optional<Reply>> replies;
+    for (const std::optional<Report>& report : gather(order_for, patience))
+      replies.push_back(report && std::holds_alternative<Reply>(*report)
+                            ? std::optional(std::get<Reply>(*report))
+                            : std::nullopt);
+    return replies;
+  }
+
+  bool reached(size_t host) const { return !is_over(hosts_[host].state); }
+  /// The first thing that went wrong with the host.
+  const std::optional<Refused>& trouble(size_t host) const { return hosts_[host].trouble; }
+
+ private:
+  struct Guest {
+    LinkState state = LinkState::dialing;
+    std::optional<Refused> trouble;
+    bool is_awaited = false;
+    std::optional<Report> reply;
+  };
+
+  std::vector<std::optional<Report>> gather(const OrderFor& order_for, Duration patience);
+  /// Runs the loop until no host is awaited, the time is up or, if `interruptible`, a stop signal comes.
+  void await(Duration patience, bool interruptible);
+  void settle(Guest& host);
+
+  EventLoop loop_;
+  DialContext context_;
+  std::vector<Guest> hosts_;
+  std::deque<Link> links_;
+  size_t awaited_ = 0;
+  bool leaving_ = false;
+};
+
+}  // namespace tpurun

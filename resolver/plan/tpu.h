@@ -1,0 +1,42 @@
+// The Cloud TPU that a job runs on, as Google has described it.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tpurun {
+
+struct TpuWorker {
+  std::string internal_address, external_address;
+  int port = 8470;  ///< The runtime's, never SSH's.
+};
+
+/// One TPU in Google's API, which is a whole pod however many hosts it has.
+struct Slice {
+  std::string name, project, zone;
+  std::string id;  ///< A pod that is created again under its name has another.
+  std::string type, runtime_version;
+  std::string queued_resource;  ///< The full path of the one that asked for it.
+  std::vector<TpuWorker> workers;
+  int chips_per_host = 0, cores_per_host = 0;  ///< 0 for a type that is not known.
+  std::string chip_grid;                       ///< "8,16,1"; empty when unknown.
+
+  std::string path() const { return "projects/" + project + "/locations/" + zone + "/nodes/" + name; }
+};
+
+struct Tpu {
+  std::vector<Slice> slices;  ///< None for a job without `tpu`.
+  /// A TPU Node, the older kind: it takes no SSH, and the workers reach it over gRPC.
+  bool is_remote = false;
+  /// The slices were named one by one, so their metadata does not tell them of each other.
+  bool joined_by_launcher = false;
+
+  bool hosts_the_workers() const { return !slices.empty() && !is_remote; }
+};
+
+/// A host's place in a pod.
+struct PodPlace {
+  size_t slice = 0, worker = 0;
+};
+
+}  // namespace tpurun

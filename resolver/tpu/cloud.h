@@ -1,0 +1,62 @@
+// Everything that tpurun asks of Google. A job without `tpu` never makes one of these.
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "resolver/plan/plan.h"
+#include "resolver/tpu/error.h"
+#include "resolver/tpu/wish.h"
+
+namespace tpurun {
+
+namespace google {
+class Api;
+}
+
+struct TpuRemark {
+  std::string kind;  ///< Of a warning; empty for progress.
+  std::string message, hint;
+};
+using Remark = std::function<void(const TpuRemark&)>;
+
+struct PodHost {
+  std::string name, address;
+  PodPlace place;
+  Login login;  ///< What the spec's `ssh` leaves out.
+};
+
+struct FoundTpu {
+  Tpu tpu;
+  std::vector<PodHost> hosts;  ///< None for a TPU Node.
+};
+
+/// What has become of a TPU.
+struct TpuFate {
+  std::string
+      kind;  ///< preempted, maintenance, tpu-stopped or tpu-deleted; empty if nothing is known to be wrong.
+  std::string message, hint;
+};
+
+/// Every call blocks. All but `fate_of` may throw TpuError or Interrupted.
+class Cloud {
+ public:
+  struct Needs {
+    bool logins = false, has_username = false;
+  };
+
+  /// `patience` bounds each call to Google, with its retries.
+  Cloud(const Strings& environment, Duration patience);
+
+  FoundTpu find(const TpuWish& wish, Needs needs, const Remark& remark) const;
+  /// Compares a TPU's runtime with the installed packages, and switches it if the wish says so.
+  void match_runtime(const TpuWish& wish, const Plan& plan, const std::vector<Package>& installed,
+                     const Remark& remark) const;
+  /// Asks again and again for `persistence` while all seems well, since the API learns late.
+  TpuFate fate_of(const Tpu& tpu, Duration persistence) const;
+
+ private:
+  std::shared_ptr<google::Api> api_;
+};
+
+}  // namespace tpurun

@@ -1,0 +1,249 @@
+// From a wish to ready TPUs and their hosts.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/interruption.h"
+#include "resolver/tpu/cloud.h"
+#include "resolver/tpu/login.h"
+#include "resolver/tpu/own_pod.h"
+#include "resolver/tpu/topology.h"
+
+namespace tpurun {
+namespace {
+
+using namespace google;
+using Kind = TpuName::Kind;
+using Address = TpuWish::Address;
+
+constexpr Duration kLongestPoll = 10s, kProgressInterval = 60s;
+
+std::string describe_health(const TpuNode& node) {
+  return fmt::format("the TPU {} is unhealthy ({}{}{})", node.slice.name, node.health,
+                     node.health_description.empty() ? "" : ": ", node.health_description);
+}
+
+/// Why the TPU is not ready, if waiting may help. Throws if it cannot.
+std::optional<TpuError> obstacle(const TpuNode& node, bool will_wait) {
+  const Slice& slice = node.slice;
+  if (node.is_preempted()) {
+    throw TpuError("tpu-preempted",
+                   fmt::format("the TPU {} was preempted (it is {}), and cannot be started again", slice.name,
+                               node.state),
+                   "create it anew, after: gcloud compute tpus tpu-vm delete " + gcloud_target(slice));
+  }
+  if (node.state == "STOPPED" || node.state == "STOPPING")
+    throw TpuError("tpu-stopped", fmt::format("the TPU {} is {}", slice.name, lower(node.state)),
+                   "gcloud compute tpus tpu-vm start " + gcloud_target(slice));
+  if (node.state == "DELETING")
+    throw TpuError("tpu-stopped", fmt::format("the TPU {} is being deleted", slice.name));
+  if (node.under_maintenance)
+    return TpuError("tpu-unhealthy",
+                    fmt::format("the TPU {} is unhealthy: it is under maintenance", slice.name));
+  if (node.state != "READY")
+    return TpuError("tpu-not-ready", fmt::format("the TPU {} is {}", slice.name, node.state));
+  if (slice.workers.empty() || std::ranges::count(slice.workers, "", &TpuWorker::internal_address) > 0)
+    return TpuError("tpu-not-ready", fmt::format("the TPU {} lacks addresses", slice.name));
+  // A TPU VM's health agent often fails while the VM works, and gcloud logs in regardless.
+  if (!node.is_healthy() && (node.is_remote || will_wait))
+    return TpuError("tpu-unhealthy", describe_health(node));
+  return std::nullopt;
+}
+
+class Finder {
+ public:
+  Finder(Api& api, const TpuWish& wish, Cloud::Needs needs, const Remark& remark)
+      : api_(api), wish_(wish), needs_(needs), remark_(remark), logins_(api, wish, needs.has_username) {}
+
+  FoundTpu find() {
+    for (const TpuName& name : wish_.names) {
+      const Found found = await(name);
+      nodes_.insert(nodes_.end(), found.nodes.begin(), found.nodes.end());
+    }
+    FoundTpu found{{.is_remote = nodes_[0].is_remote, .joined_by_launcher = wish_.names.size() > 1}};
+    check_slices();
+    for (const TpuNode& node : nodes_) {
+      remark_on(node);
+      if (!node.is_remote) add_hosts(node, found);
+      found.tpu.slices.push_back(node.slice);
+    }
+    return found;
+  }
+
+ private:
+  Found look(const TpuName& name) {
+    if (name.kind == Kind::self) {
+      from_inside_ = true;
+      const Found own = find_own_pod(api_.settings());
+      return own.nodes.empty() ? look_up(own.exact) : own;
+    }
+    if (name.kind != Kind::address) return look_up(name);
+    try {
+      Found found = look_up(name);
+      remark_({.message = fmt::format("{} is an address of the TPU {}; using all of that TPU", name.name,
+                                      found.exact.name)});
+      return found;
+    } catch (const TpuError& error) {
+      throw TpuError("tpu-address",
+                     fmt::format("{} is one address, and a pod needs its name, or its other hosts are never "
+                                 "found; looking it up failed: {}",
+                                 name.name, error.what()),
+                     "write `tpu: NAME`; `gcloud compute tpus tpu-vm list` shows the names. For a plain "
+                     "host, use `nodes`");
+    }
+  }
+
+  Found look_up(const TpuName& name) {
+    const Whereabouts where = whereabouts(api_, wish_, name);
+    api_.credentials().token();
+    const std::string origin = api_.credentials().origin();
+    if (needs_.logins && name.kind <= Kind::node && !where.zone.empty() && !waited_)
+      logins_.prepare({name.name, where.project, where.zone});
+    Found found = search(api_, where, name);
+    if (origin != api_.credentials().origin()) {
+      remark_({.message = fmt::format("{} has no access; using gcloud's account", origin)});
+      logins_.forget();
+    }
+    return found;
+  }
+
+  Found await(TpuName name) {
+    std::string said;
+    Time next_word{};
+    for (Duration pause = 250ms;; pause = std::min(pause * 2, kLongestPoll)) {
+      Found found = look(name);
+      std::optional<TpuError> problem;
+      if (!found.awaited.empty()) problem.emplace("tpu-not-ready", found.awaited);
+      for (const TpuNode& node : found.nodes) {
+        if (auto own = obstacle(node, wish_.wait > 0ms); own && !problem) problem = own;
+      }
+      if (!problem) return found;
+      const Duration passed = monotonic_now() - began_;
+      if (wish_.wait == 0ms)
+        throw TpuError(problem->kind, problem->what(), "to wait for it, use --set tpu.wait=30m");
+      if (passed >= wish_.wait)
+        throw TpuError(problem->kind,
+                       fmt::format("{}, after a wait of {}", problem->what(), format_duration(wish_.wait)),
+                       "raise `tpu.wait`");
+      if (std::exchange(said, problem->what()) != problem->what() || passed >= next_word) {
+        remark_({.message = fmt::format("{}; waiting ({} of {})", said, format_duration(passed),
+                                        format_duration(wish_.wait))});
+        next_word = passed + kProgressInterval;
+      }
+      name = found.exact;
+      waited_ = true;
+      logins_.forget();
+      pause_for(std::min(pause, wish_.wait - passed));
+    }
+  }
+
+  void check_slices() const {
+    const Slice& first = nodes_[0].slice;
+    std::set<std::string> seen;
+    for (const TpuNode& node : nodes_) {
+      const Slice& slice = node.slice;
+      if (!seen.insert(slice.name).second)
+        throw TpuError("tpu-slices", fmt::format("the TPU {} is named twice", slice.name));
+      if (node.is_remote && nodes_.size() > 1)
+        throw TpuError("tpu-slices",
+                       fmt::format("{} is a TPU Node, which cannot be a slice of a job", slice.name));
+      if (slice.type != first.type || slice.workers.size() != first.workers.size()) {
+        throw TpuError(
+            "tpu-slices",
+            fmt::format("the slices of a job must be alike, but {} is a {} with {} and {} a {} with {}",
+                        first.name, first.type, counted(first.workers.size(), "host"), slice.name, slice.type,
+                        slice.workers.size()));
+      }
+    }
+    for (const auto& [lowest, highest] : wish_.workers) {
+      if (nodes_[0].is_remote)
+        throw TpuError("tpu-workers", first.name + " is a TPU Node, which is used whole",
+                       "leave `tpu.workers` out");
+      if (std::cmp_greater_equal(highest, first.workers.size()))
+        throw TpuError("tpu-workers",
+                       fmt::format("the TPU {} has no worker {}; its last is {}", first.name, highest,
+                                   first.workers.size() - 1),
+                       "change `tpu.workers`");
+    }
+  }
+
+  void remark_on(const TpuNode& node) const {
+    const Slice& slice = node.slice;
+    const size_t hosts = slice.workers.size();
+    const std::optional<Topology> topology = topology_of(slice.type);
+    const std::string parts =
+        topology ? fmt::format(", {}, {}", counted(static_cast<size_t>(topology->chips), "chip"),
+                               counted(static_cast<size_t>(topology->cores), "core"))
+                 : "";
+    remark_(
+        {.message = fmt::format(
+             "{} is a {}{} in {}: {}{}", slice.name,
+             topology ? slice.type : fmt::format("TPU of a type that tpurun does not know ({})", slice.type),
+             node.is_remote ? " TPU Node" : "", slice.zone, counted(hosts, "host"), parts)});
+    if (topology && std::cmp_not_equal(topology->chips / slice.chips_per_host, hosts)) {
+      remark_({"tpu-topology",
+               fmt::format("a {} has {}, but Google lists {} for {}; using those", slice.type,
+                           counted(static_cast<size_t>(topology->hosts), "host"), hosts, slice.name),
+               "if hosts are missing, libtpu will wait for them"});
+    }
+    if (!node.is_healthy())
+      remark_({"tpu-unhealthy", describe_health(node) + "; trying it anyway",
+               "`tpu.wait` waits until it is healthy"});
+    if (node.in_multislice && nodes_.size() == 1) {
+      remark_({"tpu-subset",
+               slice.name + " is one slice of a multislice job, and libtpu will wait for the others",
+               "name its queued resource to run on all of them"});
+    }
+  }
+
+  void add_hosts(const TpuNode& node, FoundTpu& found) {
+    const Slice& slice = node.slice;
+    const bool internal =
+        wish_.address == Address::internal || (from_inside_ && wish_.address == Address::automatic);
+    std::vector<Login> logins(slice.workers.size());
+    if (needs_.logins && from_inside_ && slice.id.empty()) {
+      for (Login& login : logins) {
+        login.key_file = gcloud_key_file(api_.settings());
+        login.cloud.key_hint =
+            "this VM needs a key for the others: log in to it with agent forwarding (ssh -A), or set "
+            "`ssh.key_file`";
+      }
+    } else if (needs_.logins) {
+      logins = logins_.find(node, internal);
+    }
+    for (size_t i = 0; i < slice.workers.size(); ++i) {
+      const TpuWorker& worker = slice.workers[i];
+      if (!wish_.includes(i)) continue;
+      if (wish_.address == Address::external && worker.external_address.empty())
+        throw TpuError("tpu-address", fmt::format("worker {} of {} has no external address", i, slice.name),
+                       "set `tpu.address` to internal or iap");
+      const bool outside = !internal && wish_.address != Address::iap && !worker.external_address.empty();
+      found.hosts.push_back({fmt::format("{}-w{}", slice.name, i),
+                             outside ? worker.external_address : worker.internal_address,
+                             {found.tpu.slices.size(), i},
+                             std::move(logins[i])});
+    }
+  }
+
+  Api& api_;
+  const TpuWish& wish_;
+  Cloud::Needs needs_;
+  const Remark& remark_;
+  Logins logins_;
+  Time began_ = monotonic_now();
+  bool waited_ = false, from_inside_ = false;
+  std::vector<TpuNode> nodes_;
+};
+
+}  // namespace
+
+Cloud::Cloud(const Strings& environment, Duration patience)
+    : api_(std::make_shared<Api>(environment, patience)) {}
+
+FoundTpu Cloud::find(const TpuWish& wish, Needs needs, const Remark& remark) const {
+  return Finder(*api_, wish, needs, remark).find();
+}
+
+}  // namespace tpurun
