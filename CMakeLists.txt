@@ -24,6 +24,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
 add_link_options(LINKER:--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 
+include(GNUInstallDirs)
 find_package(Threads REQUIRED)
 find_package(Boost 1.81 CONFIG REQUIRED)
 find_package(CLI11 REQUIRED)
@@ -52,7 +53,7 @@ target_include_directories(tpu SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 tpurun_library(spec resolver/spec tpu PkgConfig::yaml-cpp)
 tpurun_library(frameworks resolver/frameworks base nlohmann_json::nlohmann_json)
 tpurun_library(protocol launcher/protocol base Boost::headers)
-tpurun_library(runtime runtime base)
+add_subdirectory(runtime)
 tpurun_library(watch launcher/agent/watch protocol)
 tpurun_library(agent launcher/agent watch runtime)
 tpurun_library(diagnosis launcher/diagnosis base fmt::fmt)
@@ -62,15 +63,6 @@ tpurun_library(record launcher/record base fmt::fmt nlohmann_json::nlohmann_json
 tpurun_library(session launcher/session record supervisor transport)
 tpurun_library(console cli/console session)
 tpurun_library(commands cli console frameworks spec)
-
-file(GLOB_RECURSE python_files CONFIGURE_DEPENDS runtime/python/*.py)
-add_custom_command(
-  OUTPUT python_files.cpp
-  COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/runtime/python -DOUTPUT=python_files.cpp
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_python.cmake
-  DEPENDS ${python_files} cmake/embed_python.cmake
-  VERBATIM)
-target_sources(runtime PRIVATE python_files.cpp)
 
 # Static, so that it runs on any Linux of this architecture.
 add_executable(tpurun-agent launcher/agent/main.cpp)
@@ -89,7 +81,6 @@ target_compile_definitions(tpurun PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tpurun PRIVATE commands CLI11::CLI11)
 set_target_properties(tpurun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-include(GNUInstallDirs)
 install(TARGETS tpurun)
 install(FILES README.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)

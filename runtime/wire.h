@@ -13,11 +13,31 @@
 //   saved PATH                torch.save has written this
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.
+//
+// What needs an answer goes to tpurun itself, as lists of fields on a stream socket, a "line", whose name has
+// kLineSuffix added. An answer is `ok ...` or `error TEXT`.
+//
+//   put KEY VALUE | get KEY | barrier
+//   join NAME RANK SIZE JOB_RANKS CONTACT    gives LABEL HOST ADDRESS CONTACT of each member
+//
+// The line of a join stays open for as long as its member lives, and carries these without an answer:
+//
+//   wait LANE NUMBER CALL AWAITED UNCONNECTED | resume LANE    a call has been blocked for a while, or no
+//   longer is waited MILLISECONDS TIMES                                  in collectives, so far fail TEXT |
+//   leave COLLECTIVES_MADE error TEXT | gone RANK                                     from tpurun: the group
+//   has failed, or a member gone
 #pragma once
+
+#include <cstddef>
 
 namespace tpurun::wire {
 
 inline constexpr const char* kControlVariable = "TPURUN_CONTROL";
+
+inline constexpr const char* kLineSuffix = "/line";
+inline constexpr const char* kWorld = "world";
+inline constexpr const char* kCollectiveLane = "collective";
+inline constexpr size_t kLongestKey = 1024, kLargestValue = size_t{1} << 20;
 
 // Real-time signals, which programs seldom use. runtime/python/_tpurun_hook.py has the same numbers.
 inline constexpr int kDumpStacks = 57;

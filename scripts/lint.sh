@@ -6,7 +6,7 @@ build=${1:-build}
 PATH=$PATH:${TPURUN_TEST_ENVIRONMENTS:-/opt/tpurun-ci}/tools/bin
 files() { git ls-files -z --cached --others --exclude-standard "$@"; }
 
-files '*.cpp' '*.h' | xargs -0 clang-format-19 --dry-run --Werror
+files '*.c' '*.cpp' '*.h' '*.hpp' | xargs -0 clang-format-19 --dry-run --Werror
 files '*.sh' .ci/run | xargs -0 shellcheck
 ruff check --quiet .
 ruff format --check --quiet .

@@ -6,10 +6,17 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(unit-tests ${sources})
-target_link_libraries(unit-tests PRIVATE commands agent doctest::doctest)
+target_link_libraries(unit-tests PRIVATE commands agent peers doctest::doctest)
 # Unoptimised tests compile in half the time, and what they test is optimised anyway.
 target_compile_options(unit-tests PRIVATE -O0)
 add_test(NAME unit COMMAND unit-tests)
+
+# Users and the benchmark build these themselves; here they get the warnings and the linter.
+add_executable(regression-example ${PROJECT_SOURCE_DIR}/configs/regression/train.cpp)
+add_executable(all-reduce-bench bench/all_reduce.cpp)
+target_compile_definitions(all-reduce-bench PRIVATE BARE)
+target_link_libraries(regression-example PRIVATE libtpurun)
+target_link_libraries(all-reduce-bench PRIVATE libtpurun)
 
 # The system's Python first, since that is the one for which packages install pytest.
 find_program(TEST_PYTHON python3 HINTS /usr/bin)

@@ -10,9 +10,11 @@ from torch import nn
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=200)
-    steps = parser.parse_args().steps
+    parser.add_argument("--backend", default="gloo")
+    arguments = parser.parse_args()
+    steps = arguments.steps
 
-    dist.init_process_group("gloo")
+    dist.init_process_group(arguments.backend)
     torch.manual_seed(0)
     truth = torch.randn(16, 1)
     model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(16, 32), nn.Tanh(), nn.Linear(32, 1)))

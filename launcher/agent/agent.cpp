@@ -137,6 +137,11 @@ void Agent::obey(const Nudge& order) {
   }
 }
 
+void Agent::obey(const Reply& order) {
+  const auto task = std::ranges::find(tasks_, order.task, &Task::id);
+  if (task != tasks_.end()) task->pass_on(order);
+}
+
 void Agent::obey(const Quit& /*order*/) { kill_all_at_ = monotonic_now(); }
 
 void Agent::read_signals() {

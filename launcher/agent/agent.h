@@ -24,6 +24,7 @@ class Agent {
   void obey(const Stop& order);
   void obey(const Ask& order);
   void obey(const Nudge& order);
+  void obey(const Reply& order);
   void obey(const Survey& order);
   void obey(const Clear& order);
   void obey(const Quit& order);

@@ -6,7 +6,7 @@
 #include <array>
 
 #include "base/network.h"
-#include "launcher/agent/ports.h"
+#include "base/ports.h"
 
 namespace tpurun::agent {
 namespace {

@@ -40,6 +40,7 @@ Task::Task(TaskId id, const Program& program, std::function<void(Report)> report
 }
 
 void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files) {
+  callers_ = std::make_unique<Callers>(id_, control.name(), report_);
   const auto drained_tail = [this] {
     drain();
     return tail();
@@ -53,8 +54,13 @@ void Task::watch(Poller& poller, const std::function<bool()>& has_room) {
   if (empty()) return;
   out_.watch(poller, has_room);
   err_.watch(poller, has_room);
+  if (callers_) callers_->watch(poller);
   poller.on(news_.get(), POLLIN, [this] { read_news(); });
   if (watcher_) poller.on(watcher_->control_fd(), POLLIN, [this] { watcher_->read_messages(); });
+}
+
+void Task::pass_on(const Reply& reply) {
+  if (callers_) callers_->pass_on(reply);
 }
 
 void Task::catch_up() {
@@ -86,6 +92,7 @@ void Task::read_news() {
       // Without an exit, the keeper could not fork or was killed, which takes the command with it.
       if (!exited_) on_exit(exec_error_ != 0 ? Status{.code = 126} : Status{.signal = SIGKILL});
       if (watcher_) watcher_->read_messages();
+      if (callers_) callers_->catch_up();
       drain();
       news_.reset();
       report_(Emptied{id_});

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "launcher/agent/callers.h"
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/output_pipe.h"
 #include "launcher/agent/watch/task_watch.h"
@@ -19,6 +20,7 @@ class Task {
 
   /// From now on it also reports what its processes do.
   void observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files);
+  void pass_on(const Reply& reply);
   TaskWatch* watcher() { return watcher_.get(); }
 
   void watch(Poller& poller, const std::function<bool()>& has_room);
@@ -59,6 +61,7 @@ class Task {
   bool exited_ = false, stopped_ = false, killing_ = false;
   std::string tail_;
   std::unique_ptr<TaskWatch> watcher_;
+  std::unique_ptr<Callers> callers_;
 };
 
 }  // namespace tpurun::agent

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "runtime/python_files.h"
+#include "runtime/worker_files.h"
 
 namespace tpurun::agent {
 namespace {
@@ -15,21 +15,28 @@ std::string folder_of(const std::string& path) { return path.substr(0, path.rfin
 
 void unpack_worker_tools(const std::string& agent_path) {
   const std::string root = folder_of(agent_path);
-  for (const char* folder : {"/bin", "/python"}) mkdir((root + folder).c_str(), 0700);
-  [[maybe_unused]] const int linked = symlink("../tpurun-agent", (root + "/bin/tpurun-ctl").c_str());
-  for (const auto& [name, text] : python_files()) {
-    const std::string path = std::string(root).append("/python/").append(name);
+  for (const auto& [name, bytes] : worker_files()) {
+    const std::string path = std::string(root).append("/").append(name);
     if (access(path.c_str(), F_OK) == 0) continue;
-    mkdir(folder_of(path).c_str(), 0700);
-    replace_file(path, text, 0600);
+    for (const std::string& folder : {folder_of(folder_of(path)), folder_of(path)})
+      mkdir(folder.c_str(), 0700);
+    replace_file(path, bytes, 0600);
   }
+  mkdir((root + "/bin").c_str(), 0700);
+  for (const auto& [link, target] : {std::pair("/bin/tpurun-ctl", "../tpurun-agent"),
+                                     {"/lib/libtpurun.so", "libtpurun.so.1"}}) [[maybe_unused]]
+    const int linked = symlink(target, (root + link).c_str());
 }
 
 std::string python_folder(const std::string& agent_path) { return folder_of(agent_path) + "/python"; }
 
 void add_worker_tools(const std::string& agent_path, Environment& environment) {
   if (environment.get("PATH").empty()) environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
-  environment.set("PATH", environment.get("PATH") + ":" + folder_of(agent_path) + "/bin");
+  const std::string root = folder_of(agent_path);
+  environment.set("PATH", environment.get("PATH") + ":" + root + "/bin");
+  // In front, since the library must be the agent's own.
+  environment.prepend("LD_LIBRARY_PATH", root + "/lib");
+  environment.prepend("PKG_CONFIG_PATH", root + "/lib/pkgconfig");
   environment.prepend("PYTHONPATH", python_folder(agent_path));
 }
 

@@ -1,4 +1,4 @@
-// What every worker has with nothing installed: tpurun-ctl, the Python package and the hook.
+// What every worker has with nothing installed: tpurun-ctl, libtpurun, the Python package and the hook.
 #pragma once
 
 #include "launcher/agent/environment.h"

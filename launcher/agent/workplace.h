@@ -3,9 +3,9 @@
 
 #include <memory>
 
+#include "base/ports.h"
 #include "launcher/agent/environment.h"
 #include "launcher/agent/keeper.h"
-#include "launcher/agent/ports.h"
 #include "launcher/agent/probe.h"
 #include "launcher/agent/watch/files.h"
 

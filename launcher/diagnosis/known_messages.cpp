@@ -51,6 +51,11 @@ constexpr KnownMessage kMessages[] = {
      "install it on that host, or name the environment that has it with `activate`"},
     {"CUDA out of memory", cause, "lower the batch size, or the workers for each GPU"},
 
+    {"the ranks disagree", cause,
+     "every rank must make the same collective calls in the same order, with equal types and sizes"},
+
+    {" lost its peer: ", echo},
+    {" timed out in ", echo, kRankMissing, ", waiting for rank "},
     {"Connection closed by peer", echo},
     {"Connection reset by peer", echo},
     {"Connection was likely closed", echo},

@@ -93,6 +93,13 @@ struct Nudge {
   bool release = false;
 };
 
+/// To a line of a task; runtime/wire.h has the words.
+struct Reply {
+  TaskId task = 0;
+  int line = 0;
+  Strings fields;
+};
+
 struct Survey {};
 
 /// A process that is no part of this run.
@@ -116,7 +123,7 @@ struct Clear {
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Survey, Clear, Quit>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, Survey, Clear, Quit>;
 
 // Reports, from an agent to tpurun.
 
@@ -274,6 +281,13 @@ struct Activity {
   bool operator==(const Activity&) const = default;
 };
 
+/// What a process has said on one of its lines; with no fields, it has hung up.
+struct Called {
+  TaskId task = 0;
+  int line = 0;
+  Strings fields;
+};
+
 /// Every accelerator that the task has been seen with.
 struct Opened {
   TaskId task = 0;
@@ -334,8 +348,8 @@ struct Bye {
   Strings survivors;  ///< Processes that SIGKILL did not end.
 };
 
-using Report =
-    std::variant<Prepared, Refused, Probed, Started, Output, Exited, LeftoverFailed, PythonEnded, Held,
-                 Milestone, Activity, Opened, Backend, Noise, Surveyed, Answer, Emptied, Leaving, Bye>;
+using Report = std::variant<Prepared, Refused, Probed, Started, Output, Exited, LeftoverFailed, PythonEnded,
+                            Held, Milestone, Activity, Called, Opened, Backend, Noise, Surveyed, Answer,
+                            Emptied, Leaving, Bye>;
 
 }  // namespace tpurun

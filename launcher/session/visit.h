@@ -20,12 +20,12 @@ class Visit {
   Visit& operator=(const Visit&) = delete;
 
   /// Each host's answer; nothing from one that got no order, is not reached, or refused.
-  template <class Reply>
-  std::vector<std::optional<Reply>> ask(const OrderFor& order_for, Duration patience) {
-    std::vector<std::optional<Reply>> replies;
+  template <class Wanted>
+  std::vector<std::optional<Wanted>> ask(const OrderFor& order_for, Duration patience) {
+    std::vector<std::optional<Wanted>> replies;
     for (const std::optional<Report>& report : gather(order_for, patience))
-      replies.push_back(report && std::holds_alternative<Reply>(*report)
-                            ? std::optional(std::get<Reply>(*report))
+      replies.push_back(report && std::holds_alternative<Wanted>(*report)
+                            ? std::optional(std::get<Wanted>(*report))
                             : std::nullopt);
     return replies;
   }

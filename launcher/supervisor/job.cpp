@@ -61,6 +61,10 @@ void Job::send(int host_index, Order order) {
   if (!is_over(host(host_index).link)) actions.emplace_back(Send{host_index, std::move(order)});
 }
 
+void Job::reply(Caller caller, Strings fields) {
+  send(tasks[static_cast<size_t>(caller.task)].host, Reply{caller.task, caller.line, std::move(fields)});
+}
+
 void Job::say(Notice::Level level, std::string message) {
   actions.emplace_back(Notice{level, {.message = std::move(message)}});
 }
@@ -74,6 +78,13 @@ void Job::decide(Outcome outcome, int exit_code, std::optional<Finding> cause) {
   if (verdict) return;
   verdict = Verdict{outcome, exit_code, std::move(cause), now};
   may_checkpoint = outcome == Outcome::interrupted || outcome == Outcome::timed_out;
+  for (const auto& [id, group] : meetings.groups) name_straggler(*this, group);
+  // A sound job that is told to stop may still need its collectives, for a checkpoint.
+  if (verdict->cause && !may_checkpoint) {
+    meetings.failure = "the call lost its peer: " + verdict->cause->message;
+    settle_store(*this);
+    settle_groups(*this);
+  }
   publish_verdict(*this, *verdict);
 }
 

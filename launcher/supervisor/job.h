@@ -7,6 +7,7 @@
 #include <span>
 
 #include "launcher/supervisor/events.h"
+#include "launcher/supervisor/meeting_state.h"
 #include "launcher/supervisor/task_state.h"
 #include "resolver/plan/layout.h"
 #include "resolver/plan/plan.h"
@@ -42,6 +43,7 @@ struct Job {
   Time phase_began{};
   std::vector<HostState> hosts;
   std::vector<TaskState> tasks;  ///< Indexed by their ids.
+  Meetings meetings;
   std::optional<Verdict> verdict;
   std::optional<Time> verdict_held_until;  ///< While Google is asked about it.
   bool may_checkpoint = false;  ///< The job is sound, so a worker that catches SIGTERM gets its time.
@@ -94,6 +96,7 @@ struct Job {
 
   void enter(Phase next);
   void send(int host_index, Order order);
+  void reply(Caller caller, Strings fields);
   void say(Notice::Level level, std::string message);
   void warn(Finding finding);
   /// Settles the verdict, and stops the job.

@@ -17,6 +17,7 @@ void note(Job& /*job*/, TaskState& task, const LeftoverFailed& failed) {
   task.leftover_failure = task.leftover_failure.value_or(failed);
 }
 
+void note(Job& job, TaskState& /*task*/, const Called& called) { on_called(job, called); }
 void note(Job& job, TaskState& task, const Opened& opened) { task.opened = {opened, job.now}; }
 void note(Job& /*job*/, TaskState& task, const Noise& noise) {
   if (task.noise.size() < 8) task.noise.push_back(noise.fragment);

@@ -55,6 +55,24 @@ void watch_for_hung_shutdown(Job& job);
 // rendezvous.cpp
 void watch_rendezvous(Job& job);
 void warn_if_never_met(Job& job);
+inline constexpr const char* kRendezvousHint =
+    "see what holds it up before the rendezvous, or raise `timeouts.rendezvous`";
+
+// store.cpp
+void on_called(Job& job, const Called& called);
+void settle_store(Job& job);
+
+// groups.cpp
+void on_group_message(Job& job, Caller caller, const Strings& fields);
+void settle_groups(Job& job);
+/// "all_reduce #3".
+std::string call_name(const GroupWait& wait);
+
+// waiting.cpp
+void watch_waits(Job& job);
+/// Who waits for whom, with the rank that holds them up if there is one.
+std::optional<Finding> describe_waits(const Job& job);
+void name_straggler(Job& job, const WorkerGroup& group);
 
 // stall.cpp
 void watch_for_stall(Job& job);

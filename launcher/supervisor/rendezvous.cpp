@@ -131,8 +131,7 @@ void watch_rendezvous(Job& job) {
         job.due(trouble->cut_off ? since + patience : worker->motionless.end(patience, since)) && all_idle;
   }
   if (!all_idle) return;
-  if (trouble->finding.hint.empty())
-    trouble->finding.hint = "see what holds it up before the rendezvous, or raise `timeouts.rendezvous`";
+  if (trouble->finding.hint.empty()) trouble->finding.hint = kRendezvousHint;
   add_stacks_and_end(job, trouble->finding, ranks_of(trouble->missing));
 }
 

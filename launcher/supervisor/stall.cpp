@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "launcher/diagnosis/stacks.h"
 #include "launcher/supervisor/policies.h"
@@ -44,6 +45,11 @@ void mention_leavers(Job& job, const Standstill& still) {
   if (leavers && job.first_time("leavers")) job.say(Notice::Level::info, leavers->message);
 }
 
+void warn_with_waits(Job& job, Finding warning) {
+  if (const std::optional<Finding> waits = describe_waits(job)) warning.notes.push_back(waits->message);
+  job.warn(std::move(warning));
+}
+
 void stall(Job& job, const Standstill& still, const std::string& what, const char* key) {
   Finding cause{.kind = "stall",
                 .message = what,
@@ -55,6 +61,10 @@ void stall(Job& job, const Standstill& still, const std::string& what, const cha
   if (const auto leavers = name_leavers(job, job.now, "and then " + what);
       leavers && left * 2 <= job.layout.world_size)
     cause = *leavers;
+  if (const std::optional<Finding> waits = describe_waits(job)) {
+    cause.message = waits->message + "; " + cause.message;
+    if (!cause.rank) std::tie(cause.rank, cause.host) = std::tie(waits->rank, waits->host);
+  }
   if (std::ranges::any_of(job.workers(), waits_for_mesh)) {
     cause.notes.emplace_back("the job waits for the mesh master, with no sign that training is over");
     cause.hint = kMeshHint;
@@ -104,9 +114,9 @@ void watch_for_stall(Job& job) {
   if (const Duration early = std::min(kFirstWarning, patience / 2); !job.declared_at && patience < kNever) {
     if (job.due(still.stalled_since + patience)) return stall(job, still, state(patience), "stall");
     if (job.due(still.stalled_since + early) && job.first_time("idle")) {
-      job.warn({.kind = "idle",
-                .message = fmt::format("{}; at {} that ends the job (`timeouts.stall`)", state(early),
-                                       format_duration(patience))});
+      warn_with_waits(job, {.kind = "idle",
+                            .message = fmt::format("{}; at {} that ends the job (`timeouts.stall`)",
+                                                   state(early), format_duration(patience))});
     }
   }
   if (const auto silence = job.plan.timeouts.silence;
@@ -115,7 +125,8 @@ void watch_for_stall(Job& job) {
                  "silence");
   }
   if (still.stalled_since >= kNever && job.due(still.silent_since + patience) && job.first_time("silent")) {
-    job.warn(
+    warn_with_waits(
+        job,
         {.kind = "silent",
          .message = fmt::format("the job is busy, but has printed nothing for {}", format_duration(patience)),
          .hint = "a deadlock that spins looks like this; `timeouts.silence` or heartbeats would end it"});

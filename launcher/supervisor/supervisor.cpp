@@ -33,12 +33,14 @@ Actions Supervisor::decide(Time now) {
   if (job_.phase >= Phase::serving && !job_.verdict) watch_for_failure(job_);
   if (job_.phase == Phase::running && !job_.failing_since) watch_devices(job_);
   // In order of precedence. None of them can tell idleness from a host that is not being heard.
-  for (const auto policy :
-       {watch_for_finish, watch_for_mesh_wait, watch_for_hung_shutdown, watch_rendezvous, watch_for_stall}) {
+  for (const auto policy : {watch_for_finish, watch_for_mesh_wait, watch_for_hung_shutdown, watch_rendezvous,
+                            watch_waits, watch_for_stall}) {
     if (job_.phase == Phase::running && !job_.failing_since && !job_.unheard_since) policy(job_);
   }
   if (job_.phase <= Phase::running) watch_for_interruption(job_);
   if (job_.phase < Phase::running) advance_startup(job_);
+  settle_store(job_);
+  settle_groups(job_);
   awaits_cloud(job_);
   advance_stopping(job_);
   return std::exchange(job_.actions, {});

@@ -1,6 +1,8 @@
 // A TPU Node: its name and every endpoint, for TensorFlow's TPUClusterResolver and PyTorch/XLA's XRT.
 #include <fmt/core.h>
 
+#include <utility>
+
 #include "base/network.h"
 #include "resolver/frameworks/seat.h"
 

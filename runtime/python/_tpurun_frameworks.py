@@ -48,6 +48,14 @@ def _patch_torch(torch: "Any") -> None:
     torch.save = torch.serialization.save = save
 
 
+def _patch_torch_distributed(distributed: "Any") -> None:
+    def create(*args: "Any") -> "Any":
+        return __import__("tpurun.torch_backend").torch_backend.create(*args)
+
+    _watch(distributed, "init_process_group")
+    distributed.Backend.register_backend("tpurun", create, extended_api=True, devices=["cpu"])
+
+
 def _add_jax_cluster(clusters: "Any") -> None:
     """This is what lets a bare jax.distributed.initialize() work."""
     order = os.environ.get("TPURUN_JAX")
@@ -109,7 +117,7 @@ def _route_jax_collectives() -> None:
 
 PATCHES: "dict[str, Callable[[Any], None]]" = {
     "torch": _patch_torch,
-    "torch.distributed.distributed_c10d": lambda module: _watch(module, "init_process_group"),
+    "torch.distributed.distributed_c10d": _patch_torch_distributed,
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
     "jax._src.distributed": _watch_jax,

@@ -2,11 +2,17 @@
 
 import sys
 
-from bench import faults, launch, overhead
+from bench import collectives, faults, launch, lookup, overhead
 
 from support.namespace_bed import namespaces_allowed
 
-BENCHMARKS = {"launch": launch.main, "overhead": overhead.main, "faults": faults.main}
+BENCHMARKS = {
+    "launch": launch.main,
+    "overhead": overhead.main,
+    "faults": faults.main,
+    "lookup": lookup.main,
+    "collectives": collectives.main,
+}
 
 if not namespaces_allowed():
     sys.exit("The benchmarks need network namespaces, and so root.")

@@ -16,6 +16,7 @@ MAY_INCLUDE = {
         "launcher/supervisor/",
         "launcher/diagnosis/",
         "launcher/protocol/",
+        "runtime/wire.h",
     ],
     "launcher/": [
         "base/",
@@ -23,8 +24,10 @@ MAY_INCLUDE = {
         "launcher/",
         "runtime/wire.h",
         "runtime/ctl.h",
-        "runtime/python_files.h",
+        "runtime/worker_files.h",
+        "runtime/rendezvous/framing.h",
     ],
+    "runtime/collectives/": ["runtime/collectives/", "runtime/include/"],
     "runtime/": ["base/", "runtime/"],
 }
 

@@ -1,31 +1,40 @@
-"""What a Python worker can ask of tpurun, and tell it. Every worker has this package, with nothing installed."""
+"""What a Python worker can ask of tpurun and of its peers. Every worker has this package, with nothing installed.
 
-import os
-import time
+Collectives work in place, without a copy, on NumPy arrays, CPU tensors and anything else that has a buffer.
+Without tpurun, a program is a world of one.
+"""
 
-from _tpurun_wire import tell
+from tpurun._group import Group, new_group, world
+from tpurun._job import barrier, done, get, heartbeat, put, rank, world_size
+from tpurun._library import Error
 
-__all__ = ["done", "heartbeat", "rank", "world_size"]
+__all__ = [
+    "Error",
+    "Group",
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "barrier",
+    "broadcast",
+    "done",
+    "get",
+    "heartbeat",
+    "new_group",
+    "put",
+    "rank",
+    "recv",
+    "reduce",
+    "reduce_scatter",
+    "send",
+    "world",
+    "world_size",
+]
 
-_next_heartbeat = 0.0
-
-
-def rank() -> int:
-    return int(os.environ.get("TPURUN_RANK", "0"))
-
-
-def world_size() -> int:
-    return int(os.environ.get("TPURUN_WORLD_SIZE", "1"))
-
-
-def heartbeat(step: "int | None" = None) -> None:
-    """Says that this worker is making progress. It is cheap enough to call at every step."""
-    global _next_heartbeat
-    if time.monotonic() >= _next_heartbeat:
-        _next_heartbeat = time.monotonic() + 0.1
-        tell("heartbeat" if step is None else f"heartbeat {step}")
-
-
-def done() -> None:
-    """Says that this worker's work is complete, whatever happens to it afterwards."""
-    tell("done")
+all_gather = world.all_gather
+all_reduce = world.all_reduce
+all_to_all = world.all_to_all
+broadcast = world.broadcast
+recv = world.recv
+reduce = world.reduce
+reduce_scatter = world.reduce_scatter
+send = world.send

@@ -1,4 +1,4 @@
-#include "launcher/agent/ports.h"
+#include "base/ports.h"
 
 #include <netinet/in.h>
 #include <unistd.h>
@@ -6,7 +6,7 @@
 #include "base/local_socket.h"
 #include "base/network.h"
 
-namespace tpurun::agent {
+namespace tpurun {
 
 Fd bind_everywhere(int port) {
   for (const char* any : {"::", "0.0.0.0"}) {
@@ -36,4 +36,4 @@ int PortClaims::claim() {
   throw_errno("cannot find a free port");
 }
 
-}  // namespace tpurun::agent
+}  // namespace tpurun

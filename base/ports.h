@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 
-namespace tpurun::agent {
+namespace tpurun {
 
 class PortClaims {
  public:
@@ -22,4 +22,4 @@ class PortClaims {
 /// A socket bound to `port` on every address; empty if the port is taken.
 Fd bind_everywhere(int port);
 
-}  // namespace tpurun::agent
+}  // namespace tpurun

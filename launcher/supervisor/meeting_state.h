@@ -1,0 +1,60 @@
+// What the supervisor knows of the workers' store, barriers and groups. It lasts for one attempt.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::supervision {
+
+/// One line of one task.
+struct Caller {
+  TaskId task = 0;
+  int line = 0;
+
+  auto operator<=>(const Caller&) const = default;
+};
+
+/// A call that has been blocked for a while.
+struct GroupWait {
+  int64_t number = 0;
+  std::string call;
+  std::vector<int> awaited, unconnected;  ///< Ranks in the group.
+  Time since{};
+};
+
+struct GroupMember {
+  Caller caller;
+  std::string contact;
+  std::map<std::string, GroupWait> waits;  ///< By lane.
+  std::optional<int64_t> left_after;       ///< This many collectives.
+  bool gone = false;
+  Duration waited{};
+  int64_t long_waits = 0;
+};
+
+struct WorkerGroup {
+  int size = 0;
+  std::vector<int> job_ranks;  ///< Empty when unknown.
+  std::map<int, GroupMember> members;
+  Time since{};
+  std::string failure;
+};
+
+struct Meetings {
+  std::map<std::string, std::string> store;
+  size_t stored_bytes = 0;
+  std::map<Caller, std::string> getters;
+  std::map<TaskId, std::deque<Caller>> at_barrier;
+  int barriers_passed = 0;
+  Time barrier_since{};
+
+  std::map<std::string, WorkerGroup> forming;  ///< By name and members.
+  std::map<int, WorkerGroup> groups;
+  int groups_formed = 0;
+  std::map<Caller, std::pair<int, int>> seats;  ///< Each line's group, and its rank there.
+  std::string failure;                          ///< Once the job has failed, the answer to every call.
+};
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,47 @@
+tpurun_library(rendezvous rendezvous base)
+tpurun_library(collectives collectives)
+tpurun_library(peers transport collectives rendezvous)
+set_target_properties(base rendezvous collectives peers PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(collectives PRIVATE -O3 -fwrapv -fno-trapping-math -ffp-contract=off -fvisibility=hidden)
+target_compile_options(peers PRIVATE -fvisibility=hidden)
+
+# It is copied to hosts whose libstdc++ may be older, so it brings its own.
+file(GLOB sources CONFIGURE_DEPENDS library/*.cpp)
+add_library(libtpurun SHARED ${sources})
+target_link_libraries(libtpurun PRIVATE peers)
+target_include_directories(libtpurun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                               $<INSTALL_INTERFACE:include>)
+target_link_options(libtpurun PRIVATE -s -static-libstdc++ LINKER:--no-undefined
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(libtpurun PROPERTIES OUTPUT_NAME tpurun EXPORT_NAME tpurun SOVERSION 1
+                                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+set(TPURUN_PC_PREFIX ../..)
+configure_file(tpurun.pc.in on-hosts/tpurun.pc @ONLY)
+cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+           OUTPUT_VARIABLE TPURUN_PC_PREFIX)
+configure_file(tpurun.pc.in tpurun.pc @ONLY)
+
+include(CMakePackageConfigHelpers)
+write_basic_package_version_file(tpurun-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(TARGETS libtpurun EXPORT tpurun-config)
+install(EXPORT tpurun-config NAMESPACE tpurun:: DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/tpurun)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tpurun-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/tpurun)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tpurun.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+install(DIRECTORY include/ DESTINATION include)
+install(DIRECTORY python/tpurun DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun/python PATTERN __pycache__ EXCLUDE)
+install(FILES python/_tpurun_wire.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun/python)
+
+# What the agent unpacks on each host, as pairs of a place there and a file here.
+file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} python/*.py python/*.typed include/*)
+set(pairs lib/libtpurun.so.1 $<TARGET_FILE:libtpurun> lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
+foreach(path IN LISTS paths)
+  list(APPEND pairs ${path} ${CMAKE_CURRENT_SOURCE_DIR}/${path})
+endforeach()
+add_custom_command(
+  OUTPUT worker_files.cpp
+  COMMAND ${CMAKE_COMMAND} "-DPAIRS=${pairs}" -DOUTPUT=worker_files.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
+  DEPENDS libtpurun ${paths} ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
+  VERBATIM)
+tpurun_library(runtime . rendezvous)
+target_sources(runtime PRIVATE worker_files.cpp)

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+namespace tpurun {
+
+struct WorkerFile {
+  std::string_view path, bytes;
+};
+
+/// The Python files, libtpurun and its headers, which the build puts into the agent.
+std::vector<WorkerFile> worker_files();
+
+}  // namespace tpurun

@@ -1,0 +1,25 @@
+"""What finding a pod costs tpurun itself."""
+
+import contextlib
+import statistics
+import time
+
+from bench.table import print_table
+
+from support.google import FakeGoogle
+from support.namespace_bed import NamespaceBed
+
+
+def main():
+    with contextlib.closing(NamespaceBed(0)) as bed, contextlib.closing(FakeGoogle(bed)) as google:
+        google.add_pod(kind="v3-2048", addresses=[f"10.1.0.{i}" for i in range(256)])
+        times = {"--tpu=my-pod": [], "--hosts=n[1-256]": []}
+        for _ in range(30):
+            for flag, samples in times.items():
+                began = time.perf_counter()
+                assert bed.start("plan", flag, "--", "true").process.wait() == 0
+                samples.append(time.perf_counter() - began)
+    pod, plain = map(statistics.median, times.values())
+    print_table(
+        "Finding a pod", ["what", "measured"], [["a pod of 256 hosts", f"{(pod - plain) * 1000:.0f} ms"]]
+    )
