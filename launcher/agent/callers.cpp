@@ -15,13 +15,6 @@ constexpr size_t kMostLines = 4096;
 
 }  // namespace
 
-Callers::Callers(TaskId task, const std::string& control_name, std::function<void(Report)> report)
-    : task_(task),
-      report_(std::move(report)),
-      listener_(bind_local(control_name + wire::kLineSuffix, SOCK_STREAM | SOCK_NONBLOCK)) {
-  if (!listener_ || listen(listener_.get(), SOMAXCONN) != 0) throw_errno("cannot make a socket");
-}
-
 void Callers::watch(Poller& poller) {
   poller.on(listener_.get(), POLLIN, [this] { accept_all(); });
   for (auto& [caller, line] : lines_) {

@@ -11,8 +11,8 @@ namespace tpurun::agent {
 
 class Callers {
  public:
-  /// Listens beside the task's control socket. Throws std::system_error.
-  Callers(TaskId task, const std::string& control_name, std::function<void(Report)> report);
+  Callers(TaskId task, Fd listener, std::function<void(Report)> report)
+      : task_(task), report_(std::move(report)), listener_(std::move(listener)) {}
 
   void watch(Poller& poller);
   /// Reports what has been said and is still unread.

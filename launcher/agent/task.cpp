@@ -40,7 +40,7 @@ Task::Task(TaskId id, const Program& program, std::function<void(Report)> report
 }
 
 void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files) {
-  callers_ = std::make_unique<Callers>(id_, control.name(), report_);
+  callers_ = std::make_unique<Callers>(id_, control.take_listener(), report_);
   const auto drained_tail = [this] {
     drain();
     return tail();

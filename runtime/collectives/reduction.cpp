@@ -5,6 +5,10 @@
 #include <cmath>
 #include <limits>
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "runtime/collectives/half.h"
 
 namespace tpurun::collectives {
@@ -28,6 +32,8 @@ struct Half {
   [[gnu::always_inline]] static Wide widen(Stored value) { return Widen(value); }
   [[gnu::always_inline]] static Stored narrow(Wide value) { return Narrow(value); }
 };
+
+using Float16 = Half<from_float16, to_float16>;
 
 template <tpurun_op Op, class Wide>
 [[gnu::always_inline]] inline Wide combine(Wide a, Wide b) {
@@ -75,25 +81,53 @@ template <class Number, tpurun_op Op>
   }
 }
 
+#ifdef __x86_64__
+/// g++ does not find the processor's own conversions by itself, and they are ten times as fast.
+template <tpurun_op Op>
+[[gnu::target("avx2,f16c")]] void reduce_with_f16c(std::byte* out, Inputs inputs, size_t count, int ranks) {
+  constexpr size_t kLanes = 8;
+  alignas(__m256) std::array<std::array<float, 512>, 2> floats;
+  auto& [sums, next] = floats;
+  for (size_t start = 0; start < count; start += sums.size()) {
+    const size_t length = std::min(sums.size(), count - start);
+    for (size_t k = 0; k < inputs.size(); ++k) {
+      const uint16_t* input = reinterpret_cast<const uint16_t*>(inputs[k]) + start;
+      float* widened = k == 0 ? sums.data() : next.data();
+      size_t i = 0;
+      for (; i + kLanes <= length; i += kLanes)
+        _mm256_store_ps(widened + i,
+                        _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(input + i))));
+      for (; i < length; ++i) widened[i] = _cvtsh_ss(input[i]);
+      for (i = 0; k > 0 && i < length; ++i) sums[i] = combine<Op>(sums[i], next[i]);
+    }
+    for (size_t i = 0; i < length; ++i) sums[i] = finish<Plain<float>, Op>(sums[i], ranks);
+    uint16_t* output = reinterpret_cast<uint16_t*>(out) + start;
+    size_t i = 0;
+    for (; i + kLanes <= length; i += kLanes)
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(output + i),
+                       _mm256_cvtps_ph(_mm256_load_ps(&sums[i]), _MM_FROUND_TO_NEAREST_INT));
+    for (; i < length; ++i) output[i] = to_float16(sums[i]);
+  }
+}
+#endif
+
 template <class Number, tpurun_op Op>
 struct Variants {
   static void baseline(std::byte* out, Inputs inputs, size_t count, int ranks) {
     reduce<Number, Op>(out, inputs, count, ranks);
   }
 #ifdef __x86_64__
+  // AVX-512 is no faster, since the caches set the pace.
   [[gnu::target("avx2")]] static void avx2(std::byte* out, Inputs inputs, size_t count, int ranks) {
-    reduce<Number, Op>(out, inputs, count, ranks);
+    if constexpr (std::is_same_v<Number, Float16>) {
+      reduce_with_f16c<Op>(out, inputs, count, ranks);
+    } else {
+      reduce<Number, Op>(out, inputs, count, ranks);
+    }
   }
-  // With 256-bit vectors, since wider ones lower the clock of the program around them.
-  [[gnu::target("avx512f,avx512bw,avx512vl,avx512dq,tune=skylake-avx512")]] static void avx512(std::byte* out,
-                                                                                               Inputs inputs,
-                                                                                               size_t count,
-                                                                                               int ranks) {
-    reduce<Number, Op>(out, inputs, count, ranks);
-  }
-  static constexpr std::array<Reducer, 3> kAll{baseline, avx2, avx512};
+  static constexpr std::array<Reducer, 2> kAll{baseline, avx2};
 #else
-  static constexpr std::array<Reducer, 3> kAll{baseline, baseline, baseline};
+  static constexpr std::array<Reducer, 2> kAll{baseline, baseline};
 #endif
 };
 
@@ -106,7 +140,7 @@ constexpr std::array kIntegerOperations = kOperations<Plain<Integer>, Plain<Inte
 
 constexpr std::array kReducers{kOperations<Plain<float>>,
                                kOperations<Plain<double>>,
-                               kOperations<Half<from_float16, to_float16>>,
+                               kOperations<Float16>,
                                kOperations<Half<from_bfloat16, to_bfloat16>>,
                                kIntegerOperations<int8_t, int32_t>,
                                kIntegerOperations<int32_t, int64_t>,
@@ -117,13 +151,8 @@ constexpr std::array kReducers{kOperations<Plain<float>>,
 
 Instructions best_instructions() {
 #ifdef __x86_64__
-  static const Instructions kBest = __builtin_cpu_supports("avx512bw") &&
-                                            __builtin_cpu_supports("avx512vl") &&
-                                            __builtin_cpu_supports("avx512dq")
-                                        ? Instructions::avx512
-                                    : __builtin_cpu_supports("avx2") ? Instructions::avx2
-                                                                     : Instructions::baseline;
-  return kBest;
+  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c") ? Instructions::avx2
+                                                                          : Instructions::baseline;
 #else
   return Instructions::baseline;
 #endif

@@ -9,7 +9,7 @@
 
 namespace tpurun::collectives {
 
-enum class Instructions : uint8_t { baseline, avx2, avx512 };
+enum class Instructions : uint8_t { baseline, avx2 };
 /// The widest that this processor has.
 Instructions best_instructions();
 

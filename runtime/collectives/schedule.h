@@ -14,7 +14,9 @@ namespace tpurun::collectives {
 struct Tuning {
   size_t small_bytes = size_t{32} << 10;  ///< Up to here, messages cost more than bytes.
   /// Data goes in pieces that stay in the cache between their copy and their sum.
-  size_t local_piece = size_t{64} << 10, remote_piece = size_t{256} << 10;
+  size_t local_piece = size_t{128} << 10;
+  size_t remote_piece =
+      size_t{248} << 10;  ///< With its envelope, it fits four of the kernel's largest packets.
   size_t small_team = 8, large_team = 16;
 };
 

@@ -7,13 +7,17 @@
 #include <cstring>
 
 #include "base/local_socket.h"
+#include "runtime/wire.h"
 
 namespace tpurun::agent {
 
 ControlSocket::ControlSocket()
-    : name_("tpurun/task/" + random_word(16)), socket_(bind_local(name_, SOCK_DGRAM | SOCK_NONBLOCK)) {
+    : name_("tpurun/task/" + random_word(16)),
+      socket_(bind_local(name_, SOCK_DGRAM | SOCK_NONBLOCK)),
+      listener_(bind_local(name_ + wire::kLineSuffix, SOCK_STREAM | SOCK_NONBLOCK)) {
   const int on = 1;
-  if (!socket_ || setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0)
+  if (!socket_ || !listener_ || listen(listener_.get(), SOMAXCONN) != 0 ||
+      setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0)
     throw_errno("cannot make a socket");
 }
 

@@ -21,12 +21,14 @@ class ControlSocket {
 
   const std::string& name() const { return name_; }
   int fd() const { return socket_.get(); }
+  /// The listener for lines, which must be there before the task's first process is.
+  Fd take_listener() { return std::move(listener_); }
   /// Nothing when none is waiting. One from another user comes without text.
   std::optional<Datagram> receive();
 
  private:
   std::string name_;
-  Fd socket_;
+  Fd socket_, listener_;
 };
 
 }  // namespace tpurun::agent
