@@ -36,6 +36,17 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(libssh2 REQUIRED IMPORTED_TARGET libssh2)
 pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
+# Static, for the agent.
+find_library(ZSTD_LIBRARY libzstd.a REQUIRED)
+find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
+
+# Debian has no static fmt, and its header-only form is slow to compile. So what goes into the agent takes only
+# the declarations, and the agent compiles the definitions once.
+add_library(fmt_headers INTERFACE)
+target_include_directories(fmt_headers SYSTEM INTERFACE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+file(CONFIGURE OUTPUT fmt_definitions.cpp CONTENT "#define FMT_HEADER_ONLY\n#include <fmt/format.h>\n")
+set_source_files_properties(${PROJECT_BINARY_DIR}/fmt_definitions.cpp PROPERTIES COMPILE_OPTIONS -fkeep-inline-functions)
+
 # A library from the sources of one folder.
 function(tpurun_library name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -55,17 +66,20 @@ tpurun_library(frameworks resolver/frameworks base nlohmann_json::nlohmann_json)
 tpurun_library(protocol launcher/protocol base Boost::headers)
 add_subdirectory(runtime)
 tpurun_library(watch launcher/agent/watch protocol)
-tpurun_library(agent launcher/agent watch runtime)
-tpurun_library(diagnosis launcher/diagnosis base fmt::fmt)
+tpurun_library(diagnosis launcher/diagnosis base fmt_headers)
 tpurun_library(supervisor launcher/supervisor diagnosis protocol)
+tpurun_library(record launcher/record base fmt_headers nlohmann_json::nlohmann_json)
+tpurun_library(sync launcher/sync protocol fmt_headers ${ZSTD_LIBRARY} ${XXHASH_LIBRARY})
+tpurun_library(detached launcher/detached record supervisor)
+tpurun_library(agent launcher/agent watch runtime sync detached)
 tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
-tpurun_library(record launcher/record base fmt::fmt nlohmann_json::nlohmann_json)
-tpurun_library(session launcher/session record supervisor transport)
+tpurun_library(session launcher/session detached sync transport)
 tpurun_library(console cli/console session)
-tpurun_library(commands cli console frameworks spec)
+tpurun_library(commands cli console frameworks spec CLI11::CLI11)
+target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 
 # Static, so that it runs on any Linux of this architecture.
-add_executable(tpurun-agent launcher/agent/main.cpp)
+add_executable(tpurun-agent launcher/agent/main.cpp ${PROJECT_BINARY_DIR}/fmt_definitions.cpp)
 target_link_libraries(tpurun-agent PRIVATE agent)
 target_link_options(tpurun-agent PRIVATE -static -s)
 
@@ -77,8 +91,7 @@ add_custom_command(
   VERBATIM)
 
 add_executable(tpurun cli/main.cpp agent_image.cpp)
-target_compile_definitions(tpurun PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tpurun PRIVATE commands CLI11::CLI11)
+target_link_libraries(tpurun PRIVATE commands)
 set_target_properties(tpurun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 install(TARGETS tpurun)

@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <fnmatch.h>
 #include <array>
 #include <climits>
 #include <cstdio>
@@ -111,6 +112,12 @@ std::string expand_home(const std::string& path, const std::string& home) {
 std::string state_folder() {
   const std::string state = environment_value("XDG_STATE_HOME");
   return (state.starts_with('/') ? state : environment_value("HOME") + "/.local/state") + "/tpurun";
+}
+
+bool is_named_by(const std::string& pattern, const std::string& path) {
+  // A name with brackets may be meant as it stands.
+  return (path + "/").starts_with(pattern + "/") ||
+         fnmatch(pattern.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD | FNM_LEADING_DIR) == 0;
 }
 
 }  // namespace tpurun

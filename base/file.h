@@ -26,6 +26,7 @@ class Fd {
   int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
   void reset(int fd = -1);
+  int release() { return std::exchange(fd_, -1); }
 
  private:
   int fd_ = -1;
@@ -51,6 +52,8 @@ Strings list_directory(const std::string& path);
 std::string read_link(const std::string& path);
 /// The paths that match a shell pattern.
 Strings expand_glob(const std::string& pattern);
+/// Whether a relative shell pattern matches `path`, or a folder that it is in.
+bool is_named_by(const std::string& pattern, const std::string& path);
 /// Where tpurun keeps what outlasts a run.
 std::string state_folder();
 /// Replaces a leading "~" with `home`.

@@ -8,13 +8,15 @@
 
 namespace tpurun {
 
-Fd bind_everywhere(int port) {
+Fd bind_everywhere(int port, bool reuse) {
   for (const char* any : {"::", "0.0.0.0"}) {
     const Endpoint endpoint = Endpoint::parse(any, port).value_or(Endpoint{});
     Fd socket(::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
     if (!socket) continue;
     const int off = 0;
     setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+    const int reusing = reuse ? 1 : 0;
+    setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &reusing, sizeof reusing);
     if (bind(socket.get(), endpoint.get(), endpoint.size) == 0) return socket;
     if (errno == EADDRINUSE) break;
   }

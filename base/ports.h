@@ -20,6 +20,7 @@ class PortClaims {
 };
 
 /// A socket bound to `port` on every address; empty if the port is taken.
-Fd bind_everywhere(int port);
+/// With `reuse`, connections of an earlier listener that linger do not count.
+Fd bind_everywhere(int port, bool reuse = false);
 
 }  // namespace tpurun

@@ -152,4 +152,15 @@ std::string format_bytes(int64_t bytes) {
          kUnits.at(unit);
 }
 
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
+  return text;
+}
+
+bool is_same_secret(std::string_view a, std::string_view b) {
+  int difference = a.size() == b.size() ? 0 : 1;
+  for (size_t i = 0; i < std::min(a.size(), b.size()); ++i) difference |= a[i] ^ b[i];
+  return difference == 0;
+}
+
 }  // namespace tpurun

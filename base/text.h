@@ -19,6 +19,11 @@ inline bool contains(std::string_view text, std::string_view part) {
 }
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
 
+/// With a space for each control character.
+std::string printable(std::string text);
+/// Compares in a time that does not depend on where they differ.
+bool is_same_secret(std::string_view a, std::string_view b);
+
 /// Every piece between separators, empty ones too.
 std::vector<std::string_view> split(std::string_view text, char separator);
 /// The pieces between runs of white space.

@@ -68,7 +68,7 @@ void fold(const Plan& plan, const HostProblems& problems, std::vector<Entry>& en
 int check_command(const Request& request) {
   const std::optional<Resolution> resolution = Resolution::read(request);
   if (!resolution) return exit_status::kUsage;
-  note_stop_signals();
+  note_signals();
   std::vector<Entry> entries;
   const Remark remark = [&](const TpuRemark& said) {
     said.kind.empty() ? print_remark(said)

@@ -1,8 +1,7 @@
-// The subcommands, a file each. They return tpurun's exit status, and throw UsageError, TpuError
-// or Interrupted.
+// The subcommands. They return tpurun's exit status, and throw UsageError, TpuError or Interrupted.
 #pragma once
 
-#include "resolver/plan/plan.h"
+#include "launcher/record/reading.h"
 #include "resolver/spec/request.h"
 
 namespace tpurun {
@@ -12,28 +11,53 @@ struct RunOptions {
   std::optional<std::string> report, junit, run_directory;
   std::string logs = "all";
   bool no_prefix = false, quiet = false, verbose = false;
+  Strings arguments;  ///< From which all this was parsed.
 };
 int run_command(const RunOptions& options);
+/// For taking a detached run up again.
+RunOptions parse_run_options(const Strings& arguments);
 
 struct PlanOptions {
   Request request;
   bool json = false;
 };
 int plan_command(const PlanOptions& options);
-
-struct LogsOptions {
-  std::string run;
-  std::optional<std::string> run_directory, ranks;
-  bool no_prefix = false;
-};
-int logs_command(const LogsOptions& options);
-
 int check_command(const Request& request);
+int exec_command(const Request& request);
+/// `wanted` is a host's name or index; empty for the chief.
+int ssh_command(Request request, const std::string& wanted);
 
 struct CleanOptions {
   Request request;
   bool devices = false, yes = false;
 };
 int clean_command(const CleanOptions& options);
+
+struct RunChoice {
+  std::string wanted;
+  std::optional<std::string> directory;
+
+  std::string find() const { return find_run(directory ? *directory + "/" : wanted); }
+};
+
+struct LogsOptions {
+  RunChoice run;
+  std::optional<std::string> ranks;
+  bool no_prefix = false, follow = false;
+};
+int logs_command(const LogsOptions& options);
+
+struct AttachOptions {
+  RunChoice run;
+  std::string logs = "all";
+  bool no_prefix = false, quiet = false;
+};
+int attach_command(const AttachOptions& options);
+int stop_command(const RunChoice& run);
+int ls_command(bool json);
+int status_command(const RunChoice& run, bool json, bool once);
+int stacks_command(const RunChoice& run);
+
+int init_command(const std::string& path);
 
 }  // namespace tpurun

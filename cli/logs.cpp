@@ -2,69 +2,128 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <map>
 #include <system_error>
+#include <utility>
 
+#include "base/interruption.h"
+#include "base/owner_lock.h"
+#include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/console/line_writer.h"
 #include "cli/console/rank_filter.h"
-#include "launcher/record/event_log.h"
-#include "launcher/record/run_directory.h"
+#include "launcher/session/follower.h"
 
 namespace tpurun {
 namespace {
 
 constexpr size_t kBatch = 65536;
 
-void print_exactly(const TaskLabel& label, OutputReader& logs, Terminal& terminal) {
-  for (uint64_t offset = 0; terminal.error() == 0;) {
-    const std::string_view bytes = logs.read(label.log, offset, kBatch);
-    if (bytes.empty()) break;
-    terminal.write(bytes);
-    offset += bytes.size();
-  }
-  terminal.flush();
-}
+/// Brings a detached run's logs here, unless another tpurun is doing that.
+class Puller {
+ public:
+  explicit Puller(std::string path) : path_(std::move(path)) {}
 
-void print_merged(const std::vector<TaskLabel>& labels, bool prefixed, OutputReader& logs,
-                  Terminal& terminal) {
-  LineWriter lines(terminal, logs, prefixed);
-  for (const TaskLabel& label : labels) lines.show_task(label);
-  for (uint64_t next = 0; terminal.error() == 0;) {
-    const std::vector<Piece> pieces = logs.pieces(next, kBatch);
-    if (pieces.empty()) break;
-    for (const Piece& piece : pieces) lines.write_stored(piece);
-    next += pieces.size();
+  /// Returns whether more may come.
+  bool pull() {
+    if (!follower_) {
+      if (signal_owner(path_ + run_file::kOwner, 0)) return true;
+      std::optional<Detachment> state = read_verdict(path_) ? std::nullopt : load_detachment(path_);
+      if (!state) return false;
+      for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
+      directory_ = RunDirectory::reopen(path_);
+      if (!directory_) return true;
+      follower_.emplace(record_.emplace(*directory_, plan_, std::move(*state), nobody_), embedded_agent());
+    }
+    const Follower::Sight sight = follower_->look();
+    if (sight > Follower::Sight::vanished)
+      fmt::print(stderr, "tpurun: newer lines may be missing, since the chief cannot be reached: {}\n",
+                 follower_->trouble());
+    return sight == Follower::Sight::running;
   }
-  lines.finish();
-}
+
+ private:
+  std::string path_;
+  Plan plan_;
+  Audience nobody_;
+  std::optional<RunDirectory> directory_;
+  std::optional<RunRecord> record_;
+  std::optional<Follower> follower_;
+};
+
+/// Each call prints what has been stored since the last.
+class LogPrinter {
+ public:
+  LogPrinter(std::string path, const LogsOptions& options)
+      : path_(std::move(path)),
+        ranks_(options.ranks.value_or("all"), "--rank"),
+        logs_(path_),
+        lines_(terminal_, logs_, !options.no_prefix) {}
+
+  void print_news() {
+    const uint64_t stored = logs_.count_pieces();
+    if (stored > next_piece_ || present_.empty()) find_tasks();
+    if (!ranks_.is_all() && shown_.size() == 1) {
+      next_piece_ = stored;
+      for (std::string_view bytes; terminal_.error() == 0 &&
+                                   !(bytes = logs_.read(shown_.begin()->second, next_byte_, kBatch)).empty();
+           next_byte_ += bytes.size())
+        terminal_.write(bytes);
+    }
+    while (next_piece_ < stored && terminal_.error() == 0) {
+      const size_t count = std::min<uint64_t>(kBatch, stored - next_piece_);
+      for (const Piece& piece : logs_.pieces(std::exchange(next_piece_, next_piece_ + count), count))
+        lines_.write_stored(piece);
+    }
+    terminal_.flush();
+  }
+
+  bool has_reader() const { return terminal_.error() == 0; }
+
+  void finish(const std::optional<std::string>& wanted) {
+    if (wanted && shown_.empty())
+      throw UsageError(fmt::format("the run has no rank {}; it started {}", *wanted,
+                                   present_.empty() ? "no worker" : name_ranks(present_)));
+    lines_.finish();
+    if (terminal_.error() != 0 && terminal_.error() != EPIPE)
+      throw std::system_error(terminal_.error(), std::generic_category(), "cannot write to stdout");
+  }
+
+ private:
+  void find_tasks() {
+    const LaunchedTasks launched = read_launched_tasks(path_);
+    if (shown_.empty()) ranks_.follow_chief(launched.chief);
+    present_.clear();
+    for (const auto& [task, label] : launched.labels) {
+      const bool is_worker = parse_integer(label.tag).has_value();
+      if (is_worker) present_.push_back(task);
+      if ((ranks_.is_all() || (is_worker && ranks_.contains(task))) && shown_.emplace(task, label.log).second)
+        lines_.show_task(label);
+    }
+  }
+
+  std::string path_;
+  RankFilter ranks_;
+  OutputReader logs_;
+  Terminal terminal_{STDOUT_FILENO};
+  LineWriter lines_;
+  std::vector<int> present_;
+  std::map<TaskId, std::string> shown_;
+  uint64_t next_piece_ = 0, next_byte_ = 0;
+};
 
 }  // namespace
 
 int logs_command(const LogsOptions& options) {
-  RankFilter ranks(options.ranks.value_or("all"), "--rank");
-  const std::string directory = find_run(options.run_directory ? *options.run_directory + "/" : options.run);
-  const LaunchedTasks launched = read_launched_tasks(directory);
-  ranks.follow_chief(launched.chief);
-  std::vector<TaskLabel> labels;
-  std::vector<int> present;
-  for (const auto& [task, label] : launched.labels) {
-    const bool is_worker = parse_integer(label.tag).has_value();
-    if (is_worker) present.push_back(task);
-    if (ranks.is_all() || (is_worker && ranks.contains(task))) labels.push_back(label);
+  const std::string path = options.run.find();
+  LogPrinter printer(path, options);
+  Puller puller(path);
+  for (bool more = true; more && printer.has_reader(); pause_for(more ? 100ms : 0ms)) {
+    more = puller.pull() && options.follow;
+    printer.print_news();
   }
-  if (options.ranks && labels.empty()) {
-    throw UsageError(fmt::format("the run has no rank {}; it started {}", *options.ranks,
-                                 present.empty() ? "no worker" : name_ranks(present)));
-  }
-  OutputReader logs(directory);
-  Terminal terminal(STDOUT_FILENO);
-  if (!ranks.is_all() && labels.size() == 1) {
-    print_exactly(labels.front(), logs, terminal);
-  } else {
-    print_merged(labels, !options.no_prefix, logs, terminal);
-  }
-  if (terminal.error() != 0 && terminal.error() != EPIPE)
-    throw std::system_error(terminal.error(), std::generic_category(), "cannot write to stdout");
+  printer.finish(options.ranks);
   return 0;
 }
 

@@ -23,7 +23,7 @@ std::optional<std::vector<Package>> frameworks_on_chief(Plan plan, bool is_neede
   plan.hosts.resize(1);
   Visit visit(plan, embedded_agent());
   const auto prepared =
-      visit.ask<Prepared>([&](size_t) { return preparation_for(plan, 0, {"tensorflow", "torch_xla"}); },
+      visit.ask<Prepared>([&](size_t) { return look_only_preparation(plan, 0, {"tensorflow", "torch_xla"}); },
                           plan.timeouts.stall.value_or(kNever))[0];
   if (const auto& trouble = visit.trouble(0); trouble && is_needed)
     throw TpuError(trouble->kind, fmt::format("{}: {}", plan.hosts[0].name, trouble->reason), trouble->hint);
@@ -41,6 +41,7 @@ std::optional<Resolution> Resolution::read(Request request) {
   if (!climbs && logical.starts_with('/') && std::filesystem::equivalent(logical, ".", ignored))
     request.current_folder = logical;
   request.home_folder = environment_value("HOME");
+  request.on_terminal = isatty(STDIN_FILENO) == 1 && isatty(STDERR_FILENO) == 1;
   request.environment = current_environment();
 
   Diagnostics diagnostics;
@@ -49,12 +50,25 @@ std::optional<Resolution> Resolution::read(Request request) {
   return draft ? std::optional(Resolution(std::move(*draft))) : std::nullopt;
 }
 
+void Resolution::read_hosts_again() {
+  Request request = draft_.request;
+  request.follows_hook = true;
+  request.hosts_may_be_unknown = false;
+  Diagnostics diagnostics;
+  std::optional<Draft> draft = resolve(std::move(request), diagnostics);
+  if (!draft) throw TpuError(kSpecMistake, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
+  draft_ = std::move(*draft);
+}
+
+const Cloud& Resolution::google() const {
+  return cloud_ ? *cloud_ : cloud_.emplace(draft_.request.environment, draft_.plan.timeouts.connect);
+}
+
 Plan Resolution::find_plan(const Remark& remark) const {
   if (!draft_.spec.tpu) return draft_.plan;
   TpuWish wish = *draft_.spec.tpu;
   if (!draft_.request.will_run) wish.wait = 0ms;
-  if (!cloud_) cloud_.emplace(draft_.request.environment, draft_.plan.timeouts.connect);
-  const FoundTpu found = cloud_->find(
+  const FoundTpu found = google().find(
       wish, {draft_.request.will_log_in, !draft_.spec.ssh.defaults.login.username.empty()}, remark);
   Diagnostics diagnostics;
   std::optional<Plan> plan = plan_on_tpu(draft_, found, diagnostics);

@@ -12,15 +12,21 @@ class Resolution {
 
   /// Without hosts if those are a TPU's.
   const Plan& draft() const { return draft_.plan; }
+  const Request& request() const { return draft_.request; }
+  /// Reads the hostfile and looks for the key again, which a hook may have changed. Throws TpuError.
+  void read_hosts_again();
   // These block, and throw TpuError and Interrupted.
   Plan find_plan(const Remark& remark) const;
   /// May log in to the chief for the versions that it has. Switches nothing unless `may_switch`.
   void match_runtime(const Plan& plan, bool may_switch, const Remark& remark) const;
 
+  TpuFate fate_of(const Tpu& tpu, Duration persistence) const { return google().fate_of(tpu, persistence); }
   const std::optional<Cloud>& cloud() const { return cloud_; }
 
  private:
   explicit Resolution(Draft draft) : draft_(std::move(draft)) {}
+
+  const Cloud& google() const;
 
   Draft draft_;
   mutable std::optional<Cloud> cloud_;

@@ -34,7 +34,7 @@ bool obey(const Strings& arguments) {
     if (!write_all(STDOUT_FILENO, value + (isatty(STDOUT_FILENO) == 1 ? "\n" : "")))
       throw_errno("cannot write to stdout");
   } else if ((verb == "heartbeat" && arguments.size() <= 2) || (verb == "done" && arguments.size() == 1)) {
-    if (!rendezvous::tell(verb)) throw rendezvous::unreachable();
+    if (!rendezvous::tell(join(arguments, " "))) throw rendezvous::unreachable();
   } else {
     return false;
   }

@@ -10,12 +10,14 @@ for set in "$@"; do
       boost=libboost-dev
       if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
       wanted+=(g++ cmake ninja-build pkg-config python3 openssh-client "$boost" libcli11-dev libfmt-dev
-        libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libyaml-cpp-dev nlohmann-json3-dev)
+        libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libxxhash-dev libzstd-dev
+        libyaml-cpp-dev nlohmann-json3-dev)
       ;;
-    test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy openssl
+    test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
+      python3-jsonschema python3-yaml git openssl
       openssh-server iproute2 nftables procps zsh fish tcsh) ;;
     lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
-    bench) wanted+=(openmpi-bin libopenmpi-dev mpich libmpich-dev pdsh python3-matplotlib) ;;
+    bench) wanted+=(openmpi-bin libopenmpi-dev mpich libmpich-dev pdsh rsync python3-matplotlib) ;;
     *) wanted+=("$set") ;;
   esac
 done

@@ -26,10 +26,10 @@ std::string details(const Finding& finding) {
 
 }  // namespace
 
-Console::Console(ConsoleOptions options, const RunDirectory& directory)
-    : options_(std::move(options)), run_id_(directory.id()) {
+Console::Console(ConsoleOptions options, const std::string& directory, std::string run_id)
+    : options_(std::move(options)), run_id_(std::move(run_id)) {
   const auto add = [&](int fd, std::optional<Stream> stream) {
-    printers_.push_back(std::make_shared<Printer>(fd, stream, directory.path(), options_.prefixed));
+    printers_.push_back(std::make_shared<Printer>(fd, stream, directory, options_.prefixed));
     printers_.back()->start();
   };
   if (is_same_file(STDOUT_FILENO, STDERR_FILENO)) {
@@ -78,6 +78,9 @@ std::string Console::headline(const Verdict& verdict) const {
                               "lost a host", "could not start", "interrupted", "preempted"};
   const std::string word = words_terminal().styled(verdict.cause ? "1;31" : "1;32",
                                                    kWords.at(static_cast<size_t>(verdict.outcome)));
+  if (verdict.cause && verdict.cause->kind == "away")
+    return fmt::format("tpurun: {} after {}: {}\n", words_terminal().styled("1;31", "lost touch"),
+                       format_duration(verdict.at), verdict.cause->message);
   if (!verdict.cause) return fmt::format("tpurun: {} in {}\n", word, format_duration(verdict.at));
   const std::string& message = verdict.cause->message;
   const std::string when =
@@ -101,7 +104,7 @@ void Console::error(const std::string& message) {
 
 void Console::print_to_stdout(std::string text) { printers_.front()->add(std::move(text)); }
 
-void Console::close(const Verdict& verdict) {
+void Console::close(const std::optional<Verdict>& verdict) {
   const bool shared = printers_.size() == 1;
   const bool drained = shared || printers_.front()->drain(kReaderPatience);
   if (const int reason = printers_.front()->terminal().error();
@@ -112,7 +115,7 @@ void Console::close(const Verdict& verdict) {
   }
   // Each task ends with a piece of its own; any more were lines that have pushed the cause out of sight.
   const bool buried = pieces_ > pieces_at_verdict_ + tasks_.size();
-  if (verdict.cause ? buried : !options_.quiet) say(headline(verdict));
+  if (verdict && (verdict->cause ? buried : !options_.quiet)) say(headline(*verdict));
   printers_.back()->drain(drained ? kReaderPatience : 1s);
 }
 

@@ -5,7 +5,7 @@
 
 #include "cli/console/printer.h"
 #include "cli/console/rank_filter.h"
-#include "launcher/session/session.h"
+#include "launcher/session/run_record.h"
 
 namespace tpurun {
 
@@ -17,7 +17,7 @@ struct ConsoleOptions {
 
 class Console final : public Audience {
  public:
-  Console(ConsoleOptions options, const RunDirectory& directory);
+  Console(ConsoleOptions options, const std::string& directory, std::string run_id);
 
   void on_launch(const TaskLabel& label) override;
   void on_stored(uint64_t pieces) override;
@@ -31,7 +31,7 @@ class Console final : public Audience {
   void error(const std::string& message);
   void print_to_stdout(std::string text);
   /// Says the last word and waits, within a deadline, until the readers have everything.
-  void close(const Verdict& verdict);
+  void close(const std::optional<Verdict>& verdict);
 
  private:
   std::string headline(const Verdict& verdict) const;

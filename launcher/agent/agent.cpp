@@ -8,7 +8,10 @@
 #include <algorithm>
 #include <csignal>
 #include <system_error>
+#include <utility>
+#include "launcher/agent/peek.h"
 #include "launcher/agent/survey.h"
+#include "launcher/protocol/requests.h"
 
 namespace tpurun::agent {
 namespace {
@@ -20,7 +23,8 @@ constexpr Duration kLastWait = 1s;
 Fd catch_signals() {
   sigset_t caught;
   sigemptyset(&caught);
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2})
+  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, run_request::kStop,
+                           run_request::kStatus, run_request::kStacks})
     sigaddset(&caught, signal);
   sigprocmask(SIG_BLOCK, &caught, nullptr);
   Fd signals(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC));
@@ -32,8 +36,13 @@ Fd catch_signals() {
 
 Agent::Agent(LinkSettings link, std::string agent_path)
     : agent_path_(std::move(agent_path)),
-      uplink_(std::move(link),
-              [this](const Order& order) { std::visit([this](const auto& o) { obey(o); }, order); }),
+      uplink_(
+          std::move(link),
+          [this](const Order& order) {
+            fallback_.note(order);
+            dispatch(order);
+          },
+          [this](const Report& report) { fallback_.note(report); }),
       signals_(catch_signals()) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
@@ -44,6 +53,8 @@ void Agent::run(Fd in, Fd out, Fd relay) {
   while (true) {
     Poller poller;
     poller.on(signals_.get(), POLLIN, [this] { read_signals(); });
+    advance_sync(poller);
+    if (input_.watch(poller)) uplink_.post(InputTaken{});
     if (workplace_) workplace_->watch(poller);
     if (const auto probed = prober_ ? prober_->watch(poller) : std::nullopt) {
       uplink_.post(*probed);
@@ -55,16 +66,65 @@ void Agent::run(Fd in, Fd out, Fd relay) {
     // Taking turns, so that one worker's flood cannot starve another's lines.
     if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
     uplink_.watch(poller);
-    if (uplink_.expired() || (!uplink_.attached() && tasks_.empty())) leave();
+    if (is_abandoned(poller)) leave();
     if (finished(poller)) return;
     poller.wait();
   }
 }
 
+void Agent::dispatch(const Order& order) {
+  std::visit([this](const auto& alternative) { obey(alternative); }, order);
+}
+
+bool Agent::is_abandoned(Poller& poller) {
+  if (uplink_.expired() && uplink_.may_go_on() && fallback_.stands_by() && !fallback_.is_in_effect() &&
+      !kill_all_at_)
+    fallback_.take_effect(uplink_.unacknowledged());
+  fallback_.watch(poller);
+  return fallback_.is_in_effect() ? fallback_.has_failed()
+                                  : uplink_.expired() || (!uplink_.attached() && tasks_.empty());
+}
+
+void Agent::obey(const HandOver& /*order*/) { uplink_.hand_over(); }
+void Agent::obey(const Peek& order) { uplink_.post(peek(order)); }
+
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
+  preparation_ = order;
+  if (order.syncs) {
+    receiver_.emplace(expand_home(order.workdir.path, environment_value("HOME")), order.run_id,
+                      [this](const Report& report) {
+                        tell_progress("sync");
+                        uplink_.post(report);
+                      });
+    return tell_progress("sync");
+  }
   workplace_.emplace(order, agent_path_);
   advance_preparation({});
+}
+
+void Agent::obey(const SyncListing& order) {
+  if (receiver_) receiver_->take(order);
+}
+
+void Agent::obey(const SyncBlock& order) {
+  if (receiver_) receiver_->take(order);
+}
+
+void Agent::advance_sync(Poller& poller) {
+  if (!receiver_ || !preparation_.syncs) return;
+  if (const std::optional<Duration> pause = receiver_->work())
+    poller.due(poller.now() + std::max(*pause, 1ms));
+  if (!receiver_->has_ended()) return;
+  preparation_.syncs = false;
+  const std::optional<Refused>& refusal = receiver_->refusal();
+  refusal ? uplink_.post(*refusal) : obey(Prepare(preparation_));
+}
+
+void Agent::tell_progress(const char* step) {
+  if (std::exchange(step_told_, step) == step && monotonic_now() < next_progress_) return;
+  next_progress_ = monotonic_now() + 250ms;
+  uplink_.post(Preparing{step});
 }
 
 void Agent::advance_preparation(const Exited& last) {
@@ -75,9 +135,19 @@ void Agent::advance_preparation(const Exited& last) {
     return observer_.begin(workplace_->note_files());
   }
   try {
-    tasks_.emplace_back(kPreparingTask, std::get<Program>(step), [this](const Report& report) {
-      if (const auto* exited = std::get_if<Exited>(&report)) advance_preparation(*exited);
-    });
+    const std::string name = workplace_->step_name();
+    tell_progress(name.c_str());
+    tasks_.emplace_back(
+        kPreparingTask, std::get<Program>(step), [this, is_setup = name == "setup"](const Report& report) {
+          const auto* exited = std::get_if<Exited>(&report);
+          const auto* output = std::get_if<Output>(&report);
+          if (is_setup && output != nullptr && step_told_ == "setup") tell_progress("setup");
+          // Like all that tpurun says before the start, it keeps off the job's stdout.
+          if (is_setup && (output != nullptr || exited != nullptr))
+            uplink_.post(
+                Output{setup_task(preparation_.host), Stream::err, output != nullptr ? output->bytes : ""});
+          if (exited != nullptr) advance_preparation(*exited);
+        });
   } catch (const std::system_error& error) {
     advance_preparation({.status = {.code = 126}, .start_error = error.what()});
   }
@@ -100,7 +170,10 @@ void Agent::obey(const Start& order) {
   if (!workplace_ || kill_all_at_) return;
   try {
     ControlSocket control;
-    const Program program = workplace_->program_for(order, control.name());
+    Program program = workplace_->program_for(order, control.name());
+    Pipe input = order.takes_input ? make_pipe() : Pipe{};
+    program.input_fd = input.read.get();
+    if (order.takes_input) input_.open(std::move(input.write));
     Task& task =
         tasks_.emplace_back(order.task, program, [this](const Report& report) { uplink_.post(report); });
     observer_.adopt(task, order, std::move(control));
@@ -148,6 +221,7 @@ void Agent::read_signals() {
   signalfd_siginfo info{};
   while (read(signals_.get(), &info, sizeof info) == sizeof info) {
     const auto signal = static_cast<int>(info.ssi_signo);
+    if (std::ranges::count(run_request::kAll, signal) > 0) fallback_.on_request(signal);
     if ((signal != SIGTERM && signal != SIGINT) || kill_all_at_) continue;
     uplink_.post(
         Leaving{"its agent was sent " + signal_name(signal) + ", as happens when a host shuts down"});
@@ -196,7 +270,7 @@ bool Agent::finished(Poller& poller) {
     const bool clean = std::ranges::all_of(tasks_, &Task::empty) && !has_children();
     poller.due(*kill_all_at_);
     if (!clean && !poller.due(*kill_all_at_ + kLastWait)) return false;
-    Bye bye;
+    Bye bye{.written = observer_.written_files()};
     for (const ProcessStat& process :
          clean ? ProcessStats{} : descendants_of(getpid(), read_all_processes())) {
       if (process.dead() || std::ranges::count(tasks_, process.pid, &Task::keeper) > 0) continue;
@@ -208,6 +282,7 @@ bool Agent::finished(Poller& poller) {
     said_bye_ = poller.now();
     uplink_.watch(poller);
   }
+  if (fallback_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && fallback_.may_exit();
   return uplink_.flushed() || !uplink_.attached() || poller.due(*said_bye_ + kLastWait);
 }
 

@@ -4,8 +4,11 @@
 
 #include <list>
 
+#include "launcher/agent/input_pipe.h"
 #include "launcher/agent/observer.h"
 #include "launcher/agent/workplace.h"
+#include "launcher/detached/fallback.h"
+#include "launcher/sync/receiver.h"
 
 namespace tpurun::agent {
 
@@ -28,7 +31,22 @@ class Agent {
   void obey(const Survey& order);
   void obey(const Clear& order);
   void obey(const Quit& order);
+  void obey(const Input& order) { input_.add(order.bytes); }
+  void obey(const SyncListing& order);
+  void obey(const SyncBlock& order);
+  void obey(const Peek& order);
+  void obey(const HandOver& order);
+  // These are the fallback's.
+  static void obey(const Shadow& /*order*/) {}
+  static void obey(const Journal& /*order*/) {}
+  static void obey(const Standby& /*order*/) {}
+  static void obey(const Retell& /*order*/) {}
+  void dispatch(const Order& order);
 
+  void advance_sync(Poller& poller);
+  void tell_progress(const char* step);
+  /// Whether nobody supervises the workers any more.
+  bool is_abandoned(Poller& poller);
   void advance_preparation(const Exited& last);
   void read_signals();
   void leave();
@@ -38,7 +56,13 @@ class Agent {
 
   std::string agent_path_;
   Uplink uplink_;
+  detached::Fallback fallback_{uplink_.host_timeout(), [this](const Order& order) { dispatch(order); }};
   Fd signals_;
+  Prepare preparation_;
+  std::optional<sync::Receiver> receiver_;
+  std::string step_told_;
+  Time next_progress_{};
+  InputPipe input_;
   std::optional<Workplace> workplace_;
   std::optional<Prober> prober_;
   std::list<Task> tasks_;

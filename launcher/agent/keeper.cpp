@@ -98,14 +98,14 @@ void keep() {
   take_name();
   std::vector<std::pair<int, int>> descriptors{{out, STDOUT_FILENO}, {err, STDERR_FILENO}, {news, kNewsFd}};
   if (program.extra_fd >= 0) descriptors.emplace_back(program.extra_fd, kExtraFd);
+  if (program.input_fd >= 0) descriptors.emplace_back(program.input_fd, STDIN_FILENO);
   arrange_descriptors(descriptors);
 
   const pid_t keeper = getpid();
   const pid_t child = fork();
   if (child == 0) execute(program, keeper);
   if (child < 0) tell(KeeperNews::Kind::not_executed, 0, errno);
-  close(STDOUT_FILENO);
-  close(STDERR_FILENO);
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(fd);
   keep();
   _exit(0);
 }

@@ -17,6 +17,7 @@ struct Program {
   Strings environment;
   std::string folder;
   int extra_fd = -1;  ///< Passed on as kExtraFd.
+  int input_fd = -1;  ///< Its stdin, which is otherwise empty.
 };
 inline constexpr int kExtraFd = 19;
 

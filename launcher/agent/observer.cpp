@@ -48,6 +48,12 @@ void Observer::watch(Poller& poller) {
   poller.due(std::max<Time>(soonest(), poller.now() + 1ms));
 }
 
+std::vector<WrittenFile> Observer::written_files() const {
+  Answer answer{Ask::For::declared_files};
+  if (files_ && files_->has_outputs()) files_->describe(answer);
+  return answer.written;
+}
+
 void Observer::look_for_devices() {
   std::vector<Task*> tasks = observed();
   std::erase_if(tasks, [](Task* task) { return !task->watcher()->lacks_device(); });
@@ -75,6 +81,7 @@ void Observer::sample(bool thorough) {
 
 bool Observer::answer(const Ask& question, Poller& poller) {
   const bool wants_stacks = question.what == Ask::For::stacks;
+  const bool wants_status = question.what == Ask::For::status;
   if (!stacks_deadline_) {
     for (Task* task : observed()) task->catch_up();
     sample(true);
@@ -95,7 +102,13 @@ bool Observer::answer(const Ask& question, Poller& poller) {
     TaskAnswer entry{task->id(), tail.substr(tail.size() - std::min<size_t>(tail.size(), 4096)),
                      task->watcher()->dumping_core()};
     if (wants_stacks) entry.stacks = task->watcher()->take_stacks();
-    if (answer.tasks.size() < 256) answer.tasks.push_back(std::move(entry));
+    if (wants_status) {
+      const std::string_view lines = trim(entry.tail);
+      entry.tail = lines.substr(lines.find_last_of("\r\n") + 1, 200);
+      entry.tail_age = task->tail_age();
+      task->watcher()->add_status(entry);
+    }
+    if (wants_status || answer.tasks.size() < 256) answer.tasks.push_back(std::move(entry));
   }
   if (files_ && (question.what == Ask::For::declared_files || question.what == Ask::For::saved_files))
     files_->describe(answer);

@@ -18,6 +18,7 @@ class Observer {
   /// Makes `task` one that is observed. Only after `begin`.
   void adopt(Task& task, const Start& order, ControlSocket control);
   void ask(const Ask& question) { questions_.push_back(question); }
+  std::vector<WrittenFile> written_files() const;
   void watch(Poller& poller);
 
  private:

@@ -41,7 +41,7 @@ std::optional<Stranger> describe_stranger(pid_t pid, std::string device) {
   std::string command = process->state == 'D'
                             ? ""
                             : read_file(proc_path(pid, "cmdline")).value_or("").substr(0, kLongestCommand);
-  std::ranges::replace_if(command, [](unsigned char c) { return c < ' '; }, ' ');
+  command = printable(command);
   return Stranger{pid,
                   process->started,
                   user_name(uid),

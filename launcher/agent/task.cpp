@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <set>
+#include <utility>
 
 namespace tpurun::agent {
 namespace {
@@ -40,6 +41,7 @@ Task::Task(TaskId id, const Program& program, std::function<void(Report)> report
 }
 
 void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files) {
+  log_size_ = order.log_size;
   callers_ = std::make_unique<Callers>(id_, control.take_listener(), report_);
   const auto drained_tail = [this] {
     drain();
@@ -77,7 +79,8 @@ void Task::drain() {
 void Task::on_output(Stream stream, std::string_view bytes) {
   if (tail_.size() > 2 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
   tail_ += bytes.substr(bytes.size() - std::min(bytes.size(), kTailBytes));
-  report_(Output{id_, stream, std::string(bytes)});
+  last_output_ = monotonic_now();
+  report_(Output{id_, stream, std::string(bytes), std::exchange(log_size_, log_size_ + bytes.size())});
   if (watcher_) watcher_->on_output(stream, bytes);
 }
 

@@ -40,6 +40,7 @@ class Task {
   bool killing() const { return killing_ && !empty(); }
   bool has_waiting_output() const { return out_.waiting_bytes() + err_.waiting_bytes() > 0; }
   std::string tail() const;
+  Duration tail_age() const { return monotonic_now() - last_output_; }
 
  private:
   Task(TaskId id, const Program& program, std::function<void(Report)> report, Keeper keeper);
@@ -60,6 +61,8 @@ class Task {
   int exec_error_ = 0;
   bool exited_ = false, stopped_ = false, killing_ = false;
   std::string tail_;
+  uint64_t log_size_ = 0;
+  Time last_output_{};
   std::unique_ptr<TaskWatch> watcher_;
   std::unique_ptr<Callers> callers_;
 };

@@ -22,9 +22,11 @@ void print_marker(int fd, std::string_view word) {
 
 }  // namespace
 
-Uplink::Uplink(LinkSettings settings, std::function<void(Order)> on_order)
+Uplink::Uplink(LinkSettings settings, std::function<void(Order)> on_order,
+               std::function<void(const Report&)> on_report)
     : settings_(std::move(settings)),
       on_order_(std::move(on_order)),
+      on_report_(std::move(on_report)),
       listener_(bind_local(socket_name(settings_.name), SOCK_STREAM | SOCK_NONBLOCK)) {
   if (!listener_ || listen(listener_.get(), 8) != 0) throw_errno("cannot listen for redials");
 }
@@ -37,10 +39,13 @@ void Uplink::attach(Fd in, Fd out, Fd relay) {
   set_nonblocking(in_.get());
   set_nonblocking(out_.get());
   channel_.restart();
+  may_go_on_ = true;
   lease_end_ = monotonic_now() + std::max<Duration>(silence_lease(settings_.host_timeout), 1s);
 }
 
 void Uplink::detach() {
+  // A connection that closes after a long silence is only the end of that silence.
+  if (attached()) may_go_on_ = hands_over_ || monotonic_now() - last_heard_ > settings_.host_timeout / 2;
   in_.reset();
   out_.reset();
   relay_.reset();
@@ -48,13 +53,26 @@ void Uplink::detach() {
 }
 
 void Uplink::post(const Report& report) {
+  on_report_(report);
   if (!expired_) channel_.post(encode(report));
+}
+
+void Uplink::hand_over() {
+  channel_.post(encode(Bye{}));
+  hands_over_ = true;
+}
+
+std::vector<Report> Uplink::unacknowledged() const {
+  std::vector<Report> reports;
+  for (const std::string_view message : channel_.kept_messages()) reports.push_back(decode_report(message));
+  return reports;
 }
 
 bool Uplink::has_room() const { return expired_ || channel_.kept_bytes() < kOutputWindow; }
 
 void Uplink::watch(Poller& poller) {
   if (expired_) return;
+  if (channel_.bytes_to_acknowledge() > kOutputWindow) channel_.beat();
   if (attached() && poller.due(next_beat_)) {
     if (flushed()) channel_.beat();
     next_beat_ = poller.now() + heartbeat_interval(settings_.host_timeout);
@@ -62,7 +80,7 @@ void Uplink::watch(Poller& poller) {
   }
   flush();
   if (poller.due(lease_end_)) receive();  // It may be the agent that was held up.
-  if (poller.due(lease_end_)) {
+  if (poller.due(lease_end_) || (hands_over_ && (flushed() || !attached()))) {
     expired_ = true;
     detach();
     listener_.reset();
@@ -94,7 +112,8 @@ void Uplink::receive() {
     if (count == 0 || errno != EAGAIN) detach();
     return;
   }
-  lease_end_ = monotonic_now() + silence_lease(settings_.host_timeout);
+  last_heard_ = monotonic_now();
+  lease_end_ = last_heard_ + silence_lease(settings_.host_timeout);
   channel_.feed({buffer.data(), static_cast<size_t>(count)});
   try {
     while (const auto message = channel_.next()) on_order_(decode_order(*message));

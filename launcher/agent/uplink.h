@@ -21,7 +21,8 @@ struct LinkSettings {
 
 class Uplink {
  public:
-  Uplink(LinkSettings settings, std::function<void(Order)> on_order);
+  Uplink(LinkSettings settings, std::function<void(Order)> on_order,
+         std::function<void(const Report&)> on_report);
 
   /// Replaces the current link. `relay` is held open for as long as the link lasts.
   void attach(Fd in, Fd out, Fd relay);
@@ -34,6 +35,12 @@ class Uplink {
   bool attached() const { return static_cast<bool>(in_); }
   /// tpurun has been away for too long; this never turns back.
   bool expired() const { return expired_; }
+  /// Whether tpurun has fallen silent or has handed over, as opposed to having been killed.
+  bool may_go_on() const { return may_go_on_; }
+  /// Takes leave of tpurun, and then counts as expired.
+  void hand_over();
+  std::vector<Report> unacknowledged() const;
+  Duration host_timeout() const { return settings_.host_timeout; }
 
  private:
   void accept_relay();
@@ -43,11 +50,12 @@ class Uplink {
 
   LinkSettings settings_;
   std::function<void(Order)> on_order_;
+  std::function<void(const Report&)> on_report_;
   Channel channel_;
   Fd listener_, new_relay_;
   Fd in_, out_, relay_;
-  Time lease_end_{}, next_beat_{};
-  bool expired_ = false;
+  Time lease_end_{}, next_beat_{}, last_heard_{};
+  bool expired_ = false, may_go_on_ = true, hands_over_ = false;
 };
 
 /// The relay of a redial: returns once the agent has let go of this link.

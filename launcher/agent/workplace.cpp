@@ -5,6 +5,7 @@
 
 #include <system_error>
 
+#include <filesystem>
 #include "base/process.h"
 #include "launcher/agent/activation.h"
 #include "launcher/agent/machine.h"
@@ -46,9 +47,19 @@ std::variant<Program, Report> Workplace::next_step(const Exited& last) {
   if (step_ == Step::begin) {
     [[maybe_unused]] const int entered = chdir(folder_.c_str());
     unpack_worker_tools(agent_path_);
-    if (!order_.activate.empty())
-      return activation_program(order_.activate, environment_, folder_, agent_path_, begin(Step::activate));
+    if (!order_.setup.empty()) {
+      begin(Step::setup);
+      Environment environment = environment_;
+      environment.apply(order_.setup_variables);
+      environment.apply(order_.user_variables);
+      return Program{environment.arguments_for({order_.setup}), environment.entries(), folder_};
+    }
   }
+  if (step_ == Step::setup && !last.status.ok())
+    return Refused{"setup", "`setup` failed with status " + std::to_string(last.status.as_exit_code()),
+                   "try it at a prompt on that host, in " + folder_, last.tail + last.start_error};
+  if (step_ < Step::activate && !order_.activate.empty())
+    return activation_program(order_.activate, environment_, folder_, agent_path_, begin(Step::activate));
   if (const auto refused = step_ == Step::activate ? adopt_activation(last) : std::nullopt) return *refused;
   if (step_ != Step::versions && !order_.packages.empty())
     return versions_program(order_.packages, order_.command, users_environment(), folder_, agent_path_,
@@ -117,6 +128,11 @@ Report Workplace::take_stock(const Exited& versions) {
   if (order_.is_chief) {
     prepared.master_port = order_.master_port != 0 ? order_.master_port : ports_.claim();
     prepared.coordinator_port = ports_.claim();
+  }
+  if (order_.may_detach) {
+    prepared.spool = std::filesystem::path(agent_path_).parent_path().parent_path() / "spool" /
+                     (order_.run_id + "." + random_word(8));
+    if (order_.is_chief) prepared.stand_in_port = ports_.claim();
   }
   if (order_.expects_probes) {
     prepared.greeting = random_word(16);

@@ -17,6 +17,10 @@ class Workplace {
 
   /// A program to run and wait for, or the end: Prepared or Refused. `last` is how the program before ended.
   std::variant<Program, Report> next_step(const Exited& last);
+  /// What the last program is for.
+  const char* step_name() const {
+    return step_ == Step::setup ? "setup" : step_ == Step::activate ? "activate" : "require";
+  }
   const std::string& folder() const { return folder_; }
   /// How the declared files are before any worker has run.
   JobFiles note_files();
@@ -24,7 +28,7 @@ class Workplace {
   void watch(Poller& poller);
 
  private:
-  enum class Step : uint8_t { begin, activate, versions };
+  enum class Step : uint8_t { begin, setup, activate, versions };
 
   std::optional<Refused> adopt_activation(const Exited& activated);
   Environment users_environment() const;

@@ -74,6 +74,13 @@ std::optional<std::string_view> Channel::next() {
   return std::nullopt;
 }
 
+std::vector<std::string_view> Channel::kept_messages() const {
+  std::vector<std::string_view> messages;
+  messages.reserve(kept_.size());
+  for (const std::string_view kept : kept_) messages.push_back(kept.substr(sizeof(Header)));
+  return messages;
+}
+
 void Channel::forget_through(uint64_t number) {
   if (number > posted_) throw ProtocolError("a frame was acknowledged before it was sent");
   while (posted_ - kept_.size() < number) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace tpurun {
 
@@ -28,6 +29,7 @@ class Channel {
   /// The next new message, valid until `feed` or `restart`. Throws ProtocolError.
   std::optional<std::string_view> next();
 
+  std::vector<std::string_view> kept_messages() const;
   size_t kept_bytes() const { return kept_bytes_; }
   size_t bytes_to_acknowledge() const { return bytes_to_acknowledge_; }
 

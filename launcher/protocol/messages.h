@@ -17,6 +17,8 @@ namespace tpurun {
 using TaskId = int;
 inline constexpr TaskId kAllTasks = -1;
 inline constexpr TaskId kPreparingTask = -2;
+inline constexpr TaskId kHookTask = -3;
+inline TaskId setup_task(int host) { return -4 - host; }
 
 /// A closed link must be redialled within this time, or the agent stops its workers.
 inline constexpr Duration kRedialLease = 5s;
@@ -31,6 +33,20 @@ inline Duration silence_lease(Duration host_timeout) {
   return host_timeout + 3 * heartbeat_interval(host_timeout);
 }
 
+/// How long an agent that has lost tpurun has to find the stand-in.
+inline Duration handover_lease(Duration host_timeout) {
+  return kRedialLease + 3 * heartbeat_interval(host_timeout);
+}
+/// How far back an agent and the stand-in can pick up their conversation.
+inline Duration backlog_length(Duration host_timeout) {
+  return 2 * silence_lease(host_timeout) + 2 * handover_lease(host_timeout);
+}
+/// After this long without a supervisor, a host has no worker left.
+inline Duration stopping_lease(const Plan& plan) {
+  return silence_lease(plan.timeouts.host) + (plan.may_detach() ? handover_lease(plan.timeouts.host) : 0ms) +
+         plan.timeouts.kill + 1s;
+}
+
 // Orders, from tpurun to an agent.
 
 struct Prepare {
@@ -42,11 +58,17 @@ struct Prepare {
   bool expects_probes = false;
   int master_port = 0;
   Duration kill_timeout{};
-  Strings outputs;
+  std::vector<DeclaredOutput> outputs;
   std::string finish_file;
   Strings packages;  ///< Whose versions are wanted, as `command` would find them.
   Command command;
   Variables user_variables;
+  int host = 0;
+  std::string run_id;
+  bool syncs = false;  ///< A SyncListing follows.
+  std::string setup;
+  Variables setup_variables;
+  bool may_detach = false;
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -64,7 +86,9 @@ struct Start {
   std::string awaited_line;  ///< A pattern; the first match is reported as a Milestone.
   int own_port = 0;  ///< A service is ready, and a TensorFlow task has arrived, once it listens there.
   std::vector<int> meeting_ports;
-  int tpu_port = 0;  ///< A connection to this port is one to a TPU Node.
+  int tpu_port = 0;       ///< A connection to this port is one to a TPU Node.
+  uint64_t log_size = 0;  ///< What its log holds from earlier attempts.
+  bool takes_input = false;
 };
 
 struct Forward {
@@ -83,6 +107,7 @@ struct Ask {
     declared_files,
     saved_files,  ///< And the declared ones.
     stacks,       ///< This takes a signal, which can cut a sleep in C code short.
+    status,
   };
   For what = For::logs;
 };
@@ -120,10 +145,61 @@ struct Clear {
   bool kill = false, stale_lock = false;
 };
 
+/// For the task that takes input. No bytes are the end of it.
+struct Input {
+  std::string bytes;
+};
+
+// Both are compressed.
+struct SyncListing {
+  std::string bytes;
+};
+struct SyncBlock {
+  std::string bytes;
+};
+
+struct FileRange {
+  std::string path;
+  int64_t offset = 0, most = 0;
+};
+
+struct Peek {
+  std::vector<FileRange> ranges;
+  std::string spool;  ///< Of a detached run, whose agent gets `signal` unless that is 0.
+  int signal = 0;
+  bool remove_spool = false;  ///< Once that agent has gone.
+};
+
+/// To the chief: keep a copy of the supervisor, which Journal feeds.
+struct Shadow {
+  std::string plan, run_id;
+  int64_t started = 0;
+  Duration origin{};
+};
+struct Journal {
+  std::string entries;
+};
+/// If tpurun falls silent from now on, report to that copy.
+struct Standby {
+  int host = 0;
+  std::string address;
+  int port = 0;
+  std::string secret, spool;
+};
+/// Do so now.
+struct HandOver {};
+/// From the stand-in: go on after this many facts.
+struct Retell {
+  uint64_t reports_heard = 0;
+};
+
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, Survey, Clear, Quit>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, Quit, Survey, Clear,
+                           Input, SyncListing, SyncBlock, Peek, Shadow, Journal, Standby, HandOver, Retell>;
+/// Whether it is one of the supervisor's, which come first in the list.
+inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 
 // Reports, from an agent to tpurun.
 
@@ -157,6 +233,13 @@ struct Prepared {
   DeviceUse use;
   std::vector<Package> packages;  ///< Those of the wanted ones that are installed.
   std::string python_error;       ///< Why their versions could not be read.
+  std::string spool;
+  int stand_in_port = 0;
+};
+
+/// A step before the workers start has begun, or is getting on.
+struct Preparing {
+  std::string step;
 };
 
 /// The host cannot take part.
@@ -186,6 +269,7 @@ struct Output {
   TaskId task = 0;
   Stream stream = Stream::out;
   std::string bytes;
+  uint64_t offset = 0;  ///< In the task's log.
 };
 
 struct Status {
@@ -321,10 +405,26 @@ struct TaskAnswer {
   std::string tail;
   bool dumping_core = false;
   std::vector<ProcessStack> stacks;
+  // For the status, where `tail` is the last line.
+  int cpu_percent = 0;
+  int64_t memory_bytes = 0;
+  std::string step;
+  Duration tail_age{};
 };
 
 /// In order of precedence between hosts.
 enum class FileState : uint8_t { missing, stale, written, open };
+
+/// A file of one of the declared outputs that this attempt has written and closed.
+struct WrittenFile {
+  int output = 0;
+  std::string name, path;  ///< As the output's pattern names it, and in full.
+  int64_t size = 0, modified = 0;
+  uint64_t inode = 0;
+  uint32_t mode = 0;
+};
+/// A list that is longer has been cut.
+inline constexpr size_t kMostWrittenFiles = 30'000;
 
 struct Answer {
   Ask::For what = Ask::For::logs;
@@ -332,6 +432,7 @@ struct Answer {
   std::vector<FileState> outputs;
   FileState finish_file = FileState::missing;
   Strings saved_files;  ///< The newest first.
+  std::vector<WrittenFile> written;
 };
 
 /// No process of the task is left, and all its output has been sent.
@@ -346,10 +447,33 @@ struct Leaving {
 
 struct Bye {
   Strings survivors;  ///< Processes that SIGKILL did not end.
+  std::vector<WrittenFile> written;
 };
 
-using Report = std::variant<Prepared, Refused, Probed, Started, Output, Exited, LeftoverFailed, PythonEnded,
-                            Held, Milestone, Activity, Called, Opened, Backend, Noise, Surveyed, Answer,
-                            Emptied, Leaving, Bye>;
+struct InputTaken {};
+
+struct SyncWanted {
+  std::vector<uint32_t> files;  ///< Indices into the listing.
+  Strings kept;
+  uint32_t removed = 0;
+  bool is_first = false;
+};
+struct SyncTaken {};
+
+struct FileChunk {
+  std::string error, bytes;
+  int64_t size = 0, modified = 0;  ///< Of the whole file.
+};
+struct Peeked {
+  std::vector<FileChunk> chunks;
+  bool is_live = false;  ///< The spool's agent still runs.
+};
+
+using Report =
+    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, LeftoverFailed, PythonEnded, Held,
+                 Milestone, Activity, Called, Opened, Backend, Noise, Answer, Emptied, Leaving, Bye, Output,
+                 Surveyed, InputTaken, SyncWanted, SyncTaken, Peeked>;
+/// Whether it is one for the supervisor, which come first in the list.
+inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 
 }  // namespace tpurun

@@ -4,16 +4,14 @@
 
 namespace tpurun {
 
-Prepare preparation_for(const Plan& plan, size_t host, const Strings& more_packages) {
-  Prepare order{.workdir = plan.workdir,
+Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages) {
+  Prepare order{.workdir = {plan.workdir.path, plan.workdir.required && plan.sync.from.empty()},
                 .activate = std::string(trim(plan.hosts[host].activate + "\n" + plan.activate)),
                 .slots = plan.hosts[host].slots,
                 .is_chief = host == 0,
-                .expects_probes = host == 0 && plan.hosts.size() > 1,
+
                 .master_port = host == 0 ? plan.master_port : 0,
-                .kill_timeout = plan.timeouts.kill,
-                .outputs = plan.outputs,
-                .finish_file = plan.finish.file};
+                .kill_timeout = plan.timeouts.kill};
   std::set<std::string> packages(more_packages.begin(), more_packages.end());
   packages.insert(plan.require.same.begin(), plan.require.same.end());
   for (const Package& package : plan.require.packages) packages.insert(package.name);
@@ -22,6 +20,24 @@ Prepare preparation_for(const Plan& plan, size_t host, const Strings& more_packa
   for (const Variables* variables :
        {&plan.forwarded_by_pattern, &plan.forwarded_by_name, &plan.env, &plan.hosts[host].env})
     order.user_variables.insert(order.user_variables.end(), variables->begin(), variables->end());
+  return order;
+}
+
+Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id) {
+  Prepare order = look_only_preparation(plan, host);
+  order.workdir = plan.workdir;
+  order.expects_probes = host == 0 && plan.hosts.size() > 1;
+  order.outputs = plan.outputs;
+  order.finish_file = plan.finish.file;
+  order.host = static_cast<int>(host);
+  order.run_id = run_id;
+  order.syncs = !plan.sync.from.empty();
+  order.setup = plan.setup;
+  order.setup_variables = {{"TPURUN_NODE_RANK", std::to_string(host)},
+                           {"TPURUN_NUM_NODES", std::to_string(plan.hosts.size())},
+                           {"TPURUN_RUN_ID", run_id},
+                           {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
+  order.may_detach = plan.may_detach();
   return order;
 }
 

@@ -5,8 +5,9 @@
 
 namespace tpurun {
 
-/// It also asks for the versions of `more_packages`.
-Prepare preparation_for(const Plan& plan, size_t host, const Strings& more_packages = {});
+Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id);
+/// It changes nothing on the host, and also asks for the versions of `more_packages`.
+Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages = {});
 /// The order that tries every address of a host that expects probes.
 Probe probe_of(const Prepared& listener);
 

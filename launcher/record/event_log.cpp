@@ -87,7 +87,12 @@ Json describe(const LinkChanged& e) {
           {"state", kStates.at(static_cast<size_t>(e.state))},
           {"reason", text_or_null(e.reason)}};
 }
-Json describe(const Signalled& e) { return {{"event", "signal"}, {"signal", signal_name(e.signal)}}; }
+Json describe(const WasAway& e) { return {{"event", "away"}, {"seconds", seconds(e.length)}}; }
+Json describe(const Signalled& e) {
+  if (e.signal == run_request::kStatus || e.signal == run_request::kStacks) return {};
+  if (e.signal == run_request::kStop) return {{"event", "stop-requested"}};
+  return {{"event", "signal"}, {"signal", signal_name(e.signal)}};
+}
 Json describe(const Send& a) {
   return std::visit([](const auto& order) { return describe(order); }, a.order);
 }
@@ -124,14 +129,38 @@ std::string line_for(Time time, const Variant& entry, const Plan& plan) {
 
 }  // namespace
 
-EventLog::EventLog(const std::string& directory, const Plan& plan, const RunFacts& run)
+EventLog::EventLog(const std::string& directory, const Plan& plan)
     : plan_(plan),
       file_(open((directory + run_file::kEvents).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
-      unwritten_(line(0ms, {{"event", "begin"},
-                            {"format", 1},
-                            {"run_id", run.id},
-                            {"name", run.name},
-                            {"unix_time", run.started}})) {}
+      size_(lseek(file_.get(), 0, SEEK_END)) {}
+
+void EventLog::begin(const RunFacts& run) {
+  unwritten_ += line(0ms, {{"event", "begin"},
+                           {"format", 1},
+                           {"run_id", run.id},
+                           {"name", run.name},
+                           {"unix_time", run.started}});
+  flush();
+}
+
+Actions EventLog::adopt(std::string_view lines) {
+  unwritten_ += lines;
+  flush();
+  Actions actions;
+  for (const std::string_view text : split(lines, '\n')) {
+    try {
+      const Json json = Json::parse(text);
+      if (json.at("event") == "notice")
+        actions.emplace_back(Notice{Notice::Level::info, {.message = json.at("message")}});
+      if (json.at("event") == "warning")
+        actions.emplace_back(Notice{Notice::Level::warning, finding_of(json.at("warning"))});
+      if (json.at("event") == "chief") actions.emplace_back(NewChief{json.at("task")});
+    } catch (const Json::exception&) {
+      continue;
+    }
+  }
+  return actions;
+}
 
 void EventLog::record(Time time, const Event& event) { unwritten_ += line_for(origin_ + time, event, plan_); }
 void EventLog::record(Time time, const Action& action) {

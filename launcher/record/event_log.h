@@ -11,7 +11,12 @@ namespace tpurun {
 
 class EventLog {
  public:
-  EventLog(const std::string& directory, const Plan& plan, const RunFacts& run);
+  /// It goes on after whatever the file holds.
+  EventLog(const std::string& directory, const Plan& plan);
+
+  void begin(const RunFacts& run);
+  /// Appends lines of the stand-in's log, and gives what a person is to see of them.
+  Actions adopt(std::string_view lines);
 
   /// The times that follow count from this moment of the run.
   void set_origin(Time origin) { origin_ = origin; }

@@ -24,6 +24,8 @@ Json value_or_null(const std::optional<T>& value) {
 inline double seconds(Duration duration) { return static_cast<double>(duration.count()) / 1000; }
 
 Json finding_json(const Finding& finding);
+/// Throws Json::exception.
+Finding finding_of(const Json& json);
 /// Adds `exit_code` and `signal`, of which at most one is not null.
 void add_status(Json& json, const std::optional<Status>& status);
 

@@ -19,6 +19,8 @@ bool write_at(int fd, uint64_t offset, std::string_view bytes) {
   return true;
 }
 
+uint64_t file_size(int fd) { return static_cast<uint64_t>(std::max<off_t>(lseek(fd, 0, SEEK_END), 0)); }
+
 size_t read_at(int fd, uint64_t offset, void* buffer, size_t size) {
   return static_cast<size_t>(std::max<ssize_t>(pread(fd, buffer, size, static_cast<off_t>(offset)), 0));
 }
@@ -36,11 +38,16 @@ int LogFiles::get(const std::string& name) {
 OutputWriter::OutputWriter(const std::string& directory)
     : files_(directory, O_WRONLY | O_CREAT),
       index_(open((directory + run_file::kOutputIndex).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)),
-      index_error_(errno) {}
+      index_error_(errno),
+      pieces_(file_size(index_.get()) / sizeof(Piece)) {}
 
 void OutputWriter::add_task(const TaskLabel& label) {
-  logs_[label.task] = {label.log};
-  files_.get(label.log);
+  logs_[label.task] = {label.log, file_size(files_.get(label.log))};
+}
+
+std::optional<uint64_t> OutputWriter::size_of(TaskId task) const {
+  const auto found = logs_.find(task);
+  return found != logs_.end() ? std::optional(found->second.size) : std::nullopt;
 }
 
 bool OutputWriter::append(TaskId task, Stream stream, std::string_view bytes) {
@@ -61,14 +68,17 @@ bool OutputWriter::append(TaskId task, Stream stream, std::string_view bytes) {
   return true;
 }
 
-OutputReader::OutputReader(const std::string& directory)
-    : files_(directory, O_RDONLY),
-      index_(open((directory + run_file::kOutputIndex).c_str(), O_RDONLY | O_CLOEXEC)) {}
+OutputReader::OutputReader(const std::string& directory) : files_(directory, O_RDONLY) {}
 
-std::vector<Piece> OutputReader::pieces(uint64_t first, size_t most) const {
+uint64_t OutputReader::count_pieces() {
+  return file_size(files_.get(run_file::kOutputIndex)) / sizeof(Piece);
+}
+
+std::vector<Piece> OutputReader::pieces(uint64_t first, size_t most) {
   std::vector<Piece> found(most);
-  found.resize(read_at(index_.get(), first * sizeof(Piece), found.data(), most * sizeof(Piece)) /
-               sizeof(Piece));
+  found.resize(
+      read_at(files_.get(run_file::kOutputIndex), first * sizeof(Piece), found.data(), most * sizeof(Piece)) /
+      sizeof(Piece));
   return found;
 }
 

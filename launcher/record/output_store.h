@@ -42,12 +42,15 @@ class LogFiles {
 
 class OutputWriter {
  public:
+  /// It goes on after whatever the directory holds.
   explicit OutputWriter(const std::string& directory);
 
   void add_task(const TaskLabel& label);
   /// False, with the reason in errno, if the bytes could not be stored; the files then hold none of them.
   bool append(TaskId task, Stream stream, std::string_view bytes);
   uint64_t pieces() const { return pieces_; }
+  /// Nothing for a task that has not been added.
+  std::optional<uint64_t> size_of(TaskId task) const;
 
  private:
   struct Log {
@@ -65,14 +68,14 @@ class OutputReader {
  public:
   explicit OutputReader(const std::string& directory);
 
+  uint64_t count_pieces();
   /// Up to `most` pieces, beginning with number `first`.
-  std::vector<Piece> pieces(uint64_t first, size_t most) const;
+  std::vector<Piece> pieces(uint64_t first, size_t most);
   /// Valid until the next call; shorter than `size` if the log has been cut.
   std::string_view read(const std::string& log, uint64_t offset, size_t size);
 
  private:
   LogFiles files_;
-  Fd index_;
   std::string buffer_;
 };
 

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "launcher/record/json.h"
+#include "launcher/record/run_directory.h"
 
 namespace tpurun {
 namespace {
@@ -44,6 +45,17 @@ Json finding_json(const Finding& finding) {
           {"notes", finding.notes}};
 }
 
+Finding finding_of(const Json& json) {
+  const auto text = [&](const char* key) {
+    return json.at(key).is_null() ? "" : json.at(key).get<std::string>();
+  };
+  return {
+      text("kind"),    json.at("rank").is_null() ? std::nullopt : std::optional(json.at("rank").get<int>()),
+      text("host"),    text("message"),
+      text("hint"),    json.at("evidence"),
+      json.at("notes")};
+}
+
 void add_status(Json& json, const std::optional<Status>& status) {
   json["exit_code"] = status && status->signal == 0 ? Json(status->code) : Json();
   json["signal"] = status && status->signal != 0 ? Json(signal_name(status->signal)) : Json();
@@ -58,13 +70,45 @@ std::string report_json(const RunFacts& run, const Summary& summary) {
               {"exit_code", verdict.exit_code},
               {"started", iso_time(run.started)},
               {"seconds", seconds(run.length)},
-              {"attempts", 1},
+              {"attempts", run.attempts},
+              {"earlier_attempts", Json::array()},
               {"cause", verdict.cause ? finding_json(*verdict.cause) : Json()},
               {"warnings", Json::array()},
               {"ranks", Json::array()}};
+  for (const Verdict& earlier : run.earlier_attempts) {
+    report["earlier_attempts"].push_back({{"outcome", outcome_name(earlier.outcome)},
+                                          {"exit_code", earlier.exit_code},
+                                          {"seconds", seconds(earlier.at)},
+                                          {"cause", finding_json(earlier.cause.value_or(Finding{}))}});
+  }
   for (const Finding& warning : summary.warnings) report["warnings"].push_back(finding_json(warning));
   for (const RankSummary& rank : summary.ranks) report["ranks"].push_back(rank_json(rank));
   return dump(report, 2);
+}
+
+void write_glance(const std::string& directory, const RunFacts& run, const Glance& glance,
+                  const Summary& summary) {
+  if (glance.what == Ask::For::stacks) {
+    const std::string stacks = glance.stacks.empty() ? "no worker is running" : join(glance.stacks, "\n");
+    replace_file(directory + run_file::kStacks,
+                 (glance.waits.empty() ? "" : glance.waits + "\n") + stacks + "\n");
+    return;
+  }
+  Json status = Json::parse(report_json(run, summary));
+  status.update({{"outcome", "running"}, {"exit_code", nullptr}, {"waits", text_or_null(glance.waits)}});
+  for (const RankSummary& rank : summary.ranks) {
+    if (rank.state == RankState::stopped && !rank.status)
+      status["ranks"][static_cast<size_t>(rank.rank)]["state"] = "running";
+  }
+  for (const TaskAnswer& worker : glance.workers) {
+    status["ranks"][static_cast<size_t>(worker.task)].update(
+        {{"cpu_percent", worker.cpu_percent},
+         {"memory_bytes", worker.memory_bytes},
+         {"step", text_or_null(worker.step)},
+         {"last_line", text_or_null(worker.tail)},
+         {"last_line_age", worker.tail.empty() ? Json() : Json(seconds(worker.tail_age))}});
+  }
+  replace_file(directory + run_file::kStatus, dump(status, 2));
 }
 
 }  // namespace tpurun

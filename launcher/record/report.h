@@ -3,6 +3,7 @@
 
 #include <ctime>
 
+#include "launcher/supervisor/events.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
@@ -11,10 +12,15 @@ struct RunFacts {
   std::string id, name;
   std::time_t started = 0;
   Duration length{};
+  int attempts = 1;
+  std::vector<Verdict> earlier_attempts;
 };
 
 const char* outcome_name(Outcome outcome);
 std::string rank_log_name(int rank);
 std::string report_json(const RunFacts& run, const Summary& summary);
+/// status.json, which has the report's shape, or stacks.txt.
+void write_glance(const std::string& directory, const RunFacts& run, const Glance& glance,
+                  const Summary& summary);
 
 }  // namespace tpurun

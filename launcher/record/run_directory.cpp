@@ -8,9 +8,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <filesystem>
 #include <set>
+#include "base/owner_lock.h"
+#include "launcher/record/reading.h"
 
 namespace tpurun {
 namespace {
@@ -18,21 +21,23 @@ namespace fs = std::filesystem;
 
 constexpr size_t kSuffixLength = 4;
 
-std::string runs_folder() { return state_folder() + "/runs"; }
-
-/// A name as it stands in a run id, which is also a file name and a word in commands.
-std::string id_stem(const std::string& name) {
-  std::string stem = name.substr(0, 40);
-  std::ranges::replace_if(
-      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
-  return stem.empty() || stem[0] == '-' || stem[0] == '.' ? "run" + stem : stem;
-}
-
 bool is_run_file(const std::string& name) {
-  const std::string path = "/" + name;
-  return path == run_file::kSpec || path == run_file::kEvents || path == run_file::kOutputIndex ||
-         path == run_file::kReport || fnmatch("rank-[0-9]*.log", name.c_str(), 0) == 0 ||
-         fnmatch("service-*.log", name.c_str(), 0) == 0;
+  using namespace run_file;
+  constexpr std::array kPatterns{kSpec,
+                                 kEvents,
+                                 kOutputIndex,
+                                 kReport,
+                                 kOwner,
+                                 kDetached,
+                                 kStatus,
+                                 kStacks,
+                                 "/rank-[0-9]*.log",
+                                 "/service-*.log",
+                                 "/setup-[0-9]*.log",
+                                 "/hooks.log",
+                                 "/attempt-[0-9]*.json"};
+  return std::ranges::any_of(
+      kPatterns, [&](const char* pattern) { return fnmatch(pattern, ("/" + name).c_str(), 0) == 0; });
 }
 
 }  // namespace
@@ -54,6 +59,16 @@ RunDirectory::RunDirectory(const std::string& job_name, const std::optional<std:
         (chosen ? symlink(path_.c_str(), entry.c_str()) : mkdir(entry.c_str(), 0700)) != 0 && errno == EEXIST;
   }
   if (!chosen) path_ = entry;
+  owner_ = take_owner_lock(path_ + run_file::kOwner);
+}
+
+std::optional<RunDirectory> RunDirectory::reopen(const std::string& path) {
+  RunDirectory directory;
+  directory.path_ = path;
+  directory.id_ = run_id_of(path);
+  directory.owner_ = take_owner_lock(path + run_file::kOwner);
+  if (!directory.owner_ && errno != EAGAIN) throw_errno("cannot write in " + path);
+  return directory.owner_ ? std::optional(std::move(directory)) : std::nullopt;
 }
 
 void RunDirectory::take_over_chosen_path() {
@@ -67,6 +82,9 @@ void RunDirectory::take_over_chosen_path() {
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw UsageError(fmt::format("another run is using {}; give each run its own --run-dir", path_));
   }
+  if (fs::exists(path_ + run_file::kDetached, ignored) && !fs::exists(path_ + run_file::kReport, ignored))
+    throw UsageError(fmt::format(
+        "{} holds a detached run; end that with `tpurun stop --run-dir`, or choose another", path_));
   const bool held_a_run = fs::exists(path_ + run_file::kOutputIndex, ignored);
   for (const std::string& name : list_directory(path_)) {
     if (!is_run_file(name)) continue;
@@ -91,30 +109,13 @@ void RunDirectory::reserve(size_t bytes) {
 
 void RunDirectory::release_reserve() { reserve_.reset(); }
 
-std::string find_run(const std::string& wanted) {
-  std::error_code error;
-  if (contains(wanted, "/") && fs::exists(wanted + run_file::kEvents, error)) return wanted;
-  std::vector<std::pair<fs::file_time_type, std::string>> runs;
-  for (const std::string& id : list_directory(runs_folder())) {
-    const auto started = fs::last_write_time(runs_folder() + "/" + id + run_file::kSpec, error);
-    if (!error) runs.emplace_back(started, id);
-  }
-  std::ranges::sort(runs, std::greater());
-  Strings latest;
-  Strings named;
-  Strings prefixed;
-  for (const auto& [started, id] : runs) {
-    if (id == wanted) return runs_folder() + "/" + id;
-    latest.push_back(id);
-    if (wanted.empty() || id.substr(0, id.rfind('-')) == id_stem(wanted)) named.push_back(id);
-    if (id.starts_with(wanted)) prefixed.push_back(id);
-  }
-  if (!named.empty() || prefixed.size() == 1)
-    return runs_folder() + "/" + (named.empty() ? prefixed : named).front();
-  if (!prefixed.empty())
-    throw UsageError(fmt::format("`{}` could be any of {}", wanted, join_some(prefixed)));
-  if (latest.empty()) throw UsageError("there is no run in " + runs_folder());
-  throw UsageError(fmt::format("there is no run `{}`; the latest are {}", wanted, join_some(latest)));
+std::string runs_folder() { return state_folder() + "/runs"; }
+
+std::string id_stem(const std::string& name) {
+  std::string stem = name.substr(0, 40);
+  std::ranges::replace_if(
+      stem, [](unsigned char c) { return std::isalnum(c) == 0 && c != '-' && c != '.'; }, '_');
+  return stem.empty() || stem[0] == '-' || stem[0] == '.' ? "run" + stem : stem;
 }
 
 }  // namespace tpurun

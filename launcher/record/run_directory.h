@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "launcher/protocol/requests.h"
 
 namespace tpurun {
 
@@ -14,6 +15,10 @@ inline constexpr const char* kSpec = "/spec.json";
 inline constexpr const char* kEvents = "/events.jsonl";
 inline constexpr const char* kOutputIndex = "/output.index";
 inline constexpr const char* kReport = "/report.json";
+inline constexpr const char* kOwner = "/owner";
+inline constexpr const char* kDetached = "/detached";
+inline constexpr const char* kStatus = "/status.json";
+inline constexpr const char* kStacks = "/stacks.txt";
 }  // namespace run_file
 
 /// Something that the user asked for cannot be done; the text says what and why.
@@ -26,6 +31,9 @@ class RunDirectory {
   /// Under the state folder unless a path is `chosen`. Throws UsageError if that path will not do.
   RunDirectory(const std::string& job_name, const std::optional<std::string>& chosen);
 
+  /// An earlier run's; nothing while another tpurun owns it.
+  static std::optional<RunDirectory> reopen(const std::string& path);
+
   const std::string& id() const { return id_; }
   const std::string& path() const { return path_; }
 
@@ -34,14 +42,15 @@ class RunDirectory {
   void release_reserve();
 
  private:
+  RunDirectory() = default;
   void take_over_chosen_path();
 
   std::string id_, path_;
-  Fd lock_, reserve_;
+  Fd lock_, owner_, reserve_;
 };
 
-/// The directory of the run with this id, unique prefix or name; the latest run for an empty `wanted`.
-/// Throws UsageError.
-std::string find_run(const std::string& wanted);
+std::string runs_folder();
+/// A name as it stands in a run id, which is also a file name and a word in commands.
+std::string id_stem(const std::string& name);
 
 }  // namespace tpurun

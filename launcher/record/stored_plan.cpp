@@ -111,12 +111,17 @@ std::string stored_plan_json(const Plan& plan) {
         {"kill", duration_json(timeouts.kill)},
         {"grace", duration_json(timeouts.grace)}}},
       {"finish", finish_json(plan.finish)},
-      {"outputs", plan.outputs},
+      {"outputs", Json::array()},
+      {"sync", text_or_null(plan.sync.from)},
+      {"setup", text_or_null(plan.setup)},
+      {"restart", {{"max", plan.restart.most}}},
+      {"on_disconnect", plan.may_detach() ? "continue" : "stop"},
       {"framework", frameworks_json(plan.frameworks)},
       {"require", requirements_json(plan.require)},
       {"tpu", tpu_json(plan.tpu)},
       {"services", Json::array()},
       {"nodes", Json::array()}};
+  for (const DeclaredOutput& output : plan.outputs) json["outputs"].push_back(output.pattern);
   for (const Service& service : plan.services) json["services"].push_back(service_json(service, plan));
   for (const Variables* forwarded : {&plan.forwarded_by_pattern, &plan.forwarded_by_name}) {
     for (const Variable& variable : *forwarded) json["forward_env"].push_back(variable.name);

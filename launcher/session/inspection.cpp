@@ -94,7 +94,7 @@ Inspection inspect(const Plan& plan, AgentImage agent) {
   Visit visit(plan, agent);
   const auto prepared = visit.ask<Prepared>(
       [&](size_t i) {
-        Prepare order = preparation_for(plan, i, packages);
+        Prepare order = look_only_preparation(plan, i, packages);
         order.is_chief = order.expects_probes = true;
         return order;
       },
@@ -106,7 +106,7 @@ Inspection inspect(const Plan& plan, AgentImage agent) {
     const std::optional<Prepared>& host = prepared[i];
     found.hosts.push_back({visit.reached(i), host});
     facts.push_back(host ? &*host : nullptr);
-    if (host && host->workdir_missing)
+    if (host && host->workdir_missing && plan.sync.from.empty())
       found.problems.push_back(
           {i, "workdir", plan.workdir.path + " does not exist, so workers would start in the home folder",
            "copy the code there, or set `workdir`", false});
@@ -116,9 +116,11 @@ Inspection inspect(const Plan& plan, AgentImage agent) {
   probe_peers(visit, plan, facts, found);
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
     if (const auto& trouble = visit.trouble(i)) {
+      const bool needs_run = trouble->kind == "activate" && !(plan.setup.empty() && plan.sync.from.empty());
       const Strings said = last_lines(trouble->output, 1);
       found.problems.push_back(
-          {i, trouble->kind, trouble->reason + (said.empty() ? "" : ": " + said[0]), trouble->hint});
+          {i, trouble->kind, trouble->reason + (said.empty() ? "" : ": " + said[0]),
+           needs_run ? "`sync` and `setup` may provide it, and only a run does those" : trouble->hint});
     }
   }
   std::ranges::stable_sort(found.problems, {},

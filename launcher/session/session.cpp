@@ -1,119 +1,167 @@
 #include "launcher/session/session.h"
 
 #include <fmt/core.h>
+#include <poll.h>
+#include <unistd.h>
 
-#include <csignal>
+#include <algorithm>
 #include <utility>
 
 #include "base/interruption.h"
 #include "base/overloaded.h"
 
 namespace tpurun {
+namespace {
 
-Session::Session(const Plan& plan, RunDirectory& directory, EventLog& events, OutputWriter& output,
-                 AgentImage agent, ResolverCalls resolver, Audience& audience)
+/// Unlike the monotonic clock, the wall clock runs on while a laptop sleeps.
+constexpr Duration kTick = 500ms, kNoticeableAbsence = 2s;
+
+/// Nothing if there is no input yet, and no bytes at its end.
+std::optional<std::string> read_input() {
+  pollfd input{STDIN_FILENO, POLLIN, 0};
+  if (poll(&input, 1, 200) <= 0) return std::nullopt;
+  std::string bytes(size_t{256} << 10, '\0');
+  bytes.resize(static_cast<size_t>(std::max<ssize_t>(read(STDIN_FILENO, bytes.data(), bytes.size()), 0)));
+  return bytes;
+}
+
+}  // namespace
+
+Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, ResolverCalls resolver)
     : plan_(plan),
-      directory_(directory),
-      events_(events),
-      output_(output),
+      record_(record),
       resolver_(std::move(resolver)),
-      audience_(audience),
       dial_context_{loop_, plan, agent},
-      supervisor_(plan, directory.id()),
-
+      succession_(plan, record, links_),
+      supervisor_(plan, record.directory.id()),
+      signals_(loop_, signals_fd()),
       next_decision_(loop_),
-      next_relief_(loop_) {
+      next_relief_(loop_),
+      next_tick_(loop_) {
+  if (!plan.sync.from.empty()) {
+    sender_.emplace(plan, sync::read_source_tree(plan))
+        .connect([this](int host, const Order& order) { link(host).send(order); },
+                 [this](const Notice& notice) { record_.say(notice); });
+  }
   const std::string agents = random_word(16);
   for (const Host& host : plan.hosts) {
     const auto index = static_cast<int>(links_.size());
-    Link::Handlers handlers{[this, index](Report report) { on_report(index, std::move(report)); },
-                            [this, index](LinkState state, const Failure& why) {
-                              observe(LinkChanged{index, state, why.kind, why.reason, why.hint});
-                            },
-                            [this] { return audience_.has_room(); }};
+    Link::Handlers handlers{
+        [this, index](Report report) { on_report(index, std::move(report)); },
+        [this, index](LinkState state, const Failure& why) { on_link_change(index, state, why); },
+        [this] { return record_.audience.has_room(); }};
     links_.emplace_back(dial_context_, host, fmt::format("{}-{}", agents, index), std::move(handlers));
   }
 }
 
-Summary Session::run() {
-  catch_signals();
-  if (const int early = noted_stop_signal(); early != 0) observe(Signalled{early});
+std::optional<Summary> Session::run() {
+  succession_.begin();
+  await_signals();
+  last_tick_ = std::chrono::system_clock::now();
+  tick();
   for (Link& each : links_) each.open();
   decide();
   loop_.run();
-  Summary summary = supervisor_.summary();
-  if (storage_warning_) summary.warnings.push_back(*storage_warning_);
-  return summary;
+  return succession_.has_handed_over() ? std::nullopt : std::optional(supervisor_.summary());
 }
 
-void Session::catch_signals() {
-  struct sigaction hangup{};
-  sigaction(SIGHUP, nullptr, &hangup);
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2}) {
-    if (signal == SIGHUP && hangup.sa_handler == SIG_IGN) continue;  // nohup
-    loop_.on_signal(signal, [this, signal] { observe(Signalled{signal}); });
-  }
+void Session::await_signals() {
+  signals_.when_readable([this] {
+    await_signals();
+    for (const int signal : take_signals()) observe(Signalled{signal});
+  });
+}
+
+void Session::tick() {
+  const auto wall = std::chrono::system_clock::now();
+  const auto absence = std::chrono::duration_cast<Duration>(wall - std::exchange(last_tick_, wall)) - kTick;
+  next_tick_.set(kTick, [this] { tick(); });
+  was_away_ = was_away_ || absence + kTick >= plan_.timeouts.host;
+  if (absence >= std::min(kNoticeableAbsence, plan_.timeouts.host / 2)) observe(WasAway{absence + kTick});
+}
+
+void Session::on_link_change(int host, LinkState state, const Failure& why) {
+  if (state != LinkState::up) tick();
+  const bool nobody_is_heard =
+      std::ranges::none_of(links_, [](const Link& each) { return each.state() == LinkState::up; });
+  if (state == LinkState::lost && (was_away_ || nobody_is_heard) && succession_.yield_to_stand_in())
+    return loop_.stop();
+  if (succession_.has_handed_over() && std::ranges::all_of(links_, is_over, &Link::state)) loop_.stop();
+  observe(LinkChanged{host, state, why.kind, why.reason, why.hint});
 }
 
 void Session::on_report(int host, Report report) {
   if (const auto* output = std::get_if<Output>(&report)) {
-    if (supervisor_.runs_on(output->task, host) && !output->bytes.empty()) store(*output);
+    const bool is_known =
+        supervisor_.runs_on(output->task, host) || (output->task == setup_task(host) && !plan_.setup.empty());
+    if (is_known && !record_.store(*output) && !std::exchange(relief_pending_, true))
+      next_relief_.set(1ms, [this] { relieve_links(); });
     return;
   }
+  if (const auto* wanted = std::get_if<SyncWanted>(&report); wanted != nullptr && sender_)
+    sender_->on_wanted(host, *wanted);
+  if (std::holds_alternative<SyncTaken>(report) && sender_) sender_->on_taken(host);
+  if (std::holds_alternative<InputTaken>(report) && host == input_host_ && plan_.stdin_rank) pass_on_input();
+  if (const auto* prepared = std::get_if<Prepared>(&report)) succession_.note(host, *prepared);
   if (const auto* emptied = std::get_if<Emptied>(&report);
-      emptied != nullptr && supervisor_.runs_on(emptied->task, host)) {
-    store({emptied->task});
-  }
-  observe(FromAgent{host, std::move(report)});
-}
-
-void Session::store(const Output& output) {
-  if (output_.append(output.task, output.stream, output.bytes)) return audience_.on_stored(output_.pieces());
-  if (!storage_warning_) {
-    storage_warning_ = {
-        .kind = "logs-incomplete",
-        .message = fmt::format("cannot write the logs in {}: {}", directory_.path(), error_text(errno)),
-        .hint = "the job goes on and the console still gets its lines; free some space, or use --run-dir"};
-    audience_.on_notice({Notice::Level::warning, *storage_warning_});
-  }
-  audience_.on_unstored(output);
-  if (!std::exchange(relief_pending_, true)) next_relief_.set(1ms, [this] { relieve_links(); });
+      emptied != nullptr && supervisor_.runs_on(emptied->task, host))
+    record_.store({emptied->task});
+  if (is_fact(report)) observe(FromAgent{host, std::move(report)});
 }
 
 /// The audience does not say when it has room again, so this looks until it has.
 void Session::relieve_links() {
-  relief_pending_ = !audience_.has_room();
+  relief_pending_ = !record_.audience.has_room();
   for (Link& each : links_) each.acknowledge();
   if (relief_pending_) next_relief_.set(10ms, [this] { relieve_links(); });
 }
 
 /// All events of one turn of the loop share a decision, which keeps the cost linear in hosts.
 void Session::observe(const Event& event) {
-  events_.record(now(), event);
-  supervisor_.observe(event, now());
+  if (succession_.has_handed_over()) return;
+  const Time time = now();
+  record_.events.record(time, event);
+  succession_.record({time, event});
+  supervisor_.observe(event, time);
   if (!std::exchange(decision_pending_, true)) loop_.post([this] { decide(); });
 }
 
 void Session::decide() {
   decision_pending_ = false;
-  for (const Action& action : supervisor_.decide(now())) {
-    events_.record(now(), action);
+  if (succession_.has_handed_over()) return;
+  const Time time = now();
+  succession_.record({time});
+  for (const Action& action : supervisor_.decide(time)) {
+    record_.events.record(time, action);
     carry_out(action);
   }
-  events_.flush();
+  record_.events.flush();
+  if (supervisor_.is_running()) succession_.arrange(supervisor_.layout());
   if (const auto deadline = supervisor_.deadline())
     next_decision_.set(*deadline - now(), [this] { decide(); });
 }
 
 void Session::carry_out(const Action& action) {
   std::visit(Overloaded{
-                 [&](const Send& send) { link(send.host).send(send.order); },
-                 [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
-                 [&](const NewChief& chief) { audience_.on_chief(chief.task); },
+                 [&](const Send& send) {
+                   const bool prepares = std::holds_alternative<Prepare>(send.order);
+                   if (prepares && !plan_.setup.empty()) begin_setup(send.host);
+                   link(send.host).send(send.order);
+                   if (prepares && sender_) sender_->begin(send.host);
+                 },
                  [&](const Launch& launch_action) { launch(launch_action); },
                  [&](const HangUp& hang_up) { link(hang_up.host).hang_up(); },
-                 [&](const Notice& notice) { audience_.on_notice(notice); },
-                 [&](const Decided& decided) { audience_.on_verdict(decided.verdict); },
+                 [&](const Notice& notice) { record_.audience.on_notice(notice); },
+                 [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
+                 [&](const NewChief& chief) { record_.audience.on_chief(chief.task); },
+                 [&](const Glance& glance) {
+                   record_.state.run.length = record_.now();
+                   write_glance(record_.directory.path(), record_.state.run, glance, supervisor_.summary());
+                 },
+                 [&](const Decided& decided) {
+                   succession_.cancel();
+                   record_.audience.on_verdict(decided.verdict);
+                 },
                  [&](const Done&) { loop_.stop(); },
              },
              action);
@@ -125,22 +173,38 @@ void Session::ask_cloud(Duration persistence) {
                 [this, answer] { observe(*answer); });
 }
 
+void Session::begin_setup(int host) {
+  record_.add_task({setup_task(host), "setup", plan_.hosts[static_cast<size_t>(host)].name,
+                    fmt::format("setup-{}.log", host)});
+}
+
+void Session::pass_on_input() {
+  const auto bytes = std::make_shared<std::optional<std::string>>();
+  loop_.offload([bytes] { *bytes = read_input(); },
+                [this, bytes] {
+                  bytes->has_value() ? link(input_host_).send(Input{bytes->value_or("")}) : pass_on_input();
+                });
+}
+
 void Session::launch(const Launch& action) {
   const Layout& layout = supervisor_.layout();
   const auto host = static_cast<size_t>(action.host);
   Start order = action.order;
   if (order.task == 0)
-    directory_.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
-  order.variables = resolver_.variables_for(layout, host, order.task);
-  link(action.host).send(order);
+    record_.directory.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
   TaskLabel label{order.task, std::to_string(order.task), plan_.hosts[host].name, rank_log_name(order.task)};
   if (order.is_service) {
     label.tag = action.service;
     label.log = fmt::format("service-{}-{}.log", action.service, host);
   }
-  events_.record_launch(now(), label);
-  output_.add_task(label);
-  audience_.on_launch(label);
+  record_.add_task(label);
+  order.variables = resolver_.variables_for(layout, host, order.task);
+  order.log_size = record_.output.size_of(order.task).value_or(0);
+  order.takes_input = order.task == plan_.stdin_rank;
+  link(action.host).send(order);
+  if (!order.takes_input) return;
+  input_host_ = action.host;
+  pass_on_input();
 }
 
 }  // namespace tpurun

@@ -1,34 +1,15 @@
-// One run: the I/O around the supervisor. It feeds it events, carries out its actions and decides nothing.
+// One attempt: the I/O around the supervisor. It feeds it events, carries out its actions and decides
+// nothing.
 #pragma once
 
 #include <deque>
 
-#include "launcher/record/event_log.h"
-#include "launcher/record/run_directory.h"
+#include "launcher/session/run_record.h"
+#include "launcher/session/succession.h"
 #include "launcher/supervisor/supervisor.h"
-#include "launcher/transport/link.h"
+#include "launcher/sync/sender.h"
 
 namespace tpurun {
-
-/// Whoever shows the run to a person. No call may block.
-class Audience {
- public:
-  Audience() = default;
-  Audience(const Audience&) = delete;
-  Audience& operator=(const Audience&) = delete;
-  virtual ~Audience() = default;
-
-  virtual void on_launch(const TaskLabel& label) = 0;
-  /// The output index now holds this many pieces.
-  virtual void on_stored(uint64_t pieces) = 0;
-  /// Output that could not be stored. Without bytes, it marks the end of the task's output.
-  virtual void on_unstored(const Output& output) = 0;
-  /// Whether it can hold more of that.
-  virtual bool has_room() = 0;
-  virtual void on_chief(TaskId task) = 0;
-  virtual void on_notice(const Notice& notice) = 0;
-  virtual void on_verdict(const Verdict& verdict) = 0;
-};
 
 /// What only the resolver knows.
 struct ResolverCalls {
@@ -39,39 +20,43 @@ struct ResolverCalls {
 
 class Session {
  public:
-  Session(const Plan& plan, RunDirectory& directory, EventLog& events, OutputWriter& output, AgentImage agent,
-          ResolverCalls resolver, Audience& audience);
+  /// Reads the tree that is to be synced. Throws std::system_error and Interrupted.
+  Session(const Plan& plan, RunRecord& record, AgentImage agent, ResolverCalls resolver);
 
-  /// Returns when nothing is left to wait for.
-  Summary run();
+  /// Returns when nothing is left to wait for, or with nothing once the chief's stand-in has the job.
+  std::optional<Summary> run();
 
  private:
-  void catch_signals();
+  void await_signals();
+  void tick();
   void on_report(int host, Report report);
-  void store(const Output& output);
+  void on_link_change(int host, LinkState state, const Failure& why);
   void observe(const Event& event);
   void decide();
   void carry_out(const Action& action);
   void launch(const Launch& action);
+  void begin_setup(int host);
+  void pass_on_input();
   void ask_cloud(Duration persistence);
   void relieve_links();
   Link& link(int host) { return links_[static_cast<size_t>(host)]; }
   Time now() const { return monotonic_now() - began_; }
 
   const Plan& plan_;
-  RunDirectory& directory_;
-  EventLog& events_;
-  OutputWriter& output_;
+  RunRecord& record_;
   ResolverCalls resolver_;
-  Audience& audience_;
   Time began_ = monotonic_now();
+  std::optional<sync::Sender> sender_;
   EventLoop loop_;
   DialContext dial_context_;
   std::deque<Link> links_;
+  Succession succession_;
   Supervisor supervisor_;
-  Timer next_decision_, next_relief_;
-  bool decision_pending_ = false, relief_pending_ = false;
-  std::optional<Finding> storage_warning_;
+  Readiness signals_;
+  Timer next_decision_, next_relief_, next_tick_;
+  std::chrono::system_clock::time_point last_tick_ = std::chrono::system_clock::now();
+  int input_host_ = 0;
+  bool decision_pending_ = false, relief_pending_ = false, was_away_ = false;
 };
 
 }  // namespace tpurun

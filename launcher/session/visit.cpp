@@ -18,10 +18,12 @@ Visit::Visit(const Plan& plan, AgentImage agent)
   const std::string agents = random_word(16);
   for (size_t i = 0; i < hosts_.size(); ++i) {
     Guest& host = hosts_[i];
-    const auto on_report = [this, &host](Report report) {
+    const auto on_report = [this, &host, i](Report report) {
       if (const auto* refused = std::get_if<Refused>(&report); refused != nullptr && !host.trouble)
         host.trouble = *refused;
-      if (leaving_) return;
+      if (const auto* output = std::get_if<Output>(&report); output != nullptr && on_output)
+        on_output(i, *output);
+      if (leaving_ || (report.index() != wanted_ && !std::holds_alternative<Refused>(report))) return;
       host.reply = std::move(report);
       settle(host);
     };
@@ -62,9 +64,13 @@ void Visit::await(Duration patience, bool interruptible) {
   }
 }
 
-std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, Duration patience) {
+std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, size_t wanted,
+                                                 Duration patience) {
+  wanted_ = wanted;
+  awaited_ = 0;
   for (size_t i = 0; i < hosts_.size(); ++i) {
     hosts_[i].reply.reset();
+    hosts_[i].is_awaited = false;
     const std::optional<Order> order = reached(i) ? order_for(i) : std::nullopt;
     if (!order) continue;
     hosts_[i].is_awaited = true;
@@ -75,12 +81,11 @@ std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, Dura
   pause_for(0ms);
   std::vector<std::optional<Report>> replies;
   for (Guest& host : hosts_) {
-    if (std::exchange(host.is_awaited, false) && !host.trouble)
+    if (host.is_awaited && !host.trouble)
       host.trouble = {"stall", "it gave no answer within " + format_duration(patience),
                       "try `activate` at a prompt on that host"};
     replies.push_back(std::move(host.reply));
   }
-  awaited_ = 0;
   return replies;
 }
 

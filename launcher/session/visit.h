@@ -23,12 +23,14 @@ class Visit {
   template <class Wanted>
   std::vector<std::optional<Wanted>> ask(const OrderFor& order_for, Duration patience) {
     std::vector<std::optional<Wanted>> replies;
-    for (const std::optional<Report>& report : gather(order_for, patience))
+    for (const std::optional<Report>& report : gather(order_for, Report(Wanted{}).index(), patience))
       replies.push_back(report && std::holds_alternative<Wanted>(*report)
                             ? std::optional(std::get<Wanted>(*report))
                             : std::nullopt);
     return replies;
   }
+
+  std::function<void(size_t host, const Output&)> on_output;
 
   bool reached(size_t host) const { return !is_over(hosts_[host].state); }
   /// The first thing that went wrong with the host.
@@ -42,7 +44,7 @@ class Visit {
     std::optional<Report> reply;
   };
 
-  std::vector<std::optional<Report>> gather(const OrderFor& order_for, Duration patience);
+  std::vector<std::optional<Report>> gather(const OrderFor& order_for, size_t wanted, Duration patience);
   /// Runs the loop until no host is awaited, the time is up or, if `interruptible`, a stop signal comes.
   void await(Duration patience, bool interruptible);
   void settle(Guest& host);
@@ -51,7 +53,7 @@ class Visit {
   DialContext context_;
   std::vector<Guest> hosts_;
   std::deque<Link> links_;
-  size_t awaited_ = 0;
+  size_t awaited_ = 0, wanted_ = 0;
   bool leaving_ = false;
 };
 

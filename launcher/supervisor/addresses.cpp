@@ -48,10 +48,14 @@ void warn_of_unreachable_chief(Job& job, const std::vector<int>& hosts) {
   Strings tried;
   const Probed probed = job.host(hosts.front()).probed.value_or(Probed{});
   for (const Route& route : probed.routes) tried.push_back(route.to + ": " + route.error);
-  job.warn({"unreachable-chief", std::nullopt, names.front(),
-            fmt::format("{} cannot reach the chief {} on port {} ({})", join_some(names), job.host_name(0),
-                        job.layout.master_port, tried.empty() ? "it has no address" : join_some(tried)),
-            "workers that meet there will wait in vain; open the firewall between the hosts"});
+  Finding finding{
+      "unreachable-chief", std::nullopt, names.front(),
+      fmt::format("{} cannot reach the chief {} on port {} ({})", join_some(names), job.host_name(0),
+                  job.layout.master_port, tried.empty() ? "it has no address" : join_some(tried)),
+      "workers that meet there will wait in vain; open the firewall between the hosts"};
+  if (!job.plan.detach) return job.warn(std::move(finding));
+  finding.hint = "a detached job is supervised from the chief; open the firewall between the hosts";
+  job.end(Outcome::not_started, exit_status::kNotStarted, std::move(finding));
 }
 
 }  // namespace

@@ -20,6 +20,14 @@ struct LinkChanged {
   std::string kind, reason, hint;
 };
 
+/// The kind of a change that only comes of a new supervisor taking over.
+inline constexpr const char* kHandingOver = "handing-over";
+
+/// tpurun itself did not run for this long.
+struct WasAway {
+  Duration length{};
+};
+
 /// tpurun itself was sent a signal.
 struct Signalled {
   int signal = 0;
@@ -32,7 +40,7 @@ struct CloudAnswered {
   std::string message, hint;
 };
 
-using Event = std::variant<FromAgent, LinkChanged, Signalled, CloudAnswered>;
+using Event = std::variant<FromAgent, LinkChanged, WasAway, Signalled, CloudAnswered>;
 
 struct Send {
   int host = 0;
@@ -66,6 +74,14 @@ struct NewChief {
   TaskId task = 0;
 };
 
+/// The answer to `tpurun status` or `tpurun stacks`.
+struct Glance {
+  Ask::For what = Ask::For::status;
+  std::vector<TaskAnswer> workers;
+  Strings stacks;
+  std::string waits;
+};
+
 /// How the job ended is settled, though its processes may still have to be stopped.
 struct Decided {
   Verdict verdict;
@@ -74,7 +90,7 @@ struct Decided {
 /// Nothing is left to wait for.
 struct Done {};
 
-using Action = std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, Decided, Done>;
+using Action = std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, Glance, Decided, Done>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

@@ -44,11 +44,36 @@ void blame(Job& job, const Suspect& culprit, const std::vector<Suspect>& suspect
   conclude(job, Outcome::failed, culprit.status.as_exit_code(), culprit.finding, suspects);
 }
 
+/// Nothing unless it was tpurun that went, and not the host.
+std::optional<Finding> blame_own_absence(const Job& job, const HostState& host) {
+  constexpr const char* kHint = "with --detach or `on_disconnect: continue`, a job goes on without tpurun";
+  if (host.link != LinkState::lost) return std::nullopt;
+  if (job.longest_absence >= job.plan.timeouts.host) {
+    return Finding{.kind = "away",
+                   .message = fmt::format("tpurun itself was away for {}, suspended or asleep, and after "
+                                          "`timeouts.host` the hosts stop their workers",
+                                          format_duration(job.longest_absence)),
+                   .hint = kHint};
+  }
+  if (job.hosts.size() == 1 || std::ranges::count(job.hosts, LinkState::up, &HostState::link) > 0 ||
+      host.trouble.value_or(Refused{}).kind != "host-lost")
+    return std::nullopt;
+  return Finding{.kind = "away",
+                 .message = fmt::format("tpurun was away from all {} hosts at once, so it is probably this "
+                                        "machine that was cut off; they stop their workers by themselves",
+                                        job.hosts.size()),
+                 .hint = kHint};
+}
+
 /// Whether there was one.
 bool blame_lost_host(Job& job, const std::vector<Suspect>& suspects) {
   for (int i = 0; i < job.host_count(); ++i) {
     const auto& trouble = job.host(i).trouble;
     if (!trouble) continue;
+    if (std::optional<Finding> own = blame_own_absence(job, job.host(i))) {
+      job.end(Outcome::host_lost, exit_status::kHostLost, std::move(*own));
+      return true;
+    }
     const std::string& name = job.host_name(i);
     conclude(job, Outcome::host_lost, exit_status::kHostLost,
              {"host-lost", std::nullopt, name, fmt::format("{} was lost: {}", name, trouble->reason),
@@ -97,7 +122,7 @@ void watch_for_failure(Job& job) {
   const bool others_run = std::ranges::any_of(job.tasks, [&](const TaskState& task) {
     return task.running() && std::ranges::count(suspects, task.id, &Suspect::task) == 0;
   });
-  const bool hurried = job.stop_signal || (job.plan.timeouts.job && job.due(*job.plan.timeouts.job));
+  const bool hurried = job.stop_signal || job.is_out_of_time();
   if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
     if (best.order == Order::signal || !others_run || hurried || job.due(since + kErrorGathering))
       blame(job, best, suspects);

@@ -3,6 +3,7 @@
 
 #include <csignal>
 
+#include "launcher/protocol/requests.h"
 #include "launcher/supervisor/policies.h"
 
 namespace tpurun::supervision {
@@ -18,6 +19,14 @@ void on_signal(Job& job, int signal) {
     for (int i = 0; i < job.host_count() && job.phase >= Phase::running; ++i) job.send(i, Forward{signal});
     return;
   }
+  if (signal == run_request::kStatus || signal == run_request::kStacks) {
+    job.glances.emplace(signal == run_request::kStatus ? Ask::For::status : Ask::For::stacks, job.now);
+    return;
+  }
+  if (signal == run_request::kStop) {
+    job.stop_requested = job.stop_requested || !job.stop_signal;
+    signal = SIGTERM;
+  }
   const bool repeated = job.stop_signal && job.now - job.stop_signal_at < kSameSignalWithin;
   if (signal == SIGINT && !repeated && (job.stop_signal || job.phase >= Phase::stopping)) job.hurry = true;
   if (job.stop_signal) return;
@@ -26,12 +35,16 @@ void on_signal(Job& job, int signal) {
 }
 
 void watch_for_interruption(Job& job) {
-  if (const auto signal = job.stop_signal) {
+  if (job.stop_requested) {
+    job.decide(Outcome::interrupted, 128 + SIGTERM,
+               Finding{.kind = "interrupted", .message = "it was ended by `tpurun stop`"});
+    stop_all(job, job.plan.timeouts.grace);
+  } else if (const auto signal = job.stop_signal) {
     Finding cause{.kind = "interrupted", .message = "tpurun was sent " + signal_name(*signal)};
     if (signal == SIGINT && job.phase == Phase::running)
       cause.notes = {"stopping the workers; Ctrl-C again kills them at once"};
     job.end(Outcome::interrupted, 128 + *signal, cause);
-  } else if (const auto limit = job.plan.timeouts.job; limit && job.due(*limit)) {
+  } else if (const auto limit = job.plan.timeouts.job; limit && job.is_out_of_time()) {
     job.decide(Outcome::timed_out, exit_status::kTimedOut,
                Finding{.kind = "job-timeout",
                        .message = fmt::format("the job reached its limit of {}", format_duration(*limit)),

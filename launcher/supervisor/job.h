@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -18,7 +19,9 @@ enum class Phase : uint8_t { preparing, probing, serving, running, stopping, clo
 
 struct HostState {
   LinkState link = LinkState::dialing;
-  Time linked_at{};
+  std::string step = "login";  ///< What it is doing before the start.
+  Time got_on_at{};
+  std::vector<WrittenFile> written;
   std::optional<Prepared> prepared;
   std::optional<Probed> probed;
   std::optional<Refused> trouble;  ///< Why it cannot start, or why it counts as lost.
@@ -56,11 +59,14 @@ struct Job {
   std::optional<Time> finish_file_seen, all_exited_at, mesh_wait_since, stalled_at, emptied_at;
   std::optional<Time> unheard_since;  ///< Some host has been quiet since then.
   Time next_rendezvous_notice{};
-  std::array<Inquiry, 4> inquiries;
+  std::array<Inquiry, 5> inquiries;
+  std::map<Ask::For, Time> glances;  ///< Asked for, and not yet given.
+  Duration longest_absence{};
 
   std::optional<int> stop_signal;
   Time stop_signal_at{};
-  bool hurry = false;  ///< A second Ctrl-C.
+  bool stop_requested = false;  ///< By `tpurun stop`.
+  bool hurry = false;           ///< A second Ctrl-C.
 
   Time now{};
   std::optional<Time> wake;
@@ -87,6 +93,7 @@ struct Job {
 
   /// Whether `time` has come; if not, the policies run again then.
   bool due(Time time);
+  bool is_out_of_time() { return plan.timeouts.job && due(*plan.timeouts.job - plan.time_spent); }
   /// True the first time that it is asked with this key.
   bool first_time(const std::string& key) { return said_.insert(key).second; }
 

@@ -114,7 +114,9 @@ struct Evidence {
 
 Evidence weigh(const Job& job, const std::vector<Answer>& answers) {
   Evidence evidence{.outputs_written = !job.plan.outputs.empty() && !check_outputs(job, answers)};
-  if (evidence.outputs_written) evidence.files = job.plan.outputs;
+  for (const DeclaredOutput& output : job.plan.outputs) {
+    if (evidence.outputs_written) evidence.files.push_back(output.pattern);
+  }
   for (const Answer& answer : answers) {
     for (const std::string& file : answer.saved_files) {
       if (std::ranges::count(evidence.files, file) == 0 && evidence.files.size() < 100)

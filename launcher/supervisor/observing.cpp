@@ -2,6 +2,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 #include "base/overloaded.h"
 #include "launcher/supervisor/policies.h"
@@ -10,7 +12,6 @@ namespace tpurun::supervision {
 namespace {
 
 void note(Job& /*job*/, TaskState& /*task*/, const Started& /*started*/) {}
-void note(Job& /*job*/, TaskState& /*task*/, const Output& /*output*/) {}
 void note(Job& /*job*/, TaskState& task, const Emptied& /*emptied*/) { task.empty = true; }
 void note(Job& /*job*/, TaskState& task, const Held& held) { task.held = held; }
 void note(Job& /*job*/, TaskState& task, const LeftoverFailed& failed) {
@@ -93,6 +94,7 @@ void note_answer(Job& job, size_t host, const Answer& answer) {
   Inquiry& inquiry = job.inquiries.at(kind);
   inquiry.unanswered[host] = std::max(inquiry.unanswered[host] - 1, 0);
   inquiry.answers[host] = answer;
+  if (!answer.outputs.empty()) job.hosts[host].written = std::exchange(inquiry.answers[host].written, {});
   std::erase_if(inquiry.answers[host].tasks,
                 [&](const TaskAnswer& task) { return !job.runs_on(task.task, static_cast<int>(host)); });
 }
@@ -116,11 +118,18 @@ void observe_report(Job& job, int host, const Report& report) {
                  [&](const Probed& probed) { state.probed = probed; },
                  [&](const Answer& answer) { note_answer(job, static_cast<size_t>(host), answer); },
                  [&](const Leaving& leaving) { state.trouble = {"host-lost", leaving.reason}; },
-                 [](const Surveyed& /*unasked*/) {},
-                 [&](const Bye& bye) { note_survivors(job, host, bye.survivors); },
-                 [&](const auto& about_task) {
-                   if (job.runs_on(about_task.task, host))
-                     note(job, job.tasks[static_cast<size_t>(about_task.task)], about_task);
+                 [&](const Preparing& preparing) {
+                   std::tie(state.step, state.got_on_at) = std::tie(preparing.step, job.now);
+                 },
+                 [&](const Bye& bye) {
+                   note_survivors(job, host, bye.survivors);
+                   state.written = bye.written;
+                 },
+                 [&](const auto& other) {
+                   if constexpr (requires(TaskState& task) { note(job, task, other); }) {
+                     if (job.runs_on(other.task, host))
+                       note(job, job.tasks[static_cast<size_t>(other.task)], other);
+                   }
                  },
              },
              report);

@@ -1,6 +1,8 @@
 // The last step of a success: every declared output must have been written in this run, on some host.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/policies.h"
 
@@ -34,11 +36,14 @@ std::optional<Finding> check_outputs(const Job& job, const std::vector<Answer>& 
     FileState state = FileState::missing;
     for (const Answer& answer : answers)
       state = std::max(state, i < answer.outputs.size() ? answer.outputs[i] : FileState::missing);
-    if (state == FileState::written) continue;
+    if (state == FileState::written ||
+        (state == FileState::stale &&
+         std::ranges::count(job.plan.outputs_written_earlier, static_cast<int>(i)) > 0))
+      continue;
     const char* problem = state == FileState::missing ? "is missing"
                           : state == FileState::stale ? "is older than this run"
                                                       : "was still open for writing";
-    problems.push_back(fmt::format("the output {} {}", job.plan.outputs[i], problem));
+    problems.push_back(fmt::format("the output {} {}", job.plan.outputs[i].pattern, problem));
   }
   if (problems.empty()) return std::nullopt;
   return Finding{.kind = "output-missing",

@@ -2,6 +2,7 @@
 // of times; none waits for anything without a deadline.
 #pragma once
 
+#include <functional>
 #include "launcher/supervisor/job.h"
 
 namespace tpurun::supervision {
@@ -78,6 +79,12 @@ void name_straggler(Job& job, const WorkerGroup& group);
 void watch_for_stall(Job& job);
 /// Ends the job as stalled, once the stacks of these ranks are in.
 void add_stacks_and_end(Job& job, Finding cause, const std::vector<int>& ranks);
+
+// glancing.cpp
+void answer_glances(Job& job);
+/// In the order of their tasks.
+std::vector<TaskAnswer> answers_of(const std::vector<Answer>& answers,
+                                   const std::function<bool(TaskId)>& is_wanted);
 
 // devices.cpp
 void watch_devices(Job& job);

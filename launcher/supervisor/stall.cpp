@@ -80,13 +80,8 @@ void add_stacks_and_end(Job& job, Finding cause, const std::vector<int>& ranks) 
   const auto* answers = job.consult(Ask::For::stacks, job.stalled_at.value_or(job.now));
   if (answers == nullptr) return;
   const std::set<int> wanted(ranks.begin(), ranks.end());
-  std::vector<TaskAnswer> workers;
-  for (const Answer& answer : *answers) {
-    std::ranges::copy_if(answer.tasks, std::back_inserter(workers),
-                         [&](const TaskAnswer& task) { return wanted.contains(task.task); });
-  }
-  std::ranges::sort(workers, {}, &TaskAnswer::task);
-  const std::vector<StackGroup> groups = group_stacks(workers);
+  const std::vector<StackGroup> groups =
+      group_stacks(answers_of(*answers, [&](TaskId task) { return wanted.contains(task); }));
   if (!groups.empty()) cause.message += ": " + summarise(groups);
   cause.evidence = stack_lines(groups);
   const bool stands_out =

@@ -59,12 +59,13 @@ bool await_hosts(Job& job) {
     HostState& host = job.host(i);
     if (host.prepared || host.trouble) continue;
     const Duration patience = job.plan.timeouts.stall.value_or(kNever);
-    if (host.link != LinkState::dialing && job.due(host.linked_at + patience)) {
-      host.trouble = {
-          kHung, fmt::format("`activate` still ran after {} (`timeouts.stall`)", format_duration(patience)),
-          "try it at a prompt on that host"};
+    if (host.link != LinkState::dialing && job.due(host.got_on_at + patience)) {
+      host.trouble = {kHung,
+                      fmt::format("`{}` still ran after {} without progress (`timeouts.stall`)", host.step,
+                                  format_duration(patience)),
+                      "try it at a prompt on that host"};
     } else if (awaited.size() < 4) {
-      awaited.push_back(job.host_name(i) + (host.link == LinkState::dialing ? " (login)" : " (activate)"));
+      awaited.push_back(fmt::format("{} ({})", job.host_name(i), host.step));
     } else {
       awaited.emplace_back();
     }
@@ -166,11 +167,17 @@ void advance_startup(Job& job) {
       job.host(0).trouble = {"too-many-ranks", "the job would have more than 1,048,576 ranks"};
       return refuse_to_start(job);
     }
+    if (const int rank = job.plan.stdin_rank.value_or(0); rank >= job.layout.world_size) {
+      return job.end(Outcome::not_started, exit_status::kUsage,
+                     {.kind = "spec",
+                      .message = fmt::format("--stdin names rank {}, but the last is {}", rank,
+                                             job.layout.world_size - 1)});
+    }
     job.enter(Phase::probing);
     begin_probing(job);
   }
   if (job.phase == Phase::probing) {
-    if (!finish_probing(job)) return;
+    if (!finish_probing(job) || job.verdict) return;
     job.enter(Phase::serving);
     launch_services(job);
   }

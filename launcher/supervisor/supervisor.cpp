@@ -21,6 +21,7 @@ void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
   std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, e.host, e.report); },
                         [&](const LinkChanged& e) { observe_link(e); },
+                        [&](const WasAway& e) { observe_absence(e); },
                         [&](const Signalled& e) { on_signal(job_, e.signal); },
                         [&](const CloudAnswered& e) { on_cloud_answer(job_, e); }},
              event);
@@ -41,6 +42,7 @@ Actions Supervisor::decide(Time now) {
   if (job_.phase < Phase::running) advance_startup(job_);
   settle_store(job_);
   settle_groups(job_);
+  answer_glances(job_);
   awaits_cloud(job_);
   advance_stopping(job_);
   return std::exchange(job_.actions, {});
@@ -59,19 +61,39 @@ void Supervisor::observe_link(const LinkChanged& change) {
       host.trouble = {change.kind, change.reason.empty() ? "its agent has exited" : change.reason,
                       change.hint};
   } else if (before == LinkState::dialing) {
-    host.linked_at = job_.now;
-    job_.send(change.host, preparation_for(job_.plan, static_cast<size_t>(change.host)));
+    host.got_on_at = job_.now;
+    job_.send(change.host, preparation_for(job_.plan, static_cast<size_t>(change.host), job_.layout.run_id));
     job_.say(Notice::Level::detail,
              fmt::format("reached {} {} after {}", name, change.reason, format_duration(job_.now)));
-  } else if (job_.phase < Phase::closing) {
+  } else if (job_.phase < Phase::closing && change.kind != kHandingOver) {
     job_.say(Notice::Level::info, change.state == LinkState::up
                                       ? name + " is back"
                                       : fmt::format("{}: {}; redialling", name, change.reason));
   }
 }
 
+void Supervisor::observe_absence(const WasAway& away) {
+  job_.longest_absence = std::max(job_.longest_absence, away.length);
+  job_.say(Notice::Level::info, "tpurun was away for " + format_duration(away.length));
+}
+
+Duration Supervisor::unsafe_for() const {
+  // Where Google has taken the TPU away, nothing runs on it.
+  if (job_.tasks.empty() || !job_.verdict || job_.may_checkpoint) return 0ms;
+  Duration longest{};
+  for (const HostState& host : job_.hosts) {
+    if (host.link != LinkState::lost) continue;
+    // An agent that takes no more calls is dead or is stopping its workers.
+    const bool has_answered = host.trouble && host.trouble->kind == kAgentGone;
+    longest = std::max(longest, has_answered ? job_.plan.timeouts.kill : stopping_lease(job_.plan));
+  }
+  return longest;
+}
+
 Summary Supervisor::summary() const {
   Summary summary{job_.verdict.value_or(Verdict{}), job_.warnings};
+  summary.unsafe_for = unsafe_for();
+  for (const HostState& host : job_.hosts) summary.written.push_back(host.written);
   for (const TaskState& worker : job_.workers()) {
     RankSummary rank{worker.id, job_.host_name(worker.host)};
     if (worker.exit) rank.status = worker.exit->status;

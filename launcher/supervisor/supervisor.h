@@ -18,12 +18,15 @@ class Supervisor {
   std::optional<Time> deadline() const { return job_.wake; }
 
   const Layout& layout() const { return job_.layout; }
+  bool is_running() const { return job_.phase == supervision::Phase::running && !job_.verdict; }
   /// Whether `task` is one that `host` may speak of.
   bool runs_on(TaskId task, int host) const;
   /// Complete once `Done` has come.
   Summary summary() const;
 
  private:
+  void observe_absence(const WasAway& away);
+  Duration unsafe_for() const;
   void observe_link(const LinkChanged& change);
 
   supervision::Job job_;

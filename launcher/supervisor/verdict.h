@@ -20,6 +20,7 @@ struct Finding {
   Strings notes;
 };
 
+/// A detached run stores these numbers, so new ones go last.
 enum class Outcome : uint8_t {
   succeeded,
   failed,
@@ -61,6 +62,8 @@ struct Summary {
   Verdict verdict;
   std::vector<Finding> warnings;
   std::vector<RankSummary> ranks;
+  std::vector<std::vector<WrittenFile>> written;  ///< For each host.
+  Duration unsafe_for{};  ///< So long, workers may still run on a host that is cut off.
 };
 
 }  // namespace tpurun

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "launcher/protocol/link_state.h"
 #include "launcher/transport/failure.h"
 
 namespace tpurun {
@@ -36,7 +37,5 @@ class Bootstrap {
   AgentImage image_;
   std::string line_, chatter_;
 };
-
-inline constexpr const char* kAgentGone = "agent-gone";
 
 }  // namespace tpurun

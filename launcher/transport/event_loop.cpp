@@ -5,10 +5,8 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <deque>
-#include <map>
 #include <mutex>
 #include <thread>
 #include <utility>
@@ -18,20 +16,11 @@ namespace asio = boost::asio;
 
 struct EventLoop::State {
   asio::io_context context{1};
-  asio::signal_set signals{context};
-  std::map<int, Callback> signal_callbacks;
+  asio::executor_work_guard<asio::io_context::executor_type> runs_until_stopped{context.get_executor()};
 
   std::mutex mutex;
   std::deque<std::pair<Callback, Callback>> offloaded;
   int helpers = 0;
-
-  void await_signal() {
-    signals.async_wait([this](const boost::system::error_code& error, int signal) {
-      if (error) return;
-      await_signal();
-      signal_callbacks.at(signal)();
-    });
-  }
 
   void help() {
     std::unique_lock lock(mutex);
@@ -48,7 +37,7 @@ struct EventLoop::State {
   }
 };
 
-EventLoop::EventLoop() : state_(std::make_shared<State>()) { state_->await_signal(); }
+EventLoop::EventLoop() : state_(std::make_shared<State>()) {}
 EventLoop::~EventLoop() = default;
 
 void EventLoop::run() {
@@ -57,11 +46,6 @@ void EventLoop::run() {
 }
 void EventLoop::stop() { state_->context.stop(); }
 void EventLoop::post(Callback callback) { asio::post(state_->context, std::move(callback)); }
-
-void EventLoop::on_signal(int signal, Callback callback) {
-  state_->signal_callbacks[signal] = std::move(callback);
-  state_->signals.add(signal);
-}
 
 void EventLoop::offload(Callback work, Callback done) {
   constexpr int kMostHelpers = 32;

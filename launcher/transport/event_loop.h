@@ -20,7 +20,6 @@ class EventLoop {
   void run();
   void stop();
   void post(Callback callback);
-  void on_signal(int signal, Callback callback);
   /// Runs `work`, which may block, on another thread, and then `done` on this one. Nobody ever waits for
   /// that thread, so `work` must own all that it uses.
   void offload(Callback work, Callback done);

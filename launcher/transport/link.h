@@ -23,6 +23,7 @@ class Link {
   Link& operator=(const Link&) = delete;
 
   void open() { dialer_.dial(); }
+  LinkState state() const { return state_; }
   /// Arrives once and in order, unless the link is lost. May be called before the link is up.
   void send(const Order& order);
   /// No handler runs afterwards.

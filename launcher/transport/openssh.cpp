@@ -67,6 +67,22 @@ void add_cloud_options(Strings& arguments, const CloudLogin& cloud) {
     add_option(arguments, option);
 }
 
+Strings route_arguments(const Host& host, const SshSettings& settings, bool may_prompt,
+                        Duration connect_patience) {
+  Strings arguments = common_arguments(settings, may_prompt, connect_patience);
+  if (!settings.jump.empty()) {
+    // That the cloud has published the host's key makes no jump host's known.
+    SshSettings hop = settings;
+    if (!host.login.cloud.host_keys.empty())
+      hop.host_keys = host.login.host_keys.value_or(HostKeys::accept_new);
+    add_option(arguments, "ProxyCommand=" + proxy_command(common_arguments(hop, may_prompt, connect_patience),
+                                                          settings.jump, host.login));
+  }
+  add_cloud_options(arguments, host.login.cloud);
+  for (std::string& flag : ssh_login_flags(host.login)) arguments.push_back(std::move(flag));
+  return arguments;
+}
+
 Failure explain_login(const Access& access, std::string_view errors) {
   const SshSettings& ssh = access.ssh;
   const auto says = [&](std::string_view text) { return contains(errors, text); };
@@ -96,23 +112,21 @@ Failure explain_login(const Access& access, std::string_view errors) {
 
 Strings openssh_arguments(const Host& host, const SshSettings& settings, bool may_prompt,
                           Duration connect_patience) {
-  Strings arguments = common_arguments(settings, may_prompt, connect_patience);
-  if (!settings.jump.empty()) {
-    // That the cloud has published the host's key makes no jump host's known.
-    SshSettings hop = settings;
-    if (!host.login.cloud.host_keys.empty())
-      hop.host_keys = host.login.host_keys.value_or(HostKeys::accept_new);
-    add_option(arguments, "ProxyCommand=" + proxy_command(common_arguments(hop, may_prompt, connect_patience),
-                                                          settings.jump, host.login));
-  }
-  add_cloud_options(arguments, host.login.cloud);
+  Strings arguments = route_arguments(host, settings, may_prompt, connect_patience);
   // Use a master that the user has opened, but never become one that would outlive the run.
   for (const char* option : {"ControlMaster=no", "RemoteCommand=none", "ClearAllForwardings=yes",
                              "PermitLocalCommand=no", "LogLevel=INFO"}) {
     add_option(arguments, option);
   }
-  for (std::string& flag : ssh_login_flags(host.login)) arguments.push_back(std::move(flag));
   arguments.insert(arguments.end(), {"-T", "-x", "-e", "none", "--", host.address, "sh"});
+  return arguments;
+}
+
+Strings interactive_ssh_arguments(const Host& host, const SshSettings& settings, Duration connect_patience,
+                                  const std::string& script) {
+  Strings arguments = route_arguments(host, settings, true, connect_patience);
+  arguments.insert(arguments.end(), {"--", host.address});
+  if (!script.empty()) arguments.push_back(script);
   return arguments;
 }
 

@@ -19,7 +19,7 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Vari
                         {"TPURUN_MASTER_ADDR", layout.hosts[host].master_address},
                         {"TPURUN_MASTER_PORT", port_text(layout.master_port)},
                         {"TPURUN_RUN_ID", layout.run_id},
-                        {"TPURUN_ATTEMPT", "0"},
+                        {"TPURUN_ATTEMPT", std::to_string(plan.attempt)},
                         {"PYTHONUNBUFFERED", "1"},
                     });
   std::string names;

@@ -24,8 +24,8 @@ void add_torch_variables(const Seat& seat, Variables& variables) {
                                         {"ROLE_WORLD_SIZE", world_size},
                                         {"MASTER_ADDR", here.master_address},
                                         {"MASTER_PORT", port_text(seat.layout.master_port)},
-                                        {"TORCHELASTIC_RESTART_COUNT", "0"},
-                                        {"TORCHELASTIC_MAX_RESTARTS", "0"},
+                                        {"TORCHELASTIC_RESTART_COUNT", std::to_string(seat.plan.attempt)},
+                                        {"TORCHELASTIC_MAX_RESTARTS", std::to_string(seat.plan.restart.most)},
                                         {"TORCHELASTIC_USE_AGENT_STORE", "False"},
                                         {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", Variable::Mode::fallback},
                                     });

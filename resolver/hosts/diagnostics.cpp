@@ -37,8 +37,7 @@ std::string quote_line(const Place& place) {
     line.remove_prefix(column - (kWidth / 2));
     column = kWidth / 2;
   }
-  std::string shown(line.substr(0, column + kWidth));
-  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, ' ');
+  const std::string shown = printable(std::string(line.substr(0, column + kWidth)));
   const auto letters =
       std::ranges::count_if(line.substr(0, column), [](char c) { return (c & 0xC0) != 0x80; });
   return fmt::format("{:>5} | {}\n      | {:>{}}\n", place.line, shown, "^", letters + 1);

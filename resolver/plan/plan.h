@@ -122,6 +122,28 @@ struct Service {
   std::string ready_line;
 };
 
+struct DeclaredOutput {
+  std::string pattern;
+  bool fetch = true;
+};
+
+struct Sync {
+  std::string from;  ///< Empty for none.
+  std::vector<std::string> exclude, include;
+};
+
+struct Restart {
+  int most = 0;
+  bool after_failure = true, after_stall = true, after_host_lost = true, after_preemption = true;
+  std::vector<int> exit_codes;  ///< If there are any, only these failures count.
+  std::chrono::milliseconds wait = std::chrono::minutes(10);  ///< For hosts to come back.
+};
+
+struct Hooks {
+  std::string before_attempt, after;
+  std::string folder;
+};
+
 struct Package {
   std::string name, version;
 };
@@ -151,9 +173,23 @@ struct Plan {
   Timeouts timeouts;
   Finish finish;
   Frameworks frameworks;
-  std::vector<std::string> outputs;
+  std::vector<DeclaredOutput> outputs;
+  std::string local_folder;  ///< What the work folder is on this machine, and so where outputs go.
+  Sync sync;
+  std::string setup;
+  Restart restart;
+  Hooks hooks;
   std::vector<Service> services;
   int master_port = 0;  ///< The user's own MASTER_PORT; 0 lets the chief pick one.
+  bool detach = false, continues_on_disconnect = false;
+  std::optional<int> stdin_rank;
+
+  // What the earlier attempts of the run have left.
+  int attempt = 0;
+  std::chrono::milliseconds time_spent{};
+  std::vector<int> outputs_written_earlier;
+
+  bool may_detach() const { return detach || continues_on_disconnect; }
 };
 
 }  // namespace tpurun

@@ -49,6 +49,7 @@ std::optional<Nodes> named_nodes(const Request& request, const std::string& spec
     diagnostics.error(flag_place("--hostfile ''"), "the hostfile's name is empty", unset_help);
     return Nodes{};
   }
+  if (request.hosts_may_be_unknown && (request.hostfile || !spec.hostfile.empty())) return std::nullopt;
   if (request.hostfile) return from_hostfile(*request.hostfile, flag_place("--hostfile"), diagnostics);
   if (spec.hostfile.empty()) return spec.nodes;
   const std::string path = local_path(spec.hostfile, spec_folder, request);
@@ -182,7 +183,7 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
   std::optional<Nodes> named = on_pod ? pod_nodes(request, spec, *found, diagnostics)
                                       : named_nodes(request, spec_folder, spec, diagnostics);
   // Until the lookup, a stand-in lets the rest of the spec be checked.
-  const bool awaits_lookup = spec.tpu && found == nullptr;
+  const bool awaits_lookup = found == nullptr && (spec.tpu || request.hosts_may_be_unknown);
   if (awaits_lookup && !named) named = as_nodes({{"tpu"}});
   const bool local = request.local || !named;
   Nodes nodes = named ? std::move(*named) : as_nodes({{"localhost"}});
@@ -206,7 +207,7 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
     if (node.entry.port) host.login.port = node.entry.port;
     if (std::string& key = host.login.key_file; !key.empty()) {
       key = local_path(key, spec_folder, request);
-      if (request.will_log_in && !local && checked_keys.insert(key).second) {
+      if (request.will_log_in && !request.hosts_may_be_unknown && !local && checked_keys.insert(key).second) {
         check_key_file(key, group.key_file_place, diagnostics);
       }
     }

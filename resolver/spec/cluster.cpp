@@ -129,7 +129,7 @@ SshSpec read_ssh(const Reader& reader) {
     if (is_group) ssh.groups[entry.key];
     return is_group;
   });
-  Reader(plain_keys, "ssh", reader.diagnostics()).fields(fields);
+  reader.in_place_of_this(plain_keys).fields(fields);
   for (const Node::Entry& entry : reader.node().entries) {
     if (const auto group = ssh.groups.find(entry.key); group != ssh.groups.end()) {
       group->second = ssh.defaults;

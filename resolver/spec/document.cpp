@@ -199,9 +199,14 @@ NodePtr assign(const Node& original, std::span<const std::string_view> path, con
   }
   // `tpu: NAME` is short for `tpu: {name: NAME}`.
   const bool is_short_form = (*child)->kind == Node::Kind::text || (*child)->kind == Node::Kind::list;
-  if (!exact_case && lower(key) == "tpu" && is_short_form && path.size() > 1 && !parse_integer(path[1])) {
-    *child = std::make_shared<const Node>(Node{
-        .kind = Node::Kind::map, .place = (*child)->place, .entries = {{"name", (*child)->place, *child}}});
+  const std::string long_form = lower(key) == "tpu"       ? "name"
+                                : lower(key) == "sync"    ? "from"
+                                : lower(key) == "restart" ? "max"
+                                                          : "";
+  if (!exact_case && !long_form.empty() && is_short_form && path.size() > 1 && !parse_integer(path[1])) {
+    *child = std::make_shared<const Node>(Node{.kind = Node::Kind::map,
+                                               .place = (*child)->place,
+                                               .entries = {{long_form, (*child)->place, *child}}});
   }
   const bool names_variables = lower(key) == "env" || lower(key) == "shared_envs";
   *child = assign(**child, path.subspan(1), value, names_variables, diagnostics);

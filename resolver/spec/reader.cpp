@@ -30,7 +30,7 @@ bool check_variable_name(std::string_view name, const Place& place, Diagnostics&
 }
 
 Reader Reader::child(const Node::Entry& entry) const {
-  return {*entry.value, name_.empty() ? entry.key : name_ + "." + entry.key, *diagnostics_};
+  return {*entry.value, name_.empty() ? entry.key : name_ + "." + entry.key, *diagnostics_, shapes_};
 }
 
 void Reader::mismatch(std::string_view expected, std::string help) const {
@@ -43,6 +43,12 @@ std::string Reader::text() const {
   if (is_scalar(*node_) && !trim(node_->text).empty()) return node_->text;
   mismatch("text", is_scalar(*node_) ? "" : kQuoteHelp);
   return {};
+}
+
+std::string Reader::lines() const {
+  Strings lines;
+  for (const Reader& item : items()) lines.push_back(item.text());
+  return join(lines, "\n");
 }
 
 std::string Reader::line_pattern() const {
@@ -76,6 +82,7 @@ Duration Reader::duration(bool zero_allowed) const {
 }
 
 std::optional<size_t> Reader::choice(const Strings& choices) const {
+  if (shapes_ != nullptr) (*shapes_)[name_].choices = choices;
   const auto found = std::ranges::find(choices, lower(node_->text));
   if (found != choices.end()) return static_cast<size_t>(found - choices.begin());
   const std::string help = suggest(node_->text, choices);
@@ -84,6 +91,7 @@ std::optional<size_t> Reader::choice(const Strings& choices) const {
 }
 
 std::vector<Reader> Reader::items() const {
+  if (shapes_ != nullptr) (*shapes_)[name_].may_be_list = true;
   if (!is_list()) return node_->kind == Node::Kind::nothing ? std::vector<Reader>{} : std::vector{*this};
   std::vector<Reader> readers;
   readers.reserve(node_->items.size());
@@ -118,7 +126,12 @@ Variables Reader::variables() const {
 
 void Reader::fields(const std::vector<Field>& known) const {
   Strings names;
-  for (const Field& field : known) names.push_back(field.name);
+  for (const Field& field : known) {
+    names.push_back(field.name);
+    if (shapes_ == nullptr) continue;
+    (*shapes_)[name_].keys.emplace_back(field.name, field.help);
+    field.read({*node_, name_.empty() ? field.name : name_ + "." + field.name, *diagnostics_, shapes_});
+  }
   if (!is_map() && node_->kind != Node::Kind::nothing) {
     mismatch("a map of keys",
              "write `KEY: value`, with a space after the colon; the keys are " + join(names, ", "));

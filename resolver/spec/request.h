@@ -10,8 +10,9 @@ namespace tpurun {
 
 struct Request {
   std::optional<std::string> spec_path;
-  Strings command;  ///< What followed `--`.
-  Strings hosts;    ///< One for each -H.
+  std::optional<std::string> spec_text;  ///< Once it has been read, the file is not looked at again.
+  Strings command;                       ///< What followed `--`.
+  Strings hosts;                         ///< One for each -H.
   std::optional<std::string> hostfile;
   Strings exclude;
   std::optional<std::string> tpu, zone, project;
@@ -21,6 +22,10 @@ struct Request {
   Strings assignments;  ///< One for each --set.
   bool will_log_in = true, will_run = true;
   bool needs_command = true;
+  bool detach = false, on_terminal = false;
+  std::optional<std::string> stdin_rank;
+  /// `hooks.before_attempt` may yet write the hostfile or the key.
+  bool hosts_may_be_unknown = false, follows_hook = false;
 
   std::string current_folder, home_folder;
   Strings environment;  ///< NAME=VALUE

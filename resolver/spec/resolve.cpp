@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "resolver/spec/choose_hosts.h"
 #include "resolver/spec/pasted_text.h"
@@ -11,11 +12,13 @@
 namespace tpurun {
 namespace {
 
-NodePtr load_document(const Request& request, Diagnostics& diagnostics) {
+NodePtr load_document(Request& request, Diagnostics& diagnostics) {
   NodePtr root = std::make_shared<const Node>();
   if (request.spec_path) {
-    const auto source = load_source(*request.spec_path, {}, diagnostics);
+    const auto source = request.spec_text ? make_source(*request.spec_path, *request.spec_text)
+                                          : load_source(*request.spec_path, {}, diagnostics);
     if (!source || !check_pasted_text(source, diagnostics)) return nullptr;
+    request.spec_text = source->text;
     root = parse_document(source, diagnostics);
     if (!root) return nullptr;
     if (root->kind == Node::Kind::text || root->kind == Node::Kind::list) {
@@ -66,13 +69,51 @@ void apply_variables(const Request& request, Spec& spec, Diagnostics& diagnostic
   }
 }
 
+void place_folders(const Request& request, const std::string& spec_folder, Spec& spec,
+                   Diagnostics& diagnostics) {
+  Plan& plan = spec.plan;
+  const auto local_folder = [&](const std::string& path) {
+    return std::filesystem::path(local_path(path + "/", spec_folder, request)).parent_path().string();
+  };
+  plan.hooks.folder = spec_folder;
+  plan.local_folder = request.command.empty() ? spec_folder : request.current_folder;
+  if (!plan.sync.from.empty()) {
+    plan.local_folder = plan.sync.from = local_folder(plan.sync.from);
+    if (std::error_code ignored; !std::filesystem::is_directory(plan.sync.from, ignored))
+      diagnostics.error(spec.sync_place, plan.sync.from + " is not a folder",
+                        "a relative path starts at the spec's folder");
+    if (plan.workdir.path.empty())
+      plan.workdir = {
+          "~/tpurun/" + replace_all(plan.name.starts_with('.') ? "_" + plan.name : plan.name, "/", "_"),
+          true};
+    if (request.local) plan.workdir = {std::exchange(plan.sync, {}).from, true};
+  }
+  if (plan.workdir.path.empty()) {
+    plan.workdir.path = plan.local_folder;
+  } else if (!plan.workdir.path.starts_with('~')) {  // That is each host's own home.
+    plan.workdir.path = local_path(plan.workdir.path, spec_folder, request);
+  }
+}
+
+void apply_attendance(const Request& request, Spec& spec, Diagnostics& diagnostics) {
+  Plan& plan = spec.plan;
+  plan.detach = request.detach;
+  plan.continues_on_disconnect = spec.continues_on_disconnect.value_or(request.on_terminal);
+  if (!request.stdin_rank) return;
+  const Place place = flag_place("--stdin " + shell_quote(*request.stdin_rank));
+  const int64_t rank = parse_integer(*request.stdin_rank).value_or(-1);
+  if (rank < 0 || rank >= kMostRanks) diagnostics.error(place, "--stdin takes a rank, such as 0");
+  if (request.detach) diagnostics.error(place, "a detached job has no stdin", "leave out --detach");
+  plan.stdin_rank = static_cast<int>(rank);
+}
+
 Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {
   Spec spec = draft.spec;
   Plan& plan = spec.plan;
   if (found != nullptr) plan.tpu = found->tpu;
   choose_hosts(draft.request, draft.spec_folder, spec, found, diagnostics);
   apply_variables(draft.request, spec, diagnostics);
-  if (spec.tpu && found == nullptr) {
+  if (found == nullptr && (spec.tpu || draft.request.hosts_may_be_unknown)) {
     plan.hosts.clear();
     return std::move(plan);
   }
@@ -89,10 +130,10 @@ std::optional<Plan> plan_on_tpu(const Draft& draft, const FoundTpu& found, Diagn
   return diagnostics.empty() ? std::optional(std::move(plan)) : std::nullopt;
 }
 
-std::optional<Draft> resolve(const Request& request, Diagnostics& diagnostics) {
+std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   const NodePtr root = load_document(request, diagnostics);
   if (!root) return std::nullopt;
-  Spec spec = read_spec(*root, diagnostics);
+  Spec spec = read_spec(Reader(*root, "", diagnostics));
   Plan& plan = spec.plan;
 
   const std::filesystem::path spec_path =
@@ -109,11 +150,11 @@ std::optional<Draft> resolve(const Request& request, Diagnostics& diagnostics) {
                       "add `command:` to the spec, or give one after `--`");
   }
   apply_tpu_flags(request, spec, diagnostics);
-  if (plan.workdir.path.empty()) {
-    plan.workdir.path = request.command.empty() ? spec_folder : request.current_folder;
-  } else if (!plan.workdir.path.starts_with('~')) {  // That is each host's own home.
-    plan.workdir.path = local_path(plan.workdir.path, spec_folder, request);
-  }
+  place_folders(request, spec_folder, spec, diagnostics);
+  apply_attendance(request, spec, diagnostics);
+  if (request.local) plan.hooks = {};  // They create and delete machines that a smoke test does not use.
+  if (request.will_run && !request.follows_hook && !plan.hooks.before_attempt.empty())
+    request.hosts_may_be_unknown = true;
   Draft draft{request, spec_folder, std::move(spec)};
   draft.plan = complete(draft, nullptr, diagnostics);
   return diagnostics.empty() ? std::optional(std::move(draft)) : std::nullopt;

@@ -15,7 +15,7 @@ struct Draft {
 };
 
 // These give nothing when `diagnostics` has gained an error.
-std::optional<Draft> resolve(const Request& request, Diagnostics& diagnostics);
+std::optional<Draft> resolve(Request request, Diagnostics& diagnostics);
 std::optional<Plan> plan_on_tpu(const Draft& draft, const FoundTpu& found, Diagnostics& diagnostics);
 
 }  // namespace tpurun

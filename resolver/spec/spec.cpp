@@ -1,7 +1,9 @@
 #include "resolver/spec/spec.h"
 
 #include <array>
+#include <filesystem>
 #include "resolver/spec/requirements.h"
+#include "resolver/spec/workflow.h"
 
 namespace tpurun {
 namespace {
@@ -61,24 +63,23 @@ void read_finish(const Reader& reader, Spec& spec) {
   });
 }
 
-Strings read_outputs(const Reader& reader) {
-  Strings paths;
+std::vector<DeclaredOutput> read_outputs(const Reader& reader) {
+  std::vector<DeclaredOutput> outputs;
   for (const Reader& item : reader.items()) {
-    if (!item.is_map()) {
-      paths.push_back(read_path(item));
-      continue;
+    DeclaredOutput output;
+    if (item.is_map()) {
+      item.fields({
+          {"path", [&](const Reader& r) { output.pattern = read_path(r); }},
+          {"fetch", [&](const Reader& r) { output.fetch = r.boolean(); }},
+      });
+      if (output.pattern.empty()) item.diagnostics().error(item.place(), "this output has no `path`");
+    } else {
+      output.pattern = read_path(item);
     }
-    const size_t before = paths.size();
-    item.fields({
-        {"path", [&](const Reader& r) { paths.push_back(read_path(r)); }},
-        {"fetch",
-         [&](const Reader& r) {
-           if (r.boolean()) r.mismatch("false", "outputs are checked on the hosts, and stay there");
-         }},
-    });
-    if (paths.size() == before) item.diagnostics().error(item.place(), "this output has no `path`");
+    output.pattern = (std::filesystem::path(output.pattern) / "").lexically_normal().parent_path();
+    outputs.push_back(std::move(output));
   }
-  return paths;
+  return outputs;
 }
 
 Frameworks read_frameworks(const Reader& reader) {
@@ -104,52 +105,62 @@ Strings read_forward_env(const Reader& reader) {
   return names;
 }
 
-std::string read_lines(const Reader& reader) {
-  Strings lines;
-  for (const Reader& item : reader.items()) lines.push_back(item.text());
-  return join(lines, "\n");
-}
-
 }  // namespace
 
-Spec read_spec(const Node& root, Diagnostics& diagnostics) {
+Spec read_spec(const Reader& root) {
   Spec spec;
   Plan& plan = spec.plan;
-  Reader(root, "", diagnostics)
-      .fields({
-          {"name", [&](const Reader& r) { plan.name = r.text(); }},
-          {"command",
-           [&](const Reader& r) {
-             plan.command = r.command();
-             spec.has_command = true;
-           }},
-          {"nodes", [&](const Reader& r) { spec.nodes = read_nodes(r); }},
-          {"hostfile",
-           [&](const Reader& r) {
-             spec.hostfile = r.text();
-             spec.hostfile_place = r.place();
-           }},
-          {"tpu",
-           [&](const Reader& r) {
-             spec.tpu = read_tpu(r);
-             spec.tpu_place = r.place();
-           }},
-          {"require", [&](const Reader& r) { plan.require = read_requirements(r); }},
-          {"procs_per_node", [&](const Reader& r) { spec.procs_per_node = read_slots(r); }},
-          {"ssh", [&](const Reader& r) { spec.ssh = read_ssh(r); }},
-          {"transport", [&](const Reader& r) { plan.transport = read_transport(r); }},
-          {"env", [&](const Reader& r) { plan.env = r.variables(); }},
-          {"forward_env", [&](const Reader& r) { spec.forward_env = read_forward_env(r); }},
-          {"workdir", [&](const Reader& r) { plan.workdir = {r.text(), true}; }},
-          {"activate", [&](const Reader& r) { plan.activate = read_lines(r); }},
-          {"outputs", [&](const Reader& r) { plan.outputs = read_outputs(r); }},
-          {"framework", [&](const Reader& r) { plan.frameworks = read_frameworks(r); }},
-          {"services", [&](const Reader& r) { spec.services = read_services(r); }},
-          {"finish", [&](const Reader& r) { read_finish(r, spec); }},
-          {"timeouts", [&](const Reader& r) { read_timeouts(r, plan.timeouts); }},
-      });
+  const auto read_command = [&](const Reader& r) {
+    plan.command = r.command();
+    spec.has_command = true;
+  };
+  const auto place_of = [](const Reader& r, Place& place) {
+    place = r.place();
+    return r;
+  };
+  root.fields({
+      {"name", [&](const Reader& r) { plan.name = r.text(); }, "The job's name; the file's stem by default."},
+      {"command", read_command, "A shell string, or a list that is executed as it is."},
+      {"nodes", [&](const Reader& r) { spec.nodes = read_nodes(r); },
+       "Hosts, such as user@host:port or n[01-16]."},
+      {"hostfile", [&](const Reader& r) { spec.hostfile = place_of(r, spec.hostfile_place).text(); },
+       "A hostfile of Open MPI, MPICH, DeepSpeed, Horovod or PBS."},
+      {"tpu", [&](const Reader& r) { spec.tpu = read_tpu(place_of(r, spec.tpu_place)); },
+       "A Cloud TPU, a queued resource, or a list of slices."},
+      {"require", [&](const Reader& r) { plan.require = read_requirements(r); },
+       "What every host must have."},
+      {"procs_per_node", [&](const Reader& r) { spec.procs_per_node = read_slots(r); },
+       "A number, cpus, gpus or chips."},
+      {"ssh", [&](const Reader& r) { spec.ssh = read_ssh(r); }, "How to log in."},
+      {"transport", [&](const Reader& r) { plan.transport = read_transport(r); },
+       "auto, libssh2, openssh, or a command."},
+      {"env", [&](const Reader& r) { plan.env = r.variables(); }, "Variables; $VAR expands on the host."},
+      {"forward_env", [&](const Reader& r) { spec.forward_env = read_forward_env(r); },
+       "Names or globs to copy from tpurun's environment."},
+      {"workdir", [&](const Reader& r) { plan.workdir = {r.text(), true}; }, "Where the workers start."},
+      {"sync", [&](const Reader& r) { plan.sync = read_sync(place_of(r, spec.sync_place)); },
+       "A folder that is copied to the work folder first."},
+      {"setup", [&](const Reader& r) { plan.setup = r.lines(); }, "Shell that runs once on each host."},
+      {"activate", [&](const Reader& r) { plan.activate = r.lines(); },
+       "Shell whose environment the command gets."},
+      {"outputs", [&](const Reader& r) { plan.outputs = read_outputs(r); },
+       "What the job must write; it is fetched."},
+      {"framework", [&](const Reader& r) { plan.frameworks = read_frameworks(r); },
+       "Whose variables are set."},
+      {"services", [&](const Reader& r) { spec.services = read_services(r); },
+       "Servers that run beside the workers."},
+      {"finish", [&](const Reader& r) { read_finish(r, spec); }, "When the job counts as finished."},
+      {"timeouts", [&](const Reader& r) { read_timeouts(r, plan.timeouts); },
+       "Durations such as 90, 5m or off."},
+      {"restart", [&](const Reader& r) { plan.restart = read_restart(r); }, "When all workers start again."},
+      {"hooks", [&](const Reader& r) { plan.hooks = read_hooks(r); }, "Shell that runs on this machine."},
+      {"on_disconnect",
+       [&](const Reader& r) { spec.continues_on_disconnect = r.choice({"stop", "continue"}) == 1; },
+       "What the job does when this machine falls silent."},
+  });
   if (spec.nodes && !spec.hostfile.empty()) {
-    diagnostics.error(spec.hostfile_place, "`nodes` and `hostfile` both name the hosts", "keep one of them");
+    root.diagnostics().error(spec.hostfile_place, "`nodes` and `hostfile` both name the hosts",
+                             "keep one of them");
   }
   return spec;
 }

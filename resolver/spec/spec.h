@@ -18,12 +18,14 @@ struct Spec {
   std::optional<Slots> procs_per_node;
   SshSpec ssh;
   Strings forward_env;
+  Place sync_place;
+  std::optional<bool> continues_on_disconnect;
   bool says_when = false;
   std::vector<ServiceSpec> services;
 
   bool names_hosts() const { return nodes || !hostfile.empty(); }
 };
 
-Spec read_spec(const Node& root, Diagnostics& diagnostics);
+Spec read_spec(const Reader& root);
 
 }  // namespace tpurun

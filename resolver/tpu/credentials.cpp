@@ -201,10 +201,10 @@ std::string Credentials::account() {
   const std::scoped_lock lock(mutex_);
   const std::string current = token();
   const std::string configured = settings_.property("core/account");
-  const std::string known = source_ == Source::metadata
-                                ? settings_.metadata("instance/service-accounts/default/email").value_or("")
-                            : source_ == Source::gcloud ? configured
-                                                        : first_of({field("client_email"), field("account")});
+  std::string known = source_ == Source::metadata
+                          ? settings_.metadata("instance/service-accounts/default/email").value_or("")
+                      : source_ == Source::gcloud ? configured
+                                                  : first_of({field("client_email"), field("account")});
   if (!known.empty()) return known;
   const HttpReply reply = fetch({.url = token_url() + "info",
                                  .body = "access_token=" + url_encode(current),

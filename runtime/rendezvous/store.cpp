@@ -8,7 +8,7 @@
 namespace tpurun::rendezvous {
 namespace {
 
-const std::string& checked(const std::string& key) {
+std::string checked(std::string key) {
   if (key.empty() || key.size() > wire::kLongestKey)
     throw std::invalid_argument("a key must have from 1 to 1,024 bytes");
   return key;

@@ -127,9 +127,7 @@ bool Switchboard::hear_out(Caller& caller, const Membership& group) {
     caller.heard += static_cast<size_t>(count);
     if (caller.heard < sizeof hello) return false;
   }
-  int difference = 0;  // In constant time.
-  for (size_t i = 0; i < hello.secret.size(); ++i) difference |= hello.secret.at(i) ^ secret_[i];
-  if (difference != 0) return true;
+  if (!is_same_secret({hello.secret.data(), hello.secret.size()}, secret_)) return true;
   std::unique_ptr<Link>& link = links_[{static_cast<Lane>(hello.lane), hello.from}];
   if (link) return true;
   errno = 0;

@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import collectives, faults, launch, lookup, overhead
+from bench import collectives, faults, launch, lookup, overhead, workflow
 
 from support.namespace_bed import namespaces_allowed
 
@@ -11,6 +11,7 @@ BENCHMARKS = {
     "overhead": overhead.main,
     "faults": faults.main,
     "lookup": lookup.main,
+    "workflow": workflow.main,
     "collectives": collectives.main,
 }
 

@@ -33,6 +33,7 @@ TEST_CASE("a link delivers every message, however its two ends take turns") {
     Dice dice(seed);
     const auto [sender, receiver] = make_pair(seed % 4 != 0);
     std::vector<std::vector<std::byte>> messages;
+    messages.reserve(150);
     for (int i = 0; i < 150; ++i)
       messages.emplace_back(dice.below(size_t{1} << (dice.below(17) + 1)), static_cast<std::byte>(i));
     size_t sent = 0;

@@ -14,6 +14,7 @@
 #include "base/file.h"
 #include "launcher/agent/watch/open_files.h"
 #include "launcher/agent/watch/processes.h"
+#include "launcher/sync/listing.h"
 
 namespace tpurun::agent {
 namespace {
@@ -45,20 +46,26 @@ void walk(const Strings& roots, const std::function<bool(const std::string&, con
   }
 }
 
-std::map<std::string, std::string> fingerprints(const std::string& pattern) {
-  Strings roots = expand_glob(pattern);
-  roots.push_back(pattern);  // A name with brackets may be meant as it stands.
-  std::ranges::transform(roots, roots.begin(), real_path);
-  std::map<std::string, std::string> found;
-  // Not the change time, which a chmod or a new link moves too.
-  walk(
-      roots, [](auto&, auto&) { return true; },
-      [&](const std::string& path, const struct stat& s) {
-        found[path] = join({std::to_string(s.st_ino), std::to_string(s.st_size),
-                            std::to_string(s.st_mtim.tv_sec), std::to_string(s.st_mtim.tv_nsec)},
-                           " ");
-      });
+std::map<std::string, WrittenFile> fingerprints(const std::string& pattern) {
+  Strings names = expand_glob(pattern);
+  if (std::ranges::count(names, pattern) == 0)
+    names.push_back(pattern);  // Brackets may be meant as they stand.
+  std::map<std::string, WrittenFile> found;
+  for (const std::string& name : names) {
+    const std::string root = real_path(name);
+    walk(
+        {root}, [](auto&, auto&) { return true; },
+        [&](const std::string& path, const struct stat& s) {
+          found[path] = {
+              0, name + path.substr(root.size()), path, s.st_size, sync::modified_at(s), s.st_ino, s.st_mode};
+        });
+  }
   return found;
+}
+
+/// Not by the change time, which a chmod or a new link moves too.
+bool differ(const WrittenFile& a, const WrittenFile& b) {
+  return a.inode != b.inode || a.size != b.size || a.modified != b.modified;
 }
 
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
@@ -83,9 +90,11 @@ bool is_tpuruns_console(const std::string& path) {
 
 }  // namespace
 
-JobFiles::JobFiles(const std::string& home, const Strings& outputs, const std::string& finish_file) {
+JobFiles::JobFiles(const std::string& home, const std::vector<DeclaredOutput>& outputs,
+                   const std::string& finish_file) {
   clock_gettime(CLOCK_REALTIME_COARSE, &started_);  // The clock that stamps files.
-  for (const std::string& pattern : outputs) outputs_.push_back(declare(pattern, home));
+  for (const DeclaredOutput& output : outputs)
+    outputs_.emplace_back(declare(output.pattern, home)).fetch = output.fetch;
   if (!finish_file.empty()) finish_file_ = declare(finish_file, home);
 }
 
@@ -104,12 +113,15 @@ void JobFiles::add_lead(const std::string& path) {
   if (!is_system) note(leads_, path);
 }
 
-FileState JobFiles::state_of(const Declared& declared, const Paths& open) {
+FileState JobFiles::state_of(const Declared& declared, const Paths& open, std::vector<WrittenFile>* written) {
   if (declared.pattern.empty()) return FileState::missing;
   FileState state = FileState::missing;
   for (const auto& [path, fingerprint] : fingerprints(declared.pattern)) {
     const auto before = declared.before.find(path);
-    const bool changed = before == declared.before.end() || before->second != fingerprint;
+    const bool changed = before == declared.before.end() || differ(before->second, fingerprint);
+    // Of an output that stays here, one file shows that it was written.
+    if (written != nullptr && changed && !open.contains(path) && (declared.fetch || written->empty()))
+      written->push_back(fingerprint);
     state = std::max(state, !changed              ? FileState::stale
                             : open.contains(path) ? FileState::open
                                                   : FileState::written);
@@ -151,7 +163,14 @@ void JobFiles::describe(Answer& answer) const {
   for (const pid_t pid : list_pids()) {
     for (std::string& path : read_open_files(pid).writing) open.insert(std::move(path));
   }
-  for (const Declared& output : outputs_) answer.outputs.push_back(state_of(output, open));
+  for (const Declared& output : outputs_) {
+    std::vector<WrittenFile> written;
+    answer.outputs.push_back(state_of(output, open, &written));
+    for (WrittenFile& file : written) {
+      file.output = static_cast<int>(answer.outputs.size() - 1);
+      if (answer.written.size() <= kMostWrittenFiles) answer.written.push_back(std::move(file));
+    }
+  }
   answer.finish_file = state_of(finish_file_, open);
   if (answer.what == Ask::For::saved_files) answer.saved_files = saved_files(open);
 }

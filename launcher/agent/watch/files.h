@@ -13,7 +13,8 @@ namespace tpurun::agent {
 class JobFiles {
  public:
   /// The current folder is the work folder.
-  JobFiles(const std::string& home, const Strings& outputs, const std::string& finish_file);
+  JobFiles(const std::string& home, const std::vector<DeclaredOutput>& outputs,
+           const std::string& finish_file);
 
   /// A place outside the work folder where the job has written, or that its command line names.
   void add_lead(const std::string& path);
@@ -21,20 +22,23 @@ class JobFiles {
   /// It was open for writing when its writer was stopped, and so stays unfinished.
   void add_unfinished(const std::string& path) { note(unfinished_, path); }
 
+  bool has_outputs() const { return !outputs_.empty(); }
   bool finish_file_changed() const;
   void describe(Answer& answer) const;
 
  private:
   using Paths = std::set<std::string>;
-  using Fingerprints = std::map<std::string, std::string>;
+  using Fingerprints = std::map<std::string, WrittenFile>;  ///< By their real paths.
   struct Declared {
     std::string pattern;
     Fingerprints before;
+    bool fetch = false;
   };
 
   static void note(Paths& paths, const std::string& path);
   static Declared declare(const std::string& pattern, const std::string& home);
-  static FileState state_of(const Declared& declared, const Paths& open);
+  static FileState state_of(const Declared& declared, const Paths& open,
+                            std::vector<WrittenFile>* written = nullptr);
   Strings saved_files(const Paths& open) const;
 
   timespec started_{};

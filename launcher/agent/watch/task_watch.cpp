@@ -54,6 +54,7 @@ void TaskWatch::read_messages() {
 
 void TaskWatch::on_message(pid_t pid, std::string_view verb, std::string_view details) {
   if (verb == "heartbeat") beat_ = true;
+  if (verb == "heartbeat" && !details.empty()) step_ = details.substr(0, 40);
   if (verb == "done") reach(Kind::said_done);
   if (verb == "torch") reach(Kind::imported_torch);
   if (verb == "mesh") reach(Kind::uses_mesh);
@@ -231,6 +232,15 @@ void TaskWatch::note_devices(const ProcessStat& process, const Strings& files) {
 void TaskWatch::look_for_devices() {
   for (const ProcessStat& process : snapshot_.tree_of(task_.keeper))
     note_devices(process, read_open_files(process.pid).accelerators);
+}
+
+void TaskWatch::add_status(TaskAnswer& answer) {
+  answer.step = step_;
+  for (const auto& [pid, member] : tree_.members()) {
+    const std::string resident = proc_field(read_file(proc_path(pid, "status")).value_or(""), "VmRSS");
+    answer.memory_bytes += 1024 * parse_integer(resident.substr(0, resident.find(' '))).value_or(0);
+    answer.cpu_percent += member.cpu_percent;
+  }
 }
 
 bool TaskWatch::dumping_core() {

@@ -46,6 +46,7 @@ class TaskWatch {
   void look_for_devices();
 
   Pythons& pythons() { return pythons_; }
+  void add_status(TaskAnswer& answer);
   bool dumping_core();
   std::vector<ProcessStack> take_stacks();
 
@@ -76,6 +77,7 @@ class TaskWatch {
   std::optional<Time> next_sample_;
   Activity sent_;
   Opened opened_;
+  std::string step_;
   std::set<Milestone::Kind> reached_;
   std::map<pid_t, std::string> working_leftovers_;
 };

@@ -130,6 +130,8 @@ bool Tree::judge(Snapshot& snapshot, bool thorough) {
     }
     // A very short look proves no idleness.
     const bool was_busy = member.busy && elapsed(member) < 200ms;
+    if (elapsed(member) >= 200ms)
+      member.cpu_percent = static_cast<int>(member.unjudged.cpu * 100 / elapsed(member));
     member.busy = member.effort.spend(std::exchange(member.unjudged, {}), elapsed(member)) || was_busy;
     member.measured = snapshot.time();
     member.written_earlier = {member.written, member.written_earlier[0]};

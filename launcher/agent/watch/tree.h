@@ -35,6 +35,7 @@ struct Member {
   Effort effort;
   Usage unjudged;
   bool busy = false;
+  int cpu_percent = 0;
   OpenFiles open;
   std::optional<PythonState> python;
 };

@@ -1,0 +1,270 @@
+#include "cli/command_line.h"
+
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/file.h"
+#include "cli/commands.h"
+#include "cli/completion.h"
+#include "launcher/record/run_directory.h"
+#include "resolver/spec/schema.h"
+
+namespace tpurun {
+namespace {
+
+constexpr const char* kExamples = R"(Examples:
+  tpurun init                              write a first fit.yaml
+  tpurun fit.yaml                          run the job that the spec describes
+  tpurun fit.yaml --local                  the same job on this machine alone
+  tpurun -H a,b -- python train.py         one worker on each of two hosts, with no spec
+  tpurun --tpu my-pod -- python train.py   one worker on each host of a Cloud TPU
+  tpurun -d fit.yaml; tpurun attach        start it, close the laptop, come back
+  tpurun exec fit.yaml -- df -h            one command on every host
+  tpurun logs --rank 2                     what rank 2 of the latest run printed
+
+`run` is the default; `tpurun run --help` lists its flags.)";
+
+CLI::Option* add_text(CLI::App& app, const std::string& names, std::optional<std::string>& value,
+                      const std::string& type, const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          names, [&value](const std::string& text) { value = text; }, help)
+      ->type_name(type)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+}
+
+void add_repeatable(CLI::App& app, const std::string& names, Strings& values, const std::string& type,
+                    const std::string& help) {
+  app.add_option(
+         names, [&values](const Strings& given) { return !(values = given).empty(); }, help)
+      ->type_name(type)
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+}
+
+void add_request_flags(CLI::App& app, Request& request) {
+  add_text(app, "spec", request.spec_path, "FILE", "The job's YAML spec")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  add_repeatable(app, "-H,--hosts", request.hosts, "HOSTS",
+                 "Hosts, as in a,b or n[01-16]; host:N gives N slots");
+  add_text(app, "--hostfile", request.hostfile, "FILE",
+           "A hostfile of Open MPI, MPICH, DeepSpeed, Horovod or PBS");
+  add_repeatable(app, "--exclude", request.exclude, "HOSTS", "Hosts to leave out");
+  add_text(app, "--tpu", request.tpu, "NAME",
+           "A Cloud TPU, a queued resource, or self; several for multislice");
+  add_text(app, "--zone", request.zone, "ZONE", "The TPU's zone; without one, all are searched");
+  add_text(app, "--project", request.project, "PROJECT", "The TPU's project");
+  app.add_flag("--local", request.local, "Run on this machine alone");
+  add_text(app, "--procs-per-node,--nproc-per-node", request.procs_per_node, "N",
+           "Workers on each host: a number, cpus, gpus or chips");
+  add_repeatable(app, "-e,--env", request.variables, "KEY[=VALUE]",
+                 "Set a variable, or forward it from here");
+  add_repeatable(app, "--set", request.assignments, "KEY.PATH=VALUE", "Set a key of the spec");
+  app.footer(
+      "After `--` comes a command that replaces the spec's: one word is a shell string, several are a list.");
+}
+
+template <class Options>
+void add_console_flags(CLI::App& app, Options& options) {
+  app.add_option("--logs", options.logs, "Whose output to show: all, chief, none, or ranks such as 0,4-7")
+      ->type_name("WHICH")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.add_flag("--no-prefix", options.no_prefix, "Leave out the [RANK HOST] tags");
+  app.add_flag("-q,--quiet", options.quiet, "Of tpurun's own words, only warnings and failures");
+}
+
+void add_run_flags(CLI::App& app, RunOptions& options) {
+  add_request_flags(app, options.request);
+  add_text(app, "--report", options.report, "FILE", "Write report.json here too");
+  add_text(app, "--junit", options.junit, "FILE", "Write the result as JUnit XML");
+  add_text(app, "--run-dir", options.run_directory, "DIR", "Keep the logs and the report in this folder");
+  add_console_flags(app, options);
+  app.add_flag("-d,--detach", options.request.detach, "Start the job, print its id and leave it running");
+  add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
+  app.add_flag("-v,--verbose", options.verbose, "Also how each host was reached, and its addresses");
+}
+
+CLI::App& add_run_choice(CLI::App& app, RunChoice& run) {
+  app.add_option("run", run.wanted, "A run id, a unique prefix or a name; the latest run by default")
+      ->type_name("RUN");
+  add_text(app, "--run-dir", run.directory, "DIR", "The run in this folder");
+  return app;
+}
+
+/// In the reversed order that CLI11 wants, with the default subcommand filled in.
+Strings arguments_for_parser(const Strings& given, const CLI::App& app) {
+  Strings arguments;
+  for (const std::string& argument : given) {
+    // CLI11 would take the word after `--hosts=` as its value, when that came from an unset variable.
+    const bool empty_value = argument.starts_with("--") && argument.find('=') == argument.size() - 1;
+    arguments.push_back(empty_value ? argument.substr(0, argument.size() - 1) : argument);
+    if (empty_value) arguments.emplace_back();
+  }
+  const std::string first = arguments.empty() ? "" : arguments.front();
+  const bool is_command =
+      !app.get_subcommands([&](const CLI::App* command) { return command->get_name() == first; }).empty();
+  if (!is_command && first != "-h" && first != "--help" && first != "--version")
+    arguments.insert(arguments.begin(), "run");
+  return {arguments.rbegin(), arguments.rend()};
+}
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", "tpurun " TPURUN_VERSION);
+    app_.require_subcommand(1);
+    add_job_commands();
+    add_run_commands();
+    add_helpers();
+    app_.footer(kExamples);
+  }
+  CommandLine(const CommandLine&) = delete;
+  CommandLine& operator=(const CommandLine&) = delete;
+
+  /// Gives an exit status if there is nothing more to do.
+  std::optional<int> parse(const Strings& arguments) {
+    if (arguments.empty()) {
+      write_all(STDERR_FILENO, app_.help());
+      return exit_status::kUsage;
+    }
+    const auto dashes = std::ranges::find(arguments, "--");
+    if (dashes != arguments.end())
+      run_.request.command = plan_.request.command = request_.command = Strings(dashes + 1, arguments.end());
+    run_.arguments = arguments;
+    try {
+      app_.parse(arguments_for_parser({arguments.begin(), dashes}, app_));
+      return std::nullopt;
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ExtrasError& error) {
+      throw UsageError(std::string(error.what()) +
+                       "\n  help: a command and its flags go after `--`; see `tpurun run --help`");
+    } catch (const CLI::ParseError& error) {
+      throw UsageError(std::string(error.what()) + "\n  help: see `tpurun run --help`");
+    }
+  }
+
+  int obey() const { return actions_.at(app_.get_subcommands().at(0)->get_name())(); }
+  const RunOptions& run_options() const { return run_; }
+
+ private:
+  CLI::App& add(const std::string& name, const std::string& help, std::function<int()> action) {
+    actions_[name] = std::move(action);
+    return *app_.add_subcommand(name, help);
+  }
+
+  void add_job_commands() {
+    add_run_flags(add("run", "Run a job", [this] { return run_command(run_); }), run_);
+    CLI::App& plan = add("plan", "Print a job's hosts, ranks and environment, without logging in",
+                         [this] { return plan_command(plan_); });
+    add_request_flags(plan, plan_.request);
+    plan.add_flag("--json", plan_.json, "Print it as JSON");
+    add_request_flags(add("check", "Log in to every host, and list all that would keep the job from running",
+                          [this] { return check_command(request_); }),
+                      request_);
+    add_request_flags(
+        add("exec", "Run the command after -- once on each host", [this] { return exec_command(request_); }),
+        request_);
+    CLI::App& ssh = add("ssh", "Log in to one of a job's hosts", [this] {
+      // With the hosts named by flags, the only word is no spec.
+      const bool word_is_host = word_.empty() && (request_.names_hosts() || request_.tpu) &&
+                                access(request_.spec_path.value_or(".").c_str(), F_OK) != 0;
+      if (word_is_host) word_ = std::exchange(request_.spec_path, std::nullopt).value_or("");
+      return ssh_command(request_, word_);
+    });
+    add_request_flags(ssh, request_);
+    ssh.add_option("host", word_, "A name or an index; the chief by default")->type_name("HOST");
+    CLI::App& clean = add("clean", "End what your dead runs have left on the hosts",
+                          [this] { return clean_command(clean_); });
+    add_request_flags(clean, clean_.request);
+    clean.footer("");
+    clean.add_flag("--devices", clean_.devices,
+                   "Also list your processes that hold a TPU or GPU, and offer to end them");
+    clean.add_flag("-y,--yes", clean_.yes, "End those without asking");
+  }
+
+  void add_run_commands() {
+    add("ls", "List the runs, the latest first", [this] {
+      return ls_command(json_);
+    }).add_flag("--json", json_, "Print them as JSON");
+    CLI::App& status = add_run_choice(add("status", "Show what each rank of a run is doing",
+                                          [this] { return status_command(choice_, json_, once_); }),
+                                      choice_);
+    status.add_flag("--json", json_, "Print it as JSON");
+    status.add_flag("--once", once_, "Do not keep it up to date on a terminal");
+    CLI::App& logs = add_run_choice(
+        add("logs", "Print what a run's workers printed", [this] { return logs_command(logs_); }), logs_.run);
+    add_text(logs, "--rank", logs_.ranks, "RANKS", "Only these ranks; a single one is printed byte for byte");
+    logs.add_flag("--no-prefix", logs_.no_prefix, "Leave out the [RANK HOST] tags");
+    logs.add_flag("-f,--follow", logs_.follow, "Go on until the run has ended");
+    add_run_choice(
+        add("stacks", "Show where a run's Pythons are", [this] { return stacks_command(choice_); }), choice_);
+    add_console_flags(add_run_choice(add("attach", "Follow a run to its end, and exit with its status",
+                                         [this] { return attach_command(attach_); }),
+                                     attach_.run),
+                      attach_);
+    add_run_choice(
+        add("stop", "End a run, with time for a checkpoint", [this] { return stop_command(choice_); }),
+        choice_);
+  }
+
+  void add_helpers() {
+    const auto print = [](const std::string& text) {
+      return write_all(STDOUT_FILENO, text) ? 0 : exit_status::kFailed;
+    };
+    add("init", "Write a starter spec", [this] { return init_command(word_.empty() ? "fit.yaml" : word_); })
+        .add_option("file", word_, "fit.yaml by default; - is stdout")
+        ->type_name("FILE");
+    add("schema", "Print the spec's JSON Schema, for editors", [print] { return print(spec_schema()); });
+    add("completion", "Print a completion script for bash, zsh or fish",
+        [this, print] { return print(completion_script(word_, list_words())); })
+        .add_option("shell", word_)
+        ->required();
+  }
+
+  std::vector<CommandWords> list_words() const {
+    std::vector<CommandWords> commands;
+    for (const CLI::App* command : app_.get_subcommands([](const CLI::App*) { return true; })) {
+      CommandWords& words =
+          commands.emplace_back(CommandWords{command->get_name(), command->get_description()});
+      words.takes_run = command->get_option_no_throw("run") != nullptr;
+      for (const CLI::Option* option : command->get_options()) {
+        for (const std::string& name : option->get_lnames()) words.flags.push_back("--" + name);
+        for (const std::string& name : option->get_snames()) words.flags.push_back("-" + name);
+      }
+    }
+    return commands;
+  }
+
+  CLI::App app_{"Starts a training job on many hosts, supervises it, and says truly how it ended.", "tpurun"};
+  std::map<std::string, std::function<int()>> actions_;
+  RunOptions run_;
+  PlanOptions plan_;
+  Request request_{.will_run = false, .needs_command = false};
+  CleanOptions clean_{request_};
+  LogsOptions logs_;
+  AttachOptions attach_;
+  RunChoice choice_;
+  std::string word_;
+  bool json_ = false, once_ = false;
+};
+
+}  // namespace
+
+int obey_command_line(const Strings& arguments) {
+  CommandLine line;
+  const std::optional<int> status = line.parse(arguments);
+  return status ? *status : line.obey();
+}
+
+RunOptions parse_run_options(const Strings& arguments) {
+  CommandLine line;
+  line.parse(arguments);
+  return line.run_options();
+}
+
+}  // namespace tpurun

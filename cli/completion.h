@@ -1,0 +1,17 @@
+// Completion scripts for shells, from the command line's own description.
+#pragma once
+
+#include "base/text.h"
+
+namespace tpurun {
+
+struct CommandWords {
+  std::string name, help;
+  Strings flags;
+  bool takes_run = false;
+};
+
+/// The first command is the default one. Throws UsageError for a shell that it does not know.
+std::string completion_script(const std::string& shell, const std::vector<CommandWords>& commands);
+
+}  // namespace tpurun

@@ -1,0 +1,65 @@
+// tpurun ssh
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/process.h"
+#include "cli/commands.h"
+#include "cli/resolving.h"
+#include "launcher/record/run_directory.h"
+#include "launcher/supervisor/verdict.h"
+#include "launcher/transport/access.h"
+#include "launcher/transport/openssh.h"
+
+namespace tpurun {
+namespace {
+
+const Host& choose_host(const Plan& plan, const std::string& wanted) {
+  Strings names;
+  for (const Host& host : plan.hosts) {
+    if (wanted.empty() || lower(host.name) == lower(wanted) || host.address == wanted) return host;
+    names.push_back(host.name);
+  }
+  if (const auto index = static_cast<size_t>(parse_integer(wanted).value_or(-1)); index < plan.hosts.size())
+    return plan.hosts[index];
+  throw UsageError(fmt::format("{} is neither a host of the job nor an index below {}\n  help: {}", wanted,
+                               names.size(), suggest(wanted, names)));
+}
+
+Strings login_arguments(const Plan& plan, const Host& host, const Strings& command) {
+  SshConfiguration configuration;
+  const auto find = [&](Transport::Kind kind) {
+    auto found = find_access(host, kind, configuration, plan.timeouts.connect);
+    if (const auto* failure = std::get_if<Failure>(&found))
+      throw std::runtime_error(fmt::format("{}: {}", host.name, failure->reason));
+    return std::get<Access>(std::move(found));
+  };
+  // As ssh would: one word is a shell string.
+  Strings words;
+  for (const std::string& word : command) words.push_back(command.size() == 1 ? word : shell_quote(word));
+  const std::string script = join(words, " ");
+  const Transport::Kind kind = find(plan.transport.kind).kind;
+  if (kind != Transport::Kind::local && kind != Transport::Kind::command)
+    return interactive_ssh_arguments(host, find(Transport::Kind::openssh).ssh, plan.timeouts.connect, script);
+  Strings arguments;
+  for (const std::string& word : plan.transport.command)
+    arguments.push_back(replace_all(word, "{host}", host.address));
+  arguments.insert(arguments.end(), {"sh", "-c", script.empty() ? R"(exec "${SHELL:-sh}" -i)" : script});
+  return arguments;
+}
+
+}  // namespace
+
+int ssh_command(Request request, const std::string& wanted) {
+  const Strings command = std::exchange(request.command, {});
+  const std::optional<Resolution> resolution = Resolution::read(std::move(request));
+  if (!resolution) return exit_status::kUsage;
+  const Plan plan = resolution->find_plan(print_remark);
+  const Strings arguments = login_arguments(plan, choose_host(plan, wanted), command);
+  reset_signals();
+  execvp(arguments[0].c_str(), c_strings(arguments).data());
+  throw_errno("cannot run " + arguments[0]);
+}
+
+}  // namespace tpurun

@@ -1,0 +1,149 @@
+// tpurun ls, tpurun status and tpurun stacks
+#include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/interruption.h"
+#include "base/owner_lock.h"
+#include "cli/agent_image.h"
+#include "cli/commands.h"
+#include "cli/table.h"
+#include "launcher/record/json.h"
+#include "launcher/session/follower.h"
+#include "launcher/sync/listing.h"
+
+namespace tpurun {
+namespace {
+
+constexpr Duration kAnswerPatience = 6s, kRefresh = 2s;
+
+int64_t modified(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? sync::modified_at(status) : 0;
+}
+
+/// From whoever supervises the run; nothing if nobody does, or it is between attempts.
+std::optional<std::string> ask_run(const std::string& path, int request, const std::string& file) {
+  if (modified(path + run_file::kReport) != 0) return std::nullopt;
+  const std::optional<Detachment> state = load_detachment(path);
+  if (state && (state->is_handed_over || !signal_owner(path + run_file::kOwner, 0)))
+    return ask_stand_in(*state, embedded_agent(), request, file);
+  const int64_t before = modified(path + file);
+  const Time end = monotonic_now() + kAnswerPatience;
+  for (bool live = signal_owner(path + run_file::kOwner, request); live && monotonic_now() < end;
+       live = signal_owner(path + run_file::kOwner, 0)) {
+    if (modified(path + file) != before) return read_file(path + file);
+    pause_for(10ms);
+  }
+  return std::nullopt;
+}
+
+/// The report, or as much of one as this machine knows.
+Json stored_status(const std::string& path) {
+  if (Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
+      report.is_object())
+    return report;
+  Json json = Json::parse(report_json(read_run_facts(path), {}));
+  const std::optional<Detachment> state = load_detachment(path);
+  const bool has_owner = signal_owner(path + run_file::kOwner, 0);
+  json["outcome"] = state && (state->is_handed_over || !has_owner) ? "detached"
+                    : has_owner                                    ? "running"
+                                                                   : "unknown";
+  json["exit_code"] = json["seconds"] = nullptr;
+  return json;
+}
+
+Json current_status(const std::string& path) {
+  if (Json live =
+          Json::parse(ask_run(path, run_request::kStatus, run_file::kStatus).value_or(""), nullptr, false);
+      live.is_object())
+    return live;
+  Json stored = stored_status(path);
+  const std::optional<Detachment> state =
+      stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
+  std::optional<Summary> result = state ? fetch_result(*state, embedded_agent()) : std::nullopt;
+  if (!state || !result) return stored;
+  RunFacts run = state->run;
+  run.length = state->origin + result->verdict.at;
+  stored = Json::parse(report_json(run, *result));
+  stored["awaits_attach"] = true;
+  return stored;
+}
+
+std::string text_of(const Json& json, const char* key) {
+  const Json value = json.value(key, Json());
+  return value.is_null() ? "" : value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+std::string duration_of(const Json& json, const char* key) {
+  const Json value = json.value(key, Json());
+  return value.is_number() ? format_duration(Duration(static_cast<int64_t>(value.get<double>() * 1000))) : "";
+}
+
+std::string describe(const Json& status) {
+  const std::string length = duration_of(status, "seconds");
+  std::string text =
+      fmt::format("{}: {}{}{}\n", text_of(status, "run_id"), text_of(status, "outcome"),
+                  length.empty() ? "" : " after " + length,
+                  status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
+  if (const Json cause = status.value("cause", Json()); cause.is_object())
+    text += text_of(cause, "message") + "\n";
+  if (const std::string waits = text_of(status, "waits"); !waits.empty()) text += waits + "\n";
+  if (status.contains("awaits_attach"))
+    text += fmt::format("`tpurun attach {}` fetches its logs and outputs, and runs its hooks\n",
+                        text_of(status, "run_id"));
+  std::vector<Strings> rows{
+      {"rank", "host", "state", "exit", "cpu", "memory", "device", "step", "age", "last line"}};
+  for (const Json& rank : status.value("ranks", Json::array())) {
+    const bool is_live = rank.contains("memory_bytes");
+    rows.push_back({text_of(rank, "rank"), text_of(rank, "host"), text_of(rank, "state"),
+                    text_of(rank, "exit_code") + text_of(rank, "signal"),
+                    is_live ? text_of(rank, "cpu_percent") + "%" : "",
+                    is_live ? format_bytes(rank["memory_bytes"]) : "", text_of(rank, "device"),
+                    text_of(rank, "step"), duration_of(rank, "last_line_age"),
+                    printable(text_of(rank, "last_line").substr(0, 80))});
+  }
+  return rows.size() > 1 ? text + format_table(rows) : text;
+}
+
+}  // namespace
+
+int ls_command(bool json) {
+  Json runs = Json::array();
+  std::vector<Strings> rows{{"run", "state", "exit", "started", "took", "cause"}};
+  for (const std::string& path : list_runs()) {
+    Json status = stored_status(path);
+    const Json cause = status.value("cause", Json());
+    const std::string message = cause.is_object() ? text_of(cause, "message") : "";
+    rows.push_back({text_of(status, "run_id"), text_of(status, "outcome"), text_of(status, "exit_code"),
+                    text_of(status, "started"), duration_of(status, "seconds"),
+                    printable(message.substr(0, 70))});
+    status.erase("ranks");
+    runs.push_back(std::move(status));
+  }
+  fmt::print("{}", json ? dump(runs, 2) : runs.empty() ? "" : format_table(rows));
+  return 0;
+}
+
+int status_command(const RunChoice& run, bool json, bool once) {
+  const std::string path = run.find();
+  note_signals();
+  const bool is_live_view = !json && !once && isatty(STDOUT_FILENO) == 1;
+  for (;; pause_for(kRefresh)) {
+    const Json status = current_status(path);
+    const bool goes_on = is_live_view && text_of(status, "outcome") == "running";
+    fmt::print("{}{}", goes_on ? "\x1b[H\x1b[2J" : "", json ? dump(status, 2) : describe(status));
+    if (std::fflush(stdout) != 0 || !goes_on) return 0;
+  }
+}
+
+int stacks_command(const RunChoice& run) {
+  const std::string path = run.find();
+  note_signals();
+  const std::optional<std::string> stacks = ask_run(path, run_request::kStacks, run_file::kStacks);
+  if (!stacks) throw UsageError(fmt::format("{} has no workers running", run_id_of(path)));
+  fmt::print("{}", *stacks);
+  return 0;
+}
+
+}  // namespace tpurun

@@ -1,0 +1,10 @@
+// Reading files for tpurun: a detached run's records, and the outputs that it fetches.
+#pragma once
+
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::agent {
+
+Peeked peek(const Peek& order);
+
+}  // namespace tpurun::agent

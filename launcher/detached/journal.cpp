@@ -1,0 +1,23 @@
+#include "launcher/detached/journal.h"
+
+#include "launcher/protocol/fields.h"
+
+namespace tpurun::detached {
+
+std::string encode_journal(const std::vector<JournalEntry>& entries) { return fields::encode(entries); }
+std::vector<JournalEntry> decode_journal(std::string_view bytes) {
+  return fields::decode<std::vector<JournalEntry>>(bytes);
+}
+
+std::string encode_plan(Plan plan) {
+  plan.env = plan.forwarded_by_name = plan.forwarded_by_pattern = {};
+  for (Host& host : plan.hosts) {
+    host.login = {};
+    host.env = {};
+  }
+  return fields::encode(plan);
+}
+
+Plan decode_plan(std::string_view bytes) { return fields::decode<Plan>(bytes); }
+
+}  // namespace tpurun::detached

@@ -1,0 +1,20 @@
+// The supervisor is deterministic, so a copy that is fed the same events at the same times is in the same
+// state.
+#pragma once
+
+#include "launcher/supervisor/events.h"
+
+namespace tpurun::detached {
+
+struct JournalEntry {
+  Time at{};
+  std::optional<Event> event;  ///< Without one, it was asked to decide.
+};
+
+std::string encode_journal(const std::vector<JournalEntry>& entries);
+std::vector<JournalEntry> decode_journal(std::string_view bytes);
+/// Without what only starting the workers needs, which may hold secrets.
+std::string encode_plan(Plan plan);
+Plan decode_plan(std::string_view bytes);
+
+}  // namespace tpurun::detached

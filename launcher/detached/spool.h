@@ -1,0 +1,37 @@
+// What a host keeps of a run that nobody attends, in a folder of its own. A later tpurun must be able to read
+// it.
+//
+//   output.N, newest    the workers' output, in segments of which the newest two are kept, and that one's
+//   number
+//
+// The chief also has the files of a run directory that the stand-in writes: owner, events.jsonl, status.json
+// and stacks.txt, and at the end `result`.
+#pragma once
+
+#include "base/file.h"
+#include "launcher/protocol/messages.h"
+
+namespace tpurun::detached {
+
+inline constexpr const char* kNewestSegment = "/newest";
+inline constexpr const char* kResult = "/result";
+inline std::string segment_name(int64_t number) { return "/output." + std::to_string(number); }
+
+class SpoolWriter {
+ public:
+  explicit SpoolWriter(std::string folder) : folder_(std::move(folder)) {}
+
+  /// What does not fit on the disk is dropped, which the offsets of the rest show.
+  void append(const Output& output);
+
+ private:
+  std::string folder_;
+  Fd segment_;
+  int64_t number_ = 0;
+  off_t size_ = 0;
+};
+
+/// Takes the first record off `bytes`; nothing if it is incomplete.
+std::optional<Output> take_spooled(std::string_view& bytes);
+
+}  // namespace tpurun::detached

@@ -1,0 +1,166 @@
+#include "launcher/detached/stand_in.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "base/ports.h"
+#include "launcher/detached/journal.h"
+#include "launcher/detached/spool.h"
+#include "launcher/protocol/codec.h"
+#include "launcher/record/detachment.h"
+
+namespace tpurun::detached {
+namespace {
+
+constexpr size_t kMostCallers = 1024;
+
+}  // namespace
+
+StandIn::StandIn(const Shadow& order)
+    : plan_(decode_plan(order.plan)),
+      run_{order.run_id, plan_.name, order.started},
+      supervisor_(plan_, order.run_id),
+      run_origin_(order.origin),
+      peers_(plan_.hosts.size()) {
+  run_.attempts = plan_.attempt + 1;
+}
+
+void StandIn::follow(const Journal& journal) {
+  for (const auto& [at, event] : decode_journal(journal.entries)) {
+    origin_ = monotonic_now() - at;
+    if (event) {
+      if (const auto* report = std::get_if<FromAgent>(&*event))
+        ++peers_.at(static_cast<size_t>(report->host)).reports_heard;
+      supervisor_.observe(*event, at);
+      continue;
+    }
+    for (const Action& action : supervisor_.decide(at)) {
+      // An agent that stands by has had every Start, so those are only counted.
+      if (const auto* launch = std::get_if<Launch>(&action))
+        peers_.at(static_cast<size_t>(launch->host)).orders.add(Start{});
+      if (const auto* send = std::get_if<Send>(&action))
+        peers_.at(static_cast<size_t>(send->host)).orders.add(send->order);
+    }
+  }
+  for (Peer& peer : peers_) peer.orders.forget_before(monotonic_now() - backlog_length(plan_.timeouts.host));
+}
+
+void StandIn::listen(const Standby& order) {
+  settings_ = order;
+  listener_ = bind_everywhere(order.port);
+  const int on = 1;
+  setsockopt(listener_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  if (::listen(listener_.get(), SOMAXCONN) != 0)
+    throw_errno("cannot listen on port " + std::to_string(order.port));
+}
+
+void StandIn::take_over() {
+  took_over_at_ = monotonic_now();
+  events_.emplace(settings_.spool, plan_).set_origin(run_origin_);
+  for (size_t host = 0; host < peers_.size(); ++host)
+    observe(LinkChanged{static_cast<int>(host), LinkState::quiet, kHandingOver});
+}
+
+void StandIn::on_request(int signal) { requests_.push_back(signal); }
+
+void StandIn::observe(const Event& event) {
+  if (events_) events_->record(now(), event);
+  supervisor_.observe(event, now());
+  has_news_ = true;
+}
+
+void StandIn::change(size_t host, LinkState state, const std::string& reason) {
+  Peer& peer = peers_[host];
+  if (is_over(peer.state) || std::exchange(peer.state, state) == state) return;
+  const bool is_first = state == LinkState::up && !std::exchange(peer.has_come, true);
+  observe(LinkChanged{static_cast<int>(host), state, is_first ? kHandingOver : "host-lost", reason});
+}
+
+void StandIn::decide() {
+  has_news_ = false;
+  for (const Action& action : supervisor_.decide(now())) {
+    if (events_) events_->record(now(), action);
+    if (const auto* send = std::get_if<Send>(&action)) {
+      Peer& peer = peers_[static_cast<size_t>(send->host)];
+      peer.has_come ? peer.link.post(encode(send->order)) : peer.orders.add(send->order);
+    }
+    if (const auto* hang_up = std::get_if<HangUp>(&action))
+      peers_[static_cast<size_t>(hang_up->host)].state = LinkState::lost;
+    if (std::holds_alternative<AskCloud>(action)) observe(CloudAnswered{});  // The credentials are tpurun's.
+    run_.length = run_origin_ + now();
+    if (const auto* glance = std::get_if<Glance>(&action))
+      write_glance(settings_.spool, run_, *glance, supervisor_.summary());
+    is_done_ = is_done_ || std::holds_alternative<Done>(action);
+  }
+  if (events_) events_->flush();
+  if (is_done_) replace_file(settings_.spool + kResult, encode_summary(supervisor_.summary()));
+}
+
+void StandIn::hear_out(Caller& caller) {
+  PeerHello hello;
+  std::array<char, sizeof hello> buffer{};
+  const ssize_t count = recv(caller.socket.get(), buffer.data(), sizeof hello - caller.heard.size(), 0);
+  if (count <= 0) return count == 0 || errno != EAGAIN ? caller.socket.reset() : void();
+  if (caller.heard.append(buffer.data(), static_cast<size_t>(count)).size() < sizeof hello) return;
+  std::memcpy(static_cast<void*>(&hello), caller.heard.data(), sizeof hello);
+  Fd socket = std::move(caller.socket);
+  if (!is_same_secret({hello.secret.data(), hello.secret.size()}, settings_.secret) ||
+      hello.host >= peers_.size() || is_over(peers_[hello.host].state))
+    return;
+  Peer& peer = peers_[hello.host];
+  if (!peer.has_come) {
+    peer.link.post(encode(Order(Retell{peer.reports_heard})));
+    const bool has_all = peer.orders.resume_after(hello.orders_obeyed,
+                                                  [&](const Order& order) { peer.link.post(encode(order)); });
+    change(hello.host, has_all ? LinkState::up : LinkState::lost,
+           "it had been cut off from tpurun for too long");
+  }
+  peer.link.attach(std::move(socket));
+}
+
+void StandIn::watch_peer(agent::Poller& poller, size_t host) {
+  Peer& peer = peers_[host];
+  if (is_over(peer.state)) return peer.link.detach();
+  const Duration timeout = plan_.timeouts.host;
+  const Time heard = peer.link.last_heard().value_or(took_over_at_.value_or(Time{}));
+  if (poller.due(heard + (peer.link.last_heard() ? silence_lease(timeout) : handover_lease(timeout)))) {
+    change(host, LinkState::lost,
+           peer.has_come ? "it has been silent for " + format_duration(timeout) + " (`timeouts.host`)"
+                         : "it did not reach the chief on port " + std::to_string(settings_.port) +
+                               " when the run was detached");
+  } else if (peer.link.last_heard()) {
+    change(host, poller.due(heard + 3 * heartbeat_interval(timeout)) ? LinkState::quiet : LinkState::up,
+           "it has fallen silent");
+  }
+}
+
+void StandIn::watch(agent::Poller& poller) {
+  if (!took_over_at_ || is_done_) return;
+  for (const int signal : std::exchange(requests_, {})) observe(Signalled{signal});
+  for (size_t host = 0; host < peers_.size(); ++host) watch_peer(poller, host);
+  const auto is_due = [&] { return poller.due(origin_ + supervisor_.deadline().value_or(kNever)); };
+  for (bool first = true; !is_done_ && (has_news_ || (is_due() && first)); first = false) decide();
+
+  for (size_t host = 0; host < peers_.size(); ++host) {
+    peers_[host].link.watch(poller, heartbeat_interval(plan_.timeouts.host),
+                            [this, host](std::string_view message) {
+                              const Report report = decode_report(message);
+                              observe(FromAgent{static_cast<int>(host), report});
+                              if (std::holds_alternative<Bye>(report)) change(host, LinkState::closed);
+                            });
+  }
+  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
+  while (callers_.size() > kMostCallers) callers_.pop_front();
+  for (Caller& caller : callers_)
+    poller.on(caller.socket.get(), POLLIN, [this, &caller] { hear_out(caller); });
+  poller.on(listener_.get(), POLLIN, [this] {
+    callers_.push_back({Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))});
+  });
+}
+
+}  // namespace tpurun::detached

@@ -1,0 +1,62 @@
+// On the chief: a copy of the supervisor that follows tpurun's journal, and takes over when tpurun has gone.
+// It never hands back. From then on tpurun only reads what it writes, and asks it things by signal.
+#pragma once
+
+#include <list>
+
+#include "launcher/detached/backlog.h"
+#include "launcher/detached/peer_link.h"
+#include "launcher/record/event_log.h"
+#include "launcher/supervisor/supervisor.h"
+
+namespace tpurun::detached {
+
+class StandIn {
+ public:
+  explicit StandIn(const Shadow& order);
+  StandIn(const StandIn&) = delete;
+  StandIn& operator=(const StandIn&) = delete;
+
+  void follow(const Journal& journal);
+  /// Throws std::system_error.
+  void listen(const Standby& order);
+  void take_over();
+  void on_request(int signal);
+  void watch(agent::Poller& poller);
+  bool is_done() const { return is_done_; }
+
+ private:
+  struct Peer {
+    PeerLink link;
+    LinkState state = LinkState::quiet;
+    bool has_come = false;
+    uint64_t reports_heard = 0;
+    Backlog<Order> orders;
+  };
+  struct Caller {
+    Fd socket;
+    std::string heard;
+  };
+
+  Time now() const { return monotonic_now() - origin_; }
+  void observe(const Event& event);
+  void change(size_t host, LinkState state, const std::string& reason = {});
+  void decide();
+  void hear_out(Caller& caller);
+  void watch_peer(agent::Poller& poller, size_t host);
+
+  Plan plan_;
+  RunFacts run_;
+  Supervisor supervisor_;
+  Standby settings_;
+  Time origin_{}, run_origin_{};
+  std::optional<Time> took_over_at_;
+  std::optional<EventLog> events_;
+  Fd listener_;
+  std::list<Caller> callers_;
+  std::vector<Peer> peers_;
+  std::vector<int> requests_;
+  bool has_news_ = false, is_done_ = false;
+};
+
+}  // namespace tpurun::detached

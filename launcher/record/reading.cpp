@@ -1,0 +1,79 @@
+#include "launcher/record/reading.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <fstream>
+
+#include "launcher/record/json.h"
+#include "launcher/record/run_directory.h"
+
+namespace tpurun {
+
+namespace fs = std::filesystem;
+
+Strings list_runs() {
+  std::vector<std::pair<fs::file_time_type, std::string>> runs;
+  for (const std::string& id : list_directory(runs_folder())) {
+    const std::string path = runs_folder() + "/" + id;
+    // The spec is written again for each attempt.
+    std::error_code error;
+    const auto started = fs::last_write_time(
+        path + (fs::exists(path + run_file::kOwner, error) ? run_file::kOwner : run_file::kSpec), error);
+    if (!error) runs.emplace_back(started, path);
+  }
+  std::ranges::sort(runs, std::greater());
+  Strings paths;
+  for (auto& run : runs) paths.push_back(std::move(run.second));
+  return paths;
+}
+
+std::string find_run(const std::string& wanted) {
+  std::error_code error;
+  if (contains(wanted, "/") && fs::exists(wanted + run_file::kEvents, error))
+    return fs::absolute(wanted).lexically_normal();
+  Strings latest;
+  Strings named;
+  Strings prefixed;
+  for (const std::string& path : list_runs()) {
+    const std::string id = fs::path(path).filename();
+    if (id == wanted) return path;
+    latest.push_back(id);
+    if (wanted.empty() || id.substr(0, id.rfind('-')) == id_stem(wanted)) named.push_back(id);
+    if (id.starts_with(wanted)) prefixed.push_back(id);
+  }
+  if (!named.empty() || prefixed.size() == 1)
+    return runs_folder() + "/" + (named.empty() ? prefixed : named).front();
+  if (!prefixed.empty())
+    throw UsageError(fmt::format("`{}` could be any of {}", wanted, join_some(prefixed)));
+  if (latest.empty()) throw UsageError("there is no run in " + runs_folder());
+  throw UsageError(fmt::format("there is no run `{}`; the latest are {}", wanted, join_some(latest)));
+}
+
+RunFacts read_run_facts(const std::string& directory) {
+  std::string line;
+  std::getline(std::ifstream(directory + run_file::kEvents), line);
+  try {
+    const Json begin = Json::parse(line);
+    return {begin.at("run_id"), begin.at("name"), begin.at("unix_time")};
+  } catch (const Json::exception&) {
+    return {fs::path(directory).filename()};
+  }
+}
+
+std::optional<Verdict> read_verdict(const std::string& directory) {
+  try {
+    const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
+    Verdict verdict{Outcome::succeeded, report.at("exit_code"), std::nullopt,
+                    Duration(static_cast<int64_t>(report.at("seconds").get<double>() * 1000))};
+    while (verdict.outcome != Outcome::preempted && report.at("outcome") != outcome_name(verdict.outcome))
+      verdict.outcome = static_cast<Outcome>(static_cast<int>(verdict.outcome) + 1);
+    if (report.at("cause").is_object()) verdict.cause = finding_of(report["cause"]);
+    return verdict;
+  } catch (const Json::exception&) {
+    return std::nullopt;
+  }
+}
+
+}  // namespace tpurun

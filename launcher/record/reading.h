@@ -1,0 +1,19 @@
+// Finding runs again, and what their directories say of them.
+#pragma once
+
+#include "launcher/record/report.h"
+
+namespace tpurun {
+
+/// Their directories, the latest first.
+Strings list_runs();
+/// The directory of the run with this id, unique prefix or name; the latest run for an empty `wanted`.
+/// Throws UsageError.
+std::string find_run(const std::string& wanted);
+
+RunFacts read_run_facts(const std::string& directory);
+inline std::string run_id_of(const std::string& directory) { return read_run_facts(directory).id; }
+/// Nothing while the run has no report.
+std::optional<Verdict> read_verdict(const std::string& directory);
+
+}  // namespace tpurun

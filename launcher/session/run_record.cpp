@@ -1,0 +1,70 @@
+#include "launcher/session/run_record.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+
+namespace tpurun {
+
+RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, Detachment run_state,
+                     Audience& run_audience)
+    : directory(run_directory),
+      state(std::move(run_state)),
+      audience(run_audience),
+      events(directory.path(), plan),
+      output(directory.path()),
+      began_(monotonic_now()) {
+  if (state.run.started == 0) {
+    state.run = {directory.id(), plan.name, std::time(nullptr)};
+    events.begin(state.run);
+    return;
+  }
+  began_ -= std::chrono::seconds(std::time(nullptr) - state.run.started);
+  const LaunchedTasks launched = read_launched_tasks(directory.path());
+  for (const auto& [task, label] : launched.labels) {
+    output.add_task(label);
+    audience.on_launch(label);
+  }
+  if (launched.chief != 0) audience.on_chief(launched.chief);
+  audience.on_stored(output.pieces());
+}
+
+void RunRecord::say(const Notice& notice) {
+  if (notice.level == Notice::Level::warning) state.warnings.push_back(notice.finding);
+  events.record(now() - state.origin, notice);
+  events.flush();
+  audience.on_notice(notice);
+}
+
+Summary RunRecord::decide(Verdict verdict, Summary summary) {
+  verdict.at = now() - state.origin;
+  events.record(verdict.at, Decided{verdict});
+  events.flush();
+  audience.on_verdict(verdict);
+  summary.verdict = std::move(verdict);
+  return summary;
+}
+
+void RunRecord::add_task(const TaskLabel& label) {
+  events.record_launch(now() - state.origin, label);
+  output.add_task(label);
+  audience.on_launch(label);
+}
+
+bool RunRecord::store(const Output& piece) {
+  if (output.append(piece.task, piece.stream, piece.bytes)) {
+    audience.on_stored(output.pieces());
+    return true;
+  }
+  if (!std::exchange(has_warned_of_storage_, true)) {
+    say({Notice::Level::warning,
+         {.kind = "logs-incomplete",
+          .message = fmt::format("cannot write the logs in {}: {}", directory.path(), error_text(errno)),
+          .hint =
+              "the job goes on and the console still gets its lines; free some space, or use --run-dir"}});
+  }
+  audience.on_unstored(piece);
+  return false;
+}
+
+}  // namespace tpurun

@@ -1,0 +1,58 @@
+// A run's directory while one process writes to it, and whoever watches that.
+#pragma once
+
+#include "launcher/record/detachment.h"
+#include "launcher/record/event_log.h"
+#include "launcher/record/run_directory.h"
+
+namespace tpurun {
+
+/// Whoever shows the run to a person. No call may block.
+class Audience {
+ public:
+  Audience() = default;
+  Audience(const Audience&) = delete;
+  Audience& operator=(const Audience&) = delete;
+  virtual ~Audience() = default;
+
+  virtual void on_launch(const TaskLabel& /*label*/) {}
+  /// The output index now holds this many pieces.
+  virtual void on_stored(uint64_t /*pieces*/) {}
+  /// Output that could not be stored. Without bytes, it marks the end of the task's output.
+  virtual void on_unstored(const Output& /*output*/) {}
+  /// Whether it can hold more of that.
+  virtual bool has_room() { return true; }
+  virtual void on_chief(TaskId /*task*/) {}
+  virtual void on_notice(const Notice& /*notice*/) {}
+  virtual void on_verdict(const Verdict& /*verdict*/) {}
+};
+
+/// It lasts through all attempts.
+class RunRecord {
+ public:
+  /// `plan` must outlive it, and is that of the current attempt.
+  RunRecord(RunDirectory& run_directory, const Plan& plan, Detachment run_state, Audience& run_audience);
+
+  /// Since the run began.
+  Time now() const { return monotonic_now() - began_; }
+  /// What no supervisor has said. A warning goes into the report.
+  void say(const Notice& notice);
+  void say(std::string message) { say({Notice::Level::info, {.message = std::move(message)}}); }
+  /// For a verdict that no supervisor has reached.
+  Summary decide(Verdict verdict, Summary summary = {});
+  void add_task(const TaskLabel& label);
+  /// Without bytes, it marks the end of the task's output. Returns whether it is on disk.
+  bool store(const Output& piece);
+
+  RunDirectory& directory;
+  Detachment state;
+  Audience& audience;
+  EventLog events;
+  OutputWriter output;
+
+ private:
+  Time began_;
+  bool has_warned_of_storage_ = false;
+};
+
+}  // namespace tpurun

@@ -1,0 +1,68 @@
+#include "launcher/session/succession.h"
+
+#include <utility>
+
+#include "launcher/detached/peer_link.h"
+
+namespace tpurun {
+
+void Succession::begin() {
+  if (!plan_.may_detach()) return;
+  const Detachment& state = record_.state;
+  spools_.resize(plan_.hosts.size());
+  links_[0].send(Shadow{detached::encode_plan(plan_), state.run.id, state.run.started, state.origin});
+}
+
+void Succession::record(const detached::JournalEntry& entry) {
+  if (!plan_.may_detach()) return;
+  unsent_.push_back(entry);
+  // Only these are always small enough to share a frame.
+  const auto* report = entry.event ? std::get_if<FromAgent>(&*entry.event) : nullptr;
+  if (report != nullptr && std::holds_alternative<Activity>(report->report) && unsent_.size() < 64) return;
+  links_[0].send(Journal{detached::encode_journal(std::exchange(unsent_, {}))});
+}
+
+void Succession::note(int host, const Prepared& prepared) {
+  if (!plan_.may_detach()) return;
+  spools_[static_cast<size_t>(host)].folder = prepared.spool;
+  if (host == 0) port_ = prepared.stand_in_port;
+}
+
+void Succession::arrange(const Layout& layout) {
+  if (!plan_.may_detach() || std::exchange(is_arranged_, true)) return;
+  Detachment& state = record_.state;
+  state.plan = plan_;
+  state.spools = spools_;
+  state.events_read = 0;
+  state.gaps.clear();
+  state.is_handed_over = false;
+  if (!save_detachment(record_.directory.path(), state)) {
+    return record_.say({Notice::Level::warning,
+                        {.kind = "not-detached",
+                         .message = "the job cannot go on without tpurun, which cannot write in " +
+                                    record_.directory.path() + ": " + error_text(errno)}});
+  }
+  const std::string secret = random_word(detached::PeerHello().secret.size());
+  for (size_t i = 0; i < links_.size(); ++i)
+    links_[i].send(
+        Standby{static_cast<int>(i), layout.hosts[i].master_address, port_, secret, spools_[i].folder});
+  stands_by_ = true;
+  if (plan_.detach) hand_over();
+}
+
+void Succession::hand_over() {
+  has_handed_over_ = record_.state.is_handed_over = true;
+  save_detachment(record_.directory.path(), record_.state);
+  for (Link& link : links_) link.send(HandOver{});
+}
+
+bool Succession::yield_to_stand_in() {
+  if (!stands_by_ || has_handed_over_) return false;
+  record_.say(
+      "tpurun was away or cut off for longer than `timeouts.host`; the run goes on detached "
+      "(`on_disconnect`)");
+  hand_over();
+  return true;
+}
+
+}  // namespace tpurun

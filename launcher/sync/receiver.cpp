@@ -1,0 +1,223 @@
+#include "launcher/sync/receiver.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <system_error>
+
+#include "launcher/protocol/fields.h"
+
+namespace tpurun::sync {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kRecords = "/records.1";
+constexpr Duration kSlice = 100ms, kLockPoll = 5ms;
+
+void check(bool worked, const char* operation, const std::string& path) {
+  if (!worked) throw_errno(operation + path);
+}
+
+}  // namespace
+
+Receiver::Receiver(std::string folder, std::string run_id, std::function<void(Report)> report)
+    : folder_(std::move(folder)),
+      own_folder_(folder_ + "/" + kOwnFolder),
+      run_id_(std::move(run_id)),
+      report_(std::move(report)) {}
+
+void Receiver::attempt(const std::function<void()>& part) {
+  try {
+    part();
+  } catch (const std::system_error& error) {
+    const bool is_full = error.code().value() == ENOSPC || error.code().value() == EDQUOT;
+    refusal_ = {"sync", "the sync to " + folder_ + " failed: " + error.what(),
+                is_full ? "free some space there, or leave more out with `sync.exclude`" : ""};
+  }
+  if (!refusal_) return;
+  let_go();
+  step_ = Step::ended;
+}
+
+void Receiver::take(const SyncListing& listing) {
+  if (step_ != Step::await_listing) return;
+  listing_ = fields::decode<Listing>(decompress(listing.bytes));
+  step_ = Step::lock;
+}
+
+void Receiver::take(const SyncBlock& block) {
+  if (step_ != Step::receive) return;
+  attempt([&] { write_files(decompress(block.bytes)); });
+  if (!refusal_) report_(SyncTaken{});
+}
+
+std::optional<Duration> Receiver::work() {
+  bool busy = true;
+  attempt([&] {
+    for (const Time end = monotonic_now() + kSlice; busy && !refusal_ && monotonic_now() < end;)
+      busy = advance();
+  });
+  return busy ? 0ms : step_ == Step::lock ? std::optional(kLockPoll) : std::nullopt;
+}
+
+bool Receiver::advance() {
+  const auto go_to = [&](Step next) {
+    step_ = next;
+    done_ = 0;
+  };
+  if (step_ == Step::lock && lock()) {
+    go_to(Step::compare);
+  } else if (step_ == Step::compare && done_ < listing_.size()) {
+    changes_.compare(listing_[done_], static_cast<uint32_t>(done_));
+    ++done_;
+  } else if (step_ == Step::compare) {
+    go_to(Step::receive);
+    ask_for_files();
+  } else if (step_ == Step::receive && done_ == wanted_.size()) {
+    // Last among the things that need room, since a rename needs next to none.
+    const size_t room =
+        fields::encode(changes_.records).size() +
+        (changes_.to_write.empty() ? 0 : fields::encode(listing_).size() + (32 * listing_.size()));
+    if (changes_.changes_anything())
+      check(replace_file(own_folder_ + "/staging/room", std::string(room, '\0')), "cannot write in ",
+            own_folder_);
+    go_to(Step::remove);
+  } else if (step_ == Step::remove && done_ < changes_.to_remove.size()) {
+    remove((folder_ + "/" + changes_.to_remove[done_++])
+               .c_str());  // A folder that the job has written into stays.
+  } else if (step_ == Step::remove) {
+    go_to(Step::place);
+  } else if (step_ == Step::place) {
+    done_ < changes_.to_write.size() ? place(changes_.to_write[done_++]) : finish();
+  } else {
+    return false;
+  }
+  return true;
+}
+
+bool Receiver::lock() {
+  if (!lock_) {
+    fs::create_directories(own_folder_ + "/runs");
+    lock_.reset(open((own_folder_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    check(static_cast<bool>(lock_), "cannot write in ", own_folder_);
+  }
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
+    check(errno == EWOULDBLOCK, "cannot lock ", own_folder_);
+    return false;
+  }
+  const std::optional<std::string> stored = read_file(own_folder_ + kRecords, size_t{1} << 30);
+  try {
+    changes_ = {folder_, fields::decode<std::vector<Record>>(stored.value_or(""))};
+  } catch (const ProtocolError&) {
+    changes_ = {folder_, {}};  // Without records nothing counts as ours, so nothing is removed.
+    changes_.has_news = is_first_ = true;
+  }
+  return true;
+}
+
+std::string Receiver::other_live_run() const {
+  for (const std::string& name : list_directory(own_folder_ + "/runs")) {
+    const std::string path = own_folder_ + "/runs/" + name;
+    const Fd mark(name != run_id_ ? open(path.c_str(), O_RDWR | O_CLOEXEC) : -1);
+    if (mark && flock(mark.get(), LOCK_EX | LOCK_NB) != 0) return name;
+    if (mark) unlink(path.c_str());
+  }
+  return {};
+}
+
+void Receiver::ask_for_files() {
+  changes_.find_obsolete();
+  if (const std::string other = other_live_run(); !other.empty() && changes_.changes_anything()) {
+    const std::string& example = !changes_.to_write.empty()    ? listing_[changes_.to_write[0]].path
+                                 : !changes_.to_remove.empty() ? changes_.to_remove[0]
+                                                               : listing_[changes_.to_chmod[0]].path;
+    refusal_ = {
+        "sync-conflict",
+        "the sync would change " + example + " in " + folder_ + " under the live run " + other,
+        "wait for it, end it with `tpurun stop " + other + "`, or give this job another `name` or `workdir`"};
+    return;
+  }
+  std::ranges::copy_if(changes_.to_write, std::back_inserter(wanted_),
+                       [&](uint32_t index) { return S_ISREG(listing_[index].mode); });
+  fs::remove_all(own_folder_ + "/staging");
+  if (changes_.changes_anything()) fs::create_directory(own_folder_ + "/staging");
+  changes_.kept.resize(std::min<size_t>(changes_.kept.size(), 1000));
+  report_(SyncWanted{wanted_, changes_.kept, static_cast<uint32_t>(changes_.to_remove.size()), is_first_});
+}
+
+void Receiver::write_files(std::string_view bytes) {
+  for (; done_ < wanted_.size(); ++done_) {
+    const Entry& entry = listing_[wanted_[done_]];
+    if (!file_) file_.reset(open(staged(wanted_[done_]).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    const std::string_view part = bytes.substr(0, static_cast<size_t>(entry.size - written_));
+    bytes.remove_prefix(part.size());
+    check(file_ && write_all(file_.get(), part), "cannot write ", entry.path);
+    hasher_.add(part);
+    written_ += std::ssize(part);
+    if (written_ < entry.size) return;
+    if (hasher_.finish() != entry.hash) {
+      refusal_ = {"sync", entry.path + " changed while it was being copied",
+                  "run the job again, or leave it out with `sync.exclude`"};
+      return;
+    }
+    const std::array<timespec, 2> times{
+        {{0, UTIME_OMIT}, {entry.modified / 1'000'000'000, entry.modified % 1'000'000'000}}};
+    futimens(file_.get(), times.data());
+    fchmod(file_.get(), entry.mode & 0777);
+    written_ = 0;
+    check(close(file_.release()) == 0, "cannot write ", entry.path);  // NFS tells of a full disk only now.
+  }
+}
+
+void Receiver::place(uint32_t index) {
+  const Entry& entry = listing_[index];
+  const std::string path = folder_ + "/" + entry.path;
+  const auto put = [&] {
+    return (S_ISDIR(entry.mode) ? mkdir(path.c_str(), (entry.mode & 0777) | 0700)
+                                : rename(staged(index).c_str(), path.c_str())) == 0;
+  };
+  if (S_ISLNK(entry.mode))
+    check(symlink(entry.target.c_str(), staged(index).c_str()) == 0, "cannot write ", entry.path);
+  if (!put()) {
+    // The folders around an included file are not listed, and a folder may lie on another disk.
+    const int error = errno;
+    if (error == ENOENT) fs::create_directories(fs::path(path).parent_path());
+    if (error == EXDEV)
+      fs::copy(staged(index), path + ".tpurun",
+               fs::copy_options::overwrite_existing | fs::copy_options::copy_symlinks);
+    check(error == EXDEV ? rename((path + ".tpurun").c_str(), path.c_str()) == 0 : put(), "cannot write ",
+          entry.path);
+  }
+  struct stat here{};
+  lstat(path.c_str(), &here);
+  changes_.records.push_back({entry, here.st_size, modified_at(here), true});
+}
+
+void Receiver::finish() {
+  for (const uint32_t index : changes_.to_chmod)
+    chmod((folder_ + "/" + listing_[index].path).c_str(), listing_[index].mode & 0777);
+  unlink((own_folder_ + "/staging/room").c_str());
+  if (changes_.has_news || changes_.changes_anything())
+    check(replace_file(own_folder_ + kRecords, fields::encode(changes_.records)), "cannot write in ",
+          own_folder_);
+  mark_.reset(open((own_folder_ + "/runs/" + run_id_).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  check(mark_ && flock(mark_.get(), LOCK_SH | LOCK_NB) == 0, "cannot write in ", own_folder_);
+  let_go();
+  step_ = Step::ended;
+}
+
+void Receiver::let_go() {
+  std::error_code ignored;
+  file_.reset();
+  if (lock_ && step_ > Step::lock) fs::remove_all(own_folder_ + "/staging", ignored);
+  lock_.reset();
+  listing_ = {};
+  changes_ = {"", {}};
+}
+
+}  // namespace tpurun::sync

@@ -1,0 +1,59 @@
+// The agent's end of a sync. Nothing in the work folder changes until everything has arrived.
+//
+// Hosts that share the folder take turns under a lock. Each run marks the folder for as long as it lives.
+#pragma once
+
+#include <functional>
+
+#include "base/file.h"
+#include "launcher/protocol/messages.h"
+#include "launcher/sync/comparison.h"
+
+namespace tpurun::sync {
+
+class Receiver {
+ public:
+  Receiver(std::string folder, std::string run_id, std::function<void(Report)> report);
+  Receiver(const Receiver&) = delete;
+  Receiver& operator=(const Receiver&) = delete;
+  ~Receiver() { let_go(); }
+
+  void take(const SyncListing& listing);
+  void take(const SyncBlock& block);
+  /// Does a short part of the work, so that the agent's heartbeats go on. Returns when to call it again.
+  std::optional<Duration> work();
+
+  bool has_ended() const { return step_ == Step::ended; }
+  const std::optional<Refused>& refusal() const { return refusal_; }
+
+ private:
+  enum class Step : uint8_t { await_listing, lock, compare, receive, remove, place, ended };
+
+  void attempt(const std::function<void()>& part);
+  /// Returns whether it could do anything.
+  bool advance();
+  bool lock();
+  void ask_for_files();
+  void write_files(std::string_view bytes);
+  void place(uint32_t index);
+  void finish();
+  void let_go();
+  std::string other_live_run() const;
+  std::string staged(uint32_t index) const { return own_folder_ + "/staging/" + std::to_string(index); }
+
+  std::string folder_, own_folder_, run_id_;
+  std::function<void(Report)> report_;
+  Step step_ = Step::await_listing;
+  std::optional<Refused> refusal_;
+  Fd lock_, mark_;
+  bool is_first_ = false;
+  Listing listing_;
+  Comparison changes_{"", {}};
+  size_t done_ = 0;  ///< Of the current step's items.
+  std::vector<uint32_t> wanted_;
+  Fd file_;
+  int64_t written_ = 0;
+  Hasher hasher_;
+};
+
+}  // namespace tpurun::sync

@@ -1,0 +1,20 @@
+// The files of this machine that a job's `sync` names.
+#pragma once
+
+#include "launcher/sync/listing.h"
+#include "resolver/plan/plan.h"
+
+namespace tpurun::sync {
+
+struct SourceTree {
+  std::string folder;
+  Listing listing;
+  Strings skipped;
+};
+
+/// Blocks. Throws std::system_error and Interrupted.
+SourceTree read_source_tree(const Plan& plan);
+/// "data (12 GiB)" for each of the skipped things that is large, as far as a short look tells.
+Strings name_large_skipped(const SourceTree& tree);
+
+}  // namespace tpurun::sync
