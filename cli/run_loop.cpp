@@ -67,7 +67,8 @@ void RunLoop::take_up(bool stop) {
   plan_.hosts = record_.state.plan.hosts;
   plan_.tpu = record_.state.plan.tpu;
   record_.events.set_origin(record_.state.origin);
-  go_on(follow());
+  if (const std::optional<Summary>& result = record_.state.result) console_.on_verdict(result->verdict);
+  go_on(record_.state.result ? record_.state.result : follow());
 }
 
 Summary RunLoop::interrupted() {
@@ -136,49 +137,54 @@ std::optional<Summary> RunLoop::attempt(Duration pause) {
   }
 }
 
-std::optional<Verdict> RunLoop::ask_cloud(Duration persistence) const {
-  const TpuFate fate = plan_.tpu.slices.empty() ? TpuFate{} : resolution_.fate_of(plan_.tpu, persistence);
-  if (fate.kind.empty()) return std::nullopt;
-  return Verdict{fate.kind == "preempted" ? Outcome::preempted : Outcome::host_lost, exit_status::kHostLost,
-                 Finding{.kind = fate.kind, .message = fate.message, .hint = fate.hint}};
+std::optional<Verdict> RunLoop::judge(Follower::Sight sight, const Follower& follower, bool is_recent,
+                                      bool is_overdue) const {
+  using Sight = Follower::Sight;
+  const Outcome outcome = follower.result().verdict.outcome;
+  const bool is_lost = sight != Sight::ended || outcome == Outcome::host_lost;
+  // What has become of the TPU since says nothing about a job that ended long ago.
+  const bool asks_google =
+      is_lost || (is_recent && outcome != Outcome::interrupted && outcome != Outcome::timed_out);
+  const TpuFate fate =
+      asks_google && !plan_.tpu.slices.empty() ? resolution_.fate_of(plan_.tpu, 0ms) : TpuFate{};
+  if (fate.kind == "preempted" || fate.kind == "maintenance" || (is_lost && !fate.kind.empty()))
+    return Verdict{fate.kind == "preempted" ? Outcome::preempted : Outcome::host_lost, exit_status::kHostLost,
+                   Finding{.kind = fate.kind, .message = fate.message, .hint = fate.hint}};
+  if (sight != Sight::vanished && (sight != Sight::chief_lost || !is_overdue)) return std::nullopt;
+  const std::string& chief = plan_.hosts[0].name;
+  const std::string why =
+      sight == Sight::vanished
+          ? "it has no trace of the run's end: it restarted, or tpurun was killed while it supervised"
+          : follower.trouble();
+  return Verdict{Outcome::host_lost, exit_status::kHostLost,
+                 Finding{"host-lost", std::nullopt, chief, fmt::format("{} was lost: {}", chief, why),
+                         "check the host, and run the job again"}};
 }
 
 std::optional<Summary> RunLoop::follow() {
-  using Sight = Follower::Sight;
   Follower follower(record_, embedded_agent());
-  const std::string& chief = plan_.hosts[0].name;
   const Duration lease = silence_lease(plan_.timeouts.host);
+  bool has_seen_it_run = false;
   for (Time give_up = monotonic_now() + lease;;) {
     try {
-      const Sight sight = follower.look(is_to_stop_ ? run_request::kStop : 0);
-      if (sight == Sight::running) give_up = monotonic_now() + lease;
-      const Summary& result = follower.result();
-      const bool may_be_googles =
-          sight == Sight::ended ? result.verdict.outcome == Outcome::host_lost : sight != Sight::running;
-      std::optional<Verdict> verdict = may_be_googles ? ask_cloud(0ms) : std::nullopt;
-      const Duration unsafe_for = verdict ? 0ms : stopping_lease(plan_);
-      if (!verdict &&
-          (sight == Sight::vanished || (sight == Sight::chief_lost && monotonic_now() > give_up))) {
-        const std::string why =
-            sight == Sight::vanished
-                ? "it has no trace of the run's end: it restarted, or tpurun was killed while it supervised"
-                : follower.trouble();
-        verdict = {Outcome::host_lost, exit_status::kHostLost,
-                   Finding{"host-lost", std::nullopt, chief, fmt::format("{} was lost: {}", chief, why),
-                           "check the host, and run the job again"}};
-      }
-      if (verdict || sight == Sight::ended) {
-        Summary summary = verdict ? record_.decide(*verdict, result) : result;
-        if (verdict) summary.unsafe_for = unsafe_for;
+      const Follower::Sight sight = follower.look(is_to_stop_ ? run_request::kStop : 0);
+      if (sight == Follower::Sight::running) {
+        give_up = monotonic_now() + lease;
+        has_seen_it_run = true;
+      } else if (const auto verdict = judge(sight, follower, has_seen_it_run, monotonic_now() > give_up);
+                 verdict || sight == Follower::Sight::ended) {
+        Summary summary = verdict ? record_.decide(*verdict, follower.result()) : follower.result();
+        if (verdict)
+          summary.unsafe_for =
+              verdict->cause.value_or(Finding{}).kind == "host-lost" ? stopping_lease(plan_) : 0ms;
         if (!verdict) console_.on_verdict(summary.verdict);
-        follower.clear_spools();
+        follower.finish(summary);
         return summary;
-      }
-      if (monotonic_now() > give_up) {
+      } else if (monotonic_now() > give_up) {
         console_.error(
             fmt::format("no host of the run answers ({}: {}), so this machine may be cut off. The job may be "
                         "running on: try `tpurun attach {}` later",
-                        chief, follower.trouble(), record_.directory.id()));
+                        plan_.hosts[0].name, follower.trouble(), record_.directory.id()));
         leave(exit_status::kHostLost);
       }
       pause_for(kFollowPause);
@@ -186,15 +192,19 @@ std::optional<Summary> RunLoop::follow() {
       // To the tpurun that started the job Ctrl-C means stop, and to one that has attached it means leave.
       const int signal = take_stop_signal();
       const bool is_request = std::ranges::count(take_signals(), run_request::kStop) > 0;
-      if (is_request || (!is_taken_up_ && !is_to_stop_)) {
-        is_to_stop_ = true;
-        continue;
-      }
-      record_.say(fmt::format("leaving the run as it is; `tpurun stop {}` ends it", record_.directory.id()));
-      save_detachment(record_.directory.path(), record_.state);
-      leave(128 + signal);
+      if (!is_request && (is_taken_up_ || is_to_stop_)) leave_on(signal);
+      is_to_stop_ = true;
+      if (record_.state.result) return record_.state.result;
     }
   }
+}
+
+void RunLoop::leave_on(int signal) {
+  record_.say(fmt::format(
+      "leaving the run as it is; `tpurun attach {0}` takes it up again, and `tpurun stop {0}` ends it",
+      record_.directory.id()));
+  save_detachment(record_.directory.path(), record_.state);
+  leave(128 + signal);
 }
 
 void RunLoop::collect_outputs(Summary& summary) {
@@ -208,6 +218,7 @@ void RunLoop::collect_outputs(Summary& summary) {
   try {
     problem = fetch_outputs(plan_, summary.written, embedded_agent(), record_);
   } catch (const Interrupted&) {
+    if (record_.state.result) leave_on(take_stop_signal());
     is_to_stop_ = take_stop_signal() != 0;
     problem = {.kind = "output-unfetched", .message = "fetching the outputs was interrupted"};
   }
@@ -220,7 +231,7 @@ void RunLoop::go_on(std::optional<Summary> summary) {
   RunFacts& run = record_.state.run;
   while (summary) {
     is_to_stop_ = take_stop_signal() != 0 || is_to_stop_;
-    unlink((record_.directory.path() + run_file::kDetached).c_str());
+    if (!record_.state.result) forget_detachment();
     const Time safe_at = monotonic_now() + summary->unsafe_for;
     collect_outputs(*summary);
     std::vector<Verdict> verdicts = run.earlier_attempts;
@@ -232,6 +243,7 @@ void RunLoop::go_on(std::optional<Summary> summary) {
     if (!choice.reason.empty()) record_.say("no restart: " + choice.reason);
     if (!choice.restarts) conclude(std::move(*summary));
 
+    forget_detachment();
     run.length = record_.now();
     replace_file(record_.directory.path() + attempt_file(run.attempts - 1), report_json(run, *summary));
     run.earlier_attempts = std::move(verdicts);
@@ -264,6 +276,7 @@ void RunLoop::conclude(Summary summary) {
   };
   record_.directory.release_reserve();
   std::string report = write_report();
+  forget_detachment();
   std::optional<Finding> failure;
   try {
     failure = run_hook("after", plan_.hooks.after, hook_variables(&summary.verdict, run_file::kReport), plan_,
@@ -283,6 +296,11 @@ void RunLoop::conclude(Summary summary) {
   if (run.attempts > 1) summary.verdict.at = run.length;
   console_.close(summary.verdict);
   _exit(exit_code);
+}
+
+void RunLoop::forget_detachment() {
+  record_.state.result.reset();
+  unlink((record_.directory.path() + run_file::kDetached).c_str());
 }
 
 void RunLoop::leave(int exit_code) {

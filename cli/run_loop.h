@@ -5,6 +5,7 @@
 #include "cli/console/console.h"
 #include "cli/resolving.h"
 #include "cli/result_file.h"
+#include "launcher/session/follower.h"
 
 namespace tpurun {
 
@@ -24,8 +25,12 @@ class RunLoop {
   std::optional<Summary> attempt(Duration pause);
   std::optional<Summary> try_to_start();
   std::optional<Summary> follow();
-  std::optional<Verdict> ask_cloud(Duration persistence) const;
+  /// The verdict where it is not the stand-in's own.
+  std::optional<Verdict> judge(Follower::Sight sight, const Follower& follower, bool is_recent,
+                               bool is_overdue) const;
+  [[noreturn]] void leave_on(int signal);
   void collect_outputs(Summary& summary);
+  void forget_detachment();
   Summary interrupted();
   Strings hook_variables(const Verdict* last, const std::string& report) const;
   [[noreturn]] void go_on(std::optional<Summary> summary);

@@ -61,7 +61,9 @@ Json current_status(const std::string& path) {
   Json stored = stored_status(path);
   const std::optional<Detachment> state =
       stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
-  std::optional<Summary> result = state ? fetch_result(*state, embedded_agent()) : std::nullopt;
+  std::optional<Summary> result = !state          ? std::nullopt
+                                  : state->result ? state->result
+                                                  : fetch_result(*state, embedded_agent());
   if (!state || !result) return stored;
   RunFacts run = state->run;
   run.length = state->origin + result->verdict.at;

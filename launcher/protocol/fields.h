@@ -69,6 +69,7 @@ void take(std::string_view& in, T& value) {
     uint32_t count = 0;
     take(in, count);
     if constexpr (List<T>) {
+      value.reserve(std::min<size_t>(count, in.size() / 16));
       for (uint32_t i = 0; i < count; ++i) take(in, value.emplace_back());
     } else {
       value = take_bytes(in, count);

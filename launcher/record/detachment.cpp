@@ -41,7 +41,7 @@ STORED(Timeouts, connect, host)
 STORED(Plan, name, hosts, tpu, transport, timeouts)
 STORED(SpoolCursor, folder, segment, offset)
 STORED(Detachment, run, arguments, folder, spec_text, warnings, outputs_written, origin, is_handed_over, plan,
-       spools, events_read, gaps)
+       spools, events_read, gaps, result)
 
 namespace {
 

@@ -26,6 +26,7 @@ struct Detachment {
   std::vector<SpoolCursor> spools;
   int64_t events_read = 0;
   std::map<TaskId, int64_t> gaps;  ///< How far each log is behind its worker's own count.
+  std::optional<Summary> result;   ///< Once the spools have been read to the end.
 };
 
 bool save_detachment(const std::string& directory, const Detachment& detachment);

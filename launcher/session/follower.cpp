@@ -124,8 +124,8 @@ Follower::Sight Follower::look(int signal) {
   return Sight::nobody;
 }
 
-void Follower::clear_spools() {
-  const Detachment& state = record_.state;
+void Follower::finish(const Summary& summary) {
+  Detachment& state = record_.state;
   Strings unread;
   for (size_t host = 0; host < state.spools.size(); ++host) {
     if (!visit_->reached(host)) unread.push_back(state.plan.hosts[host].name);
@@ -136,6 +136,8 @@ void Follower::clear_spools() {
          {"logs-incomplete", std::nullopt, unread[0],
           fmt::format("the end of the logs is missing for {}, which cannot be reached", join_some(unread))}});
   }
+  state.result = summary;
+  if (!save_detachment(record_.directory.path(), state)) return;
   // An agent exits just after the verdict, and its spool can only go then.
   const Time end = monotonic_now() + 3s;
   const auto is_live = [](const std::optional<Peeked>& answer) { return answer && answer->is_live; };

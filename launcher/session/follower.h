@@ -27,8 +27,9 @@ class Follower {
   const Summary& result() const { return result_; }
   /// Why the chief does not answer.
   std::string trouble() const;
-  /// Once the run has ended: says whose logs are missing, and deletes what the hosts have kept.
-  void clear_spools();
+  /// Once the run has ended: says whose logs are missing, keeps `summary` here, and only then deletes what
+  /// the hosts have kept.
+  void finish(const Summary& summary);
 
  private:
   /// Returns whether it has more.

@@ -1,7 +1,9 @@
 #include "launcher/sync/comparison.h"
 
 #include <algorithm>
+#include <utility>
 
+#include <fcntl.h>
 #include "base/file.h"
 
 namespace tpurun::sync {
@@ -20,9 +22,21 @@ bool is_untouched(const Record& record, const struct stat& here) {
 
 }  // namespace
 
-Comparison::Comparison(std::string folder, const std::vector<Record>& earlier) : folder_(std::move(folder)) {
-  earlier_.reserve(earlier.size());
-  for (const Record& record : earlier) earlier_.emplace(record.source.path, record);
+Comparison::Comparison(std::string folder, std::vector<Record> earlier, size_t listed)
+    : records(listed),
+      folder_(std::move(folder)),
+      opened_folder_(open(folder_.c_str(), O_PATH | O_CLOEXEC)),
+      earlier_(std::move(earlier)) {}
+
+std::optional<Record> Comparison::take_record(const std::string& path) {
+  if (next_earlier_ >= earlier_.size() || earlier_[next_earlier_].source.path != path) {
+    for (size_t i = places_.empty() ? 0 : earlier_.size(); i < earlier_.size(); ++i)
+      places_.emplace(earlier_[i].source.path, i);
+    const auto place = places_.find(path);
+    if (place == places_.end()) return std::nullopt;
+    next_earlier_ = place->second;
+  }
+  return std::exchange(earlier_[next_earlier_++], {});
 }
 
 bool Comparison::has_content_of(const Entry& entry, const struct stat& here) const {
@@ -36,24 +50,24 @@ bool Comparison::has_content_of(const Entry& entry, const struct stat& here) con
 }
 
 void Comparison::compare(const Entry& entry, uint32_t index) {
-  const auto known = earlier_.extract(entry.path);
-  const Record* record = known ? &known.mapped() : nullptr;
+  std::optional<Record> record = take_record(entry.path);
   const bool in_new_folder = !replaced_.empty() && entry.path.starts_with(replaced_);
   struct stat here{};
-  const bool exists = !in_new_folder && lstat((folder_ + "/" + entry.path).c_str(), &here) == 0;
-  const bool untouched = exists && record != nullptr && is_untouched(*record, here);
-  const bool source_unchanged = record != nullptr && is_same_content(record->source, entry);
+  const bool exists =
+      !in_new_folder && fstatat(opened_folder_.get(), entry.path.c_str(), &here, AT_SYMLINK_NOFOLLOW) == 0;
+  const bool untouched = exists && record && is_untouched(*record, here);
+  const bool source_unchanged = record && is_same_content(record->source, entry);
   if (untouched ? source_unchanged : exists && has_content_of(entry, here)) {
-    records.push_back({entry, here.st_size, modified_at(here), untouched && record->is_ours});
-    if (S_ISREG(entry.mode) &&
-        (record != nullptr ? record->source.mode : here.st_mode & (S_IFMT | 0777U)) != entry.mode)
+    if (S_ISREG(entry.mode) && (record ? record->source.mode : here.st_mode & (S_IFMT | 0777U)) != entry.mode)
       to_chmod.push_back(index);
+    if (untouched) record->source.mode = entry.mode;
+    records[index] = untouched ? std::move(*record) : Record{entry, here.st_size, modified_at(here)};
     has_news = has_news || !untouched;
     return;
   }
   if (exists && !untouched && (source_unchanged || modified_at(here) > entry.modified)) {
     kept.push_back(entry.path);
-    if (record != nullptr) records.push_back(*record);
+    if (record) records[index] = std::move(*record);
     return;
   }
   if (exists && S_ISDIR(entry.mode) != S_ISDIR(here.st_mode)) to_remove.push_back(entry.path);
@@ -62,7 +76,9 @@ void Comparison::compare(const Entry& entry, uint32_t index) {
 }
 
 void Comparison::find_obsolete() {
-  for (const auto& [path, record] : earlier_) {
+  for (const Record& record : earlier_) {
+    const std::string& path = record.source.path;
+    if (path.empty()) continue;
     has_news = true;
     struct stat here{};
     if (record.is_ours && lstat((folder_ + "/" + path).c_str(), &here) == 0 && is_untouched(record, here))

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "base/file.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun::sync {
@@ -16,7 +17,9 @@ struct Record {
 
 class Comparison {
  public:
-  Comparison(std::string folder, const std::vector<Record>& records);
+  Comparison() = default;
+  /// `listed` is the length of the listing.
+  Comparison(std::string folder, std::vector<Record> earlier, size_t listed);
 
   /// In the listing's order.
   void compare(const Entry& entry, uint32_t index);
@@ -27,15 +30,20 @@ class Comparison {
   std::vector<uint32_t> to_write, to_chmod;
   Strings to_remove;            ///< What is in a folder comes before it.
   Strings kept;                 ///< The host's own version is newer.
-  std::vector<Record> records;  ///< Of what stays as it is.
+  std::vector<Record> records;  ///< For each entry of the listing; empty where there is none yet.
   bool has_news = false;        ///< The records differ from the earlier ones.
 
  private:
+  /// Nothing for a path that is new.
+  std::optional<Record> take_record(const std::string& path);
   bool has_content_of(const Entry& entry, const struct stat& here) const;
 
   std::string folder_;
-  std::unordered_map<std::string, Record> earlier_;
-  std::string replaced_;  ///< A folder that does not exist yet, with its slash.
+  Fd opened_folder_;
+  std::vector<Record> earlier_;  ///< Those that have been taken are left empty.
+  size_t next_earlier_ = 0;
+  std::unordered_map<std::string, size_t> places_;  ///< Only made if the order has changed.
+  std::string replaced_;                            ///< A folder that does not exist yet, with its slash.
 };
 
 }  // namespace tpurun::sync

@@ -48,13 +48,15 @@ IgnoreRules::IgnoreRules(std::string_view lines) {
     line.remove_prefix(line.starts_with('/') ? 1 : 0);
     const auto parts = split(line, '/');
     rule.parts.assign(parts.begin(), parts.end());
+    rule.ending = line.substr(line.find_last_of("*?[]\\/") + 1);
     if (!line.empty()) rules_.push_back(std::move(rule));
   }
 }
 
 std::optional<bool> IgnoreRules::match(PathParts path, bool is_folder) const {
   for (const Rule& rule : rules_ | std::views::reverse) {
-    if ((is_folder || !rule.only_folders) && matches(rule.parts, rule.anchored ? path : path.last(1)))
+    if ((is_folder || !rule.only_folders) && path.back().ends_with(rule.ending) &&
+        matches(rule.parts, rule.anchored ? path : path.last(1)))
       return !rule.negated;
   }
   return std::nullopt;

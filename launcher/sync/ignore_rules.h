@@ -1,4 +1,4 @@
-// Patterns as in .gitignore.
+// Patterns as in .gitignore. libgit2 reads them too, but takes 0.2 s for 10,000 paths and knows no `include`.
 #pragma once
 
 #include <span>
@@ -22,6 +22,7 @@ class IgnoreRules {
  private:
   struct Rule {
     Strings parts;
+    std::string ending;  ///< Plain text with which a match must end, and which rules most paths out quickly.
     bool negated = false, only_folders = false, anchored = false;
   };
 

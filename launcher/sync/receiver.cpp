@@ -79,13 +79,7 @@ bool Receiver::advance() {
     go_to(Step::receive);
     ask_for_files();
   } else if (step_ == Step::receive && done_ == wanted_.size()) {
-    // Last among the things that need room, since a rename needs next to none.
-    const size_t room =
-        fields::encode(changes_.records).size() +
-        (changes_.to_write.empty() ? 0 : fields::encode(listing_).size() + (32 * listing_.size()));
-    if (changes_.changes_anything())
-      check(replace_file(own_folder_ + "/staging/room", std::string(room, '\0')), "cannot write in ",
-            own_folder_);
+    if (changes_.changes_anything()) reserve_room();
     go_to(Step::remove);
   } else if (step_ == Step::remove && done_ < changes_.to_remove.size()) {
     remove((folder_ + "/" + changes_.to_remove[done_++])
@@ -112,9 +106,10 @@ bool Receiver::lock() {
   }
   const std::optional<std::string> stored = read_file(own_folder_ + kRecords, size_t{1} << 30);
   try {
-    changes_ = {folder_, fields::decode<std::vector<Record>>(stored.value_or(""))};
+    changes_ = {folder_, fields::decode<std::vector<Record>>(stored.value_or("")), listing_.size()};
   } catch (const ProtocolError&) {
-    changes_ = {folder_, {}};  // Without records nothing counts as ours, so nothing is removed.
+    changes_ = {
+        folder_, {}, listing_.size()};  // Without records nothing counts as ours, so nothing is removed.
     changes_.has_news = is_first_ = true;
   }
   return true;
@@ -174,6 +169,13 @@ void Receiver::write_files(std::string_view bytes) {
   }
 }
 
+/// For the records, which are written when the folder has already changed.
+void Receiver::reserve_room() const {
+  const size_t room = fields::encode(listing_).size() + (listing_.size() * sizeof(Record));
+  check(replace_file(own_folder_ + "/staging/room", std::string(room, '\0')), "cannot write in ",
+        own_folder_);
+}
+
 void Receiver::place(uint32_t index) {
   const Entry& entry = listing_[index];
   const std::string path = folder_ + "/" + entry.path;
@@ -195,7 +197,7 @@ void Receiver::place(uint32_t index) {
   }
   struct stat here{};
   lstat(path.c_str(), &here);
-  changes_.records.push_back({entry, here.st_size, modified_at(here), true});
+  changes_.records[index] = {entry, here.st_size, modified_at(here), true};
 }
 
 void Receiver::finish() {
@@ -217,7 +219,7 @@ void Receiver::let_go() {
   if (lock_ && step_ > Step::lock) fs::remove_all(own_folder_ + "/staging", ignored);
   lock_.reset();
   listing_ = {};
-  changes_ = {"", {}};
+  changes_ = {};
 }
 
 }  // namespace tpurun::sync

@@ -35,6 +35,7 @@ class Receiver {
   bool lock();
   void ask_for_files();
   void write_files(std::string_view bytes);
+  void reserve_room() const;
   void place(uint32_t index);
   void finish();
   void let_go();
@@ -48,7 +49,7 @@ class Receiver {
   Fd lock_, mark_;
   bool is_first_ = false;
   Listing listing_;
-  Comparison changes_{"", {}};
+  Comparison changes_;
   size_t done_ = 0;  ///< Of the current step's items.
   std::vector<uint32_t> wanted_;
   Fd file_;

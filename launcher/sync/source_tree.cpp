@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <tuple>
 #include <unordered_map>
@@ -34,9 +35,9 @@ class HashCache {
   }
 
   uint64_t hash(const std::string& path, const struct stat& status) {
-    const uint64_t stamp = hash_of(fields::encode(
-        std::vector<int64_t>{static_cast<int64_t>(status.st_ino), status.st_size, modified_at(status),
-                             status.st_ctim.tv_sec, status.st_ctim.tv_nsec}));
+    const std::array<int64_t, 5> facts{static_cast<int64_t>(status.st_ino), status.st_size,
+                                       modified_at(status), status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+    const uint64_t stamp = hash_of({reinterpret_cast<const char*>(facts.data()), sizeof facts});
     const auto found = known_.find(stamp);
     const std::optional<uint64_t> hash = found != known_.end() ? found->second : hash_file(path);
     if (!hash) throw_errno("cannot read " + path);
@@ -139,6 +140,13 @@ class Walk {
     gitignores_.erase(gitignores_.begin() + static_cast<ptrdiff_t>(inherited), gitignores_.end());
   }
 
+  /// Its state, a run directory, or the copy itself on a shared disk.
+  bool is_tpuruns(const std::string& folder, const struct stat& status) const {
+    return (status.st_ino == state_.st_ino && status.st_dev == state_.st_dev) ||
+           access((folder + run_file::kOutputIndex).c_str(), F_OK) == 0 ||
+           access((folder + "/" + kOwnFolder).c_str(), F_OK) == 0;
+  }
+
   void visit(const std::string& path, Standing parent) {
     const std::string full = tree_.folder + "/" + path;
     struct stat status{};
@@ -146,10 +154,8 @@ class Walk {
     const bool is_folder = S_ISDIR(status.st_mode);
     const bool is_output = std::ranges::any_of(
         plan_.outputs, [&](const DeclaredOutput& output) { return is_named_by(output.pattern, path); });
-    const bool is_tpuruns =
-        is_folder && ((status.st_ino == state_.st_ino && status.st_dev == state_.st_dev) ||
-                      access((full + run_file::kOutputIndex).c_str(), F_OK) == 0);
-    if (is_output || is_tpuruns || (!is_folder && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
+    if (is_output || (is_folder && is_tpuruns(full, status)) ||
+        (!is_folder && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
       return;
     const Standing standing = judge(parent, is_folder);
     if (standing == Standing::skipped) {

@@ -160,6 +160,22 @@ def test_attaching_and_leaving_changes_nothing(cluster):
     bed.wait_until_clean()
 
 
+def test_an_attach_that_dies_while_fetching_loses_nothing(cluster):
+    bed = cluster(1)
+    bed.write("code/empty", "").parent.chmod(0o777)
+    # The third login, which is the one that fetches, hangs.
+    login = "echo >>logins; [ $(wc -l <logins) != 3 ] || { echo fetching >hung; cat >/dev/null; exit; }; exec ssh h1 sh"
+    keys = {
+        "transport": ["sh", "-c", login.replace("ssh", "ssh ${TPURUN_SSH_CONFIG:+-F $TPURUN_SSH_CONFIG}")]
+    }
+    detach(bed, "echo weights >model", sync="code", outputs="model", **keys)
+    dying = bed.start("attach")
+    wait_until((bed.work / "hung").exists, "the fetch")
+    dying.signal(signal.SIGKILL).wait(clean=False)
+    bed.start("attach").wait(clean=False).expect(0)
+    assert (bed.work / "code/model").read_text() == "weights\n" and spools(bed) == []
+
+
 def test_a_host_keeps_a_bounded_amount_of_output(here):
     started = detach(here, "echo first; yes 123456789 | head -c 300000000 || true; echo last")
     here.wait_until_clean()
