@@ -10,7 +10,7 @@ from bench.table import print_table
 
 from support.namespace_bed import NamespaceBed
 
-ROUNDS = 5
+ROUNDS = 3
 RSYNC = (
     "for host in {}; do rsync -az -e 'ssh -o KexAlgorithms=curve25519-sha256' code/ $host:copy/ & done; wait"
 )
