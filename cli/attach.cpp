@@ -33,7 +33,7 @@ void take_up(const std::string& path, const ConsoleOptions& shown, bool stop) {
 }
 
 /// Until the run has a verdict and no tpurun any more; one that is detached is taken up.
-Verdict await_end(const std::string& path, ConsoleOptions shown, bool stop,
+Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool stop,
                   const std::function<void()>& meanwhile, Duration patience) {
   for (const Time end = monotonic_now() + patience; monotonic_now() < end; pause_for(kPause)) {
     if (!signal_owner(path + run_file::kOwner, 0)) {

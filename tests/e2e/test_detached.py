@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 
 import pytest
@@ -185,11 +186,10 @@ def test_a_host_keeps_a_bounded_amount_of_output(here):
     )
     here.run("attach", "--logs", "none").expect(0)
     log = (started.directory / "rank-0.log").read_bytes()
-    assert (
-        log.endswith(b"123456789\nlast\n")
-        and b"could not keep the 128 MiB" in log
-        and started.warnings == ["logs-dropped"]
-    )
+    assert log.endswith(b"123456789\nlast\n") and started.warnings == ["logs-dropped"]
+    # The bound counts a header for each read, so the size of the gap depends on how the output came.
+    dropped = int(re.search(rb"could not keep the (\d+) MiB", log)[1])
+    assert len(log) > 128 << 20 and abs(dropped + (len(log) - 300_000_000) / 2**20) <= 1
 
 
 COLLECTIVE_JOB = """

@@ -32,6 +32,7 @@ def test_the_run_directory_is_private_and_complete(here):
         "outcome": "succeeded",
         "exit_code": 0,
         "attempts": 1,
+        "earlier_attempts": [],
         "cause": None,
         "warnings": [],
         "ranks": [rank],
