@@ -19,8 +19,9 @@ Strings list_runs() {
     const std::string path = runs_folder() + "/" + id;
     // The spec is written again for each attempt.
     std::error_code error;
-    const auto started = fs::last_write_time(
-        path + (fs::exists(path + run_file::kOwner, error) ? run_file::kOwner : run_file::kSpec), error);
+    const bool has_owner = fs::exists(path + run_file::kOwner, error);
+    const std::string oldest = path + (has_owner ? run_file::kOwner : run_file::kSpec);
+    const auto started = fs::last_write_time(oldest, error);
     if (!error) runs.emplace_back(started, path);
   }
   std::ranges::sort(runs, std::greater());

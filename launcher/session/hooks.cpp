@@ -28,8 +28,11 @@ std::optional<Finding> run_hook(const char* name, const std::string& script, con
   std::string tail;
   for (Time deadline = monotonic_now() + patience; monotonic_now() < deadline;) {
     pause_for(0ms);
-    // What it has left in the background may print on.
-    if (!code && (code = child.exit_code())) deadline = monotonic_now() + 1s;
+    if (!code) {
+      code = child.exit_code();
+      // What it has left in the background may print on.
+      if (code) deadline = monotonic_now() + 1s;
+    }
     if (poll(pipes.data(), pipes.size(), code ? 0 : 5) <= 0 && code) break;
     for (pollfd& pipe : pipes) {
       std::array<char, 65536> buffer;

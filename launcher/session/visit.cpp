@@ -58,7 +58,7 @@ void Visit::settle(Guest& host) {
 void Visit::await(Duration patience, bool interruptible) {
   Timer timer(loop_);
   const Time deadline = monotonic_now() + patience;
-  while (awaited_ > 0 && monotonic_now() < deadline && !(interruptible && noted_stop_signal() != 0)) {
+  while (awaited_ > 0 && monotonic_now() < deadline && (!interruptible || noted_stop_signal() == 0)) {
     timer.set(kSignalPoll, [this] { loop_.stop(); });
     loop_.run();
   }

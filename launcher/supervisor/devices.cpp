@@ -97,7 +97,8 @@ void warn_of_waste(Job& job, bool job_is_over) {
 
 void announce_device(Job& job) {
   const auto workers = job.workers();
-  const std::string device = workers[0].opened ? workers[0].opened->what.device : "";
+  const auto& first = workers[0].opened;
+  const std::string device = first ? first->what.device : "";
   const bool all = std::ranges::all_of(
       workers, [&](const TaskState& w) { return w.opened && w.opened->what.device == device; });
   if (!all || !job.first_time("device")) return;

@@ -118,6 +118,7 @@ void watch_waits(Job& job) {
 void name_straggler(Job& job, const WorkerGroup& group) {
   constexpr int64_t kSeveralWaits = 5;
   std::vector<const GroupMember*> members;
+  members.reserve(group.members.size());
   for (const auto& [rank, member] : group.members) members.push_back(&member);
   if (members.size() < 2 || !group.failure.empty()) return;
   // The one that comes last is the one that never waits.

@@ -9,7 +9,7 @@ void add_jax_variables(const Seat& seat, Variables& variables) {
   const bool on_pod = seat.plan.tpu.hosts_the_workers();
   if (!chosen.jax && (!chosen.automatic || (seat.on_tpu() && !on_pod))) return;
   // On a TPU, JAX finds its peers in the VM's metadata, where it expects one process on each host.
-  const bool finds_its_peers = seat.on_tpu() && !(on_pod && seat.placement().workers > 1);
+  const bool finds_its_peers = seat.on_tpu() && (!on_pod || seat.placement().workers <= 1);
   const std::string coordinator =
       with_port(seat.placement().master_address, port_text(seat.layout.coordinator_port));
   variables.push_back(
