@@ -114,12 +114,17 @@ bool may_mend(const Attempt& last, int attempts) {
 
 HttpReply fetch(const HttpRequest& request) {
   const Time deadline = monotonic_now() + request.patience;
+  HttpReply earlier;
   for (int attempts = 1;; ++attempts) {
     pause_for(0ms);
     // A request that hangs leaves time for another.
     const Duration left = deadline - monotonic_now();
     const Attempt last = attempt(request, attempts == 1 ? left * 2 / 3 : left);
     pause_for(0ms);
+    // A retry that the deadline has cut short says less than the attempt before it.
+    if (attempts > 1 && last.code == CURLE_OPERATION_TIMEDOUT && monotonic_now() + 100ms >= deadline)
+      return earlier;
+    earlier = last.reply;
     const Duration pause = std::max(last.retry_after, jittered_backoff(attempts, 100ms));
     if (!may_mend(last, attempts) || monotonic_now() + pause + 100ms >= deadline) return last.reply;
     pause_for(pause);

@@ -137,7 +137,9 @@ def test_retries_have_a_deadline(google):
     google.faults = [500] * 100
     assert "answered 500" in plan(google, "--tpu", "my-pod", "--set", "timeouts.connect=2s").expect(125).err
     never = threading.Event()
-    google.before_api_call = lambda _: never.wait()
+    google.faults = [500]
+    google.before_api_call = lambda _: google.faults or never.wait()
+    assert "answered 500" in plan(google, "--tpu", "my-pod", "--set", "timeouts.connect=2s").expect(125).err
     assert "timed out" in plan(google, "--tpu", "my-pod", "--set", "timeouts.connect=2s").expect(125).err
     never.set()
 
