@@ -63,4 +63,19 @@ std::optional<std::pair<Fd, Fd>> receive_descriptors(int socket) {
   return std::pair(Fd(descriptors[0]), Fd(descriptors[1]));
 }
 
+std::optional<Received> receive_with_sender(int socket) {
+  std::array<char, 4096> text;
+  iovec payload{text.data(), text.size()};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
+  msghdr message{
+      .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  const ssize_t count = recvmsg(socket, &message, 0);
+  if (count < 0 && errno == EAGAIN) return std::nullopt;
+  const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
+  if (header == nullptr || header->cmsg_type != SCM_CREDENTIALS) return Received{};
+  ucred sender{};
+  std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+  return Received{{text.data(), static_cast<size_t>(count)}, sender.pid, sender.uid};
+}
+
 }  // namespace tpurun

@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include <sys/types.h>
 #include "base/file.h"
 
 namespace tpurun {
@@ -16,5 +17,14 @@ bool peer_is_same_user(int socket);
 
 bool send_descriptors(int socket, int first, int second);
 std::optional<std::pair<Fd, Fd>> receive_descriptors(int socket);
+
+struct Received {
+  std::string bytes;
+  pid_t pid = 0;
+  uid_t uid = 0;
+};
+
+/// From a socket with SO_PASSCRED. Nothing when nothing is waiting; no bytes at a stream's end.
+std::optional<Received> receive_with_sender(int socket);
 
 }  // namespace tpurun

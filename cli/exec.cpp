@@ -50,7 +50,7 @@ void print_folded(const Plan& plan, const std::vector<Result>& results) {
 }
 
 void execute(const Plan& plan, std::vector<Result>& results) {
-  Visit visit(plan, embedded_agent());
+  Visit visit(plan, embedded_agent(), Visit::To::workplace);
   const auto prepared = visit.ask<Prepared>([&](size_t i) { return look_only_preparation(plan, i); },
                                             plan.timeouts.stall.value_or(kNever));
   visit.on_output = [&](size_t i, const Output& output) {
@@ -94,7 +94,9 @@ void execute(const Plan& plan, std::vector<Result>& results) {
 
 int exec_command(const Request& request) {
   if (request.command.empty()) throw UsageError("`exec` needs a command after `--`");
-  const std::optional<Resolution> resolution = Resolution::read(request);
+  Request once = request;
+  once.is_for_each_host = true;
+  const std::optional<Resolution> resolution = Resolution::read(once);
   if (!resolution) return exit_status::kUsage;
   note_signals();
   Plan plan = resolution->find_plan(print_remark);

@@ -20,15 +20,20 @@ Layout blind_layout(const Plan& plan) {
   bool known = true;
   for (const Host& host : plan.hosts) {
     const int chips = host.pod_place ? plan.tpu.slices[host.pod_place->slice].chips_per_host : 0;
-    const int workers = is_counted(host) ? host.slots.count : host.slots.per == Slots::Per::chip ? chips : 0;
-    known = known && workers > 0;
-    layout.hosts.push_back({.first_rank = layout.world_size, .workers = known ? workers : 0, .chips = chips});
+    const int slots = is_counted(host) ? host.slots.count : host.slots.per == Slots::Per::chip ? chips : 0;
+    known = known && (slots > 0 || !plan.starts_each_rank());
+    layout.hosts.push_back({.first_rank = layout.world_size,
+                            .workers = known ? plan.workers_on(layout.hosts.size(), slots) : 0,
+                            .slots = slots,
+                            .chips = chips});
     layout.world_size += layout.hosts.back().workers;
   }
   return layout;
 }
 
-bool is_complete(const Layout& layout) { return layout.hosts.back().workers > 0; }
+bool is_complete(const Plan& plan, const Layout& layout) {
+  return plan.launches_on_chief || layout.hosts.back().workers > 0;
+}
 
 Json environment_json(const Seat& seat) {
   Json env = Json::object();
@@ -36,7 +41,8 @@ Json environment_json(const Seat& seat) {
     const bool needs_size = contains(variable.name, "WORLD_SIZE") && !contains(variable.name, "LOCAL") &&
                             !contains(variable.name, "GROUP");
     const bool unknown = contains(variable.value, kUnknown) || contains(variable.value, "\\u0001") ||
-                         (needs_size && !is_complete(seat.layout));
+                         (needs_size && !is_complete(seat.plan, seat.layout)) ||
+                         variable.mode == Variable::Mode::file;
     env[variable.name] = unknown ? Json() : Json(variable.value);
   }
   return env;
@@ -59,7 +65,7 @@ std::vector<int> ranks_of(const Placement& placement) {
 void print_json(const Plan& plan, const Layout& layout) {
   const auto compact = [](const Json& json) { return std::string(trim(dump(json))); };
   fmt::print("{{\"name\": {}, \"world_size\": {},\n \"hosts\": [", compact(plan.name),
-             compact(is_complete(layout) ? Json(layout.world_size) : Json()));
+             compact(is_complete(plan, layout) ? Json(layout.world_size) : Json()));
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
     const Host& host = plan.hosts[i];
     fmt::print("{}\n  {}", i > 0 ? "," : "",
@@ -68,7 +74,9 @@ void print_json(const Plan& plan, const Layout& layout) {
                         {"port", value_or_null(host.login.port)},
                         {"username", text_or_null(host.login.username)},
                         {"chief", i == 0},
-                        {"ranks", layout.hosts[i].workers > 0 ? Json(ranks_of(layout.hosts[i])) : Json()}}));
+                        {"ranks", layout.hosts[i].workers > 0 || plan.launches_on_chief
+                                      ? Json(ranks_of(layout.hosts[i]))
+                                      : Json()}}));
   }
   fmt::print("],\n \"ranks\": [");
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
@@ -95,15 +103,18 @@ std::string describe_ranks(const Host& host, const Placement& placement) {
 void print_text(const Plan& plan, const Layout& layout) {
   Strings words;
   for (const std::string& argument : plan.command.arguments) words.push_back(shell_quote(argument));
-  fmt::print("{}: {} on {}\ncommand: {}\nworkdir: {}\n\n", plan.name,
-             is_complete(layout) ? counted(static_cast<size_t>(layout.world_size), "worker") : "workers",
-             counted(plan.hosts.size(), "host"),
-             words.empty() ? std::string(trim(plan.command.shell)) : join(words, " "), plan.workdir.path);
+  fmt::print(
+      "{}: {} on {}\ncommand: {}\nworkdir: {}\n\n", plan.name,
+      is_complete(plan, layout) ? counted(static_cast<size_t>(layout.world_size), "worker") : "workers",
+      counted(plan.hosts.size(), "host"),
+      words.empty() ? std::string(trim(plan.command.shell)) : join(words, " "), plan.workdir.path);
   size_t width = 0;
   for (const Host& host : plan.hosts) width = std::max(width, host.name.size());
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
     const Host& host = plan.hosts[i];
-    fmt::print("{:{}}  {}{}{}{}{}\n", host.name, width, describe_ranks(host, layout.hosts[i]),
+    fmt::print("{:{}}  {}{}{}{}{}\n", host.name, width,
+               plan.launches_on_chief && i > 0 ? "left to the chief's command"
+                                               : describe_ranks(host, layout.hosts[i]),
                i == 0 ? ", chief" : "", host.pod_place ? ", at " + host.address : "",
                host.login.username.empty() ? "" : ", user " + host.login.username,
                host.login.port ? fmt::format(", port {}", *host.login.port) : "");

@@ -11,6 +11,7 @@
 #include "launcher/protocol/preparation.h"
 #include "launcher/session/visit.h"
 #include "launcher/supervisor/verdict.h"
+#include "resolver/frameworks/launchers.h"
 
 namespace tpurun {
 namespace {
@@ -21,7 +22,7 @@ constexpr const char* kSpecMistake = "spec";
 /// Nothing if the chief cannot tell; a run then says why.
 std::optional<std::vector<Package>> frameworks_on_chief(Plan plan, bool is_needed) {
   plan.hosts.resize(1);
-  Visit visit(plan, embedded_agent());
+  Visit visit(plan, embedded_agent(), Visit::To::workplace);
   const auto prepared =
       visit.ask<Prepared>([&](size_t) { return look_only_preparation(plan, 0, {"tensorflow", "torch_xla"}); },
                           plan.timeouts.stall.value_or(kNever))[0];
@@ -65,7 +66,13 @@ const Cloud& Resolution::google() const {
 }
 
 Plan Resolution::find_plan(const Remark& remark) const {
-  if (!draft_.spec.tpu) return draft_.plan;
+  Plan plan = draft_.spec.tpu ? find_plan_on_tpu(remark) : draft_.plan;
+  if (const auto advice = draft_.request.is_for_each_host ? std::nullopt : advise_on_launcher(plan))
+    remark({"launcher-flags", advice->message, advice->hint});
+  return plan;
+}
+
+Plan Resolution::find_plan_on_tpu(const Remark& remark) const {
   TpuWish wish = *draft_.spec.tpu;
   if (!draft_.request.will_run) wish.wait = 0ms;
   const FoundTpu found = google().find(

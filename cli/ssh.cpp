@@ -10,6 +10,7 @@
 #include "launcher/record/run_directory.h"
 #include "launcher/supervisor/verdict.h"
 #include "launcher/transport/access.h"
+#include "launcher/transport/command.h"
 #include "launcher/transport/openssh.h"
 
 namespace tpurun {
@@ -40,11 +41,9 @@ Strings login_arguments(const Plan& plan, const Host& host, const Strings& comma
   for (const std::string& word : command) words.push_back(command.size() == 1 ? word : shell_quote(word));
   const std::string script = join(words, " ");
   const Transport::Kind kind = find(plan.transport.kind).kind;
-  if (kind != Transport::Kind::local && kind != Transport::Kind::command)
+  if (kind == Transport::Kind::libssh2 || kind == Transport::Kind::openssh)
     return interactive_ssh_arguments(host, find(Transport::Kind::openssh).ssh, plan.timeouts.connect, script);
-  Strings arguments;
-  for (const std::string& word : plan.transport.command)
-    arguments.push_back(replace_all(word, "{host}", host.address));
+  Strings arguments = transport_command(plan.transport, host, script.empty() && isatty(STDIN_FILENO) == 1);
   arguments.insert(arguments.end(), {"sh", "-c", script.empty() ? R"(exec "${SHELL:-sh}" -i)" : script});
   return arguments;
 }

@@ -16,6 +16,12 @@ target_link_options(libtpurun PRIVATE -s -static-libstdc++ LINKER:--no-undefined
 set_target_properties(libtpurun PROPERTIES OUTPUT_NAME tpurun EXPORT_NAME tpurun SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+# Open MPI loads it into programs of any age, so it needs nothing but libc.
+add_library(libtpurun-pmi MODULE pmi/client.cpp)
+target_compile_options(libtpurun-pmi PRIVATE -fno-exceptions -fno-sanitize=all)
+target_link_options(libtpurun-pmi PRIVATE -s -fno-sanitize=all LINKER:--no-undefined LINKER:--as-needed)
+set_target_properties(libtpurun-pmi PROPERTIES OUTPUT_NAME tpurun-pmi LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
 set(TPURUN_PC_PREFIX ../..)
 configure_file(tpurun.pc.in on-hosts/tpurun.pc @ONLY)
 cmake_path(RELATIVE_PATH CMAKE_INSTALL_PREFIX BASE_DIRECTORY ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
@@ -34,14 +40,15 @@ install(FILES python/_tpurun_wire.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun
 
 # What the agent unpacks on each host, as pairs of a place there and a file here.
 file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} python/*.py python/*.typed include/*)
-set(pairs lib/libtpurun.so.1 $<TARGET_FILE:libtpurun> lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
+set(pairs lib/libtpurun.so.1 $<TARGET_FILE:libtpurun> lib/libtpurun-pmi.so $<TARGET_FILE:libtpurun-pmi>
+          lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
 foreach(path IN LISTS paths)
   list(APPEND pairs ${path} ${CMAKE_CURRENT_SOURCE_DIR}/${path})
 endforeach()
 add_custom_command(
   OUTPUT worker_files.cpp
   COMMAND ${CMAKE_COMMAND} "-DPAIRS=${pairs}" -DOUTPUT=worker_files.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
-  DEPENDS libtpurun ${paths} ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
+  DEPENDS libtpurun libtpurun-pmi ${paths} ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
   VERBATIM)
 tpurun_library(runtime . rendezvous)
 target_sources(runtime PRIVATE worker_files.cpp)

@@ -4,6 +4,7 @@
 //   heartbeat | done
 //   start FD INODE            a Python has started: its socket for stack dumps, and its stdout's pipe
 //   ended CODE FLAGS TEXT     its main program has ended; flag c for a crash, p for stdout in a pipeline
+//   child PID RANK STATUS     it is a launcher, and one of its ranks has failed; minus N is the signal N
 //   exec                      it is about to become another program
 //   held untimed|timed TEXT   what keeps it in its shutdown
 //   torch | mesh              it has imported PyTorch, or PyTorch/XLA

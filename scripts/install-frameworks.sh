@@ -5,7 +5,7 @@ set -euo pipefail
 environments=${TPURUN_TEST_ENVIRONMENTS:-/opt/tpurun-ci}
 
 if ! command -v micromamba >/dev/null; then
-  echo "Without micromamba, the tests of JAX, TensorFlow and libssh2 1.11 are skipped." >&2
+  echo "Without micromamba, the tests of JAX, TensorFlow, Accelerate, Open MPI 5 and libssh2 1.11 are skipped." >&2
   exec "$(dirname "$0")/install-packages.sh" python3-torch
 fi
 
@@ -22,7 +22,8 @@ create() {
   echo "$*" >"$prefix/.installed"
 }
 
-create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*'
+create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*' accelerate
 create tensorflow python=3.12 tensorflow-cpu
+create openmpi5 'openmpi>=5'
 create libssh2 'libssh2>=1.11'
 if [ "${1:-}" = lint ]; then create tools ruff; fi

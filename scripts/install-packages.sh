@@ -15,9 +15,11 @@ for set in "$@"; do
       ;;
     test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
       python3-jsonschema python3-yaml git openssl
-      openssh-server iproute2 nftables procps zsh fish tcsh) ;;
+      openssh-server iproute2 nftables procps zsh fish tcsh
+      mpich libmpich-dev openmpi-bin libopenmpi-dev python3-mpi4py podman runc docker-registry
+      slurmctld slurmd slurm-client munge dpkg-dev file man-db) ;;
     lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
-    bench) wanted+=(openmpi-bin libopenmpi-dev mpich libmpich-dev pdsh rsync python3-matplotlib) ;;
+    bench) wanted+=(pdsh clustershell rsync python3-matplotlib) ;;
     *) wanted+=("$set") ;;
   esac
 done

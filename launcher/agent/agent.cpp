@@ -11,6 +11,7 @@
 #include <utility>
 #include "launcher/agent/peek.h"
 #include "launcher/agent/survey.h"
+#include "launcher/agent/worker_tools.h"
 #include "launcher/protocol/requests.h"
 
 namespace tpurun::agent {
@@ -47,8 +48,7 @@ Agent::Agent(LinkSettings link, std::string agent_path)
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
-void Agent::run(Fd in, Fd out, Fd relay) {
-  uplink_.attach(std::move(in), std::move(out), std::move(relay));
+void Agent::run() {
   const std::function<bool()> has_room = [this] { return uplink_.has_room(); };
   while (true) {
     Poller poller;
@@ -171,12 +171,15 @@ void Agent::obey(const Start& order) {
   try {
     ControlSocket control;
     Program program = workplace_->program_for(order, control.name());
+    PmiSockets pmi = mpi_.admit(order.variables, library_folder(agent_path_), kExtraFd, program.environment);
+    program.extra_fd = pmi.workers.get();
     Pipe input = order.takes_input ? make_pipe() : Pipe{};
     program.input_fd = input.read.get();
     if (order.takes_input) input_.open(std::move(input.write));
     Task& task =
         tasks_.emplace_back(order.task, program, [this](const Report& report) { uplink_.post(report); });
     observer_.adopt(task, order, std::move(control));
+    if (pmi.agents) task.serve_mpi(mpi_.world(), std::move(pmi.agents));
     if (!order.is_service) workers_.push_back(&task);
   } catch (const std::system_error& error) {
     uplink_.post(Exited{.task = order.task, .status = {.code = 126}, .start_error = error.what()});
@@ -189,7 +192,15 @@ void Agent::obey(const Forward& order) {
   for (const Task* worker : workers_) worker->forward(order.signal, all);
 }
 
+void Agent::obey(const MpiShare& order) {
+  for (const auto& [key, value] : order.entries) mpi_.world().values[key] = value;
+  if (!order.is_last) return;
+  for (Task& task : tasks_) task.release_mpi();
+}
+
 void Agent::obey(const Stop& order) {
+  // To many programs a second SIGTERM means that there is no time for a checkpoint.
+  if (is_cancelled_ && !order.kill) return;
   std::optional<ProcessStats> all;
   for (Task& task : tasks_) {
     if (order.task != kAllTasks && order.task != task.id()) continue;
@@ -222,12 +233,19 @@ void Agent::read_signals() {
   while (read(signals_.get(), &info, sizeof info) == sizeof info) {
     const auto signal = static_cast<int>(info.ssi_signo);
     if (std::ranges::count(run_request::kAll, signal) > 0) fallback_.on_request(signal);
-    if ((signal != SIGTERM && signal != SIGINT) || kill_all_at_) continue;
+    if (signal == SIGTERM && preparation_.is_scheduled) note_cancellation();
+    if ((signal != SIGTERM && signal != SIGINT) || kill_all_at_ || is_cancelled_) continue;
     uplink_.post(
         Leaving{"its agent was sent " + signal_name(signal) + ", as happens when a host shuts down"});
     leave();
   }
   has_children();
+}
+
+void Agent::note_cancellation() {
+  if (std::exchange(is_cancelled_, true)) return;
+  uplink_.post(Cancelled{});
+  for (Task& task : tasks_) task.begin_stop();
 }
 
 /// Reaps those that have ended. A keeper that did not exit by itself leaves its tree to the agent.

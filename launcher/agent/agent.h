@@ -6,6 +6,7 @@
 
 #include "launcher/agent/input_pipe.h"
 #include "launcher/agent/observer.h"
+#include "launcher/agent/pmi/host.h"
 #include "launcher/agent/workplace.h"
 #include "launcher/detached/fallback.h"
 #include "launcher/sync/receiver.h"
@@ -16,8 +17,10 @@ class Agent {
  public:
   Agent(LinkSettings link, std::string agent_path);
 
+  /// It must have its first link before `run`.
+  Uplink& uplink() { return uplink_; }
   /// Returns once no process of the job is left.
-  void run(Fd in, Fd out, Fd relay);
+  void run();
 
  private:
   void obey(const Prepare& order);
@@ -28,6 +31,7 @@ class Agent {
   void obey(const Ask& order);
   void obey(const Nudge& order);
   void obey(const Reply& order);
+  void obey(const MpiShare& order);
   void obey(const Survey& order);
   void obey(const Clear& order);
   void obey(const Quit& order);
@@ -49,6 +53,7 @@ class Agent {
   bool is_abandoned(Poller& poller);
   void advance_preparation(const Exited& last);
   void read_signals();
+  void note_cancellation();
   void leave();
   void press_kills(Poller& poller);
   bool finished(Poller& poller);
@@ -65,6 +70,7 @@ class Agent {
   InputPipe input_;
   std::optional<Workplace> workplace_;
   std::optional<Prober> prober_;
+  MpiHost mpi_;
   std::list<Task> tasks_;
   std::vector<const Task*> workers_;
   Observer observer_{tasks_, uplink_};
@@ -72,7 +78,7 @@ class Agent {
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
   std::optional<Time> said_bye_;
   Time next_kill_{};
-  bool has_strays_ = false;
+  bool has_strays_ = false, is_cancelled_ = false;
 };
 
 }  // namespace tpurun::agent

@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <sys/mman.h>
 #include <cctype>
+#include "base/file.h"
 
 namespace tpurun::agent {
 namespace {
@@ -14,6 +16,13 @@ size_t name_length(std::string_view text) {
     ++length;
   }
   return length;
+}
+
+/// The file is in memory and lasts as long as the agent, so there is nothing to clean up.
+std::string path_to(const std::string& content) {
+  const int file = memfd_create("variable", MFD_CLOEXEC);
+  if (file < 0 || !write_all(file, content)) throw_errno("cannot make a file in memory");
+  return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file);
 }
 
 }  // namespace
@@ -34,7 +43,9 @@ std::string Environment::get(const std::string& name) const {
 void Environment::apply(const Variables& variables) {
   for (const auto& [name, value, mode] : variables) {
     if (mode == Variable::Mode::fallback && !get(name).empty()) continue;
-    set(name, mode == Variable::Mode::expanded ? expand(value) : value);
+    set(name, mode == Variable::Mode::expanded ? expand(value)
+              : mode == Variable::Mode::file   ? path_to(value)
+                                               : value);
   }
 }
 

@@ -1,17 +1,23 @@
-// The program that tpurun puts on each host. It is called by tpurun's bootstrap script, never by people:
-//   start NAME HOST_TIMEOUT_MS REDIAL_LEASE_MS    become the agent of a run, linked over stdin and stdout
-//   resume NAME                                   hand stdin and stdout to that agent
-//   activated                                     pass on the environment that `activate` left
+// The program that tpurun puts on each host. It is called by tpurun's bootstrap script, never by people.
+// LINK is NAME HOST_TIMEOUT_MS REDIAL_LEASE_MS, and CONTAINER the words of protocol/container.h.
+//   start LINK [CONTAINER]     become the agent of a run, or start it in a container, linked over stdin and
+//   stdout resume LINK [CONTAINER]    hand stdin and stdout to that agent serve LINK                 be the
+//   agent in a container, to which the link is handed activated                  pass on the environment that
+//   `activate` left
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <exception>
+#include <span>
 
+#include <csignal>
 #include "base/process.h"
 #include "launcher/agent/activation.h"
 #include "launcher/agent/agent.h"
+#include "launcher/agent/container.h"
+#include "launcher/protocol/markers.h"
 #include "runtime/ctl.h"
 
 namespace tpurun::agent {
@@ -19,12 +25,20 @@ namespace {
 
 /// Each worker costs the agent a few descriptors, and data loaders are known to need many.
 constexpr size_t kDescriptorLimit = 65536;
+/// How long a container that runs and its relay wait for each other.
+constexpr Duration kContainerStart = 30s;
+
+/// Slurm signals every process of a step, and ends the step with the first one.
+void outlast_signals() {
+  for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE}) std::signal(signal, SIG_IGN);
+}
 
 /// The first relay is the agent's parent. It stays for as long as its link, and so tells sshd when that ends.
 int wait_as_relay(pid_t agent, const Fd& link_ended) {
+  outlast_signals();
   close(STDIN_FILENO);
   close(STDOUT_FILENO);
-  read_all(link_ended.get(), 0);
+  await_end_of_link(link_ended);
   sigset_t child;
   sigemptyset(&child);
   sigaddset(&child, SIGCHLD);
@@ -35,6 +49,38 @@ int wait_as_relay(pid_t agent, const Fd& link_ended) {
     waitpid(agent, nullptr, WNOHANG);
   }
   return 0;
+}
+
+/// The link stays open until the container of an agent that has gone is removed, so that tpurun waits for it.
+int relay(const std::string& name, Duration patience, const ContainerEngine* engine) {
+  outlast_signals();
+  const Fd agent = relay_to_agent(name, patience);
+  if (!agent) print_marker(STDOUT_FILENO, marker::kGone);
+  close(STDIN_FILENO);
+  if (engine == nullptr) close(STDOUT_FILENO);
+  if ((!agent || await_end_of_link(agent)) && engine != nullptr) engine->remove();
+  return agent ? 0 : 1;
+}
+
+int serve(LinkSettings link) {
+  reset_signals();
+  raise_descriptor_limit(kDescriptorLimit);
+  Agent agent(std::move(link), read_link("/proc/self/exe"));
+  if (!agent.uplink().await_link(kContainerStart)) return 1;
+  agent.run();
+  return 0;
+}
+
+int run_in_container(bool resumes, const Strings& link, const ContainerWish& wish) {
+  std::signal(SIGPIPE, SIG_IGN);
+  try {
+    const ContainerEngine engine(wish, link[0]);
+    if (!resumes) engine.start(read_link("/proc/self/exe"), link);
+    return relay(link[0], resumes ? 0ms : kContainerStart, &engine);
+  } catch (const std::runtime_error& error) {
+    print_marker(STDOUT_FILENO, std::string(marker::kNoContainer) + " " + printable(error.what()));
+    return 1;
+  }
 }
 
 int start(LinkSettings link) {
@@ -54,16 +100,21 @@ int start(LinkSettings link) {
   Fd out(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3));
   const Fd nowhere(open("/dev/null", O_RDWR | O_CLOEXEC));
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere.get(), fd);
-  agent.run(std::move(in), std::move(out), std::move(relay.write));
+  agent.uplink().attach(std::move(in), std::move(out), std::move(relay.write));
+  agent.run();
   return 0;
 }
 
 int run(const Strings& arguments) {
   if (arguments.at(0).ends_with("tpurun-ctl")) return run_ctl({arguments.begin() + 1, arguments.end()});
-  const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
-  if (arguments.size() == 5 && arguments[1] == "start")
-    return start({arguments[2], duration(3), duration(4)});
-  if (arguments.size() == 3 && arguments[1] == "resume") return relay_to_agent(arguments[2]);
+  if (arguments.size() >= 5) {
+    const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
+    const LinkSettings link{arguments[2], duration(3), duration(4)};
+    const bool resumes = arguments[1] == "resume";
+    if (const auto wish = parse_container_words(std::span(arguments).subspan(5)))
+      return run_in_container(resumes, {arguments.begin() + 2, arguments.begin() + 5}, *wish);
+    return resumes ? relay(link.name, 0ms, nullptr) : arguments[1] == "serve" ? serve(link) : start(link);
+  }
   if (arguments.size() == 2 && arguments[1] == "activated") return write_activation();
   write_all(STDERR_FILENO, "tpurun-agent is started by tpurun, not by hand\n");
   return 2;

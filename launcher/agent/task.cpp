@@ -52,11 +52,27 @@ void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot
   watcher_->pythons().set_own_pipes(inode_of(out_.fd()), inode_of(err_.fd()));
 }
 
+void Task::serve_mpi(MpiWorld& world, Fd socket) {
+  pmi_ = std::make_unique<PmiLine>(world, std::move(socket), [this](MpiCalled call) {
+    const bool is_failure = call.kind > MpiCalled::Kind::barrier;
+    if (is_failure && stopped_) return;
+    if (is_failure) drain();
+    call.task = id_;
+    call.tail = is_failure ? tail() : "";
+    report_(std::move(call));
+  });
+}
+
+void Task::release_mpi() {
+  if (pmi_) pmi_->release();
+}
+
 void Task::watch(Poller& poller, const std::function<bool()>& has_room) {
   if (empty()) return;
   out_.watch(poller, has_room);
   err_.watch(poller, has_room);
   if (callers_) callers_->watch(poller);
+  if (pmi_) pmi_->watch(poller);
   poller.on(news_.get(), POLLIN, [this] { read_news(); });
   if (watcher_) poller.on(watcher_->control_fd(), POLLIN, [this] { watcher_->read_messages(); });
 }
@@ -96,6 +112,7 @@ void Task::read_news() {
       if (!exited_) on_exit(exec_error_ != 0 ? Status{.code = 126} : Status{.signal = SIGKILL});
       if (watcher_) watcher_->read_messages();
       if (callers_) callers_->catch_up();
+      if (pmi_) pmi_->catch_up();
       drain();
       news_.reset();
       report_(Emptied{id_});
@@ -115,6 +132,7 @@ void Task::read_news() {
 
 void Task::on_exit(Status status) {
   if (watcher_) watcher_->read_messages();
+  if (pmi_) pmi_->catch_up();
   drain();
   exited_ = true;
   Exited exited{.task = id_, .status = status, .stopped = stopped_};

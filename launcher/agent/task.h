@@ -6,6 +6,7 @@
 #include "launcher/agent/callers.h"
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/output_pipe.h"
+#include "launcher/agent/pmi/line.h"
 #include "launcher/agent/watch/task_watch.h"
 #include "launcher/protocol/messages.h"
 
@@ -20,6 +21,9 @@ class Task {
 
   /// From now on it also reports what its processes do.
   void observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files);
+  void serve_mpi(MpiWorld& world, Fd socket);
+  /// Lets it through the barrier of MPI's start-up.
+  void release_mpi();
   void pass_on(const Reply& reply);
   TaskWatch* watcher() { return watcher_.get(); }
 
@@ -29,6 +33,8 @@ class Task {
 
   /// A task that was only just started has no process yet that a signal could reach.
   void await_start();
+  /// From now on its end is not its own doing. Returns whether there is anything left to stop.
+  bool begin_stop();
   void terminate(const ProcessStats& all);
   void kill(const ProcessStats& all);
   /// To the topmost processes that handle it, so that it passes a wrapper script and spares data loaders.
@@ -48,8 +54,6 @@ class Task {
   void read_news();
   void on_exit(Status status);
   void drain();
-  /// Whether there is anything left to stop.
-  bool begin_stop();
 
   TaskId id_;
   std::function<void(Report)> report_;
@@ -65,6 +69,7 @@ class Task {
   Time last_output_{};
   std::unique_ptr<TaskWatch> watcher_;
   std::unique_ptr<Callers> callers_;
+  std::unique_ptr<PmiLine> pmi_;
 };
 
 }  // namespace tpurun::agent

@@ -16,11 +16,11 @@ constexpr size_t kOutputWindow = size_t{512} * 1024;
 
 std::string socket_name(const std::string& name) { return "tpurun/link/" + name; }
 
-void print_marker(int fd, std::string_view word) {
-  write_all(fd, std::string("\n").append(marker::kPrefix).append(word).append("\n"));
-}
-
 }  // namespace
+
+void print_marker(int fd, std::string_view words) {
+  write_all(fd, std::string("\n").append(marker::kPrefix).append(words).append("\n"));
+}
 
 Uplink::Uplink(LinkSettings settings, std::function<void(Order)> on_order,
                std::function<void(const Report&)> on_report)
@@ -34,6 +34,7 @@ Uplink::Uplink(LinkSettings settings, std::function<void(Order)> on_order,
 void Uplink::attach(Fd in, Fd out, Fd relay) {
   in_ = std::move(in);
   out_ = std::move(out);
+  dismiss_relay();
   relay_ = std::move(relay);
   print_marker(out_.get(), marker::kReady);
   set_nonblocking(in_.get());
@@ -43,12 +44,28 @@ void Uplink::attach(Fd in, Fd out, Fd relay) {
   lease_end_ = monotonic_now() + std::max<Duration>(silence_lease(settings_.host_timeout), 1s);
 }
 
+bool Uplink::await_link(Duration patience) {
+  lease_end_ = monotonic_now() + patience;
+  while (!attached() && !expired_) {
+    Poller poller;
+    watch(poller);
+    poller.wait();
+  }
+  return attached();
+}
+
+/// A relay that gets no byte before the end knows that the agent has gone.
+void Uplink::dismiss_relay() {
+  if (relay_) write_all(relay_.get(), "+");
+  relay_.reset();
+}
+
 void Uplink::detach() {
   // A connection that closes after a long silence is only the end of that silence.
   if (attached()) may_go_on_ = hands_over_ || monotonic_now() - last_heard_ > settings_.host_timeout / 2;
   in_.reset();
   out_.reset();
-  relay_.reset();
+  dismiss_relay();
   lease_end_ = std::min(lease_end_, monotonic_now() + settings_.redial_lease);
 }
 
@@ -134,17 +151,16 @@ void Uplink::flush() {
   }
 }
 
-int relay_to_agent(const std::string& name) {
-  const Fd agent = connect_local(socket_name(name), SOCK_STREAM);
-  if (!agent || !peer_is_same_user(agent.get()) ||
-      !send_descriptors(agent.get(), STDIN_FILENO, STDOUT_FILENO)) {
-    print_marker(STDOUT_FILENO, marker::kGone);
-    return 1;
-  }
-  close(STDIN_FILENO);
-  close(STDOUT_FILENO);
-  read_all(agent.get(), 0);
-  return 0;
+Fd relay_to_agent(const std::string& name, Duration patience) {
+  Fd agent = connect_local(socket_name(name), SOCK_STREAM);
+  for (const Time give_up = monotonic_now() + patience; !agent && monotonic_now() < give_up;
+       poll(nullptr, 0, 2))
+    agent = connect_local(socket_name(name), SOCK_STREAM);
+  const bool handed =
+      agent && peer_is_same_user(agent.get()) && send_descriptors(agent.get(), STDIN_FILENO, STDOUT_FILENO);
+  return handed ? std::move(agent) : Fd();
 }
+
+bool await_end_of_link(const Fd& relay) { return read_all(relay.get(), 0).has_value() || errno != EFBIG; }
 
 }  // namespace tpurun::agent

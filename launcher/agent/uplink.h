@@ -26,6 +26,8 @@ class Uplink {
 
   /// Replaces the current link. `relay` is held open for as long as the link lasts.
   void attach(Fd in, Fd out, Fd relay);
+  /// Waits for a relay to bring the first link. Returns whether one has.
+  bool await_link(Duration patience);
   void watch(Poller& poller);
   void post(const Report& report);
 
@@ -47,6 +49,7 @@ class Uplink {
   void receive();
   void flush();
   void detach();
+  void dismiss_relay();
 
   LinkSettings settings_;
   std::function<void(Order)> on_order_;
@@ -58,7 +61,11 @@ class Uplink {
   bool expired_ = false, may_go_on_ = true, hands_over_ = false;
 };
 
-/// The relay of a redial: returns once the agent has let go of this link.
-int relay_to_agent(const std::string& name);
+/// Hands stdin and stdout to an agent that listens already, or will within `patience`. The result becomes
+/// readable when that agent lets go of the link, and is empty if there is none.
+Fd relay_to_agent(const std::string& name, Duration patience);
+/// Waits for that. Returns whether the agent has gone, as opposed to going on without the link.
+bool await_end_of_link(const Fd& relay);
+void print_marker(int fd, std::string_view words);
 
 }  // namespace tpurun::agent

@@ -30,6 +30,8 @@ void unpack_worker_tools(const std::string& agent_path) {
 
 std::string python_folder(const std::string& agent_path) { return folder_of(agent_path) + "/python"; }
 
+std::string library_folder(const std::string& agent_path) { return folder_of(agent_path) + "/lib"; }
+
 void add_worker_tools(const std::string& agent_path, Environment& environment) {
   if (environment.get("PATH").empty()) environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
   const std::string root = folder_of(agent_path);

@@ -9,6 +9,7 @@ namespace tpurun::agent {
 void unpack_worker_tools(const std::string& agent_path);
 
 std::string python_folder(const std::string& agent_path);
+std::string library_folder(const std::string& agent_path);
 void add_worker_tools(const std::string& agent_path, Environment& environment);
 
 }  // namespace tpurun::agent

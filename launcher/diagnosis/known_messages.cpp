@@ -54,7 +54,12 @@ constexpr KnownMessage kMessages[] = {
     {"the ranks disagree", cause,
      "every rank must make the same collective calls in the same order, with equal types and sizes"},
 
+    {"Unable to write to PMI_fd", cause,
+     "the MPI program lost the descriptor that PMI_FD names; in Python's subprocess, pass close_fds=False"},
     {" lost its peer: ", echo},
+    {"Connection reset by remote peer", echo},
+    {"Endpoint timeout", echo},
+    {"Failure during collective", echo},
     {" timed out in ", echo, kRankMissing, ", waiting for rank "},
     {"Connection closed by peer", echo},
     {"Connection reset by peer", echo},

@@ -12,4 +12,7 @@ inline constexpr std::string_view kUpload = "upload";    ///< Send the agent.
 inline constexpr std::string_view kForeign = "foreign";  ///< With the host's system and architecture.
 inline constexpr std::string_view kNoRoom = "no-room";   ///< With the folders that were tried.
 
+inline constexpr std::string_view kPulling = "pulling";  ///< With the container engine's latest line.
+inline constexpr std::string_view kNoContainer = "no-container";  ///< With the reason.
+
 }  // namespace tpurun::marker

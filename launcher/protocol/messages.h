@@ -69,6 +69,7 @@ struct Prepare {
   std::string setup;
   Variables setup_variables;
   bool may_detach = false;
+  bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -123,6 +124,16 @@ struct Reply {
   TaskId task = 0;
   int line = 0;
   Strings fields;
+};
+
+struct MpiEntry {
+  std::string key, value;
+};
+
+/// What all ranks had put before a barrier of MPI's start-up. The last part lets them through it.
+struct MpiShare {
+  std::vector<MpiEntry> entries;
+  bool is_last = false;
 };
 
 struct Survey {};
@@ -196,8 +207,9 @@ struct Retell {
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, Quit, Survey, Clear,
-                           Input, SyncListing, SyncBlock, Peek, Shadow, Journal, Standby, HandOver, Retell>;
+using Order =
+    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey, Clear,
+                 Input, SyncListing, SyncBlock, Peek, Shadow, Journal, Standby, HandOver, Retell>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 
@@ -240,6 +252,7 @@ struct Prepared {
 /// A step before the workers start has begun, or is getting on.
 struct Preparing {
   std::string step;
+  std::string progress;  ///< In the words of whoever takes the step.
 };
 
 /// The host cannot take part.
@@ -312,6 +325,32 @@ struct PythonEnded {
   std::string error, tail;
 };
 
+/// A process that a launcher such as torchrun had started as one of its ranks has failed.
+struct ChildFailed {
+  TaskId task = 0;
+  int pid = 0;
+  int rank = 0;  ///< The launcher's number for it.
+  Status status;
+  std::string tail;
+};
+
+/// What an MPI program has told its process manager, or has failed to.
+struct MpiCalled {
+  enum class Kind : uint8_t {
+    init,
+    barrier,
+    abort,
+    vanished,  ///< It has gone between MPI_Init and MPI_Finalize.
+    unserved,  ///< It speaks another protocol.
+  };
+
+  TaskId task = 0;
+  Kind kind = Kind::init;
+  int code = 0;
+  std::vector<MpiEntry> entries;
+  std::string tail;
+};
+
 /// The answer to a Nudge.
 struct Held {
   TaskId task = 0;
@@ -329,6 +368,7 @@ struct Milestone {
     entered_rendezvous,
     left_rendezvous,
     ignores_stop,
+    loaded_mpi,
   };
   TaskId task = 0;
   Kind kind = Kind::awaited;
@@ -445,6 +485,9 @@ struct Leaving {
   std::string reason;
 };
 
+/// The scheduler has sent SIGTERM to the agent and its workers.
+struct Cancelled {};
+
 struct Bye {
   Strings survivors;  ///< Processes that SIGKILL did not end.
   std::vector<WrittenFile> written;
@@ -469,10 +512,10 @@ struct Peeked {
   bool is_live = false;  ///< The spool's agent still runs.
 };
 
-using Report =
-    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, LeftoverFailed, PythonEnded, Held,
-                 Milestone, Activity, Called, Opened, Backend, Noise, Answer, Emptied, Leaving, Bye, Output,
-                 Surveyed, InputTaken, SyncWanted, SyncTaken, Peeked>;
+using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, LeftoverFailed,
+                            PythonEnded, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
+                            Backend, Noise, Answer, Emptied, Leaving, Cancelled, Bye, Output, Surveyed,
+                            InputTaken, SyncWanted, SyncTaken, Peeked>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -38,6 +38,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
                            {"TPURUN_RUN_ID", run_id},
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
   order.may_detach = plan.may_detach();
+  order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
   return order;
 }
 

@@ -52,9 +52,23 @@ Json describe(const PythonEnded& p) {
           {"exit_code", p.code},
           {"error", text_or_null(p.error)}};
 }
+Json describe(const ChildFailed& c) {
+  Json json{{"event", "child-failed"}, {"task", c.task}, {"pid", c.pid}, {"launcher_rank", c.rank}};
+  add_status(json, c.status);
+  return json;
+}
+Json describe(const MpiCalled& m) {
+  constexpr std::array kKinds{"init", "barrier", "abort", "vanished", "unserved"};
+  const auto index = static_cast<size_t>(m.kind);
+  return index < kKinds.size() && m.kind != MpiCalled::Kind::barrier
+             ? Json{{"event", "mpi"}, {"task", m.task}, {"kind", kKinds.at(index)}}
+             : Json();
+}
+Json describe(const Cancelled& /*cancelled*/) { return {{"event", "cancelled"}}; }
 Json describe(const Milestone& m) {
-  constexpr std::array kKinds{"awaited",   "said-done",          "finish-file",     "imported-torch",
-                              "uses-mesh", "entered-rendezvous", "left-rendezvous", "ignores-stop"};
+  constexpr std::array kKinds{"awaited",         "said-done",    "finish-file",
+                              "imported-torch",  "uses-mesh",    "entered-rendezvous",
+                              "left-rendezvous", "ignores-stop", "loaded-mpi"};
   const auto index = static_cast<size_t>(m.kind);
   return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
                                : Json();

@@ -55,10 +55,19 @@ Json frameworks_json(const Frameworks& chosen) {
                                  {"torch", chosen.torch},
                                  {"xla", chosen.xla},
                                  {"jax", chosen.jax},
-                                 {"tensorflow", chosen.tensorflow}}) {
+                                 {"tensorflow", chosen.tensorflow},
+                                 {"mpi", chosen.mpi}}) {
     if (on) names.push_back(name);
   }
   return names;
+}
+
+Json container_json(const Container& container) {
+  if (container.image.empty()) return {};
+  return {{"image", container.image},
+          {"engine", text_or_null(container.engine)},
+          {"args", container.arguments},
+          {"sudo", container.sudo}};
 }
 
 Json tpu_json(const Tpu& tpu) {
@@ -88,7 +97,7 @@ Json service_json(const Service& service, const Plan& plan) {
 }  // namespace
 
 std::string stored_plan_json(const Plan& plan) {
-  constexpr std::array kTransports{"auto", "local", "libssh2", "openssh"};
+  constexpr std::array kTransports{"auto", "local", "libssh2", "openssh", "command", "srun"};
   const Timeouts& timeouts = plan.timeouts;
   const Transport& transport = plan.transport;
   Json json{
@@ -97,6 +106,8 @@ std::string stored_plan_json(const Plan& plan) {
       {"command", command_json(plan.command)},
       {"transport", transport.command.empty() ? Json(kTransports.at(static_cast<size_t>(transport.kind)))
                                               : Json(transport.command)},
+      {"container", container_json(plan.container)},
+      {"launch", plan.launches_on_chief ? "chief" : "all"},
       {"workdir", plan.workdir.path},
       {"activate", text_or_null(plan.activate)},
       {"env", variables_json(plan.env)},

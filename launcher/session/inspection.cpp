@@ -91,7 +91,7 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
 
 Inspection inspect(const Plan& plan, AgentImage agent) {
   const Strings packages{"python", "jax", "jaxlib", "libtpu", "torch", "torch_xla", "tensorflow"};
-  Visit visit(plan, agent);
+  Visit visit(plan, agent, Visit::To::workplace);
   const auto prepared = visit.ask<Prepared>(
       [&](size_t i) {
         Prepare order = look_only_preparation(plan, i, packages);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/interruption.h"
+#include "launcher/protocol/container.h"
 
 namespace tpurun {
 namespace {
@@ -13,8 +14,10 @@ constexpr Duration kSignalPoll = 50ms, kAfterQuit = 3s;
 
 }  // namespace
 
-Visit::Visit(const Plan& plan, AgentImage agent)
-    : context_{loop_, plan, agent}, hosts_(plan.hosts.size(), {.is_awaited = true}), awaited_(hosts_.size()) {
+Visit::Visit(const Plan& plan, AgentImage agent, To where)
+    : context_{loop_, plan, agent, where == To::workplace},
+      hosts_(plan.hosts.size(), {.is_awaited = true}),
+      awaited_(hosts_.size()) {
   const std::string agents = random_word(16);
   for (size_t i = 0; i < hosts_.size(); ++i) {
     Guest& host = hosts_[i];
@@ -48,7 +51,7 @@ Visit::~Visit() {
     awaited_ += reached(i) ? 1U : 0U;
     links_[i].send(Quit{});
   }
-  await(kAfterQuit, false);
+  await(kAfterQuit + (context_.enters_container ? removal_time(context_.plan) : 0ms), false);
 }
 
 void Visit::settle(Guest& host) {

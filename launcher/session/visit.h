@@ -12,8 +12,11 @@ class Visit {
  public:
   using OrderFor = std::function<std::optional<Order>(size_t host)>;
 
+  /// They differ where the plan has a container.
+  enum class To : uint8_t { host, workplace };
+
   /// Returns when every host has been reached or given up.
-  Visit(const Plan& plan, AgentImage agent);
+  Visit(const Plan& plan, AgentImage agent, To where = To::host);
   /// Ends the agents, and whatever `activate` has left.
   ~Visit();
   Visit(const Visit&) = delete;
@@ -53,7 +56,8 @@ class Visit {
   DialContext context_;
   std::vector<Guest> hosts_;
   std::deque<Link> links_;
-  size_t awaited_ = 0, wanted_ = 0;
+  size_t awaited_ = 0;
+  std::optional<size_t> wanted_;
   bool leaving_ = false;
 };
 

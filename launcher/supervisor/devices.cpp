@@ -71,7 +71,8 @@ void warn_of_waste(Job& job, bool job_is_over) {
   Time earliest = kNever;
   for (size_t i = 0; i < job.hosts.size(); ++i) {
     const Placement& placement = job.layout.hosts[i];
-    if (placement.chips + placement.gpus == 0 || job.hosts[i].warned_of_waste || !job.plan.hosts[i].trains())
+    if (placement.chips + placement.gpus == 0 || placement.workers == 0 || job.hosts[i].warned_of_waste ||
+        !job.plan.hosts[i].trains())
       continue;
     const HostUse use = use_of(job, i, job_is_over);
     const bool mostly_idle =

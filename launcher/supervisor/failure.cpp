@@ -116,6 +116,7 @@ std::optional<Finding> name_leavers(const Job& job, Time before, const std::stri
 }
 
 void watch_for_failure(Job& job) {
+  if ((job.phase <= Phase::running || job.failing_since) && end_if_cancelled(job)) return;
   std::vector<Suspect> suspects = find_failures(job);
   if (blame_lost_host(job, suspects) || suspects.empty()) return;
   const Time since = *(job.failing_since = job.failing_since.value_or(job.now));
@@ -124,8 +125,9 @@ void watch_for_failure(Job& job) {
   });
   const bool hurried = job.stop_signal || job.is_out_of_time();
   if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
-    if (best.order == Order::signal || !others_run || hurried || job.due(since + kErrorGathering))
-      blame(job, best, suspects);
+    // Slurm signals a step's processes one by one, so a worker may die before its agent has heard.
+    const bool is_clear = !job.plan.in_slurm && (best.order == Order::signal || !others_run);
+    if (is_clear || hurried || job.due(since + kErrorGathering)) blame(job, best, suspects);
     return;
   }
 

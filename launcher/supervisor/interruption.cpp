@@ -34,7 +34,20 @@ void on_signal(Job& job, int signal) {
   job.stop_signal_at = job.now;
 }
 
+bool end_if_cancelled(Job& job) {
+  if (!job.cancelled && (!job.plan.in_slurm || job.stop_signal != SIGTERM || job.stop_requested))
+    return false;
+  job.decide(
+      Outcome::interrupted, 128 + SIGTERM,
+      Finding{.kind = "cancelled",
+              .message =
+                  "the job was sent SIGTERM, as Slurm does on scancel, at its time limit and on preemption"});
+  stop_all(job, job.plan.timeouts.grace);
+  return true;
+}
+
 void watch_for_interruption(Job& job) {
+  if (end_if_cancelled(job)) return;
   if (job.stop_requested) {
     job.decide(Outcome::interrupted, 128 + SIGTERM,
                Finding{.kind = "interrupted", .message = "it was ended by `tpurun stop`"});

@@ -20,6 +20,7 @@ enum class Phase : uint8_t { preparing, probing, serving, running, stopping, clo
 struct HostState {
   LinkState link = LinkState::dialing;
   std::string step = "login";  ///< What it is doing before the start.
+  std::string progress;
   Time got_on_at{};
   std::vector<WrittenFile> written;
   std::optional<Prepared> prepared;
@@ -58,7 +59,8 @@ struct Job {
   std::optional<Time> declared_at;    ///< The job was declared finished.
   std::optional<Time> finish_file_seen, all_exited_at, mesh_wait_since, stalled_at, emptied_at;
   std::optional<Time> unheard_since;  ///< Some host has been quiet since then.
-  Time next_rendezvous_notice{};
+  Time next_rendezvous_notice{}, next_pulling_notice{};
+  Strings pulling_told;
   std::array<Inquiry, 5> inquiries;
   std::map<Ask::For, Time> glances;  ///< Asked for, and not yet given.
   Duration longest_absence{};
@@ -66,6 +68,7 @@ struct Job {
   std::optional<int> stop_signal;
   Time stop_signal_at{};
   bool stop_requested = false;  ///< By `tpurun stop`.
+  bool cancelled = false;       ///< By Slurm.
   bool hurry = false;           ///< A second Ctrl-C.
 
   Time now{};
@@ -80,6 +83,8 @@ struct Job {
   Role role_of(const TaskState& task) const { return plan.hosts[static_cast<size_t>(task.host)].role; }
   HostState& host(int index) { return hosts[static_cast<size_t>(index)]; }
   const HostState& host(int index) const { return hosts[static_cast<size_t>(index)]; }
+  /// The chief's command has the other hosts work, and tpurun cannot tell their processes from strangers.
+  bool works_out_of_sight() const { return plan.launches_on_chief && hosts.size() > 1; }
   int host_count() const { return static_cast<int>(hosts.size()); }
   const std::string& host_name(int index) const { return plan.hosts[static_cast<size_t>(index)].name; }
   bool runs_on(TaskId task, int host_index) const {

@@ -3,6 +3,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 #include "launcher/protocol/messages.h"
 
@@ -54,7 +55,12 @@ struct Meetings {
   std::map<int, WorkerGroup> groups;
   int groups_formed = 0;
   std::map<Caller, std::pair<int, int>> seats;  ///< Each line's group, and its rank there.
-  std::string failure;                          ///< Once the job has failed, the answer to every call.
+
+  std::set<TaskId> at_mpi_barrier;
+  std::vector<MpiEntry> mpi_entries;
+  Time mpi_barrier_since{};
+
+  std::string failure;  ///< Once the job has failed, the answer to every call.
 };
 
 }  // namespace tpurun::supervision

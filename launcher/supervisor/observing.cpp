@@ -19,6 +19,8 @@ void note(Job& /*job*/, TaskState& task, const LeftoverFailed& failed) {
 }
 
 void note(Job& job, TaskState& /*task*/, const Called& called) { on_called(job, called); }
+void note(Job& job, TaskState& task, const MpiCalled& call) { on_mpi_call(job, task, call); }
+void note(Job& job, TaskState& task, const ChildFailed& child) { note_failed_child(job, task, child); }
 void note(Job& job, TaskState& task, const Opened& opened) { task.opened = {opened, job.now}; }
 void note(Job& /*job*/, TaskState& task, const Noise& noise) {
   if (task.noise.size() < 8) task.noise.push_back(noise.fragment);
@@ -48,6 +50,7 @@ void note(Job& job, TaskState& task, const Exited& exited) {
 
 void note(Job& job, TaskState& task, const PythonEnded& ended) {
   if (task.python_failure && task.python_failure->what.own) return;
+  if (ended.code != 0 && !ended.own) note_child_error(job, task, ended);
   (ended.code == 0 ? task.python_success : task.python_failure) = {ended, job.now};
   if (ended.code != 0) task.python_success.reset();
 }
@@ -59,8 +62,8 @@ void note(Job& job, TaskState& task, const Milestone& milestone) {
 
 void note(Job& job, TaskState& task, const Activity& activity) {
   const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
-  const bool moves =
-      activity.printing || activity.beating || any(&ProcessView::busy) || any(&ProcessView::unseen);
+  const bool moves = activity.printing || activity.beating || any(&ProcessView::busy) ||
+                     any(&ProcessView::unseen) || job.works_out_of_sight();
   task.motionless.set(!moves, job.now);
   // A process that is stopped or in disk wait has work before it.
   task.idle.set(!moves && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended), job.now);
@@ -79,7 +82,7 @@ void note(Job& job, TaskState& task, const Activity& activity) {
   if (!task.worked_since && any(&ProcessView::has_worked)) task.worked_since = job.now;
 
   const auto hidden = std::ranges::find_if(activity.processes, &ProcessView::unseen);
-  if (hidden != activity.processes.end() && !task.exit && !task.kill_at &&
+  if (hidden != activity.processes.end() && !task.exit && !task.kill_at && !job.works_out_of_sight() &&
       job.first_time("unseen " + hidden->name)) {
     job.warn(job.finding(
         "unseen-work", task,
@@ -118,8 +121,10 @@ void observe_report(Job& job, int host, const Report& report) {
                  [&](const Probed& probed) { state.probed = probed; },
                  [&](const Answer& answer) { note_answer(job, static_cast<size_t>(host), answer); },
                  [&](const Leaving& leaving) { state.trouble = {"host-lost", leaving.reason}; },
+                 [&](const Cancelled&) { job.cancelled = true; },
                  [&](const Preparing& preparing) {
-                   std::tie(state.step, state.got_on_at) = std::tie(preparing.step, job.now);
+                   std::tie(state.step, state.progress, state.got_on_at) =
+                       std::tie(preparing.step, preparing.progress, job.now);
                  },
                  [&](const Bye& bye) {
                    note_survivors(job, host, bye.survivors);

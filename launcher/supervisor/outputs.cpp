@@ -68,6 +68,7 @@ bool conclude_finished_job(Job& job) {
   }
   warn_of_crashes_passed_over(job);
   warn_if_never_met(job);
+  warn_of_unserved_mpi(job);
   job.decide(Outcome::succeeded, 0, std::nullopt);
   return true;
 }

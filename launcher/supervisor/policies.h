@@ -34,6 +34,9 @@ std::optional<Finding> name_leavers(const Job& job, Time before, const std::stri
 void on_signal(Job& job, int signal);
 void watch_for_interruption(Job& job);
 
+/// Returns whether Slurm has ended the job.
+bool end_if_cancelled(Job& job);
+
 // finishing.cpp
 void watch_for_finish(Job& job);
 
@@ -62,6 +65,18 @@ inline constexpr const char* kRendezvousHint =
 // store.cpp
 void on_called(Job& job, const Called& called);
 void settle_store(Job& job);
+
+// mpi.cpp
+void on_mpi_call(Job& job, TaskState& task, const MpiCalled& call);
+/// How a worker has failed its MPI job, where its own status does not tell.
+std::optional<Suspect> find_mpi_failure(Job& job, const TaskState& task);
+void warn_of_unserved_mpi(Job& job);
+
+// children.cpp
+void note_child_error(Job& job, TaskState& task, const PythonEnded& ended);
+void note_failed_child(Job& job, TaskState& task, const ChildFailed& child);
+/// The rank of the task's launcher that explains a failure at `time`.
+std::optional<Suspect> find_failed_child(const TaskState& task, Time time);
 
 // groups.cpp
 void on_group_message(Job& job, Caller caller, const Strings& fields);

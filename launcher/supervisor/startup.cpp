@@ -52,6 +52,21 @@ void refuse_to_start(Job& job) {
           hung ? exit_status::kTimedOut : exit_status::kNotStarted, cause);
 }
 
+/// A line for all hosts now and then, since each engine prints many.
+void tell_of_pulling(Job& job) {
+  Strings lines;
+  for (int i = 0; i < job.host_count(); ++i) {
+    const HostState& host = job.host(i);
+    if (host.link == LinkState::dialing && !host.progress.empty())
+      lines.push_back(fmt::format("{}: {}", job.host_name(i), host.progress));
+  }
+  if (lines.empty() || lines == job.pulling_told || !job.due(job.next_pulling_notice)) return;
+  job.next_pulling_notice = job.now + std::clamp<Duration>(job.now / 4, 1s, 30s);
+  job.say(Notice::Level::progress, fmt::format("pulling {} on {} ({})", job.plan.container.image,
+                                               counted(lines.size(), "host"), join_some(lines, 2)));
+  job.pulling_told = std::move(lines);
+}
+
 /// Whether every host has either answered or failed.
 bool await_hosts(Job& job) {
   Strings awaited;
@@ -109,9 +124,11 @@ bool lay_out(Job& job) {
   Strings homeless;
   for (int i = 0; i < job.host_count(); ++i) {
     const Prepared prepared = job.host(i).prepared.value_or(Prepared{});
-    const int workers = std::max(prepared.workers, 1);
+    const int slots = std::max(prepared.workers, 1);
+    const int workers = job.plan.workers_on(static_cast<size_t>(i), slots);
     layout.hosts.push_back({.first_rank = layout.world_size,
                             .workers = workers,
+                            .slots = slots,
                             .cpus = prepared.cpus,
                             .gpus = prepared.gpus,
                             .chips = prepared.chips,
@@ -141,6 +158,7 @@ void launch_workers(Job& job) {
   for (TaskState& worker : job.workers()) {
     worker.launched = true;
     worker.silent.set(true, job.now);
+    worker.ever_unseen = job.works_out_of_sight();
     const Placement& placement = job.layout.hosts[static_cast<size_t>(worker.host)];
     job.actions.emplace_back(
         Launch{worker.host,
@@ -157,6 +175,7 @@ void launch_workers(Job& job) {
 
 void advance_startup(Job& job) {
   if (job.phase == Phase::preparing) {
+    if (!job.plan.container.image.empty()) tell_of_pulling(job);
     if (!await_hosts(job)) return;
     check_requirements(job);
   }

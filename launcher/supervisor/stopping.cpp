@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "launcher/protocol/container.h"
 #include "launcher/supervisor/policies.h"
 
 namespace tpurun::supervision {
@@ -47,7 +48,9 @@ void begin_closing(Job& job) {
 void finish_closing(Job& job) {
   if (awaits_cloud(job)) return;
   const bool all_closed = std::ranges::none_of(job.hosts, &HostState::reachable);
-  if (!all_closed && !job.due(job.phase_began + (job.hurry ? kAfterQuitInHurry : kAfterQuit))) return;
+  if (!all_closed &&
+      !job.due(job.phase_began + (job.hurry ? kAfterQuitInHurry : kAfterQuit + removal_time(job.plan))))
+    return;
   Strings unheard;
   for (int i = 0; i < job.host_count(); ++i) {
     if (!job.host(i).reachable()) continue;

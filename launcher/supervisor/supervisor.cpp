@@ -115,7 +115,9 @@ Summary Supervisor::summary() const {
   // Before the layout is known, the plan tells the ranks as far as it can.
   for (const Host& host : job_.tasks.empty() ? std::span(job_.plan.hosts) : std::span<const Host>()) {
     if (host.slots.per != Slots::Per::host) break;
-    for (int i = 0; i < host.slots.count; ++i)
+    const int workers =
+        job_.plan.workers_on(static_cast<size_t>(&host - job_.plan.hosts.data()), host.slots.count);
+    for (int i = 0; i < workers; ++i)
       summary.ranks.push_back({static_cast<int>(summary.ranks.size()), host.name});
   }
   return summary;

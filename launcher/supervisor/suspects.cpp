@@ -8,6 +8,8 @@
 
 #include "launcher/diagnosis/evidence.h"
 #include "launcher/diagnosis/known_messages.h"
+#include "launcher/diagnosis/launchers.h"
+#include "launcher/supervisor/policies.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -21,37 +23,6 @@ bool is_crash_signal(int signal) {
   return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL || signal == SIGKILL;
 }
 
-/// `error` is the exception, if one is known. The log is only read where there is none, since a healthy
-/// program's noise looks like an echo.
-Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, const std::string& what,
-                const std::string& error, std::string_view log) {
-  const Strings evidence = lines_that_matter(log);
-  const bool aborted = status.as_exit_code() == 128 + SIGABRT;
-  const std::string said = !error.empty() ? error
-                           : aborted      ? std::string(log)
-                                          : join(last_lines(log, 3), "\n");
-  const KnownMessage* known = recognise(said);
-  const int signal = status.as_exit_code() > 128 ? status.as_exit_code() - 128 : 0;
-  const bool crashed = is_crash_signal(signal) || contains(log, "Segmentation fault");
-  const bool echoes =
-      !crashed && (known != nullptr ? known->kind == KnownMessage::Class::echo : signal == SIGPIPE);
-  Suspect found{echoes                          ? Order::echo
-                : crashed || status.signal != 0 ? Order::signal
-                                                : Order::error,
-                at, task.id, status};
-  const char* kind = task.service != nullptr ? "service"
-                     : status.signal != 0    ? "signal"
-                     : error.empty()         ? "exit"
-                                             : "exception";
-  found.finding = job.finding(kind, task, job.name_of(task) + " " + what);
-  found.finding.evidence = evidence;
-  // A crash often follows its reason by many lines, but then only a known cause is worth a hint.
-  if (crashed) known = recognise(log);
-  if (known != nullptr && (!crashed || known->kind == KnownMessage::Class::cause))
-    found.finding.hint = known->hint;
-  return found;
-}
-
 Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) {
   const auto& python = task.python_failure;
   const bool by_python =
@@ -60,7 +31,9 @@ Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) 
                             : by_python             ? python->what.error
                                                     : last_exception(exit.tail);
   std::string what = describe_exit(exit);
-  if (!error.empty()) {
+  if (const std::string child = child_named_in(exit.tail); !child.empty()) {
+    what += ": " + child;
+  } else if (!error.empty()) {
     what += ": " + headline_of(error);
   } else if (exit.status.as_exit_code() < 128 && contains(exit.tail, "Segmentation fault")) {
     what += ", after a segmentation fault (SIGSEGV)";
@@ -71,6 +44,9 @@ Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) 
     found.finding.kind = "oom";
     found.finding.hint = "lower the batch size, or the number of workers on a host";
   }
+  if (task.uses_mpi && exit.status.as_exit_code() == 128 + SIGPIPE)
+    found.finding.hint =
+        "with MPICH a job can run only one MPI program, since MPI_Finalize shuts PMI_FD down";
   if (exit.status.code == 127)
     found.finding.hint = "give its full path, or set up the environment with `activate`";
   return found;
@@ -78,8 +54,13 @@ Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) 
 
 std::optional<Suspect> failure_of_worker(Job& job, const TaskState& task) {
   const auto& python = task.python_failure;
+  if (task.exited_badly() || (python && python->what.own)) {
+    if (auto child = find_failed_child(task, python && python->what.own ? python->at : task.exited_at))
+      return child;
+  }
   // An exception counts at once. What the interpreter dies of later, in its shutdown, is beside the point.
   if (python && python->what.own) return suspect_python(job, task, *python);
+  if (std::optional<Suspect> mpi = find_mpi_failure(job, task)) return mpi;
   if (task.exit && task.exited_badly()) return suspect_exit(job, task, *task.exit);
   if (const auto& leftover = task.leftover_failure) {
     const std::string what = fmt::format("left `{}` running, which {}", leftover->name,
@@ -121,6 +102,35 @@ std::optional<Suspect> failure_of_service(Job& job, const TaskState& task) {
 
 }  // namespace
 
+Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, const std::string& what,
+                const std::string& error, std::string_view log) {
+  const Strings evidence = lines_that_matter(log);
+  const bool aborted = status.as_exit_code() == 128 + SIGABRT;
+  const std::string said = !error.empty() ? error
+                           : aborted      ? std::string(log)
+                                          : join(last_lines(log, 3), "\n");
+  const KnownMessage* known = recognise(said);
+  const int signal = status.as_exit_code() > 128 ? status.as_exit_code() - 128 : 0;
+  const bool crashed = is_crash_signal(signal) || contains(log, "Segmentation fault");
+  const bool echoes =
+      !crashed && (known != nullptr ? known->kind == KnownMessage::Class::echo : signal == SIGPIPE);
+  Suspect found{echoes                          ? Order::echo
+                : crashed || status.signal != 0 ? Order::signal
+                                                : Order::error,
+                at, task.id, status};
+  const char* kind = task.service != nullptr ? "service"
+                     : status.signal != 0    ? "signal"
+                     : error.empty()         ? "exit"
+                                             : "exception";
+  found.finding = job.finding(kind, task, job.name_of(task) + " " + what);
+  found.finding.evidence = evidence;
+  // A crash often follows its reason by many lines, but then only a known cause is worth a hint.
+  if (crashed) known = recognise(log);
+  if (known != nullptr && (!crashed || known->kind == KnownMessage::Class::cause))
+    found.finding.hint = known->hint;
+  return found;
+}
+
 Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended) {
   const PythonEnded& python = ended.what;
   const char* verb = !python.crashed ? "called" : python.code > 130 ? "crashed:" : "raised";
@@ -149,6 +159,10 @@ std::vector<Suspect> find_hidden_failures(const Job& job, const std::vector<Answ
   std::vector<Suspect> suspects;
   const Time since = job.failing_since.value_or(job.now);
   for (const TaskState& task : job.workers()) {
+    if (std::optional<Suspect> child = find_failed_child(task, since)) {
+      suspects.push_back(std::move(*child));
+      continue;
+    }
     const auto& python = task.python_failure;
     if (!python || task.python_success || task.exited_badly() || python->what.own) continue;
     if (task.hangs_after_failure() || since - python->at < kRecent)

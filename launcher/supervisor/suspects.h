@@ -12,6 +12,10 @@ std::vector<Suspect> find_failures(Job& job);
 /// on. `answers` may be null.
 std::vector<Suspect> find_hidden_failures(const Job& job, const std::vector<Answer>* answers);
 
+/// `error` is the exception, if one is known. The log is only read where there is none, since a healthy
+/// program's noise looks like an echo.
+Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, const std::string& what,
+                const std::string& error, std::string_view log);
 Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended);
 
 }  // namespace tpurun::supervision

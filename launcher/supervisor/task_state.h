@@ -71,6 +71,10 @@ struct TaskState {
   std::optional<Timed<PythonEnded>> python_failure;  ///< The latest, unless the task's own Python has failed.
   std::optional<Timed<PythonEnded>> python_success;  ///< If the latest top-level Python ended with 0.
   std::optional<LeftoverFailed> leftover_failure;
+  std::vector<Timed<PythonEnded>> child_errors;  ///< The latest few, of Pythons other than its own.
+  std::vector<Suspect> failed_children;          ///< The latest few ranks of its launcher.
+  bool uses_mpi = false;
+  std::optional<Timed<MpiCalled>> mpi_failure;
   std::optional<Held> held;
   Time nudged_at{};
 
@@ -87,7 +91,7 @@ struct TaskState {
   }
   bool reached(Milestone::Kind kind) const { return reached_at(kind).has_value(); }
   bool has_joined() const {
-    return ever_connected || ever_listened || reached(Milestone::Kind::entered_rendezvous);
+    return ever_connected || ever_listened || uses_mpi || reached(Milestone::Kind::entered_rendezvous);
   }
   bool has_process(int pid) const {
     return alive() && std::ranges::count(activity.processes, pid, &ProcessView::pid) > 0;

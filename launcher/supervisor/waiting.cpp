@@ -61,6 +61,12 @@ std::vector<Wait> list_waits(const Job& job) {
     for (const TaskState& worker : job.workers())
       (meetings.at_barrier.contains(worker.id) ? wait.waiters : wait.missing).insert(worker.id);
   }
+  if (!meetings.at_mpi_barrier.empty()) {
+    Wait& wait = waits.emplace_back(Wait{
+        .place = "in MPI_Init or MPI_Finalize", .since = meetings.mpi_barrier_since, .is_rendezvous = true});
+    for (const TaskState& worker : job.workers())
+      (meetings.at_mpi_barrier.contains(worker.id) ? wait.waiters : wait.missing).insert(worker.id);
+  }
   std::map<std::string, Wait> keys;
   for (const auto& [caller, key] : meetings.getters)
     keys.try_emplace(key, Wait{.place = fmt::format("for the key `{}`", key)})

@@ -83,7 +83,7 @@ void find_keys(Access& access) {
 
 std::variant<Access, Failure> find_access(const Host& host, Kind wanted, SshConfiguration& configuration,
                                           Duration patience) {
-  if (wanted == Kind::local || wanted == Kind::command) return Access{wanted};
+  if (wanted == Kind::local || wanted == Kind::command || wanted == Kind::srun) return Access{wanted};
   record_published_keys(host.login.cloud);
   auto settings = configuration.settings_for(host, wanted == Kind::openssh, patience);
   if (const auto* failure = std::get_if<Failure>(&settings)) return *failure;

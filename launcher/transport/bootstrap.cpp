@@ -89,6 +89,10 @@ Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
       step.first_frames = bytes;
     } else if (said == marker::kUpload) {
       step.reply = image_.bytes;
+    } else if (said.starts_with(marker::kPulling)) {
+      step.pulling = detail;
+    } else if (said.starts_with(marker::kNoContainer)) {
+      step.failure = no_container(detail);
     } else if (said == marker::kGone) {
       step.failure = {kAgentGone, "its agent is gone: it was killed, or the host restarted"};
     } else if (said.starts_with(marker::kForeign)) {

@@ -23,6 +23,7 @@ class Bootstrap {
     std::string_view reply;
     std::optional<std::string> first_frames;  ///< Present once the agent is there.
     std::optional<Failure> failure;
+    std::optional<std::string> pulling;  ///< The container engine's latest line.
   };
 
   explicit Bootstrap(AgentImage image) : image_(image) {}

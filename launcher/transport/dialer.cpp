@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "base/child.h"
+#include "launcher/protocol/container.h"
 #include "launcher/protocol/messages.h"
 #include "launcher/transport/child_shell.h"
+#include "launcher/transport/command.h"
 #include "launcher/transport/libssh2_shell.h"
 #include "launcher/transport/openssh.h"
 
@@ -21,14 +23,6 @@ constexpr Duration kPromptPatience = 2min;
 constexpr Duration kRedialPatience = 10s;
 /// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
 constexpr Duration kRedialConnectPatience = 2s;
-
-Failure explain_command_exit(int exit_code, std::string_view errors) {
-  const std::string said = last_words(errors);
-  return {
-      "transport",
-      fmt::format("the transport command ended with status {}{}", exit_code, said.empty() ? "" : ": " + said),
-      "it must run the words after it on the host, with stdin and stdout connected"};
-}
 
 }  // namespace
 
@@ -64,6 +58,7 @@ void Dialer::cancel() {
 
 std::string Dialer::transport_name() const {
   if (is_local()) return "directly";
+  if (access_->kind == Kind::srun) return "through srun";
   if (access_->kind == Kind::command) return "through " + context_.plan.transport.command.at(0);
   return access_->kind == Kind::libssh2 ? "through libssh2" : "through OpenSSH";
 }
@@ -114,11 +109,10 @@ std::shared_ptr<Shell> Dialer::open_shell() {
     return open_child_shell(context_.loop, {"/bin/sh"}, false,
                             [](int, std::string_view errors) { return shell_ended(errors); });
   }
-  Strings arguments;
-  for (const std::string& word : context_.plan.transport.command)
-    arguments.push_back(replace_all(word, "{host}", host_.address));
+  Strings arguments = transport_command(context_.plan.transport, host_, false);
   arguments.emplace_back("sh");
-  return open_child_shell(context_.loop, arguments, false, explain_command_exit);
+  return open_child_shell(context_.loop, arguments, false,
+                          access_->kind == Kind::srun ? explain_srun_exit : explain_command_exit);
 }
 
 void Dialer::attempt() {
@@ -129,11 +123,19 @@ void Dialer::attempt() {
   }
   shell_->on_data = [this](std::string_view bytes) { on_data(bytes); };
   shell_->on_end = [this](const Failure& failure) { on_attempt_failed(failure); };
-  // A local link only closes when tpurun has died, so there is no redial to wait for.
-  const Duration lease = is_local() ? 0ms : kRedialLease;
-  const Strings start{"start", agent_name_, std::to_string(context_.plan.timeouts.host.count()),
-                      std::to_string(lease.count())};
-  shell_->send(bootstrap_.emplace(context_.agent).script(resuming_ ? Strings{"resume", agent_name_} : start));
+  shell_->send(bootstrap_.emplace(context_.agent).script(agent_arguments()));
+}
+
+Strings Dialer::agent_arguments() const {
+  const Plan& plan = context_.plan;
+  const Duration lease = has_one_life() ? 0ms : kRedialLease;
+  Strings arguments{resuming_ ? "resume" : "start", agent_name_, std::to_string(plan.timeouts.host.count()),
+                    std::to_string(lease.count())};
+  for (std::string& word : is_contained()
+                               ? container_words({plan.container, plan.workdir.path, !plan.sync.from.empty()})
+                               : Strings{})
+    arguments.push_back(std::move(word));
+  return arguments;
 }
 
 void Dialer::on_data(std::string_view bytes) {
@@ -142,6 +144,16 @@ void Dialer::on_data(std::string_view bytes) {
   const Bootstrap::Step step = bootstrap_->feed(bytes);
   if (step.failure) return fail(*step.failure);
   if (!step.reply.empty()) shell_->send(step.reply);
+  if (step.pulling) {
+    const Duration patience = context_.plan.timeouts.stall.value_or(kNever);
+    deadline_.set(patience, [this, patience] {
+      fail({"stall",
+            fmt::format("the container engine made no progress for {} (`timeouts.stall`)",
+                        format_duration(patience)),
+            "try the image at a prompt on that host"});
+    });
+    on_pulling(*step.pulling);
+  }
   if (!step.first_frames) return;
   const std::shared_ptr<Shell> shell = std::exchange(shell_, nullptr);
   cancel();

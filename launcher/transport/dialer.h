@@ -15,6 +15,7 @@ struct DialContext {
   EventLoop& loop;
   const Plan& plan;
   AgentImage agent;
+  bool enters_container = true;  ///< If the plan has one.
   std::shared_ptr<SshConfiguration> ssh = std::make_shared<SshConfiguration>();
   std::deque<Callback> prompt_queue;  ///< One host at a time may use the terminal: the first.
 };
@@ -32,13 +33,19 @@ class Dialer {
 
   bool busy() const { return busy_; }
   bool is_local() const { return access_ && access_->kind == Transport::Kind::local; }
+  /// Whether the agent ends with its first connection: srun takes its step with it, and a local one only
+  /// closes when tpurun has died.
+  bool has_one_life() const { return is_local() || context_.plan.transport.kind == Transport::Kind::srun; }
+  bool is_contained() const { return context_.enters_container && !context_.plan.container.image.empty(); }
   std::string transport_name() const;
 
   std::function<void(std::shared_ptr<Shell>, std::string_view first_frames)> on_reached;
   std::function<void(const Failure&)> on_failed;
+  std::function<void(const std::string& line)> on_pulling;
 
  private:
   void find_access_then_attempt(Transport::Kind wanted);
+  Strings agent_arguments() const;
   void attempt();
   std::shared_ptr<Shell> open_shell();
   void on_data(std::string_view bytes);

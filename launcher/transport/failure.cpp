@@ -48,4 +48,12 @@ Failure host_key_unknown(const std::string& ssh_command) {
                       ssh_command)};
 }
 
+Failure no_container(std::string_view reason) {
+  const bool is_locked_out = contains(reason, "permission denied") && contains(reason, "docker.sock");
+  return {"container", std::string(reason),
+          is_locked_out
+              ? "add the user to the group `docker`, or set `container.sudo: true`"
+              : "check `container`, and that the engine can run the image at a prompt on that host"};
+}
+
 }  // namespace tpurun

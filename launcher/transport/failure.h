@@ -20,4 +20,6 @@ Failure key_rejected(const std::string& user, const std::string& ssh_command);
 Failure host_key_changed(const std::string& known_as, const std::string& file);
 Failure host_key_unknown(const std::string& ssh_command);
 
+Failure no_container(std::string_view reason);
+
 }  // namespace tpurun

@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "launcher/protocol/codec.h"
+#include "launcher/protocol/container.h"
 
 namespace tpurun {
 namespace {
@@ -32,14 +33,18 @@ Link::Link(DialContext& context, const Host& host, std::string agent_name, Handl
       ticker_(context.loop),
       redial_pause_(context.loop) {
   dialer_.on_reached = [this](auto shell, auto first_frames) { on_reached(std::move(shell), first_frames); };
+  dialer_.on_pulling = [this](const std::string& line) {
+    handlers_.on_report(Preparing{kContainerStep, line});
+  };
   dialer_.on_failed = [this](const Failure& failure) { on_dial_failed(failure); };
 }
 
 void Link::send(const Order& order) {
   if (is_over(state_)) return;
   const auto* prepare = std::get_if<Prepare>(&order);
-  channel_.post(prepare != nullptr && dialer_.is_local() ? encode(with_own_environment(*prepare, plan_))
-                                                         : encode(order));
+  channel_.post(prepare != nullptr && dialer_.is_local() && !dialer_.is_contained()
+                    ? encode(with_own_environment(*prepare, plan_))
+                    : encode(order));
   flush();
 }
 
@@ -117,7 +122,8 @@ void Link::on_data(std::string_view bytes) {
 void Link::on_closed() {
   shell_.reset();
   if (said_bye_) return change(LinkState::closed);
-  if (dialer_.is_local()) return change(LinkState::lost, {kAgentGone, "its agent is gone: it was killed"});
+  if (dialer_.has_one_life())
+    return change(LinkState::lost, {kAgentGone, "its agent is gone: it was killed"});
   closed_at_ = monotonic_now();
   change(LinkState::quiet, {.reason = "the connection closed"});
   if (!is_over(state_) && !dialer_.busy()) dialer_.redial();
@@ -137,13 +143,15 @@ void Link::tick() {
   if (closed_at_ && now > *closed_at_ + kRedialLease) {
     return change(LinkState::lost, {"host-lost", "the connection closed and could not be made again" + then});
   }
-  if (now > last_heard_ + silence_lease(host_timeout_)) {
+  if (now > last_heard_ + silence_lease(host_timeout_) +
+                (said_bye_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
     return change(LinkState::lost, {"host-lost", fmt::format("it has been silent for {} (`timeouts.host`)",
                                                              format_duration(host_timeout_))});
   }
-  if (state_ == LinkState::up && now > last_heard_ + 2 * interval) {
+  // After its last word, the link stays open until the agent's container has been removed.
+  if (state_ == LinkState::up && !said_bye_ && now > last_heard_ + 2 * interval) {
     change(LinkState::quiet, {.reason = "it has fallen silent"});
-    if (!is_over(state_) && !dialer_.busy() && !dialer_.is_local()) dialer_.redial();
+    if (!is_over(state_) && !dialer_.busy() && !dialer_.has_one_life()) dialer_.redial();
   }
 }
 

@@ -24,10 +24,7 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Vari
                     });
   std::string names;
   for (const Host& other : plan.hosts) {
-    // The names of a pod's hosts are tpurun's own, and no resolver knows them.
-    const auto& place = other.pod_place;
-    names.append(names.empty() ? "" : ",")
-        .append(place ? plan.tpu.slices[place->slice].workers[place->worker].internal_address : other.name);
+    names.append(names.empty() ? "" : ",").append(name_among_peers(plan, other));
     if (names.size() > kLongestValue) return;
   }
   variables.push_back({"TPURUN_HOSTS", names});
@@ -42,7 +39,7 @@ void add_tuning_variables(const Seat& seat, Variables& variables) {
     variables.push_back({"OMP_NUM_THREADS", threads, Variable::Mode::fallback});
   }
   // Left alone, Gloo listens on the address of the host's own name, which is often 127.0.1.1.
-  if (seat.layout.hosts.size() > 1 && !here.interface.empty()) {
+  if (seat.layout.hosts.size() > 1 && !here.interface.empty() && !seat.plan.launches_on_chief) {
     variables.push_back({"GLOO_SOCKET_IFNAME", here.interface, Variable::Mode::fallback});
   }
 }
@@ -77,10 +74,13 @@ Variables worker_variables(const Seat& seat) {
   variables.push_back({"TPURUN_RANK", std::to_string(seat.rank())});
   variables.push_back({"TPURUN_LOCAL_RANK", std::to_string(seat.local_rank)});
   add_job_variables(seat.plan, seat.layout, seat.host, variables);
-  add_torch_variables(seat, variables);
-  add_xla_variables(seat, variables);
-  add_jax_variables(seat, variables);
-  add_tensorflow_variables(seat, variables);
+  if (seat.plan.starts_each_rank()) {
+    for (const auto add : {add_torch_variables, add_xla_variables, add_jax_variables,
+                           add_tensorflow_variables, add_mpi_variables, add_slurm_variables})
+      add(seat, variables);
+  } else {
+    add_launcher_variables(seat, variables);
+  }
   add_libtpu_variables(seat, variables);
   add_tpu_node_variables(seat, variables);
   add_device_variables(seat, variables);

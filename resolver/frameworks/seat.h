@@ -23,6 +23,12 @@ inline constexpr size_t kLongestValue = (128 * 1024) - 64;
 
 inline std::string port_text(int port) { return port > 0 ? std::to_string(port) : kUnknown; }
 
+/// The name under which the other hosts know it. Those of a pod's hosts are tpurun's own.
+inline const std::string& name_among_peers(const Plan& plan, const Host& host) {
+  const std::optional<PodPlace>& place = host.pod_place;
+  return place ? plan.tpu.slices[place->slice].workers[place->worker].internal_address : host.name;
+}
+
 // A file each. Each decides from the plan's `framework` whether it has anything to add.
 void add_torch_variables(const Seat& seat, Variables& variables);
 void add_xla_variables(const Seat& seat, Variables& variables);
@@ -30,5 +36,9 @@ void add_jax_variables(const Seat& seat, Variables& variables);
 void add_libtpu_variables(const Seat& seat, Variables& variables);
 void add_tpu_node_variables(const Seat& seat, Variables& variables);
 void add_tensorflow_variables(const Seat& seat, Variables& variables);
+void add_mpi_variables(const Seat& seat, Variables& variables);
+void add_slurm_variables(const Seat& seat, Variables& variables);
+/// In place of the frameworks', for a command that starts the ranks itself.
+void add_launcher_variables(const Seat& seat, Variables& variables);
 
 }  // namespace tpurun

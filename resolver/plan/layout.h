@@ -12,7 +12,8 @@ inline constexpr const char* kUnknown = "\x01";
 struct Placement {
   int first_rank = 0;
   int workers = 0;
-  int cpus = 0;  ///< 0 when unknown.
+  int slots = 0;  ///< They differ from the workers where the command is a launcher. 0 when unknown.
+  int cpus = 0;   ///< 0 when unknown.
   int gpus = 0;
   int chips = 0;
   std::string address = kUnknown;         ///< Its own, on the route to the chief.

@@ -26,6 +26,7 @@ struct Variable {
     literal,
     expanded,  ///< $VAR and ${VAR} are replaced on the host.
     fallback,  ///< A value that the host already has is kept.
+    file,      ///< The variable names a file that holds the value.
   };
   std::string name, value;
   Mode mode = Mode::literal;
@@ -76,10 +77,20 @@ struct Host {
 };
 
 struct Transport {
-  enum class Kind : uint8_t { automatic, local, libssh2, openssh, command };
+  enum class Kind : uint8_t { automatic, local, libssh2, openssh, command, srun };
   Kind kind = Kind::automatic;
   std::vector<std::string> command;
 };
+
+struct Container {
+  std::string image;   ///< Empty for none.
+  std::string engine;  ///< Empty for whichever a host has.
+  std::vector<std::string> arguments;
+  bool sudo = false;
+};
+
+/// Who starts the processes that train. Any other than tpurun is the command, and runs once on a host.
+enum class Launcher : uint8_t { tpurun, torchrun, accelerate, deepspeed, mpirun };
 
 struct Workdir {
   std::string path;
@@ -109,9 +120,9 @@ struct Finish {
 /// Whose variables are set. Under `auto` it is those of all that do no harm together.
 struct Frameworks {
   bool automatic = true;
-  bool torch = false, xla = false, jax = false, tensorflow = false;
+  bool torch = false, xla = false, jax = false, tensorflow = false, mpi = false;
 
-  bool any() const { return automatic || torch || xla || jax || tensorflow; }
+  bool any() const { return automatic || torch || xla || jax || tensorflow || mpi; }
 };
 
 struct Service {
@@ -164,6 +175,10 @@ struct Plan {
   Tpu tpu;
   Requirements require;
   Transport transport;
+  Container container;
+  Launcher launcher = Launcher::tpurun;
+  bool launches_on_chief = false;
+  bool in_slurm = false;  ///< The hosts are those of an allocation.
   Variables env;
   /// Copied from tpurun's own environment, and never stored or printed. Those that a pattern
   /// matched yield to tpurun's variables; those asked for by name do not.
@@ -189,6 +204,11 @@ struct Plan {
   std::chrono::milliseconds time_spent{};
   std::vector<int> outputs_written_earlier;
 
+  bool starts_each_rank() const { return launcher == Launcher::tpurun && !launches_on_chief; }
+  /// How many times the command runs on a host with this many slots.
+  int workers_on(size_t host, int slots) const {
+    return starts_each_rank() ? slots : launches_on_chief && host > 0 ? 0 : 1;
+  }
   bool may_detach() const { return detach || continues_on_disconnect; }
 };
 

@@ -6,12 +6,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
 #include "base/file.h"
 #include "base/network.h"
 #include "resolver/hosts/hostfile.h"
+#include "resolver/hosts/slurm.h"
 
 namespace tpurun {
 namespace {
@@ -28,6 +30,15 @@ Nodes as_nodes(const HostEntries& entries) {
 Nodes from_hostfile(const std::string& path, const Place& named_at, Diagnostics& diagnostics) {
   const auto source = load_source(path, named_at, diagnostics);
   return source ? as_nodes(parse_hostfile(source, diagnostics)) : Nodes{};
+}
+
+Nodes from_slurm(const Request& request, const Spec& spec, Diagnostics& diagnostics) {
+  HostEntries entries = read_allocation([&](const char* name) { return request.variable(name); },
+                                        spec.slurm_place, diagnostics);
+  // One task for each node, with a worker for each GPU in it, is how most batch scripts ask.
+  for (HostEntry& entry : spec.procs_per_node ? std::span(entries) : std::span<HostEntry>())
+    entry.slots.reset();
+  return as_nodes(entries);
 }
 
 /// Nothing when no host is named at all.
@@ -51,6 +62,7 @@ std::optional<Nodes> named_nodes(const Request& request, const std::string& spec
   }
   if (request.hosts_may_be_unknown && (request.hostfile || !spec.hostfile.empty())) return std::nullopt;
   if (request.hostfile) return from_hostfile(*request.hostfile, flag_place("--hostfile"), diagnostics);
+  if (spec.slurm && !request.local) return from_slurm(request, spec, diagnostics);
   if (spec.hostfile.empty()) return spec.nodes;
   const std::string path = local_path(spec.hostfile, spec_folder, request);
   if (request.local && access(path.c_str(), F_OK) != 0) return std::nullopt;

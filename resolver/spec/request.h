@@ -22,6 +22,7 @@ struct Request {
   Strings assignments;  ///< One for each --set.
   bool will_log_in = true, will_run = true;
   bool needs_command = true;
+  bool is_for_each_host = false;  ///< The command is no job, as with `exec`.
   bool detach = false, on_terminal = false;
   std::optional<std::string> stdin_rank;
   /// `hooks.before_attempt` may yet write the hostfile or the key.
@@ -30,6 +31,13 @@ struct Request {
   std::string current_folder, home_folder;
   Strings environment;  ///< NAME=VALUE
 
+  /// Empty when it is unset.
+  std::string variable(const std::string& name) const {
+    for (const std::string& entry : environment) {
+      if (entry.starts_with(name + "=")) return entry.substr(name.size() + 1);
+    }
+    return {};
+  }
   bool names_hosts() const { return !hosts.empty() || hostfile; }
 };
 

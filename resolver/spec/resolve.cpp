@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <utility>
 
+#include "resolver/frameworks/launchers.h"
+#include "resolver/hosts/slurm.h"
 #include "resolver/spec/choose_hosts.h"
 #include "resolver/spec/pasted_text.h"
 
@@ -107,12 +109,42 @@ void apply_attendance(const Request& request, Spec& spec, Diagnostics& diagnosti
   plan.stdin_rank = static_cast<int>(rank);
 }
 
+void apply_launcher(const Request& request, Spec& spec, Diagnostics& diagnostics) {
+  Plan& plan = spec.plan;
+  plan.launcher = find_launcher(plan.command).launcher;
+  plan.launches_on_chief = spec.launches_on_chief.value_or(false);
+  if (plan.launcher != Launcher::mpirun || spec.launches_on_chief || plan.hosts.size() < 2 ||
+      request.is_for_each_host)
+    return;
+  diagnostics.error(request.command.empty() ? spec.command_place : Place{},
+                    "mpirun starts its own workers, so each host would run a whole job of its own",
+                    "leave mpirun out, since tpurun starts MPI programs itself; or say `launch: chief`");
+}
+
+void apply_slurm(const Request& request, Spec& spec, Diagnostics& diagnostics) {
+  Plan& plan = spec.plan;
+  Transport::Kind& kind = plan.transport.kind;
+  plan.in_slurm = kind == Transport::Kind::srun || (spec.slurm && !request.local && !request.names_hosts());
+  if (plan.in_slurm && kind == Transport::Kind::automatic) kind = Transport::Kind::srun;
+  if (kind != Transport::Kind::srun) return;
+  if (!spec.slurm && request.will_log_in && request.variable("SLURM_JOB_ID").empty())
+    diagnostics.error(spec.transport_place,
+                      "`transport: srun` needs a Slurm allocation, and SLURM_JOB_ID is not set",
+                      kAllocationHelp);
+  if (plan.detach || spec.continues_on_disconnect == true)
+    diagnostics.error({}, "a job that is started through srun cannot go on without tpurun",
+                      "submit it with sbatch, which needs no terminal");
+  plan.continues_on_disconnect = false;
+}
+
 Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {
   Spec spec = draft.spec;
   Plan& plan = spec.plan;
   if (found != nullptr) plan.tpu = found->tpu;
   choose_hosts(draft.request, draft.spec_folder, spec, found, diagnostics);
   apply_variables(draft.request, spec, diagnostics);
+  apply_launcher(draft.request, spec, diagnostics);
+  apply_slurm(draft.request, spec, diagnostics);
   if (found == nullptr && (spec.tpu || draft.request.hosts_may_be_unknown)) {
     plan.hosts.clear();
     return std::move(plan);

@@ -10,8 +10,9 @@ namespace {
 
 Transport read_transport(const Reader& reader) {
   if (reader.is_list()) return {Transport::Kind::command, reader.command().arguments};
-  constexpr std::array kKinds{Transport::Kind::automatic, Transport::Kind::libssh2, Transport::Kind::openssh};
-  return {kKinds.at(reader.choice({"auto", "libssh2", "openssh"}).value_or(0))};
+  constexpr std::array kKinds{Transport::Kind::automatic, Transport::Kind::libssh2, Transport::Kind::openssh,
+                              Transport::Kind::srun};
+  return {kKinds.at(reader.choice({"auto", "libssh2", "openssh", "srun"}).value_or(0))};
 }
 
 /// For the waits that guarantee that tpurun returns, and so cannot be switched off.
@@ -83,16 +84,52 @@ std::vector<DeclaredOutput> read_outputs(const Reader& reader) {
 }
 
 Frameworks read_frameworks(const Reader& reader) {
-  const Strings names{"auto", "none", "torch", "xla", "jax", "tensorflow"};
+  const Strings names{"auto", "none", "torch", "xla", "jax", "tensorflow", "mpi"};
   Frameworks chosen{.automatic = reader.items().empty()};
   bool none = false;
-  const std::array flags{&chosen.automatic, &none,       &chosen.torch,
-                         &chosen.xla,       &chosen.jax, &chosen.tensorflow};
+  const std::array flags{&chosen.automatic,  &none,      &chosen.torch, &chosen.xla, &chosen.jax,
+                         &chosen.tensorflow, &chosen.mpi};
   for (const Reader& item : reader.items()) {
     if (const auto index = item.choice(names)) *flags.at(*index) = true;
   }
   if (none && reader.items().size() > 1) reader.mismatch("either `none` or a list of frameworks");
   return chosen;
+}
+
+Container read_container(const Reader& reader) {
+  Container container;
+  const auto read_image = [&](const Reader& r) {
+    container.image = r.text();
+    if (container.image.starts_with('-') || words(container.image).size() > 1)
+      r.mismatch("the name of an image", "the engine's own flags go under `args`");
+  };
+  if (!reader.is_map()) {
+    read_image(reader);
+    return container;
+  }
+  reader.fields({
+      {"image", read_image},
+      {"engine",
+       [&](const Reader& r) {
+         container.engine = r.choice({"docker", "podman"}) == 1 ? "podman" : "docker";
+       }},
+      {"args",
+       [&](const Reader& r) {
+         if (!r.is_list()) r.mismatch("a list of words", "as in [--volume, /data:/data]");
+         for (const Reader& item : r.items()) container.arguments.push_back(item.text());
+       }},
+      {"sudo", [&](const Reader& r) { container.sudo = r.boolean(); }},
+  });
+  if (container.image.empty()) reader.diagnostics().error(reader.place(), "this container has no `image`");
+  return container;
+}
+
+void check_one_source_of_hosts(const Spec& spec, Diagnostics& diagnostics) {
+  if (spec.nodes && !spec.hostfile.empty())
+    diagnostics.error(spec.hostfile_place, "`nodes` and `hostfile` both name the hosts", "keep one of them");
+  if (spec.slurm && (spec.nodes || !spec.hostfile.empty() || spec.tpu))
+    diagnostics.error(spec.slurm_place, "`slurm` takes the hosts of the allocation, but others are named too",
+                      "keep one of them");
 }
 
 Strings read_forward_env(const Reader& reader) {
@@ -105,40 +142,47 @@ Strings read_forward_env(const Reader& reader) {
   return names;
 }
 
-}  // namespace
+using Fields = std::vector<Reader::Field>;
 
-Spec read_spec(const Reader& root) {
-  Spec spec;
+const Reader& noting(const Reader& reader, Place& place) {
+  place = reader.place();
+  return reader;
+}
+
+Fields where_it_runs(Spec& spec) {
   Plan& plan = spec.plan;
-  const auto read_command = [&](const Reader& r) {
-    plan.command = r.command();
-    spec.has_command = true;
-  };
-  const auto place_of = [](const Reader& r, Place& place) {
-    place = r.place();
-    return r;
-  };
-  root.fields({
-      {"name", [&](const Reader& r) { plan.name = r.text(); }, "The job's name; the file's stem by default."},
-      {"command", read_command, "A shell string, or a list that is executed as it is."},
+  return {
       {"nodes", [&](const Reader& r) { spec.nodes = read_nodes(r); },
        "Hosts, such as user@host:port or n[01-16]."},
-      {"hostfile", [&](const Reader& r) { spec.hostfile = place_of(r, spec.hostfile_place).text(); },
+      {"hostfile", [&](const Reader& r) { spec.hostfile = noting(r, spec.hostfile_place).text(); },
        "A hostfile of Open MPI, MPICH, DeepSpeed, Horovod or PBS."},
-      {"tpu", [&](const Reader& r) { spec.tpu = read_tpu(place_of(r, spec.tpu_place)); },
+      {"tpu", [&](const Reader& r) { spec.tpu = read_tpu(noting(r, spec.tpu_place)); },
        "A Cloud TPU, a queued resource, or a list of slices."},
+      {"slurm", [&](const Reader& r) { spec.slurm = noting(r, spec.slurm_place).boolean(); },
+       "Take the hosts of the Slurm allocation that tpurun runs in."},
       {"require", [&](const Reader& r) { plan.require = read_requirements(r); },
        "What every host must have."},
       {"procs_per_node", [&](const Reader& r) { spec.procs_per_node = read_slots(r); },
        "A number, cpus, gpus or chips."},
+      {"launch", [&](const Reader& r) { spec.launches_on_chief = r.choice({"all", "chief"}) == 1; },
+       "Where the command runs; chief is for one that starts its own workers."},
       {"ssh", [&](const Reader& r) { spec.ssh = read_ssh(r); }, "How to log in."},
-      {"transport", [&](const Reader& r) { plan.transport = read_transport(r); },
-       "auto, libssh2, openssh, or a command."},
+      {"transport",
+       [&](const Reader& r) { plan.transport = read_transport(noting(r, spec.transport_place)); },
+       "auto, libssh2, openssh, srun, or a command."},
+      {"container", [&](const Reader& r) { plan.container = read_container(r); },
+       "An image in which the workers run."},
+  };
+}
+
+Fields how_it_runs(Spec& spec) {
+  Plan& plan = spec.plan;
+  return {
       {"env", [&](const Reader& r) { plan.env = r.variables(); }, "Variables; $VAR expands on the host."},
       {"forward_env", [&](const Reader& r) { spec.forward_env = read_forward_env(r); },
        "Names or globs to copy from tpurun's environment."},
       {"workdir", [&](const Reader& r) { plan.workdir = {r.text(), true}; }, "Where the workers start."},
-      {"sync", [&](const Reader& r) { plan.sync = read_sync(place_of(r, spec.sync_place)); },
+      {"sync", [&](const Reader& r) { plan.sync = read_sync(noting(r, spec.sync_place)); },
        "A folder that is copied to the work folder first."},
       {"setup", [&](const Reader& r) { plan.setup = r.lines(); }, "Shell that runs once on each host."},
       {"activate", [&](const Reader& r) { plan.activate = r.lines(); },
@@ -157,11 +201,24 @@ Spec read_spec(const Reader& root) {
       {"on_disconnect",
        [&](const Reader& r) { spec.continues_on_disconnect = r.choice({"stop", "continue"}) == 1; },
        "What the job does when this machine falls silent."},
-  });
-  if (spec.nodes && !spec.hostfile.empty()) {
-    root.diagnostics().error(spec.hostfile_place, "`nodes` and `hostfile` both name the hosts",
-                             "keep one of them");
-  }
+  };
+}
+
+}  // namespace
+
+Spec read_spec(const Reader& root) {
+  Spec spec;
+  const auto read_command = [&](const Reader& r) {
+    spec.plan.command = noting(r, spec.command_place).command();
+    spec.has_command = true;
+  };
+  Fields fields{{"name", [&](const Reader& r) { spec.plan.name = r.text(); },
+                 "The job's name; the file's stem by default."},
+                {"command", read_command, "A shell string, or a list that is executed as it is."}};
+  for (const Fields& more : {where_it_runs(spec), how_it_runs(spec)})
+    fields.insert(fields.end(), more.begin(), more.end());
+  root.fields(fields);
+  check_one_source_of_hosts(spec, root.diagnostics());
   return spec;
 }
 

@@ -10,6 +10,10 @@ namespace tpurun {
 struct Spec {
   Plan plan;  ///< The keys that need no further resolving.
   bool has_command = false;
+  Place command_place;
+  std::optional<bool> launches_on_chief;
+  bool slurm = false;
+  Place slurm_place, transport_place;
   std::optional<std::vector<NodeSpec>> nodes;
   std::string hostfile;
   Place hostfile_place;
@@ -23,7 +27,7 @@ struct Spec {
   bool says_when = false;
   std::vector<ServiceSpec> services;
 
-  bool names_hosts() const { return nodes || !hostfile.empty(); }
+  bool names_hosts() const { return nodes || !hostfile.empty() || slurm; }
 };
 
 Spec read_spec(const Reader& root);

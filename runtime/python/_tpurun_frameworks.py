@@ -115,9 +115,35 @@ def _route_jax_collectives() -> None:
     native.make_gloo_tcp_collectives = make_gloo_tcp_collectives
 
 
+def _watch_children(_launcher: "Any") -> None:
+    """A launcher exits with 1 whatever became of its rank. A rank is a child that is told that it is one."""
+    popen: Any = __import__("subprocess").Popen
+    if hasattr(popen, "_tpurun_rank"):
+        return
+    begin, end = popen.__init__, popen._handle_exitstatus
+
+    @functools.wraps(begin)
+    def init(self: "Any", *args: "Any", **kwargs: "Any") -> None:
+        env = kwargs.get("env") or os.environ
+        if any(name in env and env[name] != os.environ.get(name) for name in ("RANK", "ACCELERATE_USE_CPU")):
+            self._tpurun_rank = env.get("RANK", "0")
+        begin(self, *args, **kwargs)
+
+    def handle_exitstatus(self: "Any", *args: "Any", **kwargs: "Any") -> None:
+        end(self, *args, **kwargs)
+        if self.returncode and self._tpurun_rank is not None:
+            tell(f"child {self.pid} {self._tpurun_rank} {self.returncode}")
+
+    popen._tpurun_rank = None
+    popen.__init__, popen._handle_exitstatus = init, handle_exitstatus
+
+
 PATCHES: "dict[str, Callable[[Any], None]]" = {
     "torch": _patch_torch,
     "torch.distributed.distributed_c10d": _patch_torch_distributed,
+    "torch.distributed.launcher.api": _watch_children,
+    "accelerate.commands.launch": _watch_children,
+    "deepspeed.launcher": _watch_children,
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
     "jax._src.distributed": _watch_jax,

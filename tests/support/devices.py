@@ -8,7 +8,7 @@ def add_devices(bed, host, names=CHIPS):
         host,
         f"""
         mkdir /run/dev; mount -t tmpfs -o mode=755 tmpfs /run/dev; cd /run/dev
-        cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/tty /dev/fd /dev/std* .
+        cp -a /dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/fd /dev/std* .
         mkdir shm vfio; mount --bind /dev/shm shm
         for name in {" ".join(names)}; do mknod -m 666 $name c 1 5; done
         mount --rbind /run/dev /dev

@@ -3,9 +3,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
-#include <cstring>
-
 #include "base/local_socket.h"
 #include "runtime/wire.h"
 
@@ -22,19 +19,10 @@ ControlSocket::ControlSocket()
 }
 
 std::optional<Datagram> ControlSocket::receive() {
-  std::array<char, 4096> text;
-  iovec payload{text.data(), text.size()};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
-  msghdr message{
-      .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
-  const ssize_t count = recvmsg(socket_.get(), &message, 0);
-  if (count < 0) return std::nullopt;
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
-  if (header == nullptr || header->cmsg_type != SCM_CREDENTIALS) return Datagram{};
-  ucred sender{};
-  std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
-  if (sender.uid != getuid() && sender.uid != 0) return Datagram{};
-  return Datagram{sender.pid, {text.data(), static_cast<size_t>(count)}};
+  std::optional<Received> received = receive_with_sender(socket_.get());
+  if (!received) return std::nullopt;
+  if (received->uid != getuid() && received->uid != 0) return Datagram{};
+  return Datagram{received->pid, std::move(received->bytes)};
 }
 
 }  // namespace tpurun::agent

@@ -65,6 +65,8 @@ LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
     ++seen.mesh_lines;
     last = at;
   }
+  seen.unserved_mpi = is_stderr && bytes_read_ <= kStartUpBytes &&
+                      find(bytes, "No PMIx server was reachable") != std::string_view::npos;
   seen.noise = find_noise(bytes);
   seen.ordinary = has_ordinary_line(bytes.substr(last));
   seen.ignores_stop = is_stderr && find(bytes, "SIGTERM caught") != std::string_view::npos;

@@ -14,7 +14,8 @@ struct LinesSeen {
       false;  ///< Any line that is not a known waiting line; after the last mesh line, if there is one.
   bool awaited = false;
   bool ignores_stop = false;
-  Strings noise;  ///< Each kind only once.
+  bool unserved_mpi = false;  ///< Open MPI 5 has said that each rank is a world of its own.
+  Strings noise;              ///< Each kind only once.
 };
 
 class LineReader {

@@ -1,6 +1,7 @@
 #include "launcher/agent/watch/task_watch.h"
 
 #include <algorithm>
+#include <bit>
 #include <csignal>
 #include <utility>
 #include "launcher/agent/watch/accelerators.h"
@@ -74,6 +75,7 @@ void TaskWatch::on_message(pid_t pid, std::string_view verb, std::string_view de
     task_.report(
         Backend{order_.task, std::string(fields[0]), static_cast<int>(parse_integer(fields[1]).value_or(0))});
   if (verb == "ended") report_end(pythons_.on_ended(pid, details));
+  if (verb == "child") report_child(details);
   if (verb == "exec") tree_.admit(pid).python.reset();
   if (verb == "held") {
     task_.report(Held{order_.task, details.starts_with("untimed"),
@@ -96,11 +98,22 @@ void TaskWatch::report_end(PythonEnded ended) {
   task_.report(std::move(ended));
 }
 
+void TaskWatch::report_child(std::string_view details) {
+  const auto fields = words(details);
+  if (fields.size() != 3 || stopped_) return;
+  const auto number = [&](size_t i) { return static_cast<int>(parse_integer(fields[i]).value_or(0)); };
+  const Status status = number(2) < 0 ? Status{.signal = -number(2)} : Status{.code = number(2)};
+  task_.report(ChildFailed{order_.task, number(0), number(1), status, task_.tail()});
+}
+
 void TaskWatch::on_output(Stream stream, std::string_view bytes) {
   const LinesSeen seen = lines_.read(bytes, stream == Stream::err);
   talked_ = true;
   printed_ = printed_ || seen.ordinary;
   for (const std::string& fragment : seen.noise) task_.report(Noise{order_.task, fragment});
+  if (seen.unserved_mpi && !order_.is_service)
+    task_.report(
+        MpiCalled{.task = order_.task, .kind = MpiCalled::Kind::unserved, .tail = std::string(bytes)});
   if (seen.awaited && !stopped_) reach(Kind::awaited);
   if (seen.ignores_stop && stopped_) reach(Kind::ignores_stop);
   mesh_.on_other_output(seen.ordinary ? 0 : bytes.size(), seen.ordinary);
@@ -181,6 +194,7 @@ void TaskWatch::sample(bool blocked, bool thorough) {
   activity.printing = std::exchange(printed_, false) || blocked;
   activity.beating = std::exchange(beat_, false);
   if (closely) look_at_open_files(activity);
+  if (closely) look_for_mpi();
   for (ProcessView& view : activity.processes) {
     // On a crowded host, a leftover that is just starting may have got no CPU yet.
     if (settled && contains("RD", std::string(1, tree_.find(view.pid)->stat.state))) view.busy = true;
@@ -214,6 +228,17 @@ void TaskWatch::look_at_open_files(Activity& activity) {
       if (!socket.listening && socket.remote_port == order_.tpu_port && lacks_device())
         task_.report(opened_ = {order_.task, "tpu"});
     }
+  }
+}
+
+/// A process's mappings are long to read, so the looks become rarer and rarer.
+void TaskWatch::look_for_mpi() {
+  if (!std::has_single_bit(++close_looks_) || reached_.contains(Kind::loaded_mpi)) return;
+  for (const auto& [pid, member] : tree_.members()) {
+    if (member.python || member.stat.state == 'D') continue;  // Many packages link it, and never call it.
+    const std::string mappings = read_file(proc_path(pid, "maps")).value_or("");
+    if (contains(mappings, "/libmpi.so") || contains(mappings, "/libmpich.so"))
+      return reach(Kind::loaded_mpi);
   }
 }
 

@@ -53,6 +53,8 @@ class TaskWatch {
  private:
   void on_message(pid_t pid, std::string_view verb, std::string_view details);
   void report_end(PythonEnded ended);
+  void report_child(std::string_view details);
+  void look_for_mpi();
   void update_tree();
   void look_at_open_files(Activity& activity);
   void note_devices(const ProcessStat& process, const Strings& files);
@@ -74,6 +76,7 @@ class TaskWatch {
   bool stopped_ = false, exited_ = false, after_exit_ = false, reading_ = false;
   bool deaf_ = false, talked_ = false, printed_ = false, beat_ = false;
   int samples_ = 0;
+  unsigned close_looks_ = 0;
   std::optional<Time> next_sample_;
   Activity sent_;
   Opened opened_;

@@ -1,0 +1,53 @@
+#include "launcher/transport/command.h"
+
+#include <fmt/format.h>
+
+#include "launcher/transport/shell.h"
+
+namespace tpurun {
+namespace {
+
+/// One task with all that the job has on the node, whatever the allocation has asked for each of its tasks.
+Strings srun_command(const Host& host, bool with_terminal) {
+  Strings arguments{"env"};
+  for (const char* name : {"SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_SOCKET",
+                           "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS",
+                           "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND",
+                           "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO"})
+    arguments.insert(arguments.end(), {"-u", name});
+  arguments.insert(arguments.end(),
+                   {"srun", "--nodes=1", "--ntasks=1", "--nodelist=" + host.address, "--overlap", "--whole",
+                    "--cpu-bind=none", "--mpi=none", "--export=ALL", "--job-name=tpurun", "--quiet",
+                    with_terminal ? "--pty" : "--unbuffered"});
+  return arguments;
+}
+
+Failure ended(const char* program, int exit_code, std::string_view errors, const char* hint) {
+  const std::string said = last_words(errors);
+  return {"transport",
+          fmt::format("{} ended with status {}{}", program, exit_code, said.empty() ? "" : ": " + said),
+          hint};
+}
+
+}  // namespace
+
+Strings transport_command(const Transport& transport, const Host& host, bool with_terminal) {
+  if (transport.kind == Transport::Kind::srun) return srun_command(host, with_terminal);
+  Strings arguments;
+  for (const std::string& word : transport.command)
+    arguments.push_back(replace_all(word, "{host}", host.address));
+  return arguments;
+}
+
+Failure explain_command_exit(int exit_code, std::string_view errors) {
+  return ended("the transport command", exit_code, errors,
+               "it must run the words after it on the host, with stdin and stdout connected");
+}
+
+Failure explain_srun_exit(int exit_code, std::string_view errors) {
+  return ended("srun", exit_code, errors,
+               "the host must be in a running allocation, under Slurm's name for it; `transport: openssh` "
+               "does without srun");
+}
+
+}  // namespace tpurun

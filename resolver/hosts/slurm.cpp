@@ -1,0 +1,60 @@
+#include "resolver/hosts/slurm.h"
+
+#include <fmt/format.h>
+
+#include "resolver/plan/plan.h"
+
+namespace tpurun {
+namespace {
+
+/// "2(x3),1" is 2, 2, 2 and 1.
+std::vector<int> parse_task_counts(std::string_view text, const Place& place, Diagnostics& diagnostics) {
+  std::vector<int> counts;
+  for (std::string_view group : split(text, ',')) {
+    std::optional<int> hosts = 1;
+    if (const size_t repeat = group.find("(x"); repeat != std::string_view::npos && group.ends_with(')')) {
+      hosts = parse_count(group.substr(repeat + 2, group.size() - repeat - 3), "a number of nodes",
+                          kMostHosts, place, diagnostics);
+      group = group.substr(0, repeat);
+    }
+    const std::optional<int> tasks = parse_count(group, "a number of tasks", kMostRanks, place, diagnostics);
+    if (!hosts || !tasks ||
+        !check_host_count(counts.size() + static_cast<size_t>(*hosts), place, diagnostics))
+      return {};
+    counts.insert(counts.end(), static_cast<size_t>(*hosts), *tasks);
+  }
+  return counts;
+}
+
+}  // namespace
+
+HostEntries read_allocation(const std::function<std::string(const char*)>& variable, const Place& named_at,
+                            Diagnostics& diagnostics) {
+  const std::string list = variable("SLURM_JOB_NODELIST");
+  if (list.find_first_not_of(", \t\n") == std::string::npos) {
+    diagnostics.error(named_at, "`slurm: true` needs a Slurm allocation, and SLURM_JOB_NODELIST is not set",
+                      kAllocationHelp);
+    return {};
+  }
+  HostEntries entries =
+      parse_host_list(list, AfterColon::slots, flag_place("SLURM_JOB_NODELIST=" + list), diagnostics);
+  // Where no tasks were asked for, SLURM_TASKS_PER_NODE only counts the CPUs, and srun starts one on each
+  // node.
+  const std::string tasks = variable("SLURM_TASKS_PER_NODE");
+  if (entries.empty() || tasks.empty() ||
+      (variable("SLURM_NTASKS") + variable("SLURM_NTASKS_PER_NODE")).empty())
+    return entries;
+
+  const Place place = flag_place("SLURM_TASKS_PER_NODE=" + tasks);
+  const std::vector<int> counts = parse_task_counts(tasks, place, diagnostics);
+  if (!counts.empty() && counts.size() != entries.size()) {
+    diagnostics.error(place,
+                      fmt::format("this counts the tasks of {}, but the allocation has {}",
+                                  counted(counts.size(), "node"), entries.size()),
+                      "run tpurun from the batch script itself, not under srun");
+  }
+  for (size_t i = 0; i < std::min(counts.size(), entries.size()); ++i) entries[i].slots = counts[i];
+  return entries;
+}
+
+}  // namespace tpurun
