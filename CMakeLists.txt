@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(tpurun VERSION 0.1.0 LANGUAGES CXX)
 
 option(TPURUN_WERROR "Treat warnings as errors" OFF)
+set(TPURUN_SANITIZE "" CACHE STRING "What to give to -fsanitize, for make sanitize and make fuzz")
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
@@ -22,6 +23,10 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
                     $<$<BOOL:${TPURUN_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
+if(TPURUN_SANITIZE)
+  add_compile_options(-fsanitize=${TPURUN_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${TPURUN_SANITIZE})
+endif()
 include_directories(${PROJECT_SOURCE_DIR})
 
 include(GNUInstallDirs)
@@ -79,15 +84,18 @@ tpurun_library(console cli/console session)
 tpurun_library(commands cli console spec CLI11::CLI11)
 target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 
-# Static, so that it runs on any Linux of this architecture.
+# Static, so that it runs on any Linux of this architecture. The sanitizers need a dynamic one.
 add_executable(tpurun-agent launcher/agent/main.cpp ${PROJECT_BINARY_DIR}/fmt_definitions.cpp)
 target_link_libraries(tpurun-agent PRIVATE agent)
-target_link_options(tpurun-agent PRIVATE -static -s)
+if(NOT TPURUN_SANITIZE)
+  target_link_options(tpurun-agent PRIVATE -static -s)
+endif()
 
 add_custom_command(
   OUTPUT agent_image.cpp
   COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:tpurun-agent> -DOUTPUT=agent_image.cpp
-          -DARCHITECTURE=${CMAKE_SYSTEM_PROCESSOR} -P ${PROJECT_SOURCE_DIR}/cmake/embed_agent.cmake
+          -DLEVEL=$<IF:$<BOOL:${TPURUN_SANITIZE}>,3,19> -DARCHITECTURE=${CMAKE_SYSTEM_PROCESSOR}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_agent.cmake
   DEPENDS tpurun-agent cmake/embed_agent.cmake cmake/agent_image.cpp.in
   VERBATIM)
 
@@ -95,9 +103,7 @@ add_executable(tpurun cli/main.cpp agent_image.cpp)
 target_link_libraries(tpurun PRIVATE commands)
 set_target_properties(tpurun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
-install(TARGETS tpurun)
-install(FILES README.md LICENSE TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+include(cmake/packaging.cmake)
 
 option(BUILD_TESTING "Build the tests" ON)
 if(BUILD_TESTING)

@@ -1,7 +1,8 @@
 # Short names for the usual tasks. CMake does the building.
 BUILD ?= build
+TRIALS = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
 
-.PHONY: build demo test lint bench
+.PHONY: build demo package test-build test lint bench soak fuzz sanitize
 
 build:
 	@scripts/install-packages.sh build
@@ -11,7 +12,10 @@ build:
 demo: build
 	$(BUILD)/bin/tpurun configs/demo/fit.yaml
 
-.PHONY: test-build
+package: build
+	@scripts/install-packages.sh dpkg-dev file
+	cd $(BUILD) && cpack
+
 test-build:
 	@scripts/install-packages.sh build test
 	@scripts/install-frameworks.sh
@@ -28,4 +32,18 @@ lint: test-build
 
 bench: test-build
 	@scripts/install-packages.sh bench
-	TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m bench $(BENCH)
+	$(TRIALS) bench $(BENCH)
+
+soak: test-build
+	$(BUILD)/tests/simulation 1000000
+	$(TRIALS) soak $(SOAK)
+
+fuzz: build
+	@scripts/install-packages.sh test sanitize
+	BUILD=$(BUILD) scripts/sanitize.sh address --build-only
+	scripts/fuzz.sh $(BUILD)-address $(FUZZ_SECONDS)
+
+sanitize: test-build
+	@scripts/install-packages.sh sanitize
+	BUILD=$(BUILD) scripts/sanitize.sh address
+	BUILD=$(BUILD) scripts/sanitize.sh thread

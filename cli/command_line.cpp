@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
+#include "cli/man_page.h"
 #include "launcher/record/run_directory.h"
 #include "resolver/spec/schema.h"
 
@@ -224,6 +225,8 @@ class CommandLine {
         [this, print] { return print(completion_script(word_, list_words())); })
         .add_option("shell", word_)
         ->required();
+    add("man", "Print the manual page, in roff",
+        [this, print] { return print(man_page(app_.get_description(), list_words())); });
   }
 
   std::vector<CommandWords> list_words() const {
@@ -233,6 +236,12 @@ class CommandLine {
           commands.emplace_back(CommandWords{command->get_name(), command->get_description()});
       words.takes_run = command->get_option_no_throw("run") != nullptr;
       for (const CLI::Option* option : command->get_options()) {
+        const std::string usage =
+            option->get_positional()
+                ? upper(option->get_name())
+                : replace_all(option->get_name(false, true), ",", ", ") + " " + option->get_type_name();
+        if (option != command->get_help_ptr())
+          words.options.emplace_back(trim(usage), option->get_description());
         for (const std::string& name : option->get_lnames()) words.flags.push_back("--" + name);
         for (const std::string& name : option->get_snames()) words.flags.push_back("-" + name);
       }

@@ -11,6 +11,14 @@ namespace {
 
 constexpr const char* kListRuns = "tpurun ls | tail -n +2 | cut -d ' ' -f 1";
 
+constexpr const char* kZshPrelude = R"(#compdef tpurun
+(( $+functions[compdef] )) || { autoload -U compinit && compinit; }
+autoload -U bashcompinit && bashcompinit
+)";
+/// As a file in $fpath, it is run for the first completion itself.
+constexpr const char* kZshAutoload =
+    "[[ $funcstack[1] != _tpurun ]] || _bash_complete -o default -F _tpurun\n";
+
 std::string bash_script(const std::vector<CommandWords>& commands) {
   Strings names;
   std::string cases;
@@ -54,10 +62,7 @@ std::string fish_script(const std::vector<CommandWords>& commands) {
 
 std::string completion_script(const std::string& shell, const std::vector<CommandWords>& commands) {
   if (lower(shell) == "bash") return bash_script(commands);
-  if (lower(shell) == "zsh")
-    return "(( $+functions[compdef] )) || { autoload -U compinit && compinit; }\nautoload -U bashcompinit && "
-           "bashcompinit\n" +
-           bash_script(commands);
+  if (lower(shell) == "zsh") return kZshPrelude + bash_script(commands) + kZshAutoload;
   if (lower(shell) == "fish") return fish_script(commands);
   throw UsageError(fmt::format("there is completion for bash, zsh and fish, not for {}", shell));
 }

@@ -8,6 +8,7 @@ namespace tpurun {
 struct CommandWords {
   std::string name, help;
   Strings flags;
+  std::vector<std::pair<std::string, std::string>> options;  ///< As they are typed, and what they do.
   bool takes_run = false;
 };
 

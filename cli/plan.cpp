@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "base/folding.h"
 #include "cli/commands.h"
 #include "cli/resolving.h"
 #include "launcher/record/json.h"
@@ -35,9 +36,13 @@ bool is_complete(const Plan& plan, const Layout& layout) {
   return plan.launches_on_chief || layout.hosts.back().workers > 0;
 }
 
-Json environment_json(const Seat& seat) {
+Json environment_json(const Seat& seat, const std::string& hosts) {
   Json env = Json::object();
-  for (const Variable& variable : worker_variables(seat)) {
+  for (const Variable& variable : worker_variables(seat, hosts)) {
+    if (variable.name == kFoldedHostsVariable) {
+      if (const auto names = unfold_names(hosts, kLongestValue)) env[kHostsVariable] = *names;
+      continue;
+    }
     const bool needs_size = contains(variable.name, "WORLD_SIZE") && !contains(variable.name, "LOCAL") &&
                             !contains(variable.name, "GROUP");
     const bool unknown = contains(variable.value, kUnknown) || contains(variable.value, "\\u0001") ||
@@ -63,6 +68,7 @@ std::vector<int> ranks_of(const Placement& placement) {
 /// A host or a rank on each line, as it is computed: a large job's plan is far larger than the job's own
 /// memory.
 void print_json(const Plan& plan, const Layout& layout) {
+  const std::string hosts = folded_hosts(plan);
   const auto compact = [](const Json& json) { return std::string(trim(dump(json))); };
   fmt::print("{{\"name\": {}, \"world_size\": {},\n \"hosts\": [", compact(plan.name),
              compact(is_complete(plan, layout) ? Json(layout.world_size) : Json()));
@@ -86,7 +92,7 @@ void print_json(const Plan& plan, const Layout& layout) {
                  compact({{"rank", seat.rank()},
                           {"host", plan.hosts[i].name},
                           {"local_rank", local},
-                          {"env", environment_json(seat)}}));
+                          {"env", environment_json(seat, hosts)}}));
     }
   }
   fmt::print("]}}\n");
@@ -122,7 +128,7 @@ void print_text(const Plan& plan, const Layout& layout) {
   if (layout.hosts[0].workers == 0) return;
   fmt::print(
       "\nenvironment of rank 0 (? is forwarded, or only known at the start; --json shows every rank):\n");
-  const Json env = environment_json({plan, layout, 0, 0});
+  const Json env = environment_json({plan, layout, 0, 0}, folded_hosts(plan));
   for (const auto& [name, value] : env.items())
     fmt::print("  {}={}\n", name, value.is_null() ? "?" : shell_quote(value.get<std::string>()));
 }

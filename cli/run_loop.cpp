@@ -31,9 +31,9 @@ void exit_on_signals(int exit_code) {
 }
 
 ResolverCalls resolver_calls(const Plan& plan, const Resolution& resolution) {
-  return {[&plan](const Layout& layout, size_t host, TaskId task) {
-            if (task >= layout.world_size) return service_variables(plan, layout, host);
-            return worker_variables({plan, layout, host, task - layout.hosts[host].first_rank});
+  return {[&plan, hosts = folded_hosts(plan)](const Layout& layout, size_t host, TaskId task) {
+            if (task >= layout.world_size) return service_variables(plan, layout, host, hosts);
+            return worker_variables({plan, layout, host, task - layout.hosts[host].first_rank}, hosts);
           },
           [cloud = resolution.cloud(), tpu = plan.tpu](Duration persistence) {
             const TpuFate fate = cloud ? cloud->fate_of(tpu, persistence) : TpuFate{};

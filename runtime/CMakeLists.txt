@@ -11,14 +11,14 @@ add_library(libtpurun SHARED ${sources})
 target_link_libraries(libtpurun PRIVATE peers)
 target_include_directories(libtpurun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:include>)
-target_link_options(libtpurun PRIVATE -s -static-libstdc++ LINKER:--no-undefined
+target_link_options(libtpurun PRIVATE -s -static-libstdc++ $<$<NOT:$<BOOL:${TPURUN_SANITIZE}>>:LINKER:--no-undefined>
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(libtpurun PROPERTIES OUTPUT_NAME tpurun EXPORT_NAME tpurun SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 # Open MPI loads it into programs of any age, so it needs nothing but libc.
 add_library(libtpurun-pmi MODULE pmi/client.cpp)
-target_compile_options(libtpurun-pmi PRIVATE -fno-exceptions -fno-sanitize=all)
+target_compile_options(libtpurun-pmi PRIVATE -fno-exceptions -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
 target_link_options(libtpurun-pmi PRIVATE -s -fno-sanitize=all LINKER:--no-undefined LINKER:--as-needed)
 set_target_properties(libtpurun-pmi PROPERTIES OUTPUT_NAME tpurun-pmi LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -40,7 +40,8 @@ install(FILES python/_tpurun_wire.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun
 
 # What the agent unpacks on each host, as pairs of a place there and a file here.
 file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} python/*.py python/*.typed include/*)
-set(pairs lib/libtpurun.so.1 $<TARGET_FILE:libtpurun> lib/libtpurun-pmi.so $<TARGET_FILE:libtpurun-pmi>
+set(TPURUN_WORKER_LIBRARY $<TARGET_FILE:libtpurun> CACHE STRING "Python cannot load a sanitized libtpurun")
+set(pairs lib/libtpurun.so.1 ${TPURUN_WORKER_LIBRARY} lib/libtpurun-pmi.so $<TARGET_FILE:libtpurun-pmi>
           lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
 foreach(path IN LISTS paths)
   list(APPEND pairs ${path} ${CMAKE_CURRENT_SOURCE_DIR}/${path})

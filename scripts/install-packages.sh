@@ -10,7 +10,7 @@ for set in "$@"; do
       boost=libboost-dev
       if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
       wanted+=(g++ cmake ninja-build pkg-config python3 openssh-client "$boost" libcli11-dev libfmt-dev
-        libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libxxhash-dev libzstd-dev
+        libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libxxhash-dev libzstd-dev zstd
         libyaml-cpp-dev nlohmann-json3-dev)
       ;;
     test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
@@ -19,6 +19,7 @@ for set in "$@"; do
       mpich libmpich-dev openmpi-bin libopenmpi-dev python3-mpi4py podman runc docker-registry
       slurmctld slurmd slurm-client munge dpkg-dev file man-db) ;;
     lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
+    sanitize) wanted+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     bench) wanted+=(pdsh clustershell rsync python3-matplotlib) ;;
     *) wanted+=("$set") ;;
   esac

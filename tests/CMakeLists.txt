@@ -11,6 +11,26 @@ target_link_libraries(unit-tests PRIVATE commands agent peers doctest::doctest)
 target_compile_options(unit-tests PRIVATE -O0)
 add_test(NAME unit COMMAND unit-tests)
 
+file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
+add_executable(simulation ${sources})
+target_link_libraries(simulation PRIVATE detached fmt::fmt)
+add_test(NAME simulation COMMAND simulation 5000)
+
+# libFuzzer comes with clang; any other build only compiles the targets.
+file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
+add_library(fuzz-targets OBJECT ${sources})
+target_link_libraries(fuzz-targets PUBLIC spec pmi record supervisor)
+if(TPURUN_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz)
+  target_link_libraries(fuzz PRIVATE fuzz-targets)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+
+add_executable(scale-bench bench/scale.cpp)
+target_link_libraries(scale-bench PRIVATE frameworks supervisor fmt::fmt)
+add_executable(bare-login bench/bare_login.cpp)
+target_link_libraries(bare-login PRIVATE base PkgConfig::libssh2 Threads::Threads)
+
 # Users and the benchmark build these themselves; here they get the warnings and the linter.
 add_executable(regression-example ${PROJECT_SOURCE_DIR}/configs/regression/train.cpp)
 add_executable(all-reduce-bench bench/all_reduce.cpp)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <cctype>
 #include "base/file.h"
+#include "base/folding.h"
 
 namespace tpurun::agent {
 namespace {
@@ -42,6 +43,11 @@ std::string Environment::get(const std::string& name) const {
 
 void Environment::apply(const Variables& variables) {
   for (const auto& [name, value, mode] : variables) {
+    if (name == kFoldedHostsVariable) {
+      if (std::optional<std::string> hosts = unfold_names(value, kLongestValue))
+        set(kHostsVariable, std::move(*hosts));
+      continue;
+    }
     if (mode == Variable::Mode::fallback && !get(name).empty()) continue;
     set(name, mode == Variable::Mode::expanded ? expand(value)
               : mode == Variable::Mode::file   ? path_to(value)

@@ -141,6 +141,21 @@ std::string line_for(Time time, const Variant& entry, const Plan& plan) {
       entry);
 }
 
+/// The log may have lost its end, to a full disk or a crash, while the report has not.
+void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
+  try {
+    const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
+    for (const Json& rank : report.at("ranks")) {
+      const TaskId task = rank.at("rank");
+      if (rank.at("state") != "not-started")
+        tasks.labels.emplace(task,
+                             TaskLabel{task, std::to_string(task), rank.at("host"), rank_log_name(task)});
+    }
+  } catch (const Json::exception&) {
+    return;
+  }
+}
+
 }  // namespace
 
 EventLog::EventLog(const std::string& directory, const Plan& plan)
@@ -211,6 +226,7 @@ LaunchedTasks read_launched_tasks(const std::string& directory) {
       continue;
     }
   }
+  add_reported_ranks(directory, tasks);
   return tasks;
 }
 

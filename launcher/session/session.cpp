@@ -116,20 +116,23 @@ void Session::relieve_links() {
   if (relief_pending_) next_relief_.set(10ms, [this] { relieve_links(); });
 }
 
-/// All events of one turn of the loop share a decision, which keeps the cost linear in hosts.
+/// All events of one turn of the loop share a decision.
 void Session::observe(const Event& event) {
   if (succession_.has_handed_over()) return;
   const Time time = now();
   record_.events.record(time, event);
   succession_.record({time, event});
   supervisor_.observe(event, time);
-  if (!std::exchange(decision_pending_, true)) loop_.post([this] { decide(); });
+  if (std::exchange(decision_pending_, true)) return;
+  const Duration pause = decided_at_ + supervisor_.pace() - time;
+  pause > 0ms ? next_decision_.set(pause, [this] { decide(); }) : loop_.post([this] { decide(); });
 }
 
 void Session::decide() {
   decision_pending_ = false;
   if (succession_.has_handed_over()) return;
   const Time time = now();
+  decided_at_ = time;
   succession_.record({time});
   for (const Action& action : supervisor_.decide(time)) {
     record_.events.record(time, action);
@@ -137,8 +140,8 @@ void Session::decide() {
   }
   record_.events.flush();
   if (supervisor_.is_running()) succession_.arrange(supervisor_.layout());
-  if (const auto deadline = supervisor_.deadline())
-    next_decision_.set(*deadline - now(), [this] { decide(); });
+  if (const auto deadline = supervisor_.deadline(); deadline && !decision_pending_)
+    next_decision_.set(std::max(*deadline, time + supervisor_.pace()) - now(), [this] { decide(); });
 }
 
 void Session::carry_out(const Action& action) {

@@ -135,11 +135,8 @@ Evidence weigh(const Job& job, const std::vector<Answer>& answers) {
 std::optional<Finding> describe_wait(Job& job, const Census& census, Time not_before) {
   const auto* answers = job.consult(Ask::For::stacks, not_before);
   if (answers == nullptr) return std::nullopt;
-  std::vector<TaskAnswer> waiting;
-  for (const Answer& answer : *answers) {
-    std::ranges::copy_if(answer.tasks, std::back_inserter(waiting),
-                         [&](auto& t) { return std::ranges::count(census.ranks, t.task) > 0; });
-  }
+  const std::vector<TaskAnswer> waiting =
+      answers_of(*answers, [&](TaskId task) { return std::ranges::binary_search(census.ranks, task); });
   const TaskState& first = job.tasks[static_cast<size_t>(census.ranks.front())];
   const std::string who =
       census.ranks.size() == 1 ? job.name_of(first) + " waits" : name_ranks(census.ranks) + " wait";

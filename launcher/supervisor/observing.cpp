@@ -102,6 +102,14 @@ void note_answer(Job& job, size_t host, const Answer& answer) {
                 [&](const TaskAnswer& task) { return !job.runs_on(task.task, static_cast<int>(host)); });
 }
 
+void note_prepared(Job& job, size_t host, const Prepared& prepared) {
+  const Slots& slots = job.plan.hosts[host].slots;
+  constexpr int kMostDevices = 16384;
+  job.hosts[host].prepared = prepared;
+  if (slots.per == Slots::Per::host ? prepared.workers != slots.count : prepared.workers > kMostDevices)
+    job.hosts[host].trouble = {"protocol", fmt::format("its agent claims {} slots", prepared.workers)};
+}
+
 void note_survivors(Job& job, int host, const Strings& survivors) {
   if (survivors.empty()) return;
   const std::string& name = job.host_name(host);
@@ -116,7 +124,7 @@ void note_survivors(Job& job, int host, const Strings& survivors) {
 void observe_report(Job& job, int host, const Report& report) {
   HostState& state = job.host(host);
   std::visit(Overloaded{
-                 [&](const Prepared& prepared) { state.prepared = prepared; },
+                 [&](const Prepared& prepared) { note_prepared(job, static_cast<size_t>(host), prepared); },
                  [&](const Refused& refused) { state.trouble = refused; },
                  [&](const Probed& probed) { state.probed = probed; },
                  [&](const Answer& answer) { note_answer(job, static_cast<size_t>(host), answer); },

@@ -17,6 +17,9 @@ class Supervisor {
   /// When `decide` must be called even if no event has come.
   std::optional<Time> deadline() const { return job_.wake; }
 
+  /// A decision looks at every task, so in a large job events wait this long for one. That keeps the cost
+  /// linear.
+  Duration pace() const { return Duration((job_.hosts.size() + job_.tasks.size()) / 256); }
   const Layout& layout() const { return job_.layout; }
   bool is_running() const { return job_.phase == supervision::Phase::running && !job_.verdict; }
   /// Whether `task` is one that `host` may speak of.

@@ -23,6 +23,9 @@ tpurun_home=${XDG_CACHE_HOME:-$HOME/.cache}/tpurun
 tpurun_run "$tpurun_home"
 [ "$(uname -sm)" = "Linux @ARCHITECTURE@" ] || { tpurun_say @FOREIGN@ "$(uname -sm)"; exit 1; }
 tpurun_name=tpurun-$(id -u)
+tpurun_unpack=cat tpurun_size=@SIZE@
+command -v gzip >/dev/null && tpurun_unpack='gzip -dc' tpurun_size=@GZIP_SIZE@
+command -v zstd >/dev/null && tpurun_unpack='zstd -dcq' tpurun_size=@ZSTD_SIZE@
 set -- "$tpurun_home" "${TMPDIR:-/tmp}/$tpurun_name" "/var/tmp/$tpurun_name" "/dev/shm/$tpurun_name"
 for tpurun_dir; do tpurun_run "$tpurun_dir"; done
 for tpurun_dir; do
@@ -31,8 +34,8 @@ for tpurun_dir; do
     mkdir -p "$tpurun_dir/@HASH@" && tpurun_own "$tpurun_dir" && cd "$tpurun_dir/@HASH@" || exit
     draft=upload.@NONCE@
     : >$draft && chmod 700 $draft && [ -x $draft ] && {
-      tpurun_say @UPLOAD@
-      head -c @SIZE@ | { cat >$draft || cat >/dev/null; }
+      tpurun_say @UPLOAD@ $tpurun_unpack
+      head -c $tpurun_size | { $tpurun_unpack >$draft || cat >/dev/null; }
       [ $(wc -c <$draft) -eq @SIZE@ ] && { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
     }
     rm -f $draft
@@ -53,6 +56,8 @@ std::string Bootstrap::script(const Strings& agent_arguments) const {
   for (const std::string& argument : agent_arguments) quoted.push_back(shell_quote(argument));
   const std::string arguments = join(quoted, " ");
   const std::string size = std::to_string(image_.bytes.size());
+  const std::string gzip_size = std::to_string(image_.gzip.size());
+  const std::string zstd_size = std::to_string(image_.zstd.size());
   const std::string nonce = random_word(12);
   std::string text(kScript);
   for (const auto& [name, value] : std::initializer_list<std::pair<std::string_view, std::string_view>>{
@@ -63,6 +68,8 @@ std::string Bootstrap::script(const Strings& agent_arguments) const {
            {"@HASH@", image_.hash},
            {"@ARCHITECTURE@", image_.architecture},
            {"@SIZE@", size},
+           {"@GZIP_SIZE@", gzip_size},
+           {"@ZSTD_SIZE@", zstd_size},
            {"@NONCE@", nonce},
            {"@ARGUMENTS@", arguments}}) {
     text = replace_all(std::move(text), name, value);
@@ -87,8 +94,10 @@ Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
                       "remove its -t flag"};
     } else if (said == marker::kReady) {
       step.first_frames = bytes;
-    } else if (said == marker::kUpload) {
-      step.reply = image_.bytes;
+    } else if (said.starts_with(marker::kUpload)) {
+      step.reply = detail.starts_with("zstd")   ? image_.zstd
+                   : detail.starts_with("gzip") ? image_.gzip
+                                                : image_.bytes;
     } else if (said.starts_with(marker::kPulling)) {
       step.pulling = detail;
     } else if (said.starts_with(marker::kNoContainer)) {

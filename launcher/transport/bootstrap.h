@@ -13,6 +13,7 @@ namespace tpurun {
 
 struct AgentImage {
   std::string_view bytes;
+  std::string_view zstd, gzip;  ///< The same, for hosts that have those programs.
   std::string_view hash;
   std::string_view architecture;  ///< As `uname -m` gives it.
 };

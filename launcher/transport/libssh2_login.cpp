@@ -1,10 +1,15 @@
 #include "launcher/transport/libssh2_login.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/child.h"
 #include "launcher/transport/ssh_keys.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 
 namespace tpurun {
 namespace {
@@ -36,6 +41,21 @@ Strings host_key_algorithms(const KnownKeys& known) {
     if (known.trusted.empty() || std::ranges::count(known.trusted, type, key_type) > 0)
       algorithms.emplace_back(name);
   }
+  return algorithms;
+}
+
+/// libssh2 1.10 has no GCM, so the MAC is most of what a byte costs. SHA-512 is a third cheaper than SHA-256,
+/// unless the processor has instructions for that.
+Strings mac_algorithms() {
+  Strings algorithms{"hmac-sha2-256-etm@openssh.com", "hmac-sha2-256", "hmac-sha2-512"};
+#ifdef __x86_64__
+  static const bool kHasSha = [] {
+    std::array<unsigned, 4> registers{};
+    auto& [a, b, c, d] = registers;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) != 0 && (b & bit_SHA) != 0;
+  }();
+  if (!kHasSha) std::ranges::reverse(algorithms);
+#endif
   return algorithms;
 }
 
@@ -93,8 +113,7 @@ Progress Libssh2Login::choose_algorithms() {
       ssh.key_exchanges);
   const std::string ciphers =
       allowed({"aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"}, ssh.ciphers);
-  const std::string macs =
-      allowed({"hmac-sha2-256-etm@openssh.com", "hmac-sha2-256", "hmac-sha2-512"}, ssh.macs);
+  const std::string macs = allowed(mac_algorithms(), ssh.macs);
   const auto prefer = [&](int method, const std::string& names) {
     return !names.empty() && libssh2_session_method_pref(session_, method, names.c_str()) == 0;
   };

@@ -1,6 +1,7 @@
 #include "resolver/frameworks/environment.h"
 
 #include <algorithm>
+#include "base/folding.h"
 #include "base/text.h"
 
 namespace tpurun {
@@ -10,7 +11,8 @@ void append(Variables& variables, const Variables& more) {
   variables.insert(variables.end(), more.begin(), more.end());
 }
 
-void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Variables& variables) {
+void add_job_variables(const Plan& plan, const Layout& layout, size_t host, const std::string& hosts,
+                       Variables& variables) {
   append(variables, {
                         {"TPURUN_WORLD_SIZE", std::to_string(layout.world_size)},
                         {"TPURUN_LOCAL_WORLD_SIZE", std::to_string(layout.hosts[host].workers)},
@@ -20,14 +22,9 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, Vari
                         {"TPURUN_MASTER_PORT", port_text(layout.master_port)},
                         {"TPURUN_RUN_ID", layout.run_id},
                         {"TPURUN_ATTEMPT", std::to_string(plan.attempt)},
+                        {kFoldedHostsVariable, hosts},
                         {"PYTHONUNBUFFERED", "1"},
                     });
-  std::string names;
-  for (const Host& other : plan.hosts) {
-    names.append(names.empty() ? "" : ",").append(name_among_peers(plan, other));
-    if (names.size() > kLongestValue) return;
-  }
-  variables.push_back({"TPURUN_HOSTS", names});
 }
 
 void add_tuning_variables(const Seat& seat, Variables& variables) {
@@ -62,18 +59,24 @@ void add_user_variables(const Plan& plan, size_t host, Variables& variables) {
 
 }  // namespace
 
-Variables service_variables(const Plan& plan, const Layout& layout, size_t host) {
+std::string folded_hosts(const Plan& plan) {
+  Strings names;
+  for (const Host& host : plan.hosts) names.push_back(name_among_peers(plan, host));
+  return fold_names(names);
+}
+
+Variables service_variables(const Plan& plan, const Layout& layout, size_t host, const std::string& hosts) {
   Variables variables = plan.forwarded_by_pattern;
-  add_job_variables(plan, layout, host, variables);
+  add_job_variables(plan, layout, host, hosts, variables);
   add_user_variables(plan, host, variables);
   return variables;
 }
 
-Variables worker_variables(const Seat& seat) {
+Variables worker_variables(const Seat& seat, const std::string& hosts) {
   Variables variables = seat.plan.forwarded_by_pattern;
   variables.push_back({"TPURUN_RANK", std::to_string(seat.rank())});
   variables.push_back({"TPURUN_LOCAL_RANK", std::to_string(seat.local_rank)});
-  add_job_variables(seat.plan, seat.layout, seat.host, variables);
+  add_job_variables(seat.plan, seat.layout, seat.host, hosts, variables);
   if (seat.plan.starts_each_rank()) {
     for (const auto add : {add_torch_variables, add_xla_variables, add_jax_variables,
                            add_tensorflow_variables, add_mpi_variables, add_slurm_variables})

@@ -1,6 +1,7 @@
 // One worker's place in the job: what each framework's variables are computed from.
 #pragma once
 
+#include "base/folding.h"
 #include "resolver/plan/layout.h"
 #include "resolver/plan/plan.h"
 
@@ -17,9 +18,6 @@ struct Seat {
   bool has_one_chip() const { return placement().workers > 1 && placement().workers == placement().chips; }
   int rank() const { return placement().first_rank + local_rank; }
 };
-
-/// Linux refuses to start a program with a longer variable.
-inline constexpr size_t kLongestValue = (128 * 1024) - 64;
 
 inline std::string port_text(int port) { return port > 0 ? std::to_string(port) : kUnknown; }
 

@@ -10,6 +10,8 @@ namespace {
 
 /// An entry takes about 24 bytes, so more of them cannot fit into one variable.
 constexpr int kMostTasks = 8000;
+/// Every rank gets every other's address, which a large job should pay for only if it asks.
+constexpr int kMostTasksUnasked = 256;
 
 const char* task_type(const Host& host, int local_rank) {
   constexpr std::array kTypes{"worker", "chief", "ps", "evaluator"};
@@ -19,7 +21,8 @@ const char* task_type(const Host& host, int local_rank) {
 }  // namespace
 
 void add_tensorflow_variables(const Seat& seat, Variables& variables) {
-  const bool harmless = seat.layout.world_size > 1 && !seat.on_tpu();
+  const bool harmless =
+      seat.layout.world_size > 1 && seat.layout.world_size <= kMostTasksUnasked && !seat.on_tpu();
   if (!seat.plan.frameworks.tensorflow && !(seat.plan.frameworks.automatic && harmless)) return;
   if (seat.layout.world_size > kMostTasks) return;
   nlohmann::json config;

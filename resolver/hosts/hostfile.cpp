@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include <unordered_set>
 #include "resolver/plan/plan.h"
 
 namespace tpurun {
@@ -66,6 +67,7 @@ Options read_options(const std::vector<Word>& line, Diagnostics& diagnostics) {
 HostEntries parse_hostfile(const std::shared_ptr<const Source>& source, Diagnostics& diagnostics) {
   HostEntries entries;
   std::set<std::string> excluded;
+  std::unordered_set<std::string> named;
   const size_t earlier_errors = diagnostics.errors().size();
   int number = 0;
   for (const std::string_view text : split(source->text, '\n')) {
@@ -84,8 +86,10 @@ HostEntries parse_hostfile(const std::shared_ptr<const Source>& source, Diagnost
       if (!entry.slots) entry.slots = options.slots ? options.slots : options.most_slots;
       if (!options.username.empty()) entry.username = options.username;
       entry.port = options.port;
+      named.insert(entry.identity());
       entries.push_back(std::move(entry));
     }
+    if (!check_host_count(named.size(), place, diagnostics)) return {};
     if (entries.size() + excluded.size() > kMostRanks) {
       diagnostics.error(place, "a job can have at most 1,048,576 ranks");
       return {};
@@ -95,8 +99,7 @@ HostEntries parse_hostfile(const std::shared_ptr<const Source>& source, Diagnost
   if (entries.empty() && diagnostics.errors().size() == earlier_errors) {
     diagnostics.error({source}, "the hostfile names no host");
   }
-  entries = merge_repeats(entries, diagnostics);
-  return check_host_count(entries.size(), {source}, diagnostics) ? entries : HostEntries{};
+  return merge_repeats(entries, diagnostics);
 }
 
 }  // namespace tpurun

@@ -76,6 +76,8 @@ std::vector<Reader::Field> ssh_fields(SshGroup& group) {
        }},
       {"jump",
        [&](const Reader& r) {
+         constexpr size_t kMostHops = 16;
+         if (r.items().size() > kMostHops) return r.mismatch("at most 16 hosts");
          Strings hops;
          for (const Reader& hop : r.items()) {
            read_addresses(hop);

@@ -15,7 +15,10 @@ namespace tpurun {
 namespace {
 
 constexpr size_t kMostNodes = 1'000'000;
+/// An alias repeats a long text too.
+constexpr size_t kBytesInANode = 16;
 constexpr size_t kDeepest = 64;
+constexpr const char* kTooDeep = "nested more than 64 levels deep";
 
 /// yaml-cpp's own tree drops repeated keys and does not merge, so this builds one from its events.
 class TreeBuilder final : public YAML::EventHandler {
@@ -51,10 +54,16 @@ class TreeBuilder final : public YAML::EventHandler {
     count(found->second->expanded_size - 1, mark);
     add(found->second, YAML::NullAnchor, mark);
   }
-  void OnScalar(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
+  void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     if (value.find('\0') != std::string::npos) throw YAML::ParserException(mark, "text cannot hold a NUL");
-    add(std::make_shared<const Node>(Node{Node::Kind::text, place_of(mark), value}), anchor, mark);
+    if (const bool is_unquoted = tag == "?";
+        is_unquoted && (value.starts_with("“") || value.starts_with("‘") || value.starts_with("„")))
+      diagnostics_.error(place_of(mark), "this is in typographic quotes",
+                         "replace them with plain ones: \" or '");
+    Node node{Node::Kind::text, place_of(mark), value};
+    node.expanded_size += value.size() / kBytesInANode;
+    add(std::make_shared<const Node>(std::move(node)), anchor, mark);
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& /*tag*/, YAML::anchor_t anchor,
                        YAML::EmitterStyle::value /*style*/) override {
@@ -80,7 +89,7 @@ class TreeBuilder final : public YAML::EventHandler {
   }
 
   void open(Node::Kind kind, const YAML::Mark& mark, YAML::anchor_t anchor) {
-    if (open_.size() >= kDeepest) throw YAML::ParserException(mark, "nested more than 64 levels deep");
+    if (open_.size() >= kDeepest) throw YAML::ParserException(mark, kTooDeep);
     open_.push_back({Node{kind, place_of(mark)}, anchor, mark});
   }
 
@@ -151,10 +160,23 @@ std::string syntax_help(const Source& source, const YAML::Mark& mark) {
   return "check the indentation, brackets and quotes on this line and the one before";
 }
 
+/// yaml-cpp reads to the closing bracket before it tells of the opening one, and is slow at that. Brackets in
+/// quotes count here too, so this only stops what is far beyond the limit.
+void refuse_endless_brackets(std::string_view text) {
+  YAML::Mark mark;
+  size_t depth = 0;
+  for (const char c : text) {
+    depth = c == '[' || c == '{' ? depth + 1 : (c == ']' || c == '}') && depth > 0 ? depth - 1 : depth;
+    if (depth > kDeepest * kDeepest) throw YAML::ParserException(mark, kTooDeep);
+    mark.line += c == '\n' ? 1 : 0;
+  }
+}
+
 NodePtr parse(const std::shared_ptr<const Source>& source, bool has_lines, Diagnostics& diagnostics) {
   TreeBuilder builder(source, has_lines, diagnostics);
   std::istringstream input(source->text);
   try {
+    refuse_endless_brackets(source->text);
     YAML::Parser parser(input);
     if (!parser.HandleNextDocument(builder)) return std::make_shared<const Node>(Node{.place = {source}});
     NodePtr root = builder.take_root();

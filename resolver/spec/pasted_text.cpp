@@ -65,10 +65,6 @@ bool check_pasted_text(const std::shared_ptr<const Source>& source, Diagnostics&
                         "replace them with ordinary spaces");
       return false;
     }
-    if (lower(trim(line.substr(0, colon))) == "command" && trim(value).starts_with("“")) {
-      diagnostics.error(place, "the command is in typographic quotes", "replace “ and ” with \"");
-      return false;
-    }
   }
   const std::optional<Place> flattened = find_lost_indentation(source);
   if (flattened) {

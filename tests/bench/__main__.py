@@ -2,12 +2,14 @@
 
 import sys
 
-from bench import collectives, faults, launch, lookup, overhead, workflow
+from bench import collectives, faults, launch, lines, lookup, overhead, scale, workflow
 
 from support.namespace_bed import namespaces_allowed
 
 BENCHMARKS = {
     "launch": launch.main,
+    "lines": lines.main,
+    "scale": scale.main,
     "overhead": overhead.main,
     "faults": faults.main,
     "lookup": lookup.main,

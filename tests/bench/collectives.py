@@ -9,10 +9,10 @@ import subprocess
 from pathlib import Path
 
 from bench.plot import plot_ratios
-from bench.table import print_table
 
 from support.bed import REPOSITORY
 from support.namespace_bed import NamespaceBed
+from support.table import print_table
 from support.tools import path_with
 
 SIZES = [8, 256, 4 << 10, 32 << 10, 256 << 10, 2 << 20, 16 << 20, 64 << 20]

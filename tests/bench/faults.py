@@ -7,10 +7,9 @@ import re
 import statistics
 import time
 
-from bench.table import print_table
-
 from support.namespace_bed import NamespaceBed
 from support.programs import python
+from support.table import print_table
 from support.tools import path_with
 from support.waiting import wait_until
 

@@ -4,10 +4,9 @@ import contextlib
 import statistics
 import time
 
-from bench.table import print_table
-
 from support.google import FakeGoogle
 from support.namespace_bed import NamespaceBed
+from support.table import print_table
 
 
 def main():

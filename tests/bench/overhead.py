@@ -2,12 +2,10 @@
 
 import contextlib
 import time
-from pathlib import Path
-
-from bench.table import print_table
 
 from support.namespace_bed import NamespaceBed
 from support.programs import python
+from support.table import print_table
 
 # The same interpreter in the same worker, in turns with and without the hook.
 START_TIMES = """
@@ -26,13 +24,13 @@ def agent_load(bed):
     """Of 8 workers that wait on sockets, which is the state that takes the closest look."""
     source = "import socket; s = socket.create_server(('', 0)); say('ready'); s.accept()"
     run = bed.start_job(python(bed, source), procs_per_node=8).wait_for("ready", 8)
-    schedstat = Path(f"/proc/{bed.agent('h1').pid}/schedstat")
-    before = int(schedstat.read_text().split()[0])
+    agent = bed.agent("h1")
+    before = agent.cpu_seconds()
     time.sleep(WATCHED_SECONDS)
-    used = int(schedstat.read_text().split()[0]) - before
+    used = agent.cpu_seconds() - before
     run.process.terminate()
     run.wait()
-    return used / 1e9 / WATCHED_SECONDS
+    return used / WATCHED_SECONDS
 
 
 def main():

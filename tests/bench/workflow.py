@@ -6,9 +6,8 @@ import shutil
 import statistics
 import time
 
-from bench.table import print_table
-
 from support.namespace_bed import NamespaceBed
+from support.table import print_table
 
 ROUNDS = 3
 RSYNC = (

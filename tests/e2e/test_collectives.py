@@ -1,13 +1,11 @@
 """The collective runtime: its results, and its interfaces."""
 
-import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from support.bed import REPOSITORY
+from support.bed import BUILD, REPOSITORY
 from support.programs import python
 from support.tools import path_with
 
@@ -123,7 +121,7 @@ def test_wrong_buffers_are_refused_and_the_group_goes_on(here):
 
 
 def test_an_installed_library_serves_programs_that_run_without_tpurun(tmp_path):
-    build = Path(os.environ.get("TPURUN_BINARY", REPOSITORY / "build/bin/tpurun")).parents[1]
+    build = BUILD
     prefix, example = tmp_path / "prefix", REPOSITORY / "configs/regression"
 
     def sh(script, **env):

@@ -13,9 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.run import Run
+from support.tools import is_sanitized
 from support.waiting import wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+BINARY = Path(os.environ.get("TPURUN_BINARY", REPOSITORY / "build/bin/tpurun"))
+BUILD = BINARY.parents[1]
 
 
 def new_folder():
@@ -41,7 +44,7 @@ def supplies():
     for name, flags in keys.items():
         subprocess.run(["ssh-keygen", "-q", "-N", "", *flags, "-f", folder / name], check=True)
     (folder / "bin").mkdir()
-    shutil.copy(os.environ.get("TPURUN_BINARY", REPOSITORY / "build/bin/tpurun"), folder / "bin/tpurun")
+    shutil.copy(BINARY, folder / "bin/tpurun")
     return folder
 
 
@@ -62,6 +65,15 @@ class Process:
         except ProcessLookupError:
             pass
 
+    def cpu_seconds(self):
+        return (
+            sum(
+                int(path.read_text().split()[0])
+                for path in Path(f"/proc/{self.pid}/task").glob("*/schedstat")
+            )
+            / 1e9
+        )
+
     def status(self, field):
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
         return next(line.split()[1] for line in lines if line.startswith(field + ":"))
@@ -76,6 +88,9 @@ class Bed:
         self.work = self.root / "work"
         self.work.mkdir()
         self.work.chmod(0o777)
+        self.findings = self.root / "sanitizers"
+        self.findings.mkdir()
+        self.findings.chmod(0o777)
         self.extra_sshd_config = sshd_config
         self.extra_environment = {}
         self.runs = []
@@ -89,6 +104,11 @@ class Bed:
         (ssh / "authorized_keys").write_text("".join(public_key(name) + "\n" for name in usable))
         (ssh / "known_hosts").write_text(f"* {public_key('host_ed25519')}\n")
 
+    def sanitizer_options(self):
+        """An agent has no stderr. tpurun exits without freeing, and with helper threads that it never waits for."""
+        options = f"log_path={self.findings}/report:detect_leaks=0:report_thread_leaks=0:atexit_sleep_ms=0"
+        return {f"{name}_OPTIONS": options for name in ("ASAN", "UBSAN", "TSAN") if is_sanitized()}
+
     def sshd_config(self, host, *settings):
         """Everything that a login starts carries TEST_BED, which is how `processes` finds it."""
         lines = [
@@ -100,7 +120,8 @@ class Bed:
             "StrictModes no",
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
-            f"SetEnv TEST_BED={self.root} TEST_HOST={host} HOME={self.home_as_seen(host)}",
+            f"SetEnv TEST_BED={self.root} TEST_HOST={host} HOME={self.home_as_seen(host)} "
+            + " ".join(f"{name}={value}" for name, value in self.sanitizer_options().items()),
             *settings,
         ]
         path = self.root / f"sshd_config.{host}"
@@ -118,6 +139,7 @@ class Bed:
             "XDG_STATE_HOME": str(self.work / ".state"),
             "TEST_BED": str(self.root),
             "TEST_HOST": "h0",
+            **self.sanitizer_options(),
             **self.extra_environment,
         }
 
@@ -127,6 +149,9 @@ class Bed:
         path.write_text(textwrap.dedent(text).lstrip("\n"))
         path.chmod(mode)
         return path
+
+    def read_json(self, name):
+        return json.loads((self.work / name).read_text())
 
     def copy_example(self, name):
         shutil.copytree(
@@ -194,4 +219,6 @@ class Bed:
             process.kill()
         self.shut_down()
         subprocess.run(["chmod", "-R", "u+rwX", self.root], check=False)
+        findings = "".join(path.read_text(errors="replace") for path in self.findings.iterdir())
         shutil.rmtree(self.root, ignore_errors=True)
+        assert not findings, findings

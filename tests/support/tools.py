@@ -19,6 +19,10 @@ def skip(reason):
     pytest.skip(reason)
 
 
+def is_sanitized():
+    return bool(os.environ.get("TPURUN_SANITIZED"))
+
+
 def path_with(module):
     """A PATH on which `python3` can import the module."""
     for prefix in sorted(ENVIRONMENTS.glob("*")):

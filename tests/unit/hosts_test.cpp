@@ -1,3 +1,5 @@
+#include "base/folding.h"
+#include "resolver/frameworks/launchers.h"
 #include "tests/unit/resolving.h"
 
 namespace tpurun {
@@ -87,6 +89,43 @@ TEST_CASE_FIXTURE(Resolving, "flags beat the spec") {
     request.local = true;
     CHECK(hosts(spec) == "localhost*2");
   }
+}
+
+TEST_CASE("folded names unfold to the same list") {
+  CHECK(fold_names({"n08", "n09", "n10", "login", "a9.x", "a10.x", "a12.x"}) ==
+        "n{08..10},login,a{9..10}.x,a12.x");
+  CHECK(!unfold_names("n{1..999999999}", kLongestValue));
+  for (uint64_t seed = 0; seed < 2000; ++seed) {
+    Dice dice(seed);
+    Strings names;
+    for (int i = dice.between(1, 12); i > 0; --i)
+      names.push_back(dice.text(1, "n.") + dice.text(1, "09") + dice.text(1, "019") + "x");
+    CHECK(unfold_names(fold_names(names), kLongestValue) == join(names, ","));
+  }
+}
+
+TEST_CASE("an allocation's tasks are slots only where tasks were asked for") {
+  Resolving resolving;
+  resolving.request.environment = {"SLURM_JOB_NODELIST=gpu[01-02,07],big", "SLURM_TASKS_PER_NODE=2(x3),1"};
+  CHECK(resolving.hosts("slurm: true") == "gpu01*1 gpu02*1 gpu07*1 big*1");
+  resolving.request.environment.emplace_back("SLURM_NTASKS=7");
+  CHECK(resolving.hosts("slurm: true") == "gpu01*2 gpu02*2 gpu07*2 big*1");
+  CHECK(resolving.hosts("slurm: true\nprocs_per_node: 3") == "gpu01*3 gpu02*3 gpu07*3 big*3");
+  CHECK_SAYS(resolving.errors("command: x\nslurm: true\non_disconnect: continue"),
+             "cannot go on without tpurun");
+  resolving.request.environment[1] = "SLURM_TASKS_PER_NODE=2(x999999999)";
+  CHECK_SAYS(resolving.errors("command: x\nslurm: true"), "a number of nodes must be");
+}
+
+TEST_CASE("a launcher is found where a program stands, and nowhere else") {
+  for (const char* command :
+       {"torchrun a.py", "cd x && A=$(nproc) exec /venv/bin/torchrun \\\n a.py 2>&1 | tee log",
+        "# torchrun\nuv run python3 -u -m torch.distributed.run a.py"})
+    CHECK_MESSAGE(find_launcher({command}).launcher == Launcher::torchrun, command);
+  for (const char* command :
+       {"python a.py --launcher torchrun", "echo 'a; torchrun' # ; torchrun", "pip install deepspeed",
+        "accelerate config", "python train.py --deepspeed ds.json", "$(", "\\"})
+    CHECK_MESSAGE(find_launcher({command}).launcher == Launcher::tpurun, command);
 }
 
 }  // namespace tpurun

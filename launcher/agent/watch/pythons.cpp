@@ -56,7 +56,7 @@ PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
   const std::string_view flags = fields.size() > 1 ? fields[1] : "";
   PythonEnded ended{.pid = pid,
                     .crashed = contains(flags, "c"),
-                    .code = static_cast<int>(parse_integer(fields[0]).value_or(0))};
+                    .code = static_cast<int>(parse_integer(fields[0]).value_or(0) & 255)};
   if (ended.code != 0 && fields.size() > 2) ended.error = details.substr(fields[0].size() + flags.size() + 2);
   Member& member = tree_.admit(pid);
   if (!member.python) member.python.emplace();

@@ -102,8 +102,9 @@ void TaskWatch::report_child(std::string_view details) {
   const auto fields = words(details);
   if (fields.size() != 3 || stopped_) return;
   const auto number = [&](size_t i) { return static_cast<int>(parse_integer(fields[i]).value_or(0)); };
-  const Status status = number(2) < 0 ? Status{.signal = -number(2)} : Status{.code = number(2)};
-  task_.report(ChildFailed{order_.task, number(0), number(1), status, task_.tail()});
+  const Status status =
+      number(2) < 0 ? Status{.signal = -(number(2) % 128)} : Status{.code = number(2) & 255};
+  if (!status.ok()) task_.report(ChildFailed{order_.task, number(0), number(1), status, task_.tail()});
 }
 
 void TaskWatch::on_output(Stream stream, std::string_view bytes) {

@@ -4,8 +4,10 @@
 #include <functional>
 #include <map>
 
+#include <memory>
+#include "launcher/detached/journal.h"
 #include "launcher/supervisor/supervisor.h"
-#include "tests/unit/support.h"
+#include "tests/support/dice.h"
 
 namespace tpurun::simulation {
 
@@ -21,9 +23,21 @@ enum class Fate : uint8_t {
   fails,
   is_killed,
   raises_and_hangs,
+  aborts_mpi,
+  skips_mpi_finalize,
+  loses_its_launchers_rank,
   leaves_early,
   deadlocks,
 };
+
+/// The job's, where this fault is the first.
+inline int status_of(Fate fault) {
+  return fault == Fate::fails                      ? 7
+         : fault == Fate::is_killed                ? 137
+         : fault == Fate::aborts_mpi               ? 9
+         : fault == Fate::loses_its_launchers_rank ? 139
+                                                   : 1;
+}
 
 enum class OnTerm : uint8_t { dies, exits_0, ignores, survives_kill };
 
@@ -40,11 +54,18 @@ struct Worker {
 
 struct Machine {
   Duration latency{};
+  int clock_error_permille = 0;  ///< What it times by its own clock is this much longer.
   bool refuses_login = false;
   std::optional<Time> cut_at;
   Duration cut_for{};  ///< kNever for a crash.
 
   bool prepared = false, gone = false, quit = false;
+};
+
+struct Interrupt {
+  int step = 0;
+  int signal = 0;
+  bool is_repeated = false;
 };
 
 class World {
@@ -53,17 +74,21 @@ class World {
 
   /// Runs until the supervisor is done, or has nothing left to wake it. Returns whether it is done.
   bool run();
+  /// When the last agent that tpurun could not reach will have stopped its workers.
+  Time last_worker_gone() const;
 
   Dice dice;
   Plan plan;
   std::vector<Machine> machines;
   std::vector<Worker> workers;
   bool coupled = false;  ///< The others fail with an echo when one has gone.
-  std::optional<Time> interrupt_at;
+  std::optional<Interrupt> interrupt;
+  std::optional<int> replace_at_step;
 
   Time now{};
   Summary summary;
-  bool launched_too_early = false;
+  int steps = 0;  ///< The supervisor's decisions.
+  bool launched_too_early = false, was_replaced = false, replacement_differs = false;
 
  private:
   using Step = std::function<void()>;
@@ -71,6 +96,8 @@ class World {
   Time arrival(int host) const;
   void report(int host, const Report& message);
   void link(int host, LinkState state, Time time);
+  void step();
+  void replace_supervisor();
   void dial(int host);
   void carry_out(const Action& action);
   void obey(int host, const Order& order);
@@ -84,9 +111,13 @@ class World {
   void echo_all_but(TaskId rank);
   void stop(TaskId rank, bool kill);
 
-  std::optional<Supervisor> supervisor_;
+  std::unique_ptr<Supervisor> supervisor_;
+  Time supervisor_time_{};
   std::multimap<Time, Step> agenda_;
   std::vector<Event> inbox_;
+  std::vector<detached::JournalEntry> journal_;
+  std::string orders_sent_;
+  Duration clock_lag_{};  ///< Of a supervisor that has taken over.
   bool done_ = false;
 };
 

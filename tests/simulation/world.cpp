@@ -1,22 +1,32 @@
-#include "tests/unit/world.h"
+#include "tests/simulation/world.h"
 
 #include <algorithm>
 #include <csignal>
 #include <utility>
 
 #include "base/overloaded.h"
+#include "launcher/protocol/codec.h"
 
 namespace tpurun::simulation {
 
+namespace {
+
+void add_orders(std::string& orders, const Actions& actions) {
+  for (const Action& action : actions) {
+    if (const auto* send = std::get_if<Send>(&action))
+      orders += std::to_string(send->host) + encode(send->order);
+  }
+}
+
+}  // namespace
+
 bool World::run() {
-  Supervisor& supervisor = supervisor_.emplace(plan, "sim");
+  supervisor_ = std::make_unique<Supervisor>(plan, "sim");
   for (size_t host = 0; host < machines.size(); ++host) dial(static_cast<int>(host));
-  if (interrupt_at) at(*interrupt_at, [this] { inbox_.emplace_back(Signalled{SIGINT}); });
-  for (int turns = 0; turns < 100'000 && now < 24h; ++turns) {
-    for (const Event& event : std::exchange(inbox_, {})) supervisor.observe(event, now);
-    for (const Action& action : supervisor.decide(now)) carry_out(action);
+  for (; steps < 100'000 && now < 24h; ++steps) {
+    step();
     if (done_) break;
-    const Time wake = supervisor.deadline().value_or(kNever);
+    const Time wake = inbox_.empty() ? supervisor_->deadline().value_or(kNever) + clock_lag_ : now;
     while (inbox_.empty() && !agenda_.empty() && agenda_.begin()->first <= wake) {
       auto next = agenda_.extract(agenda_.begin());
       now = next.key();
@@ -24,8 +34,54 @@ bool World::run() {
     }
     if (inbox_.empty()) now = wake;
   }
-  summary = supervisor.summary();
+  summary = supervisor_->summary();
   return done_;
+}
+
+void World::step() {
+  if (interrupt && interrupt->step == steps) {
+    inbox_.emplace_back(Signalled{interrupt->signal});
+    if (interrupt->is_repeated) at(now + 500ms, [this] { inbox_.emplace_back(Signalled{SIGINT}); });
+  }
+  const Time time = supervisor_time_ = std::max(supervisor_time_, now - clock_lag_);
+  const bool keeps_journal = replace_at_step >= steps;
+  for (const Event& event : std::exchange(inbox_, {})) {
+    supervisor_->observe(event, time);
+    if (keeps_journal) journal_.push_back({time, event});
+  }
+  const Actions actions = supervisor_->decide(time);
+  for (const Action& action : actions) carry_out(action);
+  if (!keeps_journal) return;
+  journal_.push_back({time});
+  add_orders(orders_sent_, actions);
+  if (replace_at_step == steps && !done_) replace_supervisor();
+}
+
+/// As the chief's stand-in does it: from the journal's bytes, and on a clock that the journal's journey has
+/// set back.
+void World::replace_supervisor() {
+  auto successor = std::make_unique<Supervisor>(plan, "sim");
+  std::string orders;
+  for (const auto& [time, event] : detached::decode_journal(detached::encode_journal(journal_)))
+    event ? successor->observe(*event, time) : add_orders(orders, successor->decide(time));
+  replacement_differs = orders != orders_sent_ || successor->deadline() != supervisor_->deadline();
+  supervisor_ = std::move(successor);
+  clock_lag_ = machines[0].latency;
+  was_replaced = true;
+}
+
+Time World::last_worker_gone() const {
+  Time last{};
+  for (const Worker& w : workers) {
+    const Machine& machine = machines[static_cast<size_t>(w.host)];
+    if (!w.alive || machine.quit || w.on_term == OnTerm::survives_kill) continue;
+    // Its lease runs from the last word that it heard, which is no later than tpurun's hanging up.
+    const Time last_heard = machine.cut_at && *machine.cut_at + machine.cut_for > now ? *machine.cut_at : now;
+    const Duration lease =
+        silence_lease(plan.timeouts.host) + (w.on_term == OnTerm::ignores ? plan.timeouts.kill : 0ms);
+    last = std::max(last, last_heard + lease * (1000 + machine.clock_error_permille) / 1000);
+  }
+  return last;
 }
 
 /// When something that is sent now reaches the other end. The order is kept.
@@ -57,11 +113,11 @@ void World::dial(int host) {
   if (machine.cut_for > 2s) link(host, LinkState::quiet, *machine.cut_at + 2s);
   link(host, machine.cut_for > lease ? LinkState::lost : LinkState::up,
        *machine.cut_at + std::min(machine.cut_for, lease));
-  if (machine.cut_for < kNever) return;
+  if (machine.cut_for <= lease) return;
   at(*machine.cut_at, [this, host] {
     for (size_t rank = 0; rank < workers.size(); ++rank) {
       if (workers[rank].host != host || !workers[rank].alive) continue;
-      workers[rank].alive = false;
+      workers[rank].alive = machines[static_cast<size_t>(host)].cut_for < kNever;
       workers[rank].cut_off = workers[rank].at_work;
       if (workers[rank].at_work) echo_all_but(static_cast<TaskId>(rank));
     }
@@ -156,7 +212,7 @@ void World::meet_fate(TaskId rank) {
   };
   w.at_work = w.fate == Fate::leaves_working_leftover || w.fate == Fate::sleeps_then_exits ||
               w.fate == Fate::deadlocks;
-  w.failed = w.fate == Fate::fails || w.fate == Fate::is_killed || w.fate == Fate::raises_and_hangs;
+  w.failed = w.fate >= Fate::fails && w.fate < Fate::leaves_early;
   switch (w.fate) {
     case Fate::exits:
     case Fate::leaves_early:
@@ -184,6 +240,17 @@ void World::meet_fate(TaskId rank) {
       break;
     case Fate::fails:
       exit(rank, {.code = 7});
+      break;
+    case Fate::aborts_mpi:
+      report(w.host, MpiCalled{rank, MpiCalled::Kind::abort, status_of(w.fate)});
+      break;
+    case Fate::skips_mpi_finalize:
+      report(w.host, MpiCalled{rank, MpiCalled::Kind::vanished});
+      exit(rank, {});
+      break;
+    case Fate::loses_its_launchers_rank:
+      report(w.host, ChildFailed{rank, 101, 0, {.signal = SIGSEGV}});
+      at(now + Duration(dice.between(0, 30'000)), [this, rank] { exit(rank, {.code = 1}); });
       break;
     case Fate::is_killed:
       exit(rank, {.signal = SIGKILL});

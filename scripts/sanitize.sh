@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Builds with clang's sanitizers, `address` (with UBSan and libFuzzer) or `thread`, beside a plain build.
+# Unless the second word is --build-only, it then runs the tests; further words go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+plain=$(realpath "${BUILD:-build}") kind=$1
+build=$plain-$kind flags=$kind
+shift
+[ "$kind" != address ] || flags=address,undefined,fuzzer-no-link
+
+cmake -S . -B "$build" -G Ninja -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_CXX_FLAGS=-w \
+  -DTPURUN_SANITIZE="$flags" -DTPURUN_WORKER_LIBRARY="$plain/lib/libtpurun.so.1" >/dev/null
+targets=(tpurun unit-tests simulation)
+[ "$kind" != address ] || targets+=(fuzz)
+cmake --build "$build" --parallel "$(nproc)" --target "${targets[@]}"
+[ "${1:-}" != --build-only ] || exit 0
+
+"$build/tests/unit-tests"
+"$build/tests/simulation" 200
+# A sanitized agent is neither static nor small, which is what the two that are left out need.
+TPURUN_SANITIZED=1 TPURUN_BINARY=$build/bin/tpurun /usr/bin/python3 -m pytest -q -n "$(nproc)" \
+  --ignore tests/e2e/test_installing.py --ignore tests/e2e/test_containers.py "$@"

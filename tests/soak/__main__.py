@@ -1,0 +1,14 @@
+"""Runs the long trials that are named, or all of them. It needs root, for the test hosts."""
+
+import sys
+
+from soak import faults, steady
+
+from support.namespace_bed import namespaces_allowed
+
+TRIALS = {"faults": faults.main, "steady": steady.main}
+
+if not namespaces_allowed():
+    sys.exit("The soak tests need network namespaces, and so root.")
+passed = [TRIALS[name]() for name in sys.argv[1:] or TRIALS]
+sys.exit(0 if all(passed) else 1)

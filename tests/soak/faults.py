@@ -1,0 +1,34 @@
+"""Real faults at random moments. TPURUN_SEEDS is how many, or FIRST-LAST."""
+
+import collections
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+from support.faults import FAULTS, trial
+from support.table import print_table
+
+
+def attempt(seed):
+    try:
+        return trial(seed)
+    except AssertionError as error:
+        print(f"seed {seed} ({FAULTS[seed % len(FAULTS)].__name__}) broke a promise: {error}", flush=True)
+        return "wrong"
+
+
+def main():
+    first, _, last = os.environ.get("TPURUN_SEEDS", "500").rpartition("-")
+    seeds = range(int(first), int(last) + 1) if first else range(int(last))
+    with ThreadPoolExecutor(2 * os.cpu_count()) as pool:
+        results = list(pool.map(attempt, seeds))
+    rows = []
+    for index, fault in enumerate(FAULTS):
+        counts = collections.Counter(
+            str(r) for seed, r in zip(seeds, results, strict=True) if seed % len(FAULTS) == index
+        )
+        statuses = ", ".join(
+            f"{status} ({count})" for status, count in sorted(counts.items()) if status != "wrong"
+        )
+        rows.append([fault.__name__.replace("_", " "), counts.total(), statuses, counts["wrong"]])
+    print_table("Real faults", ["fault", "runs", "exit statuses", "hung, wrong or left something"], rows)
+    return "wrong" not in results

@@ -1,0 +1,166 @@
+"""One real job on three hosts, with one fault at a seeded moment from before its start to after its end.
+
+The workers record their own progress in files, so the right ending is known without asking tpurun.
+"""
+
+import contextlib
+import random
+import signal
+import time
+
+from support.namespace_bed import NamespaceBed
+from support.waiting import wait_until
+
+COMMAND = """
+    touch marks/began-$TPURUN_RANK
+    setsid sleep 1000 &
+    for step in 1 2 3 4 5; do
+      seq -f %099g 200
+      tpurun-ctl barrier
+      sleep 0.05
+    done
+    touch marks/done-$TPURUN_RANK
+"""
+TIMEOUTS = {"connect": "10s", "host": "4s", "stall": "5s", "kill": "1s"}
+RANKS = 3
+
+
+class Trial:
+    """Each fault returns the statuses that it may cause. 0 is always allowed, if all the work was done."""
+
+    def __init__(self, bed, seed):
+        self.bed = bed
+        self.dice = random.Random(seed)
+        self.rank = self.dice.randrange(RANKS)
+        self.host = bed.hosts[self.rank]
+        self.mend = contextlib.ExitStack()
+        self.marks = bed.work / "marks"
+        self.marks.mkdir()
+        self.marks.chmod(0o777)
+
+    def start(self):
+        self.run = self.bed.start_job(
+            COMMAND, "--run-dir", "/tmp/run", "--report", "report.json", timeouts=TIMEOUTS
+        )
+
+    def await_moment(self):
+        """Counted from one of the run's stages, so that each is hit however fast the machine is."""
+        stage = self.dice.choice(["", "began-*", "began-*", "done-*"])
+        wait_until(
+            lambda: not stage or any(self.marks.glob(stage)) or self.run.process.poll() is not None, stage
+        )
+        time.sleep(self.dice.uniform(0, 0.5 if stage != "done-*" else 0.4))
+
+    def signal(self, processes, number):
+        for process in processes:
+            process.kill(number)
+            if number == signal.SIGSTOP:
+                self.mend.callback(process.kill, signal.SIGCONT)
+
+    def worker(self):
+        return self.bed.rank_processes(self.rank, "bash")
+
+    def agents(self):
+        return self.bed.processes("tpurun-agent", self.host)
+
+
+def killed_worker(trial):
+    trial.signal(trial.worker(), signal.SIGKILL)
+    return {137}
+
+
+def stopped_worker(trial):
+    trial.signal(trial.worker(), signal.SIGSTOP)
+    return {124}
+
+
+def killed_agent(trial):
+    trial.signal(trial.agents(), signal.SIGKILL)
+    return {75, 125}
+
+
+def stopped_agent(trial):
+    trial.signal(trial.agents(), signal.SIGSTOP)
+    return {75, 125}
+
+
+def short_cut(trial):
+    trial.bed.cut(trial.host)
+    time.sleep(trial.dice.uniform(0, 1))
+    trial.bed.heal(trial.host)
+    return set()
+
+
+def lasting_cut(trial):
+    trial.bed.cut(trial.host)
+    trial.mend.callback(trial.bed.heal, trial.host)
+    return {75, 125}
+
+
+def crashed_host(trial):
+    trial.bed.crash(trial.host)
+    return {75, 125}
+
+
+def full_disk(trial):
+    """The one that holds the run directory."""
+    trial.bed.as_root("h0", "mount -o remount,size=8m /tmp; cat /dev/zero >/tmp/full 2>/dev/null || true")
+    return set() if any(trial.marks.iterdir()) else {2, 125}
+
+
+def interrupted_tpurun(trial):
+    trial.run.signal(signal.SIGTERM)
+    return {143, -signal.SIGTERM}  # The second before it has done anything.
+
+
+def killed_tpurun(trial):
+    trial.run.signal(signal.SIGKILL)
+    return {-signal.SIGKILL}
+
+
+FAULTS = [
+    killed_worker,
+    stopped_worker,
+    killed_agent,
+    stopped_agent,
+    short_cut,
+    lasting_cut,
+    crashed_host,
+    full_disk,
+    interrupted_tpurun,
+    killed_tpurun,
+]
+
+
+def check_cause(trial, fault):
+    cause = trial.bed.read_json("report.json")["cause"]
+    assert cause["host"] == trial.host, trial.run
+    if fault in (killed_worker, stopped_worker):
+        assert cause["rank"] == trial.rank, trial.run
+
+
+def trial(seed):
+    """Returns the exit status. Fails an assertion on a hang, a wrong status or cause, or a process that is left."""
+    fault = FAULTS[seed % len(FAULTS)]
+    with contextlib.closing(NamespaceBed(RANKS)) as bed:
+        this = Trial(bed, seed)
+        with this.mend:
+            this.start()
+            this.await_moment()
+            allowed = fault(this)
+            # What is cut off from tpurun has until its lease ends. All else must be gone when tpurun returns.
+            is_cut_off = fault in (
+                killed_agent,
+                stopped_agent,
+                lasting_cut,
+                crashed_host,
+                killed_tpurun,
+                interrupted_tpurun,
+            )
+            code = this.run.wait(clean=not is_cut_off).code
+        bed.wait_until_clean()
+        all_done = len(list(this.marks.glob("done-*"))) == RANKS
+        assert code in allowed or (code == 0 and all_done), this.run
+        if code > 0 and fault not in (full_disk, interrupted_tpurun):
+            check_cause(this, fault)
+        return code
