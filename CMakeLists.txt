@@ -23,7 +23,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
                     $<$<BOOL:${TPURUN_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
+set(sanitized 0)
 if(TPURUN_SANITIZE)
+  set(sanitized 1)
   add_compile_options(-fsanitize=${TPURUN_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${TPURUN_SANITIZE})
 endif()
@@ -94,7 +96,7 @@ endif()
 add_custom_command(
   OUTPUT agent_image.cpp
   COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:tpurun-agent> -DOUTPUT=agent_image.cpp
-          -DLEVEL=$<IF:$<BOOL:${TPURUN_SANITIZE}>,3,19> -DARCHITECTURE=${CMAKE_SYSTEM_PROCESSOR}
+          -DLEVEL=$<IF:${sanitized},3,19> -DARCHITECTURE=${CMAKE_SYSTEM_PROCESSOR}
           -P ${PROJECT_SOURCE_DIR}/cmake/embed_agent.cmake
   DEPENDS tpurun-agent cmake/embed_agent.cmake cmake/agent_image.cpp.in
   VERBATIM)

@@ -11,7 +11,7 @@ add_library(libtpurun SHARED ${sources})
 target_link_libraries(libtpurun PRIVATE peers)
 target_include_directories(libtpurun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:include>)
-target_link_options(libtpurun PRIVATE -s -static-libstdc++ $<$<NOT:$<BOOL:${TPURUN_SANITIZE}>>:LINKER:--no-undefined>
+target_link_options(libtpurun PRIVATE -s -static-libstdc++ $<$<NOT:${sanitized}>:LINKER:--no-undefined>
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(libtpurun PROPERTIES OUTPUT_NAME tpurun EXPORT_NAME tpurun SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)

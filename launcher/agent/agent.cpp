@@ -81,8 +81,9 @@ bool Agent::is_abandoned(Poller& poller) {
       !kill_all_at_)
     fallback_.take_effect(uplink_.unacknowledged());
   fallback_.watch(poller);
-  return fallback_.is_in_effect() ? fallback_.has_failed()
-                                  : uplink_.expired() || (!uplink_.attached() && tasks_.empty());
+  return fallback_.is_in_effect()
+             ? fallback_.has_failed()
+             : uplink_.expired() || (!uplink_.attached() && tasks_.empty() && preparation_.run_id.empty());
 }
 
 void Agent::obey(const HandOver& /*order*/) { uplink_.hand_over(); }
@@ -168,6 +169,7 @@ void Agent::obey(const Probe& order) {
 
 void Agent::obey(const Start& order) {
   if (!workplace_ || kill_all_at_) return;
+  if (is_cancelled_) return uplink_.post(Emptied{order.task});
   try {
     ControlSocket control;
     Program program = workplace_->program_for(order, control.name());

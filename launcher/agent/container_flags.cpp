@@ -68,9 +68,18 @@ void add_user(Flags& flags, bool is_rootless) {
   for (const gid_t group : groups) flags.add("--group-add", std::to_string(group));
 }
 
+/// Docker's daemon is outside a Slurm step, and so is not held to the step's GPUs.
+void add_gpus(Flags& flags, bool is_podman) {
+  const std::string allotted = environment_value("SLURM_STEP_GPUS");
+  if (!is_podman) return flags.add("--gpus", allotted.empty() ? "all" : "\"device=" + allotted + "\"");
+  const std::string wanted = allotted.empty() ? "all" : allotted;
+  for (const std::string_view gpu : split(wanted, ','))
+    flags.add("--device", std::string("nvidia.com/gpu=").append(gpu));
+}
+
 void add_devices(Flags& flags, bool is_podman, bool is_rootless) {
   if (!accelerators().gpu_files.empty() && !flags.user_gives("--gpus") && !flags.user_gives("nvidia"))
-    is_podman ? flags.add("--device", "nvidia.com/gpu=all") : flags.add("--gpus", "all");
+    add_gpus(flags, is_podman);
   Strings devices = accelerators().tpu_files;
   for (const char* pattern : {"/dev/vfio/vfio", "/dev/kfd", "/dev/dri/renderD*", "/dev/infiniband/uverbs*",
                               "/dev/infiniband/rdma_cm"}) {

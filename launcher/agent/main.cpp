@@ -58,7 +58,9 @@ int relay(const std::string& name, Duration patience, const ContainerEngine* eng
   if (!agent) print_marker(STDOUT_FILENO, marker::kGone);
   close(STDIN_FILENO);
   if (engine == nullptr) close(STDOUT_FILENO);
-  if ((!agent || await_end_of_link(agent)) && engine != nullptr) engine->remove();
+  // An agent that takes no redial may be at work for a detached run.
+  const bool has_gone = agent ? await_end_of_link(agent) : patience > 0ms;
+  if (has_gone && engine != nullptr) engine->remove();
   return agent ? 0 : 1;
 }
 

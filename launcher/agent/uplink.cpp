@@ -161,6 +161,6 @@ Fd relay_to_agent(const std::string& name, Duration patience) {
   return handed ? std::move(agent) : Fd();
 }
 
-bool await_end_of_link(const Fd& relay) { return read_all(relay.get(), 0).has_value() || errno != EFBIG; }
+bool await_end_of_link(const Fd& relay) { return read_all(relay.get(), 0).has_value(); }
 
 }  // namespace tpurun::agent

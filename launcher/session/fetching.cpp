@@ -76,7 +76,7 @@ void append(Download& download, const FileChunk& chunk) {
 
 void download_all(const Plan& sources, std::deque<Queue>& queues, AgentImage agent, RunRecord& record,
                   int64_t total) {
-  Visit visit(sources, agent);
+  Visit visit(sources, agent, Visit::To::workplace);
   std::vector<size_t> next(queues.size());
   int64_t fetched = 0;
   for (Time next_word = monotonic_now() + 2s;;) {

@@ -23,7 +23,7 @@ constexpr Duration kWaitForStatus = 1s;
 constexpr const char* kUnservedHint =
     "tpurun speaks PMI-1, as MPICH and Open MPI 4 do. For an MPI that needs PMIx, such as Open MPI 5, run "
     "its own "
-    "mpirun with `launch: chief`";
+    "mpirun with `launch: chief`. If this is no MPI job, name its `framework`";
 
 void release_barrier(Job& job) {
   job.meetings.at_mpi_barrier.clear();
@@ -44,6 +44,14 @@ Suspect failure(const Job& job, const TaskState& task, Time at, const char* kind
           task.id,
           {.code = exit_status::kFailed},
           job.finding(kind, task, job.name_of(task) + " " + what, hint)};
+}
+
+/// A PyTorch program may import mpi4py, and meet its peers in another way.
+bool is_meant_as_mpi_job(const Job& job, const TaskState& task) {
+  const Frameworks& chosen = job.plan.frameworks;
+  const bool has_other_way = task.has_joined() || task.reached(Milestone::Kind::imported_torch);
+  return job.layout.world_size > 1 && job.plan.starts_each_rank() &&
+         (chosen.mpi || (chosen.automatic && !has_other_way));
 }
 
 std::optional<Suspect> judge_call(Job& job, const TaskState& task, const MpiCalled& call, Time at) {
@@ -74,7 +82,7 @@ std::optional<Suspect> judge_call(Job& job, const TaskState& task, const MpiCall
 }  // namespace
 
 void on_mpi_call(Job& job, TaskState& task, const MpiCalled& call) {
-  if (task.service != nullptr) return;
+  if (task.service != nullptr || (call.kind == Kind::unserved && !is_meant_as_mpi_job(job, task))) return;
   if (call.kind == Kind::init) task.uses_mpi = true;
   if (call.kind > Kind::barrier && !task.mpi_failure) task.mpi_failure = {call, job.now};
   if (call.kind != Kind::barrier) return;

@@ -62,9 +62,9 @@ void note(Job& job, TaskState& task, const Milestone& milestone) {
 
 void note(Job& job, TaskState& task, const Activity& activity) {
   const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
-  const bool moves = activity.printing || activity.beating || any(&ProcessView::busy) ||
-                     any(&ProcessView::unseen) || job.works_out_of_sight();
-  task.motionless.set(!moves, job.now);
+  const bool moves =
+      activity.printing || activity.beating || any(&ProcessView::busy) || any(&ProcessView::unseen);
+  task.motionless.set(!moves && !job.works_out_of_sight(), job.now);
   // A process that is stopped or in disk wait has work before it.
   task.idle.set(!moves && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended), job.now);
   task.silent.set(!activity.talking, job.now);

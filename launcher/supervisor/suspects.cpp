@@ -52,12 +52,23 @@ Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) 
   return found;
 }
 
+/// A script may pass over its launcher's failure and fail later, or answer it with a status of its own.
+std::optional<Suspect> failure_under_launcher(const TaskState& task) {
+  const auto& python = task.python_failure;
+  const bool by_own_python = python && python->what.own;
+  if ((!by_own_python && !task.exited_badly()) || task.python_success) return std::nullopt;
+  if (python && python->what.crashed && !contains(python->what.error, "ChildFailedError") &&
+      !contains(python->what.error, "CalledProcessError"))
+    return std::nullopt;
+  std::optional<Suspect> child = find_failed_child(task, by_own_python ? python->at : task.exited_at);
+  if (child && python && task.exit && !by_own_python && task.exit->status.code != python->what.code)
+    child->status = task.exit->status;
+  return child;
+}
+
 std::optional<Suspect> failure_of_worker(Job& job, const TaskState& task) {
   const auto& python = task.python_failure;
-  if (task.exited_badly() || (python && python->what.own)) {
-    if (auto child = find_failed_child(task, python && python->what.own ? python->at : task.exited_at))
-      return child;
-  }
+  if (std::optional<Suspect> child = failure_under_launcher(task)) return child;
   // An exception counts at once. What the interpreter dies of later, in its shutdown, is beside the point.
   if (python && python->what.own) return suspect_python(job, task, *python);
   if (std::optional<Suspect> mpi = find_mpi_failure(job, task)) return mpi;

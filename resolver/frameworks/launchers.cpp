@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include <filesystem>
 #include "base/network.h"
 #include "resolver/frameworks/seat.h"
 #include "resolver/frameworks/shell_words.h"
@@ -13,14 +14,12 @@
 namespace tpurun {
 namespace {
 
-std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 /// What may stand before the program that really runs.
 bool is_prelude(const std::string& word) {
   static const std::set<std::string> kWrappers{"exec",   "time", "env",    "nohup", "nice", "if",
                                                "then",   "else", "do",     "{",     "!",    "uv",
                                                "poetry", "pixi", "pipenv", "run"};
-  const std::string name = base_name(word);
+  const std::string name = std::filesystem::path(word).filename();
   return kWrappers.contains(name) || name.starts_with("python") || word.starts_with('-') ||
          contains(word, "=");
 }
@@ -35,15 +34,21 @@ LauncherCall launcher_of(const Strings& words) {
                                                          {"deepspeed", Launcher::deepspeed},
                                                          {"mpirun", Launcher::mpirun},
                                                          {"mpiexec", Launcher::mpirun}};
-  const auto program = std::ranges::find_if_not(words, is_prelude);
+  static const std::set<std::string> kFlagsWithValue{"--with",        "--extra", "--group", "-e",
+                                                     "--environment", "-n",      "-p",      "--python"};
+  auto program = words.begin();
+  for (; program != words.end() && is_prelude(*program); ++program) {
+    if (kFlagsWithValue.contains(*program) && program + 1 != words.end()) ++program;
+  }
   if (program == words.end()) return {};
-  std::string name = base_name(*program);
+  std::string name = std::filesystem::path(*program).filename();
   if (name.starts_with("mpi")) name = name.substr(0, name.find('.'));  // As in Debian's mpirun.openmpi.
   const auto found = kPrograms.find(name);
   const Strings arguments(program + 1, words.end());
   if (found == kPrograms.end() || (name == "accelerate" && (arguments.empty() || arguments[0] != "launch")))
     return {};
-  return {found->second, arguments};
+  const bool only_asks = !arguments.empty() && (arguments[0] == "--help" || arguments[0] == "--version");
+  return only_asks ? LauncherCall{} : LauncherCall{found->second, arguments};
 }
 
 struct Flag {

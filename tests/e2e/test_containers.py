@@ -89,7 +89,7 @@ def test_a_lost_link_is_redialled_into_the_container_and_a_job_can_be_detached(p
     bed = podman.bed
     command = "echo up; until [ -e go ]; do sleep 0.1; done; exit $((TPURUN_RANK * 3))"
     run = bed.start_job(command, container=podman.spec()).wait_for("] up", 2)
-    bed.as_root("h2", "ss -K state established sport 22 >/dev/null; pkill -f '^sshd: tester' || true")
+    bed.drop_connections("h2")
     run.wait_for("h2 is back")
     bed.write("go", "")
     run.wait(clean=False).expect(3)
@@ -102,6 +102,27 @@ def test_a_lost_link_is_redialled_into_the_container_and_a_job_can_be_detached(p
     attached.wait(clean=False).expect(3)
     bed.wait_until_clean()
     wait_until(lambda: podman.containers() == [], "the containers to go")
+
+
+def test_a_tpurun_that_wakes_up_leaves_the_containers_of_its_detached_job_alone(podman):
+    bed = podman.bed
+    command = "echo up; until [ -e go ]; do sleep 0.1; done"
+    run = bed.start_job(command, container=podman.spec(), on_disconnect="continue", timeouts={"host": "4s"})
+    run.wait_for("] up", 2).signal(signal.SIGSTOP)
+    wait_until(lambda: any(bed.home("h1").glob(".cache/tpurun/spool/*/events.jsonl")), "the stand-in")
+    run.signal(signal.SIGCONT).wait_for("goes on detached")
+    bed.write("go", "")
+    run.wait(clean=False).expect(0)
+    bed.wait_until_clean()
+
+
+def test_outputs_are_fetched_from_where_the_container_has_them(podman):
+    bed = podman.bed
+    spec = podman.spec("--volume", "/tmp:/elsewhere")
+    bed.job(
+        "echo $TPURUN_RANK >out-$TPURUN_RANK", container=spec, workdir="/elsewhere", outputs=["out-*"]
+    ).expect(0)
+    assert (bed.work / "out-1").read_text() == "1\n"
 
 
 def test_what_the_engine_refuses_is_said_for_every_host(podman):

@@ -108,3 +108,22 @@ def test_mpirun_on_the_chief_has_its_crashed_rank_named(network, fault, status, 
     run = bed.start_job(command, launch="chief").wait(clean=False).expect(status)
     assert words in run.cause["message"]
     bed.wait_until_clean()
+
+
+def test_a_script_that_deals_with_its_launchers_failure_keeps_its_own_status(here):
+    here.write("crash.py", "import os; os.abort()")
+    env = {"PATH": path_with("torch")}
+    assert "SIGABRT" in here.job("torchrun crash.py || exit 42", env=env).expect(42).cause["message"]
+    run = here.job("torchrun crash.py || true; python3 -c '1/0'; true", env=env).expect(1)
+    assert "ZeroDivisionError" in run.cause["message"]
+
+
+def test_with_launch_chief_a_host_without_workers_is_redialled_and_a_finish_line_ends_the_job(network):
+    bed = network(2)
+    command = "echo up; until [ -e go ]; do sleep 0.1; done; echo over; sleep 1000"
+    run = bed.start_job(command, launch="chief", finish={"line": "over", "linger": "1s"}).wait_for("] up")
+    bed.drop_connections("h2")
+    run.wait_for("h2 is back")
+    bed.write("go", "")
+    run.wait(clean=False).expect(0)
+    bed.wait_until_clean()

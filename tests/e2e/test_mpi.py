@@ -82,6 +82,7 @@ def test_an_mpi_that_needs_pmix_is_refused_with_the_way_out(network):
     bed = network(2)
     run = bed.job([build(bed, "openmpi5")]).expect(1)
     assert run.cause["kind"] == "mpi-unserved" and "launch: chief" in run.cause["hint"]
+    bed.job([build(bed, "openmpi5")], framework="torch").expect(0)
 
 
 def test_worlds_of_one_do_not_pass_in_silence(network):

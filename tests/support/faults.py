@@ -134,9 +134,9 @@ FAULTS = [
 
 def check_cause(trial, fault):
     cause = trial.bed.read_json("report.json")["cause"]
-    assert cause["host"] == trial.host, trial.run
+    assert cause["host"] == trial.host, repr(trial.run)
     if fault in (killed_worker, stopped_worker):
-        assert cause["rank"] == trial.rank, trial.run
+        assert cause["rank"] == trial.rank, repr(trial.run)
 
 
 def trial(seed):
@@ -160,7 +160,7 @@ def trial(seed):
             code = this.run.wait(clean=not is_cut_off).code
         bed.wait_until_clean()
         all_done = len(list(this.marks.glob("done-*"))) == RANKS
-        assert code in allowed or (code == 0 and all_done), this.run
+        assert code in allowed or (code == 0 and all_done), repr(this.run)
         if code > 0 and fault not in (full_disk, interrupted_tpurun):
             check_cause(this, fault)
         return code

@@ -143,6 +143,10 @@ class NamespaceBed(Bed):
         """Drops its packets silently."""
         self.ip("switch", f"link set {host} nomaster")
 
+    def drop_connections(self, host):
+        """The host has processes of its own, so this reaches no other sshd."""
+        self.as_root(host, "for pid in $(pgrep -f '^sshd: tester'); do kill $pid || true; done")
+
     def heal(self, host):
         self.ip("switch", f"link set {host} master br0")
 

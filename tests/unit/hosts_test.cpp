@@ -124,7 +124,8 @@ TEST_CASE("a launcher is found where a program stands, and nowhere else") {
     CHECK_MESSAGE(find_launcher({command}).launcher == Launcher::torchrun, command);
   for (const char* command :
        {"python a.py --launcher torchrun", "echo 'a; torchrun' # ; torchrun", "pip install deepspeed",
-        "accelerate config", "python train.py --deepspeed ds.json", "$(", "\\"})
+        "accelerate config", "uv run --with deepspeed python a.py", "mpirun --version; ./solver",
+        "python train.py --deepspeed ds.json", "$(", "\\"})
     CHECK_MESSAGE(find_launcher({command}).launcher == Launcher::tpurun, command);
 }
 
