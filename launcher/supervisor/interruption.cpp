@@ -1,6 +1,7 @@
 // Ending a job that has neither finished nor failed: on a signal to tpurun, or at `timeouts.job`.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "launcher/protocol/requests.h"
@@ -11,6 +12,7 @@ namespace {
 
 /// `timeout` and its like signal the process and then its whole group, which is not a second Ctrl-C.
 constexpr Duration kSameSignalWithin = 20ms;
+constexpr Duration kSlurmsSignalsWithin = 2s;
 
 }  // namespace
 
@@ -42,7 +44,12 @@ bool end_if_cancelled(Job& job) {
       Finding{.kind = "cancelled",
               .message =
                   "the job was sent SIGTERM, as Slurm does on scancel, at its time limit and on preemption"});
-  stop_all(job, job.plan.timeouts.grace);
+  // Slurm's own signal may still be on its way to a host, and the workers should get only one.
+  job.failing_since = job.failing_since.value_or(job.now);
+  const bool may_follow = job.plan.transport.kind == Transport::Kind::srun && job.phase == Phase::running &&
+                          std::ranges::any_of(job.workers(), &TaskState::running);
+  if (!may_follow || job.hurry || job.due(job.failing_since.value_or(job.now) + kSlurmsSignalsWithin))
+    stop_all(job, job.plan.timeouts.grace);
   return true;
 }
 

@@ -57,11 +57,14 @@ std::optional<Suspect> failure_under_launcher(const TaskState& task) {
   const auto& python = task.python_failure;
   const bool by_own_python = python && python->what.own;
   if ((!by_own_python && !task.exited_badly()) || task.python_success) return std::nullopt;
-  if (python && python->what.crashed && !contains(python->what.error, "ChildFailedError") &&
+  const bool has_raised = python && python->what.crashed && python->what.code == 1;
+  if (has_raised && !contains(python->what.error, "ChildFailedError") &&
       !contains(python->what.error, "CalledProcessError"))
     return std::nullopt;
   std::optional<Suspect> child = find_failed_child(task, by_own_python ? python->at : task.exited_at);
-  if (child && python && task.exit && !by_own_python && task.exit->status.code != python->what.code)
+  if (!child || !task.exit || by_own_python) return child;
+  // A launcher exits with 1, or with its rank's status as Python gives it, which for a signal is negative.
+  if (const int code = task.exit->status.as_exit_code(); code != 1 && code != 256 - child->status.signal)
     child->status = task.exit->status;
   return child;
 }
