@@ -89,7 +89,9 @@ target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 # Static, so that it runs on any Linux of this architecture. The sanitizers need a dynamic one.
 add_executable(tpurun-agent launcher/agent/main.cpp ${PROJECT_BINARY_DIR}/fmt_definitions.cpp)
 target_link_libraries(tpurun-agent PRIVATE agent)
-if(NOT TPURUN_SANITIZE)
+if(TPURUN_SANITIZE)
+  target_link_libraries(tpurun-agent PRIVATE fmt::fmt)
+else()
   target_link_options(tpurun-agent PRIVATE -static -s)
 endif()
 

@@ -76,6 +76,8 @@ void Job::warn(Finding finding) {
 
 void Job::decide(Outcome outcome, int exit_code, std::optional<Finding> cause) {
   if (verdict) return;
+  if (cause && exit_code == 0)
+    exit_code = exit_status::kFailed;  // Whatever status an agent has given the failure.
   verdict = Verdict{outcome, exit_code, std::move(cause), now};
   may_checkpoint = outcome == Outcome::interrupted || outcome == Outcome::timed_out;
   for (const auto& [id, group] : meetings.groups) name_straggler(*this, group);
