@@ -131,6 +131,8 @@ void Uplink::receive() {
   }
   last_heard_ = monotonic_now();
   lease_end_ = last_heard_ + silence_lease(settings_.host_timeout);
+  // Answering tpurun's heartbeat with one's own lets it hear all hosts at one waking.
+  if (next_beat_ - last_heard_ < heartbeat_interval(settings_.host_timeout) / 2) next_beat_ = last_heard_;
   channel_.feed({buffer.data(), static_cast<size_t>(count)});
   try {
     while (const auto message = channel_.next()) on_order_(decode_order(*message));

@@ -23,6 +23,9 @@ Order with_own_environment(Prepare order, const Plan& plan) {
   return order;
 }
 
+/// All links tick together, since waking up costs more than a heartbeat does.
+Duration until_next_tick(Duration interval) { return interval - monotonic_now() % interval; }
+
 }  // namespace
 
 Link::Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers)
@@ -86,7 +89,7 @@ void Link::on_reached(std::shared_ptr<Shell> shell, std::string_view first_frame
   channel_.restart();
   flush();
   last_tick_ = monotonic_now();
-  ticker_.set(heartbeat_interval(host_timeout_), [this] { tick(); });
+  ticker_.set(until_next_tick(heartbeat_interval(host_timeout_)), [this] { tick(); });
   change(LinkState::up, {.reason = dialer_.transport_name()});
   on_data(first_frames);
 }
@@ -135,7 +138,7 @@ void Link::tick() {
   // Time in which tpurun itself did not run is not the host's silence.
   if (const Duration late = now - std::exchange(last_tick_, now) - interval; late > interval)
     last_heard_ += late;
-  ticker_.set(interval, [this] { tick(); });
+  ticker_.set(until_next_tick(interval), [this] { tick(); });
   channel_.beat(handlers_.has_room());
   flush();
 

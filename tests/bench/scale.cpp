@@ -2,11 +2,11 @@
 // Each host's reports come at a moment of their own, which is the most work for the supervisor.
 //   scale-bench HOSTS    prints the CPU time in seconds and the peak memory in MB
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <map>
 #include <utility>
 
+#include "base/file.h"
 #include "base/overloaded.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/codec.h"
@@ -109,10 +109,10 @@ int measure(int64_t hosts) {
   Plan plan{.command = {"true"}, .frameworks = {}};
   for (int64_t i = 0; i < hosts; ++i) plan.hosts.push_back({.name = fmt::format("node{:04}", i)});
   const Summary summary = Cluster(plan).run();
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
+  const std::string status = read_file("/proc/self/status").value_or("");
+  const std::string_view peak_kb = words(std::string_view(status).substr(status.find("VmHWM:")))[1];
   fmt::print("{} {}\n", static_cast<double>(std::clock()) / CLOCKS_PER_SEC,
-             static_cast<double>(usage.ru_maxrss) / 1000);
+             parse_integer(peak_kb).value_or(0) / 1000);
   return summary.verdict.exit_code;
 }
 
