@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 
 #include "base/child.h"
@@ -24,11 +25,18 @@ LIBSSH2_SESSION* new_session() {
   return session;
 }
 
-/// Those of `preferred` that ssh's configuration allows.
-std::string allowed(Strings preferred, const std::string& configured) {
+/// Those of `preferred` that ssh's configuration allows and libssh2 has. It would drop the others by itself,
+/// but 1.10 does that with a memcpy whose ranges overlap.
+std::string usable(LIBSSH2_SESSION* session, int method, Strings preferred, const std::string& configured) {
+  const char** names = nullptr;
+  const int count = libssh2_session_supported_algs(session, method, &names);
+  const std::span supported(names, static_cast<size_t>(std::max(count, 0)));
   const auto listed = split(configured, ',');
-  if (!configured.empty())
-    std::erase_if(preferred, [&](auto& name) { return std::ranges::count(listed, name) == 0; });
+  std::erase_if(preferred, [&](const std::string& name) {
+    return std::count(supported.begin(), supported.end(), name) == 0 ||
+           (!configured.empty() && std::ranges::count(listed, name) == 0);
+  });
+  if (count > 0) libssh2_free(session, static_cast<void*>(names));
   return join(preferred, ",");
 }
 
@@ -108,19 +116,22 @@ Progress Libssh2Login::advance() {
 
 Progress Libssh2Login::choose_algorithms() {
   const SshSettings& ssh = access_->ssh;
-  const std::string exchanges = allowed(
+  const std::string exchanges = usable(
+      session_, LIBSSH2_METHOD_KEX,
       {"curve25519-sha256", "curve25519-sha256@libssh.org", "ecdh-sha2-nistp256", "ecdh-sha2-nistp384"},
       ssh.key_exchanges);
   const std::string ciphers =
-      allowed({"aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"}, ssh.ciphers);
-  const std::string macs = allowed(mac_algorithms(), ssh.macs);
+      usable(session_, LIBSSH2_METHOD_CRYPT_CS,
+             {"aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"}, ssh.ciphers);
+  const std::string macs = usable(session_, LIBSSH2_METHOD_MAC_CS, mac_algorithms(), ssh.macs);
   const auto prefer = [&](int method, const std::string& names) {
     return !names.empty() && libssh2_session_method_pref(session_, method, names.c_str()) == 0;
   };
   // Without ext-info-c, the server does not say that it takes RSA keys with SHA-2.
   const bool agreeable =
       !exchanges.empty() && prefer(LIBSSH2_METHOD_KEX, exchanges + ",ext-info-c") &&
-      prefer(LIBSSH2_METHOD_HOSTKEY, allowed(host_key_algorithms(access_->known), ssh.host_key_algorithms)) &&
+      prefer(LIBSSH2_METHOD_HOSTKEY, usable(session_, LIBSSH2_METHOD_HOSTKEY,
+                                            host_key_algorithms(access_->known), ssh.host_key_algorithms)) &&
       prefer(LIBSSH2_METHOD_CRYPT_CS, ciphers) && prefer(LIBSSH2_METHOD_CRYPT_SC, ciphers) &&
       prefer(LIBSSH2_METHOD_MAC_CS, macs) && prefer(LIBSSH2_METHOD_MAC_SC, macs);
   return agreeable ? go_to(Step::handshake)
