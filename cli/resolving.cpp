@@ -66,13 +66,14 @@ const Cloud& Resolution::google() const {
 }
 
 Plan Resolution::find_plan(const Remark& remark) const {
-  Plan plan = draft_.spec.tpu ? find_plan_on_tpu(remark) : draft_.plan;
+  Plan plan = find_hosts(remark);
   if (const auto advice = draft_.request.is_for_each_host ? std::nullopt : advise_on_launcher(plan))
     remark({"launcher-flags", advice->message, advice->hint});
   return plan;
 }
 
-Plan Resolution::find_plan_on_tpu(const Remark& remark) const {
+Plan Resolution::find_hosts(const Remark& remark) const {
+  if (!draft_.spec.tpu) return draft_.plan;
   TpuWish wish = *draft_.spec.tpu;
   if (!draft_.request.will_run) wish.wait = 0ms;
   const FoundTpu found = google().find(

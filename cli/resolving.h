@@ -24,7 +24,7 @@ class Resolution {
   const std::optional<Cloud>& cloud() const { return cloud_; }
 
  private:
-  Plan find_plan_on_tpu(const Remark& remark) const;
+  Plan find_hosts(const Remark& remark) const;
   explicit Resolution(Draft draft) : draft_(std::move(draft)) {}
 
   const Cloud& google() const;

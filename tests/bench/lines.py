@@ -10,7 +10,6 @@ from bench.timing import seconds
 
 from support.namespace_bed import NamespaceBed
 from support.table import print_table
-from support.tools import new_libssh2
 
 LINES = 1_000_000
 WHOLE_LINE = re.compile(
@@ -23,11 +22,7 @@ def logging(bed):
     """The lines are ready in a file, so that making them is no part of the time."""
     bed.write("lines", "".join(f"{i:099}\n" for i in range(LINES // len(bed.hosts))))
     command = ["cat", str(bed.work / "lines")]
-    commands = {
-        "tpurun": tpurun(bed.hosts, command),
-        "tpurun, libssh2 1.11": ["env", f"LD_LIBRARY_PATH={new_libssh2()}", *tpurun(bed.hosts, command)],
-        **peers(bed.hosts, command, False),
-    }
+    commands = {"tpurun": tpurun(bed.hosts, command), **peers(bed.hosts, command, False)}
     commands |= {f"{name}, tuned": each for name, each in peers(bed.hosts, command, True).items()}
     seconds(bed, tpurun(bed.hosts, ["true"]))
     times, broken = {name: [] for name in commands}, {}
