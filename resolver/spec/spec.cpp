@@ -144,7 +144,7 @@ Strings read_forward_env(const Reader& reader) {
 
 using Fields = std::vector<Reader::Field>;
 
-const Reader& noting(const Reader& reader, Place& place) {
+Reader noting(const Reader& reader, Place& place) {
   place = reader.place();
   return reader;
 }
