@@ -29,7 +29,7 @@ std::string flux_job_id(const Seat& seat) {
 
 void add_mpi_variables(const Seat& seat, Variables& variables) {
   const Frameworks& chosen = seat.plan.frameworks;
-  if (!chosen.mpi && (!chosen.automatic || seat.layout.world_size == 1)) return;
+  if (!chosen.mpi && (!chosen.automatic || seat.layout.world_size == 1 || seat.on_tpu())) return;
   variables.insert(variables.end(), {
                                         {"PMI_RANK", std::to_string(seat.rank())},
                                         {"PMI_SIZE", std::to_string(seat.layout.world_size)},

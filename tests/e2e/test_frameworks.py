@@ -144,7 +144,9 @@ def test_roles_in_tf_config(cluster):
         {"address": "h3", "role": "evaluator"},
     ]
     run = bed.job(
-        'echo "$TF_CONFIG"; [ $RANK != 2 ] || sleep 1000', nodes=nodes, finish={"linger": "1h"}
+        'echo "$TF_CONFIG"; tpurun-ctl barrier; [ $RANK != 2 ] || sleep 1000',
+        nodes=nodes,
+        finish={"linger": "1h"},
     ).expect(0)
     configs = [json.loads(line.split("] ", 1)[1]) for line in run.lines]
     assert [tuple(config["task"].values()) for config in configs] == [
