@@ -13,6 +13,22 @@ namespace tpurun {
 
 using namespace supervision;
 
+namespace {
+
+/// A child's failure explains an exit that follows soon, and the report of that exit may have been held up.
+void keep_evidence_fresh(Job& job, int host) {
+  const Duration unheard =
+      job.now - job.unheard_since.value_or(job.now) + 3 * heartbeat_interval(job.plan.timeouts.host);
+  const auto postpone = [&](Time& time) { time = std::min(time + unheard, job.now); };
+  for (TaskState& task : job.tasks) {
+    if (task.host != host || task.exit) continue;
+    for (Suspect& child : task.failed_children) postpone(child.at);
+    if (task.python_failure && !task.python_failure->what.own) postpone(task.python_failure->at);
+  }
+}
+
+}  // namespace
+
 Supervisor::Supervisor(const Plan& plan, std::string run_id) : job_(plan) {
   job_.layout.run_id = std::move(run_id);
 }
@@ -55,6 +71,7 @@ void Supervisor::observe_link(const LinkChanged& change) {
   if (is_over(host.link)) return;
   const std::string& name = job_.host_name(change.host);
   const LinkState before = std::exchange(host.link, change.state);
+  if (before == LinkState::quiet && change.state == LinkState::up) keep_evidence_fresh(job_, change.host);
   if (is_over(change.state)) {
     const bool expected = change.state == LinkState::closed && job_.phase >= Phase::closing;
     if (!expected && !host.trouble)
