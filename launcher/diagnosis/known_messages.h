@@ -1,6 +1,7 @@
 // What frameworks say when they fail, and what it means.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <sys/socket.h>
 
+#include <cstdint>
 #include <cstring>
 #include <tpurun.hpp>
 
