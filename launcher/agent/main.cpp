@@ -1,9 +1,9 @@
 // The program that tpurun puts on each host. It is called by tpurun's bootstrap script, never by people.
 // LINK is NAME HOST_TIMEOUT_MS REDIAL_LEASE_MS, and CONTAINER the words of protocol/container.h.
-//   start LINK [CONTAINER]     become the agent of a run, or start it in a container, linked over stdin and
-//   stdout resume LINK [CONTAINER]    hand stdin and stdout to that agent serve LINK                 be the
-//   agent in a container, to which the link is handed activated                  pass on the environment that
-//   `activate` left
+//   start LINK [CONTAINER]     become the agent of a run, linked over stdin and stdout
+//   resume LINK [CONTAINER]    hand stdin and stdout to that agent
+//   serve LINK                 be the agent in the container that `start` has made
+//   activated                  pass on the environment that `activate` left
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
 #include <sys/wait.h>
