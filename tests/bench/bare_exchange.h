@@ -28,9 +28,8 @@ class BareExchange {
     setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     if (listens && (bind(socket_, generic, sizeof address) != 0 || listen(socket_, 1) != 0)) std::abort();
     tpurun::barrier();
-    if (listens ? (socket_ = accept(socket_, nullptr, nullptr)) < 0
-                : connect(socket_, generic, sizeof address) != 0)
-      std::abort();
+    if (listens) socket_ = accept(socket_, nullptr, nullptr);
+    if (listens ? socket_ < 0 : connect(socket_, generic, sizeof address) != 0) std::abort();
   }
 
   void move(const std::vector<float>& data) {
