@@ -85,8 +85,9 @@ bool check_host_count(size_t count, const Place& place, Diagnostics& diagnostics
 }
 
 bool check_username(std::string_view text, const Place& place, Diagnostics& diagnostics) {
-  const bool valid = !text.empty() && text[0] != '-' && made_of_name_letters(text, "-._@+\\");
-  if (!valid) diagnostics.error(place, fmt::format("`{}` is not a user name", text));
+  const bool valid =
+      !text.empty() && text.size() <= kLongestName && text[0] != '-' && made_of_name_letters(text, "-._@+\\");
+  if (!valid) diagnostics.error(place, fmt::format("`{}` is not a user name", text.substr(0, kLongestName)));
   return valid;
 }
 

@@ -210,8 +210,10 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
   }
   std::vector<Host>& hosts = spec.plan.hosts;
   std::set<std::string> checked_keys;
+  CopiedSettings copies(diagnostics);
   for (const NodeSpec& node : nodes) {
     const SshGroup& group = group_of(node, spec.ssh, diagnostics);
+    if (!copies.admit(group, node.entry.place)) return;
     Host host{
         .address = node.entry.address, .login = group.login, .env = group.env, .activate = group.activate};
     host.env.insert(host.env.end(), node.env.begin(), node.env.end());

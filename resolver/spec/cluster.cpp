@@ -97,6 +97,22 @@ std::vector<Reader::Field> ssh_fields(SshGroup& group) {
 
 }  // namespace
 
+bool CopiedSettings::admit(const SshGroup& group, const Place& place) {
+  return admit(group.env, group.activate.size() + group.login.key_file.size() + group.login.jump.size(),
+               place);
+}
+
+bool CopiedSettings::admit(const Variables& variables, size_t other_bytes, const Place& place) {
+  constexpr size_t kMostBytes = size_t{32} << 20;
+  bytes_ += other_bytes;
+  for (const Variable& variable : variables)
+    bytes_ += sizeof variable + variable.name.size() + variable.value.size();
+  if (bytes_ > kMostBytes)
+    diagnostics_.error(place, "the hosts' own settings come to over 32 MiB",
+                       "put what they share under `env` and `activate`, at the top level");
+  return bytes_ <= kMostBytes;
+}
+
 Slots read_slots(const Reader& reader) {
   const std::string word = lower(reader.node().text);
   if (word == "cpus") return {Slots::Per::cpu};
@@ -111,10 +127,12 @@ std::vector<NodeSpec> read_nodes(const Reader& reader) {
   std::vector<NodeSpec> nodes;
   const std::vector<Reader> items = reader.items();
   if (items.empty()) reader.mismatch("a list of hosts", "leave `nodes` out to run on this machine");
+  CopiedSettings copies(reader.diagnostics());
   for (const Reader& item : items) {
     NodeSpec node;
     for (HostEntry& entry : item.is_map() ? read_node_map(item, node) : read_addresses(item)) {
       node.entry = std::move(entry);
+      if (!copies.admit(node)) return {};
       nodes.push_back(node);
     }
     if (!check_host_count(nodes.size(), item.place(), reader.diagnostics())) return {};
@@ -132,8 +150,10 @@ SshSpec read_ssh(const Reader& reader) {
     return is_group;
   });
   reader.in_place_of_this(plain_keys).fields(fields);
+  CopiedSettings copies(reader.diagnostics());
   for (const Node::Entry& entry : reader.node().entries) {
     if (const auto group = ssh.groups.find(entry.key); group != ssh.groups.end()) {
+      if (!copies.admit(ssh.defaults, reader.place())) return {};
       group->second = ssh.defaults;
       reader.child(entry).fields(ssh_fields(group->second));
     }

@@ -33,6 +33,22 @@ struct SshSpec {
   std::map<std::string, SshGroup> groups;
 };
 
+/// A range or a group repeats its settings for each host, so a short spec could ask for any amount of memory.
+class CopiedSettings {
+ public:
+  explicit CopiedSettings(Diagnostics& diagnostics) : diagnostics_(diagnostics) {}
+
+  /// Whether there is room for one more copy; says so if not.
+  bool admit(const NodeSpec& node) { return admit(node.env, node.ssh_group.size(), node.entry.place); }
+  bool admit(const SshGroup& group, const Place& place);
+
+ private:
+  bool admit(const Variables& variables, size_t other_bytes, const Place& place);
+
+  Diagnostics& diagnostics_;
+  size_t bytes_ = 0;
+};
+
 std::vector<NodeSpec> read_nodes(const Reader& reader);
 SshSpec read_ssh(const Reader& reader);
 Slots read_slots(const Reader& reader);

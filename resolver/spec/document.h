@@ -13,6 +13,8 @@ struct Node;
 using NodePtr = std::shared_ptr<const Node>;
 
 struct Node {
+  static constexpr size_t kDeepest = 64;
+
   enum class Kind : uint8_t { nothing, text, list, map };
   struct Entry {
     std::string key;
@@ -31,7 +33,7 @@ struct Node {
 /// Resolves aliases and `<<` merges. Null when the text is not YAML.
 NodePtr parse_document(const std::shared_ptr<const Source>& source, Diagnostics& diagnostics);
 
-/// A copy of `root` with `assignment`, as in "timeouts.job=2h" or "nodes.0.procs=4", applied.
-NodePtr with_assignment(const NodePtr& root, const std::string& assignment, Diagnostics& diagnostics);
+/// The same for a flag's value, which has no lines to point at.
+NodePtr parse_value(const std::shared_ptr<const Source>& source, Diagnostics& diagnostics);
 
 }  // namespace tpurun

@@ -8,6 +8,7 @@
 
 #include "resolver/frameworks/launchers.h"
 #include "resolver/hosts/slurm.h"
+#include "resolver/spec/assignment.h"
 #include "resolver/spec/choose_hosts.h"
 #include "resolver/spec/pasted_text.h"
 

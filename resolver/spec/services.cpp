@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <set>
 
 namespace tpurun {
@@ -37,6 +38,11 @@ std::string read_name(const Reader& reader) {
 std::vector<ServiceSpec> read_services(const Reader& reader) {
   std::vector<ServiceSpec> services;
   std::set<std::string> names;
+  if (constexpr size_t kMostServices = 32; reader.items().size() > kMostServices) {
+    reader.mismatch("at most 32 services");
+    return {};
+  }
+  size_t hosts_named = 0;
   for (const Reader& item : reader.items()) {
     ServiceSpec spec{{.name = fmt::format("service{}", services.size() + 1)}};
     Service& service = spec.service;
@@ -61,12 +67,19 @@ std::vector<ServiceSpec> read_services(const Reader& reader) {
     if (!has_command) item.diagnostics().error(item.place(), "this service has no `command`");
     if (!names.insert(service.name).second)
       item.diagnostics().error(item.place(), fmt::format("two services are named `{}`", service.name));
+    hosts_named += spec.where.size();
+    if (!check_host_count(hosts_named, item.place(), item.diagnostics())) return {};
     services.push_back(std::move(spec));
   }
   return services;
 }
 
 void place_services(const std::vector<ServiceSpec>& services, Plan& plan, Diagnostics& diagnostics) {
+  std::multimap<std::string, int> named;
+  for (int i = 0; !services.empty() && i < std::ssize(plan.hosts); ++i) {
+    const Host& host = plan.hosts[static_cast<size_t>(i)];
+    named.insert({{lower(host.address), i}, {lower(host.name), i}});
+  }
   for (const ServiceSpec& spec : services) {
     std::set<int> hosts;
     if (spec.everywhere) {
@@ -74,15 +87,15 @@ void place_services(const std::vector<ServiceSpec>& services, Plan& plan, Diagno
     }
     for (const HostEntry& entry :
          plan.transport.kind == Transport::Kind::local ? HostEntries{} : spec.where) {
-      const auto found = std::ranges::find_if(plan.hosts, [&](const Host& host) {
-        return (lower(host.address) == lower(entry.address) || lower(host.name) == lower(entry.address)) &&
-               (!entry.port || entry.port == host.login.port);
+      const auto [first, end] = named.equal_range(lower(entry.address));
+      const auto found = std::find_if(first, end, [&](const auto& host) {
+        return !entry.port || entry.port == plan.hosts[static_cast<size_t>(host.second)].login.port;
       });
-      if (found == plan.hosts.end()) {
+      if (found == end) {
         diagnostics.error(entry.place, fmt::format("{} is not one of the job's hosts", entry.address));
         break;
       }
-      hosts.insert(static_cast<int>(found - plan.hosts.begin()));
+      hosts.insert(found->second);
     }
     if (hosts.empty()) hosts.insert(0);
     plan.services.push_back(spec.service);
