@@ -44,14 +44,16 @@ pkg_check_modules(libssh2 REQUIRED IMPORTED_TARGET libssh2)
 pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # Static, for the agent.
+find_library(LZ4_LIBRARY liblz4.a REQUIRED)
 find_library(ZSTD_LIBRARY libzstd.a REQUIRED)
 find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
 
 # Debian has no static fmt, and its header-only form is slow to compile. So what goes into the agent takes only
-# the declarations, and the agent compiles the definitions once.
+# the declarations, and the agent compiles the definitions once, without C++'s bulky locales.
 add_library(fmt_headers INTERFACE)
 target_include_directories(fmt_headers SYSTEM INTERFACE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
-file(CONFIGURE OUTPUT fmt_definitions.cpp CONTENT "#define FMT_HEADER_ONLY\n#include <fmt/format.h>\n")
+file(CONFIGURE OUTPUT fmt_definitions.cpp CONTENT
+     "#define FMT_HEADER_ONLY\n#define FMT_STATIC_THOUSANDS_SEPARATOR ','\n#include <fmt/format.h>\n")
 set_source_files_properties(${PROJECT_BINARY_DIR}/fmt_definitions.cpp PROPERTIES COMPILE_OPTIONS -fkeep-inline-functions)
 
 # A library from the sources of one folder.
@@ -70,7 +72,7 @@ tpurun_library(tpu resolver/tpu hosts Boost::headers nlohmann_json::nlohmann_jso
 target_include_directories(tpu SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 tpurun_library(frameworks resolver/frameworks base nlohmann_json::nlohmann_json)
 tpurun_library(spec resolver/spec frameworks tpu PkgConfig::yaml-cpp)
-tpurun_library(protocol launcher/protocol base Boost::headers)
+tpurun_library(protocol launcher/protocol base Boost::headers ${LZ4_LIBRARY})
 add_subdirectory(runtime)
 tpurun_library(watch launcher/agent/watch protocol)
 tpurun_library(diagnosis launcher/diagnosis base fmt_headers)
@@ -85,6 +87,11 @@ tpurun_library(session launcher/session detached sync transport)
 tpurun_library(console cli/console session)
 tpurun_library(commands cli console spec CLI11::CLI11)
 target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
+
+# Every host is sent the agent, and little of it is hot.
+foreach(part IN ITEMS agent pmi watch detached record diagnosis supervisor)
+  target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
 
 # Static, so that it runs on any Linux of this architecture. The sanitizers need a dynamic one.
 add_executable(tpurun-agent launcher/agent/main.cpp ${PROJECT_BINARY_DIR}/fmt_definitions.cpp)

@@ -67,29 +67,34 @@ std::optional<int> Child::exit_code() const {
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
+bool Child::read_output(Duration patience, const std::function<void(std::string_view, bool)>& take) {
+  std::array<pollfd, 2> pipes{{{out.get(), POLLIN, 0}, {err.get(), POLLIN, 0}}};
+  // With both closed, its exit is near and nothing would tell of it.
+  const Duration wait = out || err ? patience : std::min(patience, 1ms);
+  if (poll(pipes.data(), pipes.size(), static_cast<int>(wait.count())) == 0) return false;
+  for (const bool is_stderr : {false, true}) {
+    const pollfd& pipe = is_stderr ? pipes[1] : pipes[0];
+    std::array<char, 65536> buffer;
+    const ssize_t count = pipe.revents != 0 ? read(pipe.fd, buffer.data(), buffer.size()) : -1;
+    if (count == 0) (is_stderr ? err : out).reset();
+    if (count > 0) take({buffer.data(), static_cast<size_t>(count)}, is_stderr);
+  }
+  return true;
+}
+
 std::optional<Finished> run_to_end(const Strings& arguments, Duration patience) {
   Child child(arguments, false);
   child.in.reset();
   Finished finished;
-  std::array<pollfd, 2> pipes{{{child.out.get(), POLLIN, 0}, {child.err.get(), POLLIN, 0}}};
+  const auto keep = [&](std::string_view bytes, bool is_stderr) {
+    (is_stderr ? finished.err : finished.out) += bytes;
+  };
   for (const Time deadline = monotonic_now() + patience;
        monotonic_now() < deadline && noted_stop_signal() == 0;) {
     const std::optional<int> code = child.exit_code();
-    const bool open = pipes[0].fd >= 0 || pipes[1].fd >= 0;
-    if (!open && !code) usleep(100);
-    if (poll(pipes.data(), pipes.size(), open && !code ? 20 : 0) == 0 && code) {
-      finished.exit_code = *code;
-      return finished;
-    }
-    for (pollfd& pipe : pipes) {
-      if (pipe.revents == 0) continue;
-      std::array<char, 8192> buffer;
-      const ssize_t count = read(pipe.fd, buffer.data(), buffer.size());
-      if (count == 0) pipe.fd = -1;
-      if (count > 0)
-        (&pipe == pipes.data() ? finished.out : finished.err)
-            .append(buffer.data(), static_cast<size_t>(count));
-    }
+    if (child.read_output(code ? 0ms : 20ms, keep) || !code) continue;
+    finished.exit_code = *code;
+    return finished;
   }
   return std::nullopt;
 }

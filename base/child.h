@@ -1,6 +1,7 @@
 // A helper program of tpurun's own, such as ssh. It never outlives its owner.
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/file.h"
@@ -19,6 +20,11 @@ class Child {
 
   /// Its exit code, as a shell gives it, once it has ended.
   std::optional<int> exit_code() const;
+
+  /// Waits this long at most for what it prints, and passes that on. Returns whether there may be more at
+  /// once.
+  bool read_output(Duration patience,
+                   const std::function<void(std::string_view bytes, bool is_stderr)>& take);
 
   Fd in, out, err;
 

@@ -17,6 +17,9 @@ std::string upper(std::string_view text);
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
+inline std::string_view last_bytes(std::string_view text, size_t most) {
+  return text.substr(text.size() - std::min(text.size(), most));
+}
 std::string replace_all(std::string text, std::string_view from, std::string_view to);
 
 /// With a space for each control character.

@@ -16,6 +16,8 @@ using namespace std::chrono_literals;
 inline constexpr Duration kNever = std::chrono::hours(24 * 365 * 100);
 
 Time monotonic_now();
+/// Since 1970. Unlike the other, it runs on while a laptop sleeps, and can be set.
+Time wall_clock_now();
 
 /// A random pause whose ceiling doubles with each of the first retries.
 Duration jittered_backoff(int retries, Duration first_ceiling);

@@ -23,11 +23,8 @@ Layout blind_layout(const Plan& plan) {
     const int chips = host.pod_place ? plan.tpu.slices[host.pod_place->slice].chips_per_host : 0;
     const int slots = is_counted(host) ? host.slots.count : host.slots.per == Slots::Per::chip ? chips : 0;
     known = known && (slots > 0 || !plan.starts_each_rank());
-    layout.hosts.push_back({.first_rank = layout.world_size,
-                            .workers = known ? plan.workers_on(layout.hosts.size(), slots) : 0,
-                            .slots = slots,
-                            .chips = chips});
-    layout.world_size += layout.hosts.back().workers;
+    layout.add(
+        {.workers = known ? plan.workers_on(layout.hosts.size(), slots) : 0, .slots = slots, .chips = chips});
   }
   return layout;
 }

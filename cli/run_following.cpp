@@ -6,6 +6,7 @@
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/run_loop.h"
+#include "launcher/protocol/leases.h"
 #include "launcher/protocol/requests.h"
 
 namespace tpurun {
@@ -41,7 +42,7 @@ std::optional<Verdict> RunLoop::judge(Follower::Sight sight, const Follower& fol
 
 std::optional<Summary> RunLoop::follow() {
   Follower follower(record_, embedded_agent());
-  const Duration lease = silence_lease(plan_.timeouts.host);
+  const Duration lease = leases_of(plan_).silence();
   bool has_seen_it_run = false;
   for (Time give_up = monotonic_now() + lease;;) {
     try {

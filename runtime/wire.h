@@ -23,10 +23,11 @@
 //
 // The line of a join stays open for as long as its member lives, and carries these without an answer:
 //
-//   wait LANE NUMBER CALL AWAITED UNCONNECTED | resume LANE    a call has been blocked for a while, or no
-//   longer is waited MILLISECONDS TIMES                                  in collectives, so far fail TEXT |
-//   leave COLLECTIVES_MADE error TEXT | gone RANK                                     from tpurun: the group
-//   has failed, or a member gone
+//   wait LANE NUMBER CALL AWAITED UNCONNECTED    a call has been blocked for a while
+//   resume LANE                                  it no longer is
+//   waited MILLISECONDS TIMES                    in collectives, so far
+//   fail TEXT | leave COLLECTIVES_MADE
+//   error TEXT | gone RANK                       from tpurun: the group has failed, or a member has gone
 #pragma once
 
 #include <cstddef>

@@ -61,7 +61,7 @@ class Agent {
 
   std::string agent_path_;
   Uplink uplink_;
-  detached::Fallback fallback_{uplink_.host_timeout(), [this](const Order& order) { dispatch(order); }};
+  detached::Fallback fallback_{uplink_.leases(), [this](const Order& order) { dispatch(order); }};
   Fd signals_;
   Prepare preparation_;
   std::optional<sync::Receiver> receiver_;

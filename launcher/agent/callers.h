@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "launcher/agent/poller.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

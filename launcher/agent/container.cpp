@@ -3,8 +3,6 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <array>
-#include <span>
 #include <stdexcept>
 
 #include "base/child.h"
@@ -53,24 +51,17 @@ Strings ContainerEngine::command(const Strings& arguments) const {
 std::optional<std::string> ContainerEngine::call(const Strings& arguments, bool shows_progress) const {
   Child child(command(arguments), false);
   child.in.reset();
-  std::array<pollfd, 3> waits{
-      {{child.out.get(), POLLIN, 0}, {child.err.get(), POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}};
   std::string said;
-  while (true) {
+  const auto note = [&](std::string_view bytes, bool /*is_stderr*/) {
+    said = std::string(last_bytes(said, 4096)).append(bytes);
+    if (shows_progress) tell_progress(last_line(said));
+  };
+  for (pollfd link{STDIN_FILENO, POLLIN, 0}; poll(&link, 1, 0) <= 0;) {
     const std::optional<int> code = child.exit_code();
-    if (poll(waits.data(), waits.size(), code ? 0 : 5) == 0 && code)
+    if (!child.read_output(code ? 0ms : 5ms, note) && code)
       return *code == 0 ? std::nullopt : std::optional(last_line(said));
-    if (waits[2].revents != 0) return "tpurun has hung up";
-    for (pollfd& pipe : std::span(waits).first(2)) {
-      std::array<char, 4096> buffer;
-      const ssize_t count = pipe.revents != 0 ? read(pipe.fd, buffer.data(), buffer.size()) : -1;
-      if (count == 0) pipe.fd = -1;
-      if (count <= 0) continue;
-      said = said.substr(said.size() - std::min(said.size(), buffer.size()))
-                 .append(buffer.data(), static_cast<size_t>(count));
-      if (shows_progress) tell_progress(last_line(said));
-    }
   }
+  return "tpurun has hung up";
 }
 
 void ContainerEngine::start(const std::string& agent_path, const Strings& link) const {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "launcher/agent/environment.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

@@ -1,5 +1,5 @@
 // The program that tpurun puts on each host. It is called by tpurun's bootstrap script, never by people.
-// LINK is NAME HOST_TIMEOUT_MS REDIAL_LEASE_MS, and CONTAINER the words of protocol/container.h.
+// LINK is NAME HOST_TIMEOUT_MS HEARTBEAT_MS REDIAL_LEASE_MS; protocol/container.h has CONTAINER.
 //   start LINK [CONTAINER]     become the agent of a run, linked over stdin and stdout
 //   resume LINK [CONTAINER]    hand stdin and stdout to that agent
 //   serve LINK                 be the agent in the container that `start` has made
@@ -109,12 +109,12 @@ int start(LinkSettings link) {
 
 int run(const Strings& arguments) {
   if (arguments.at(0).ends_with("tpurun-ctl")) return run_ctl({arguments.begin() + 1, arguments.end()});
-  if (arguments.size() >= 5) {
+  if (arguments.size() >= 6) {
     const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
-    const LinkSettings link{arguments[2], duration(3), duration(4)};
+    const LinkSettings link{arguments[2], {duration(3), duration(4)}, duration(5)};
     const bool resumes = arguments[1] == "resume";
-    if (const auto wish = parse_container_words(std::span(arguments).subspan(5)))
-      return run_in_container(resumes, {arguments.begin() + 2, arguments.begin() + 5}, *wish);
+    if (const auto wish = parse_container_words(std::span(arguments).subspan(6)))
+      return run_in_container(resumes, {arguments.begin() + 2, arguments.begin() + 6}, *wish);
     return resumes ? relay(link.name, 0ms, nullptr) : arguments[1] == "serve" ? serve(link) : start(link);
   }
   if (arguments.size() == 2 && arguments[1] == "activated") return write_activation();

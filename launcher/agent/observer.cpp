@@ -98,8 +98,7 @@ bool Observer::answer(const Ask& question, Poller& poller) {
   if (wants_stacks) snapshot_.refresh();
   for (Task* task : observed()) {
     // Within the largest frame, however many workers a host has.
-    const std::string tail = task->tail();
-    TaskAnswer entry{task->id(), tail.substr(tail.size() - std::min<size_t>(tail.size(), 4096)),
+    TaskAnswer entry{task->id(), std::string(last_bytes(task->tail(), 4096)),
                      task->watcher()->dumping_core()};
     if (wants_stacks) entry.stacks = task->watcher()->take_stacks();
     if (wants_status) {

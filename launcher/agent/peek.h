@@ -1,7 +1,7 @@
 // Reading files for tpurun: a detached run's records, and the outputs that it fetches.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

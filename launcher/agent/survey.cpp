@@ -124,7 +124,7 @@ Surveyed survey_host(const std::string& folder) {
                   .can_write = access(folder.c_str(), W_OK) == 0,
                   .use = find_device_use(),
                   .strays = find_strays()};
-  survey.clock = std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
+  survey.clock = wall_clock_now();
   return survey;
 }
 

@@ -1,7 +1,7 @@
 // What on this host could stand in a job's way, and clearing away the part that is the user's own.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

@@ -94,13 +94,13 @@ void Task::drain() {
 
 void Task::on_output(Stream stream, std::string_view bytes) {
   if (tail_.size() > 2 * kTailBytes) tail_.erase(0, tail_.size() - kTailBytes);
-  tail_ += bytes.substr(bytes.size() - std::min(bytes.size(), kTailBytes));
+  tail_ += last_bytes(bytes, kTailBytes);
   last_output_ = monotonic_now();
   report_(Output{id_, stream, std::string(bytes), std::exchange(log_size_, log_size_ + bytes.size())});
   if (watcher_) watcher_->on_output(stream, bytes);
 }
 
-std::string Task::tail() const { return tail_.substr(tail_.size() - std::min(tail_.size(), kTailBytes)); }
+std::string Task::tail() const { return std::string(last_bytes(tail_, kTailBytes)); }
 
 void Task::read_news() {
   while (!empty()) {

@@ -8,7 +8,7 @@
 #include "launcher/agent/output_pipe.h"
 #include "launcher/agent/pmi/line.h"
 #include "launcher/agent/watch/task_watch.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

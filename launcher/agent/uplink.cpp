@@ -41,7 +41,7 @@ void Uplink::attach(Fd in, Fd out, Fd relay) {
   set_nonblocking(out_.get());
   channel_.restart();
   may_go_on_ = true;
-  lease_end_ = monotonic_now() + std::max<Duration>(silence_lease(settings_.host_timeout), 1s);
+  lease_end_ = monotonic_now() + std::max<Duration>(leases().silence(), 1s);
 }
 
 bool Uplink::await_link(Duration patience) {
@@ -62,7 +62,7 @@ void Uplink::dismiss_relay() {
 
 void Uplink::detach() {
   // A connection that closes after a long silence is only the end of that silence.
-  if (attached()) may_go_on_ = hands_over_ || monotonic_now() - last_heard_ > settings_.host_timeout / 2;
+  if (attached()) may_go_on_ = hands_over_ || monotonic_now() - last_heard_ > leases().host_timeout / 2;
   in_.reset();
   out_.reset();
   dismiss_relay();
@@ -92,7 +92,7 @@ void Uplink::watch(Poller& poller) {
   if (channel_.bytes_to_acknowledge() > kOutputWindow) channel_.beat();
   if (attached() && poller.due(next_beat_)) {
     if (flushed()) channel_.beat();
-    next_beat_ = poller.now() + heartbeat_interval(settings_.host_timeout);
+    next_beat_ = poller.now() + leases().heartbeat;
     poller.due(next_beat_);
   }
   flush();
@@ -130,9 +130,9 @@ void Uplink::receive() {
     return;
   }
   last_heard_ = monotonic_now();
-  lease_end_ = last_heard_ + silence_lease(settings_.host_timeout);
+  lease_end_ = last_heard_ + leases().silence();
   // Answering tpurun's heartbeat with one's own lets it hear all hosts at one waking.
-  if (next_beat_ - last_heard_ < heartbeat_interval(settings_.host_timeout) / 2) next_beat_ = last_heard_;
+  if (next_beat_ - last_heard_ < leases().heartbeat / 2) next_beat_ = last_heard_;
   channel_.feed({buffer.data(), static_cast<size_t>(count)});
   try {
     while (const auto message = channel_.next()) on_order_(decode_order(*message));

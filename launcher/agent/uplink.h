@@ -9,13 +9,14 @@
 #include "base/file.h"
 #include "launcher/agent/poller.h"
 #include "launcher/protocol/channel.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/leases.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 
 struct LinkSettings {
   std::string name;
-  Duration host_timeout{};
+  Leases leases;
   Duration redial_lease{};
 };
 
@@ -42,7 +43,7 @@ class Uplink {
   /// Takes leave of tpurun, and then counts as expired.
   void hand_over();
   std::vector<Report> unacknowledged() const;
-  Duration host_timeout() const { return settings_.host_timeout; }
+  const Leases& leases() const { return settings_.leases; }
 
  private:
   void accept_relay();

@@ -50,7 +50,7 @@ void Fallback::note(const Report& report) {
   if (!is_wanted_ || !is_fact(report)) return;
   has_said_bye_ = has_said_bye_ || std::holds_alternative<Bye>(report);
   if (is_heard_) return link_.post(encode(report));
-  if (!is_in_effect()) reports_.forget_before(monotonic_now() - backlog_length(host_timeout_));
+  if (!is_in_effect()) reports_.forget_before(monotonic_now() - leases_.backlog());
   reports_.add(report);
 }
 
@@ -81,7 +81,7 @@ void Fallback::dial(agent::Poller& poller) {
   if (poller.due(next_dial_)) {
     const std::optional<Endpoint> chief = Endpoint::parse(settings_.address, settings_.port);
     dialling_ = chief ? begin_connect(*chief) : Fd();
-    poller.due(next_dial_ = poller.now() + std::min(kDialPatience, host_timeout_ / 4));
+    poller.due(next_dial_ = poller.now() + std::min(kDialPatience, leases_.host_timeout / 4));
   }
   if (!dialling_) return;
   poller.on(dialling_.get(), POLLOUT, [this] {
@@ -96,14 +96,13 @@ void Fallback::dial(agent::Poller& poller) {
 void Fallback::watch(agent::Poller& poller) {
   if (!began_) return;
   if (stand_in_) stand_in_->watch(poller);
-  const Duration heartbeat = heartbeat_interval(host_timeout_);
   const std::optional<Time> heard = link_.last_heard();
-  has_failed_ = has_failed_ || poller.due(heard ? *heard + silence_lease(host_timeout_)
-                                                : *began_ + handover_lease(host_timeout_));
+  has_failed_ = has_failed_ || poller.due(heard ? *heard + leases_.silence() : *began_ + leases_.handover());
   if (has_failed_) return link_.detach();
   // TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
-  if (link_.attached() ? heard && poller.due(*heard + 3 * heartbeat) : !has_said_bye_) dial(poller);
-  link_.watch(poller, heartbeat, [this](std::string_view message) { on_order(decode_order(message)); });
+  if (link_.attached() ? heard && poller.due(*heard + leases_.slack()) : !has_said_bye_) dial(poller);
+  link_.watch(poller, leases_.heartbeat,
+              [this](std::string_view message) { on_order(decode_order(message)); });
 }
 
 }  // namespace tpurun::detached

@@ -5,13 +5,13 @@
 #include <memory>
 #include "launcher/detached/spool.h"
 #include "launcher/detached/stand_in.h"
+#include "launcher/protocol/leases.h"
 
 namespace tpurun::detached {
 
 class Fallback {
  public:
-  Fallback(Duration host_timeout, std::function<void(const Order&)> obey)
-      : host_timeout_(host_timeout), obey_(std::move(obey)) {}
+  Fallback(Leases leases, std::function<void(const Order&)> obey) : leases_(leases), obey_(std::move(obey)) {}
   Fallback(const Fallback&) = delete;
   Fallback& operator=(const Fallback&) = delete;
   ~Fallback();
@@ -36,7 +36,7 @@ class Fallback {
   void dial(agent::Poller& poller);
   void on_order(const Order& order);
 
-  Duration host_timeout_;
+  Leases leases_;
   std::function<void(const Order&)> obey_;
   Standby settings_;
   Fd owner_lock_;

@@ -23,7 +23,7 @@ class PeerLink {
   void attach(Fd socket);
   void detach() { socket_.reset(); }
   bool attached() const { return static_cast<bool>(socket_); }
-  void post(std::string_view message) { channel_.post(message); }
+  void post(std::string message) { channel_.post(std::move(message)); }
   /// `on_message` may throw ProtocolError, which ends the connection.
   void watch(agent::Poller& poller, Duration heartbeat, const OnMessage& on_message);
   /// Never, until something has come.

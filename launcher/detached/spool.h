@@ -1,15 +1,14 @@
-// What a host keeps of a run that nobody attends, in a folder of its own. A later tpurun must be able to read
-// it.
+// What a host keeps of a run that nobody attends. A later tpurun must be able to read it.
 //
-//   output.N, newest    the workers' output, in segments of which the newest two are kept, and that one's
-//   number
+//   output.N    the workers' output, in segments of which the newest two are kept
+//   newest      the last segment's number
 //
 // The chief also has the files of a run directory that the stand-in writes: owner, events.jsonl, status.json
 // and stacks.txt, and at the end `result`.
 #pragma once
 
 #include "base/file.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::detached {
 

@@ -47,7 +47,7 @@ void StandIn::follow(const Journal& journal) {
         peers_.at(static_cast<size_t>(send->host)).orders.add(send->order);
     }
   }
-  for (Peer& peer : peers_) peer.orders.forget_before(monotonic_now() - backlog_length(plan_.timeouts.host));
+  for (Peer& peer : peers_) peer.orders.forget_before(monotonic_now() - leases_.backlog());
 }
 
 void StandIn::listen(const Standby& order) {
@@ -126,15 +126,15 @@ void StandIn::hear_out(Caller& caller) {
 void StandIn::watch_peer(agent::Poller& poller, size_t host) {
   Peer& peer = peers_[host];
   if (is_over(peer.state)) return peer.link.detach();
-  const Duration timeout = plan_.timeouts.host;
   const Time heard = peer.link.last_heard().value_or(took_over_at_.value_or(Time{}));
-  if (poller.due(heard + (peer.link.last_heard() ? silence_lease(timeout) : handover_lease(timeout)))) {
+  if (poller.due(heard + (peer.link.last_heard() ? leases_.silence() : leases_.handover()))) {
     change(host, LinkState::lost,
-           peer.has_come ? "it has been silent for " + format_duration(timeout) + " (`timeouts.host`)"
-                         : "it did not reach the chief on port " + std::to_string(settings_.port) +
-                               " when the run was detached");
+           peer.has_come
+               ? "it has been silent for " + format_duration(leases_.host_timeout) + " (`timeouts.host`)"
+               : "it did not reach the chief on port " + std::to_string(settings_.port) +
+                     " when the run was detached");
   } else if (peer.link.last_heard()) {
-    change(host, poller.due(heard + 3 * heartbeat_interval(timeout)) ? LinkState::quiet : LinkState::up,
+    change(host, poller.due(heard + leases_.slack()) ? LinkState::quiet : LinkState::up,
            "it has fallen silent");
   }
 }
@@ -147,12 +147,11 @@ void StandIn::watch(agent::Poller& poller) {
   for (bool first = true; !is_done_ && (has_news_ || (is_due() && first)); first = false) decide();
 
   for (size_t host = 0; host < peers_.size(); ++host) {
-    peers_[host].link.watch(poller, heartbeat_interval(plan_.timeouts.host),
-                            [this, host](std::string_view message) {
-                              const Report report = decode_report(message);
-                              observe(FromAgent{static_cast<int>(host), report});
-                              if (std::holds_alternative<Bye>(report)) change(host, LinkState::closed);
-                            });
+    peers_[host].link.watch(poller, leases_.heartbeat, [this, host](std::string_view message) {
+      const Report report = decode_report(message);
+      observe(FromAgent{static_cast<int>(host), report});
+      if (std::holds_alternative<Bye>(report)) change(host, LinkState::closed);
+    });
   }
   std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
   while (callers_.size() > kMostCallers) callers_.pop_front();

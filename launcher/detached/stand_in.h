@@ -6,6 +6,7 @@
 
 #include "launcher/detached/backlog.h"
 #include "launcher/detached/peer_link.h"
+#include "launcher/protocol/leases.h"
 #include "launcher/record/event_log.h"
 #include "launcher/supervisor/supervisor.h"
 
@@ -46,6 +47,7 @@ class StandIn {
   void watch_peer(agent::Poller& poller, size_t host);
 
   Plan plan_;
+  Leases leases_ = leases_of(plan_);
   RunFacts run_;
   Supervisor supervisor_;
   Standby settings_;

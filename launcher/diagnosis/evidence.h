@@ -1,7 +1,7 @@
 // Putting an exit into words, and picking the lines of a log that matter.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun {
 

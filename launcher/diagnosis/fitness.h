@@ -1,7 +1,7 @@
 // Whether the hosts are fit for a job, from what their agents have found.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun {
 

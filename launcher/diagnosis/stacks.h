@@ -1,7 +1,7 @@
 // Where workers are stuck: their stacks, with the identical ones grouped.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun {
 

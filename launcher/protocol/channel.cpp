@@ -1,5 +1,8 @@
 #include "launcher/protocol/channel.h"
 
+#include <lz4.h>
+
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -10,22 +13,34 @@ namespace {
 
 /// A frame of size 0 is a heartbeat, and its number is the last one that its sender has received.
 struct Header {
-  uint64_t size, number;
+  uint32_t size = 0;
+  uint32_t unpacked_size = 0;  ///< 0 unless it is compressed.
+  uint64_t number = 0;
 };
 
-std::string frame(uint64_t number, std::string_view message) {
-  const Header header{message.size(), number};
-  std::string bytes;
-  bytes.reserve(sizeof header + message.size());
-  return std::move(bytes.append(reinterpret_cast<const char*>(&header), sizeof header).append(message));
+/// Compressing a log costs less than encrypting what that saves. A short message would save little.
+constexpr size_t kShortestToCompress = 2048;
+
+void append_frame(std::string& out, uint64_t number, std::string_view message) {
+  const size_t start = out.size();
+  out.resize(start + sizeof(Header) + message.size());
+  char* const body = out.data() + start + sizeof(Header);
+  const auto size = static_cast<int>(message.size());
+  const int packed =
+      message.size() < kShortestToCompress ? 0 : LZ4_compress_default(message.data(), body, size, size);
+  if (packed == 0) message.copy(body, message.size());
+  const Header header{static_cast<uint32_t>(packed > 0 ? packed : size),
+                      static_cast<uint32_t>(packed > 0 ? size : 0), number};
+  std::memcpy(out.data() + start, &header, sizeof header);
+  out.resize(start + sizeof header + header.size);
 }
 
 }  // namespace
 
-void Channel::post(std::string_view message) {
-  kept_.push_back(frame(++posted_, message));
-  kept_bytes_ += kept_.back().size();
-  out_ += kept_.back();
+void Channel::post(std::string message) {
+  append_frame(out_, ++posted_, message);
+  kept_bytes_ += sizeof(Header) + message.size();
+  kept_.push_back(std::move(message));
 }
 
 void Channel::beat(bool acknowledge) {
@@ -33,14 +48,15 @@ void Channel::beat(bool acknowledge) {
     acknowledged_ = received_;
     bytes_to_acknowledge_ = 0;
   }
-  out_ += frame(acknowledged_, {});
+  append_frame(out_, acknowledged_, {});
 }
 
 void Channel::restart() {
   in_.clear();
   out_.clear();
   in_done_ = out_done_ = 0;
-  for (const std::string& kept : kept_) out_ += kept;
+  uint64_t number = posted_ - kept_.size();
+  for (const std::string& kept : kept_) append_frame(out_, ++number, kept);
 }
 
 void Channel::mark_sent(size_t bytes) {
@@ -56,8 +72,9 @@ void Channel::feed(std::string_view bytes) {
 std::optional<std::string_view> Channel::next() {
   Header header{};
   while (in_.size() - in_done_ >= sizeof header) {
-    std::memcpy(&header, in_.data() + in_done_, sizeof header);
-    if (header.size > kLargestMessage) throw ProtocolError("a frame is too large");
+    std::memcpy(static_cast<void*>(&header), in_.data() + in_done_, sizeof header);
+    if (std::max(header.size, header.unpacked_size) > kLargestMessage)
+      throw ProtocolError("a frame is too large");
     if (in_.size() - in_done_ < sizeof header + header.size) break;
     const auto message = std::string_view(in_).substr(in_done_ + sizeof header, header.size);
     in_done_ += sizeof header + header.size;
@@ -65,8 +82,10 @@ std::optional<std::string_view> Channel::next() {
       forget_through(header.number);
     } else if (header.number == received_ + 1) {
       ++received_;
-      bytes_to_acknowledge_ += sizeof header + header.size;
-      return message;
+      const std::string_view plain =
+          header.unpacked_size > 0 ? unpack(message, header.unpacked_size) : message;
+      bytes_to_acknowledge_ += sizeof header + plain.size();
+      return plain;
     } else if (header.number > received_) {
       throw ProtocolError("a frame is missing");
     }
@@ -74,17 +93,19 @@ std::optional<std::string_view> Channel::next() {
   return std::nullopt;
 }
 
-std::vector<std::string_view> Channel::kept_messages() const {
-  std::vector<std::string_view> messages;
-  messages.reserve(kept_.size());
-  for (const std::string_view kept : kept_) messages.push_back(kept.substr(sizeof(Header)));
-  return messages;
+std::string_view Channel::unpack(std::string_view packed, size_t size) {
+  unpacked_.resize(size);
+  if (std::cmp_not_equal(LZ4_decompress_safe(packed.data(), unpacked_.data(), static_cast<int>(packed.size()),
+                                             static_cast<int>(size)),
+                         size))
+    throw ProtocolError("a frame is damaged");
+  return unpacked_;
 }
 
 void Channel::forget_through(uint64_t number) {
   if (number > posted_) throw ProtocolError("a frame was acknowledged before it was sent");
   while (posted_ - kept_.size() < number) {
-    kept_bytes_ -= kept_.front().size();
+    kept_bytes_ -= sizeof(Header) + kept_.front().size();
     kept_.pop_front();
   }
 }

@@ -6,7 +6,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace tpurun {
 
@@ -16,7 +15,7 @@ class Channel {
   static constexpr size_t kLargestMessage = size_t{16} << 20;
 
   /// Queues a message, and keeps it until the other end has acknowledged it.
-  void post(std::string_view message);
+  void post(std::string message);
   /// Queues a heartbeat, which acknowledges what has been received, unless `acknowledge` is false.
   void beat(bool acknowledge = true);
   /// A new link begins: forgets half-sent and half-received frames, and sends the kept ones again.
@@ -26,14 +25,16 @@ class Channel {
   void mark_sent(size_t bytes);
 
   void feed(std::string_view bytes);
-  /// The next new message, valid until `feed` or `restart`. Throws ProtocolError.
+  /// The next new message, valid until the next call of this, `feed` or `restart`. Throws ProtocolError.
   std::optional<std::string_view> next();
 
-  std::vector<std::string_view> kept_messages() const;
+  const std::deque<std::string>& kept_messages() const { return kept_; }
+  // These count the messages as they are uncompressed, which is what it costs to work them off.
   size_t kept_bytes() const { return kept_bytes_; }
   size_t bytes_to_acknowledge() const { return bytes_to_acknowledge_; }
 
  private:
+  std::string_view unpack(std::string_view packed, size_t size);
   void forget_through(uint64_t number);
 
   std::deque<std::string> kept_;
@@ -45,7 +46,7 @@ class Channel {
   uint64_t received_ = 0;
   uint64_t acknowledged_ = 0;
   size_t bytes_to_acknowledge_ = 0;
-  std::string in_;
+  std::string in_, unpacked_;
   size_t in_done_ = 0;
 };
 

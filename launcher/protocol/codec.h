@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun {
 

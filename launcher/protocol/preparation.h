@@ -1,7 +1,7 @@
 // The orders that get a plan's hosts ready.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun {
 

@@ -4,8 +4,6 @@
 #include <unistd.h>
 
 #include <array>
-#include <fstream>
-#include <map>
 
 #include "launcher/record/json.h"
 #include "launcher/record/run_directory.h"
@@ -141,27 +139,15 @@ std::string line_for(Time time, const Variant& entry, const Plan& plan) {
       entry);
 }
 
-/// The log may have lost its end, to a full disk or a crash, while the report has not.
-void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
-  try {
-    const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
-    for (const Json& rank : report.at("ranks")) {
-      const TaskId task = rank.at("rank");
-      if (rank.at("state") != "not-started")
-        tasks.labels.emplace(task,
-                             TaskLabel{task, std::to_string(task), rank.at("host"), rank_log_name(task)});
-    }
-  } catch (const Json::exception&) {
-    return;
-  }
-}
-
 }  // namespace
 
 EventLog::EventLog(const std::string& directory, const Plan& plan)
     : plan_(plan),
-      file_(open((directory + run_file::kEvents).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
-      size_(lseek(file_.get(), 0, SEEK_END)) {}
+      file_(open((directory + run_file::kEvents).c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)),
+      size_(lseek(file_.get(), 0, SEEK_END)) {
+  // A crash may have cut the last line, which must not spoil the next.
+  if (char last = 0; pread(file_.get(), &last, 1, size_ - 1) == 1 && last != '\n') unwritten_ = "\n";
+}
 
 void EventLog::begin(const RunFacts& run) {
   unwritten_ += line(0ms, {{"event", "begin"},
@@ -211,23 +197,6 @@ void EventLog::flush() {
     [[maybe_unused]] const int cut = ftruncate(file_.get(), size_);
   }
   unwritten_.clear();
-}
-
-LaunchedTasks read_launched_tasks(const std::string& directory) {
-  LaunchedTasks tasks;
-  std::ifstream file(directory + run_file::kEvents);
-  for (std::string text; std::getline(file, text);) {
-    try {
-      const Json json = Json::parse(text);
-      if (json.at("event") == "chief") tasks.chief = json.at("task");
-      if (json.at("event") == "launch")
-        tasks.labels[json.at("task")] = {json.at("task"), json.at("tag"), json.at("host"), json.at("log")};
-    } catch (const Json::exception&) {
-      continue;
-    }
-  }
-  add_reported_ranks(directory, tasks);
-  return tasks;
 }
 
 }  // namespace tpurun

@@ -1,8 +1,6 @@
 // events.jsonl: what happened and what was decided, one JSON object a line. Output is in the rank logs.
 #pragma once
 
-#include <map>
-
 #include "launcher/record/output_store.h"
 #include "launcher/record/report.h"
 #include "launcher/supervisor/events.h"
@@ -33,13 +31,5 @@ class EventLog {
   off_t size_ = 0;
   std::string unwritten_;
 };
-
-struct LaunchedTasks {
-  std::map<TaskId, TaskLabel> labels;
-  TaskId chief = 0;
-};
-
-/// The tasks that a run has launched. Lines that cannot be read, such as a cut last one, are skipped.
-LaunchedTasks read_launched_tasks(const std::string& directory);
 
 }  // namespace tpurun

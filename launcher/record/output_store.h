@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/file.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun {
 

@@ -13,6 +13,25 @@ namespace tpurun {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// The log may have lost its end, to a full disk or a crash, while the report has not.
+void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
+  try {
+    const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
+    for (const Json& rank : report.at("ranks")) {
+      const TaskId task = rank.at("rank");
+      if (rank.at("state") != "not-started")
+        tasks.labels.emplace(task,
+                             TaskLabel{task, std::to_string(task), rank.at("host"), rank_log_name(task)});
+    }
+  } catch (const Json::exception&) {
+    return;
+  }
+}
+
+}  // namespace
+
 Strings list_runs() {
   std::vector<std::pair<fs::file_time_type, std::string>> runs;
   for (const std::string& id : list_directory(runs_folder())) {
@@ -75,6 +94,23 @@ std::optional<Verdict> read_verdict(const std::string& directory) {
   } catch (const Json::exception&) {
     return std::nullopt;
   }
+}
+
+LaunchedTasks read_launched_tasks(const std::string& directory) {
+  LaunchedTasks tasks;
+  std::ifstream file(directory + run_file::kEvents);
+  for (std::string text; std::getline(file, text);) {
+    try {
+      const Json json = Json::parse(text);
+      if (json.at("event") == "chief") tasks.chief = json.at("task");
+      if (json.at("event") == "launch")
+        tasks.labels[json.at("task")] = {json.at("task"), json.at("tag"), json.at("host"), json.at("log")};
+    } catch (const Json::exception&) {
+      continue;
+    }
+  }
+  add_reported_ranks(directory, tasks);
+  return tasks;
 }
 
 }  // namespace tpurun

@@ -1,6 +1,9 @@
 // Finding runs again, and what their directories say of them.
 #pragma once
 
+#include <map>
+
+#include "launcher/record/output_store.h"
 #include "launcher/record/report.h"
 
 namespace tpurun {
@@ -15,5 +18,13 @@ RunFacts read_run_facts(const std::string& directory);
 inline std::string run_id_of(const std::string& directory) { return read_run_facts(directory).id; }
 /// Nothing while the run has no report.
 std::optional<Verdict> read_verdict(const std::string& directory);
+
+struct LaunchedTasks {
+  std::map<TaskId, TaskLabel> labels;
+  TaskId chief = 0;
+};
+
+/// The tasks that a run has launched. Lines that cannot be read, such as a cut last one, are skipped.
+LaunchedTasks read_launched_tasks(const std::string& directory);
 
 }  // namespace tpurun

@@ -15,14 +15,10 @@ namespace {
 
 constexpr Duration kAnswerPatience = 30s;
 
-Duration wall_clock() {
-  return std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch());
-}
-
 void survey_hosts(Visit& visit, Inspection& found) {
-  const Duration asked = wall_clock();
+  const Duration asked = wall_clock_now();
   const auto surveys = visit.ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerPatience);
-  const Duration answered = wall_clock();
+  const Duration answered = wall_clock_now();
   for (size_t i = 0; i < surveys.size(); ++i) {
     HostInspection& host = found.hosts[i];
     host.survey = surveys[i];

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <utility>
+#include "launcher/record/reading.h"
 
 namespace tpurun {
 

@@ -13,7 +13,6 @@
 namespace tpurun {
 namespace {
 
-/// Unlike the monotonic clock, the wall clock runs on while a laptop sleeps.
 constexpr Duration kTick = 500ms, kNoticeableAbsence = 2s;
 
 /// Nothing if there is no input yet, and no bytes at its end.
@@ -57,7 +56,7 @@ Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, Resolver
 std::optional<Summary> Session::run() {
   succession_.begin();
   await_signals();
-  last_tick_ = std::chrono::system_clock::now();
+  last_tick_ = wall_clock_now();
   tick();
   for (Link& each : links_) each.open();
   decide();
@@ -73,8 +72,8 @@ void Session::await_signals() {
 }
 
 void Session::tick() {
-  const auto wall = std::chrono::system_clock::now();
-  const auto absence = std::chrono::duration_cast<Duration>(wall - std::exchange(last_tick_, wall)) - kTick;
+  const Time wall = wall_clock_now();
+  const Duration absence = wall - std::exchange(last_tick_, wall) - kTick;
   next_tick_.set(kTick, [this] { tick(); });
   was_away_ = was_away_ || absence + kTick >= plan_.timeouts.host;
   if (absence >= std::min(kNoticeableAbsence, plan_.timeouts.host / 2)) observe(WasAway{absence + kTick});
@@ -82,9 +81,9 @@ void Session::tick() {
 
 void Session::on_link_change(int host, LinkState state, const Failure& why) {
   if (state != LinkState::up) tick();
-  const bool nobody_is_heard =
-      std::ranges::none_of(links_, [](const Link& each) { return each.state() == LinkState::up; });
-  if (state == LinkState::lost && (was_away_ || nobody_is_heard) && succession_.yield_to_stand_in())
+  const auto is_heard = [](const Link& each) { return each.state() == LinkState::up; };
+  if (state == LinkState::lost && (was_away_ || std::ranges::none_of(links_, is_heard)) &&
+      succession_.yield_to_stand_in())
     return loop_.stop();
   if (succession_.has_handed_over() && std::ranges::all_of(links_, is_over, &Link::state)) loop_.stop();
   observe(LinkChanged{host, state, why.kind, why.reason, why.hint});

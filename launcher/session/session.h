@@ -54,7 +54,7 @@ class Session {
   Supervisor supervisor_;
   Readiness signals_;
   Timer next_decision_, next_relief_, next_tick_;
-  std::chrono::system_clock::time_point last_tick_ = std::chrono::system_clock::now();
+  Time last_tick_ = wall_clock_now();
   Time decided_at_{};
   int input_host_ = 0;
   bool decision_pending_ = false, relief_pending_ = false, was_away_ = false;

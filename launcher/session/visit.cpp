@@ -10,7 +10,7 @@
 namespace tpurun {
 namespace {
 
-constexpr Duration kSignalPoll = 50ms, kAfterQuit = 3s;
+constexpr Duration kSignalPoll = 50ms;
 
 }  // namespace
 

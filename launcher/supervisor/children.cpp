@@ -36,29 +36,20 @@ void note_failed_child(Job& job, TaskState& task, const ChildFailed& child) {
                             job.now - task.failed_children.back().at > kSameRound;
   if (is_late_kill || (follows_another && child.status.signal == SIGTERM)) return;
 
-  const std::string who = fmt::format("runs a launcher whose rank {} (pid {})", child.rank, child.pid);
+  const std::string who = fmt::format("runs a launcher whose rank {} (pid {}) ", child.rank, child.pid);
   const auto error = std::ranges::find_if(task.child_errors, [&](const auto& ended) {
     return ended.what.pid == child.pid && ended.what.code < 128;
   });
-  if (error == task.child_errors.end()) {
-    const std::string what = fmt::format("{} {}", who, describe_exit({.status = child.status}));
-    return keep(task.failed_children, suspect(job, task, job.now, child.status, what, "", child.tail));
-  }
-  const PythonEnded& python = error->what;
-  const std::string what =
-      fmt::format("{} {} {}", who, python.crashed ? "raised" : "called", headline_of(python.error));
-  keep(task.failed_children, suspect(job, task, error->at, {.code = python.code}, what,
-                                     python.crashed ? python.error : "", python.tail));
+  keep(task.failed_children, error != task.child_errors.end()
+                                 ? suspect_python(job, task, *error, who)
+                                 : suspect(job, task, job.now, child.status,
+                                           who + describe_exit({.status = child.status}), "", child.tail));
 }
 
 std::optional<Suspect> find_failed_child(const TaskState& task, Time time) {
-  const Suspect* first = nullptr;
-  for (const Suspect& child : task.failed_children) {
-    if (time - child.at > kLongestWindDown) continue;
-    if (first == nullptr || std::pair(child.order, child.at) < std::pair(first->order, first->at))
-      first = &child;
-  }
-  return first != nullptr ? std::optional(*first) : std::nullopt;
+  std::vector<Suspect> recent = task.failed_children;
+  std::erase_if(recent, [&](const Suspect& child) { return time - child.at > kLongestWindDown; });
+  return recent.empty() ? std::nullopt : std::optional(strongest(recent));
 }
 
 }  // namespace tpurun::supervision

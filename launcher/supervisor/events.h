@@ -4,7 +4,7 @@
 #include <variant>
 
 #include "launcher/protocol/link_state.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {

@@ -84,10 +84,6 @@ bool blame_lost_host(Job& job, const std::vector<Suspect>& suspects) {
   return false;
 }
 
-const Suspect& strongest(const std::vector<Suspect>& suspects) {
-  return *std::ranges::min_element(suspects, {}, [](const Suspect& s) { return std::pair(s.order, s.at); });
-}
-
 /// When its main program ended with 0, if it has.
 std::optional<Time> left_at(const TaskState& worker) {
   const auto& python = worker.python_success;
@@ -120,14 +116,14 @@ void watch_for_failure(Job& job) {
   std::vector<Suspect> suspects = find_failures(job);
   if (blame_lost_host(job, suspects) || suspects.empty()) return;
   const Time since = *(job.failing_since = job.failing_since.value_or(job.now));
-  const bool others_run = std::ranges::any_of(job.tasks, [&](const TaskState& task) {
-    return task.running() && std::ranges::count(suspects, task.id, &Suspect::task) == 0;
-  });
+  const bool others_run =
+      std::ranges::any_of(job.tasks, [&](const TaskState& task) { return task.running() && !task.suspect; });
   const bool hurried = job.stop_signal || job.is_out_of_time();
   if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
-    // Slurm signals a step's processes one by one, so a worker may die before its agent has heard.
-    const bool is_clear = !job.plan.in_slurm && (best.order == Order::signal || !others_run);
-    if (is_clear || hurried || job.due(since + kErrorGathering)) blame(job, best, suspects);
+    const bool is_clear = best.order == Order::signal || !others_run;
+    const Duration gathering =
+        std::max(is_clear ? 0ms : kErrorGathering, job.plan.in_slurm ? kSlurmsSignalLag : 0ms);
+    if (hurried || job.due(since + gathering)) blame(job, best, suspects);
     return;
   }
 

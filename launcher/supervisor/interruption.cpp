@@ -45,10 +45,9 @@ bool end_if_cancelled(Job& job) {
               .message =
                   "the job was sent SIGTERM, as Slurm does on scancel, at its time limit and on preemption"});
   // Slurm's own signal may still be on its way to a host, and the workers should get only one.
-  job.failing_since = job.failing_since.value_or(job.now);
   const bool may_follow = job.plan.transport.kind == Transport::Kind::srun && job.phase == Phase::running &&
                           std::ranges::any_of(job.workers(), &TaskState::running);
-  if (!may_follow || job.hurry || job.due(job.failing_since.value_or(job.now) + kSlurmsSignalsWithin))
+  if (!may_follow || job.hurry || job.due(job.verdict.value_or(Verdict{}).at + kSlurmsSignalsWithin))
     stop_all(job, job.plan.timeouts.grace);
   return true;
 }

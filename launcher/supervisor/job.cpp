@@ -37,7 +37,7 @@ const std::vector<Answer>* Job::consult(Ask::For what, Time not_before) {
   }
   for (size_t i = 0; i < hosts.size(); ++i) {
     if (inquiry.unanswered[i] == 0 || !hosts[i].reachable()) continue;
-    if (!due(*inquiry.asked + silence_lease(plan.timeouts.host) + 30s)) return nullptr;
+    if (!due(*inquiry.asked + leases_of(plan).silence() + 30s)) return nullptr;
     hosts[i].trouble = {"host-lost", "its agent does not answer"};
     due(now + 1ms);
   }

@@ -7,6 +7,7 @@
 #include <set>
 #include <span>
 
+#include "launcher/protocol/leases.h"
 #include "launcher/supervisor/events.h"
 #include "launcher/supervisor/meeting_state.h"
 #include "launcher/supervisor/task_state.h"

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/orders.h"
 
 namespace tpurun::supervision {
 

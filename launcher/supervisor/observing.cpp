@@ -148,23 +148,4 @@ void observe_report(Job& job, int host, const Report& report) {
              report);
 }
 
-void discount_unheard_time(Job& job) {
-  if (std::ranges::count(job.hosts, LinkState::quiet, &HostState::link) > 0) {
-    job.unheard_since = job.unheard_since.value_or(job.now);
-    return;
-  }
-  if (!job.unheard_since) return;
-  // The silence was only noticed after a while, and what the host kept back is still on its way.
-  const Duration unheard = job.now - *job.unheard_since + 3 * heartbeat_interval(job.plan.timeouts.host);
-  job.unheard_since.reset();
-  job.mesh_wait_since.reset();
-  job.stalled_at.reset();
-  for (TaskState& task : job.tasks) {
-    for (Spell* spell :
-         {&task.idle, &task.motionless, &task.silent, &task.without_heartbeat, &task.leftovers_idle}) {
-      if (spell->since) spell->since = std::min(*spell->since + unheard, job.now);
-    }
-  }
-}
-
 }  // namespace tpurun::supervision

@@ -52,9 +52,8 @@ std::optional<Finding> check_outputs(const Job& job, const std::vector<Answer>& 
 }
 
 bool conclude_finished_job(Job& job) {
-  // Workers that obey Slurm's SIGTERM may exit 0 before their agent has heard of it.
   if (job.cancelled) return end_if_cancelled(job);
-  if (job.plan.in_slurm && !job.due(job.phase_began + 100ms)) return false;
+  if (job.plan.in_slurm && !job.due(job.phase_began + kSlurmsSignalLag)) return false;
   if (!job.plan.outputs.empty()) {
     const auto* answers =
         job.consult(Ask::For::declared_files, *(job.emptied_at = job.emptied_at.value_or(job.now)));

@@ -22,8 +22,11 @@ bool services_ready(Job& job);
 
 // observing.cpp
 void observe_report(Job& job, int host, const Report& report);
-/// Takes the time in which a host was not heard out of every idle spell.
+
+// unheard.cpp
 void discount_unheard_time(Job& job);
+/// When `host` is heard again.
+void keep_evidence_fresh(Job& job, int host);
 
 // failure.cpp
 void watch_for_failure(Job& job);
@@ -36,6 +39,8 @@ void watch_for_interruption(Job& job);
 
 /// Returns whether Slurm has ended the job.
 bool end_if_cancelled(Job& job);
+/// Slurm signals a step's processes one by one, so a worker may end this long before its agent has heard.
+inline constexpr Duration kSlurmsSignalLag = 100ms;
 
 // finishing.cpp
 void watch_for_finish(Job& job);

@@ -126,14 +126,14 @@ bool lay_out(Job& job) {
     const Prepared prepared = job.host(i).prepared.value_or(Prepared{});
     const int slots = std::max(prepared.workers, 1);
     const int workers = job.plan.workers_on(static_cast<size_t>(i), slots);
-    layout.hosts.push_back({.first_rank = layout.world_size,
-                            .workers = workers,
-                            .slots = slots,
-                            .cpus = prepared.cpus,
-                            .gpus = prepared.gpus,
-                            .chips = prepared.chips,
-                            .worker_ports = prepared.worker_ports});
-    for (int local = 0; local < workers; ++local) job.tasks.push_back({.id = layout.world_size++, .host = i});
+    layout.add({.workers = workers,
+                .slots = slots,
+                .cpus = prepared.cpus,
+                .gpus = prepared.gpus,
+                .chips = prepared.chips,
+                .worker_ports = prepared.worker_ports});
+    for (int rank = layout.hosts.back().first_rank; rank < layout.world_size; ++rank)
+      job.tasks.push_back({.id = rank, .host = i});
     if (prepared.workdir_missing) homeless.push_back(job.host_name(i));
     if (i == 0) {
       layout.master_port = prepared.master_port;

@@ -12,7 +12,6 @@ namespace tpurun::supervision {
 namespace {
 
 constexpr Duration kAfterKill = 2s;
-constexpr Duration kAfterQuit = 3s;
 constexpr Duration kAfterQuitInHurry = 1s;
 
 /// Kills the tasks whose time is up. Returns whether any is still worth waiting for.

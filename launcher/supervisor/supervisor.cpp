@@ -13,22 +13,6 @@ namespace tpurun {
 
 using namespace supervision;
 
-namespace {
-
-/// A child's failure explains an exit that follows soon, and the report of that exit may have been held up.
-void keep_evidence_fresh(Job& job, int host) {
-  const Duration unheard =
-      job.now - job.unheard_since.value_or(job.now) + 3 * heartbeat_interval(job.plan.timeouts.host);
-  const auto postpone = [&](Time& time) { time = std::min(time + unheard, job.now); };
-  for (TaskState& task : job.tasks) {
-    if (task.host != host || task.exit) continue;
-    for (Suspect& child : task.failed_children) postpone(child.at);
-    if (task.python_failure && !task.python_failure->what.own) postpone(task.python_failure->at);
-  }
-}
-
-}  // namespace
-
 Supervisor::Supervisor(const Plan& plan, std::string run_id) : job_(plan) {
   job_.layout.run_id = std::move(run_id);
 }
@@ -48,11 +32,12 @@ Actions Supervisor::decide(Time now) {
   job_.wake.reset();
   discount_unheard_time(job_);
   if (job_.phase >= Phase::serving && !job_.verdict) watch_for_failure(job_);
-  if (job_.phase == Phase::running && !job_.failing_since) watch_devices(job_);
+  const auto is_sound = [this] { return is_running() && !job_.failing_since; };
+  if (is_sound()) watch_devices(job_);
   // In order of precedence. None of them can tell idleness from a host that is not being heard.
   for (const auto policy : {watch_for_finish, watch_for_mesh_wait, watch_for_hung_shutdown, watch_rendezvous,
                             watch_waits, watch_for_stall}) {
-    if (job_.phase == Phase::running && !job_.failing_since && !job_.unheard_since) policy(job_);
+    if (is_sound() && !job_.unheard_since) policy(job_);
   }
   if (job_.phase <= Phase::running) watch_for_interruption(job_);
   if (job_.phase < Phase::running) advance_startup(job_);

@@ -145,10 +145,11 @@ Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, c
   return found;
 }
 
-Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended) {
+Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended,
+                       const std::string& subject) {
   const PythonEnded& python = ended.what;
   const char* verb = !python.crashed ? "called" : python.code > 130 ? "crashed:" : "raised";
-  const std::string what = fmt::format("{} {}", verb, headline_of(python.error));
+  const std::string what = fmt::format("{}{} {}", subject, verb, headline_of(python.error));
   return suspect(job, task, ended.at, {.code = python.code}, what, python.crashed ? python.error : "",
                  python.tail);
 }
@@ -198,6 +199,10 @@ std::vector<Suspect> find_hidden_failures(const Job& job, const std::vector<Answ
   }
   std::erase_if(suspects, [](const Suspect& found) { return found.order == Order::echo; });
   return suspects;
+}
+
+const Suspect& strongest(const std::vector<Suspect>& suspects) {
+  return *std::ranges::min_element(suspects, {}, [](const Suspect& s) { return std::pair(s.order, s.at); });
 }
 
 }  // namespace tpurun::supervision

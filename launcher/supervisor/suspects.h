@@ -16,6 +16,11 @@ std::vector<Suspect> find_hidden_failures(const Job& job, const std::vector<Answ
 /// program's noise looks like an echo.
 Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, const std::string& what,
                 const std::string& error, std::string_view log);
-Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended);
+/// `subject` goes between the task's name and what it did, where that was not the task itself.
+Suspect suspect_python(const Job& job, const TaskState& task, const Timed<PythonEnded>& ended,
+                       const std::string& subject = {});
+
+/// The likeliest first cause; there must be one.
+const Suspect& strongest(const std::vector<Suspect>& suspects);
 
 }  // namespace tpurun::supervision

@@ -55,18 +55,17 @@ std::vector<Wait> list_waits(const Job& job) {
       wait.missing.erase(member.caller.task);
     }
   }
-  if (!meetings.at_barrier.empty()) {
-    Wait& wait = waits.emplace_back(Wait{.place = fmt::format("in barrier #{}", meetings.barriers_passed + 1),
-                                         .since = meetings.barrier_since});
+  const auto add_barrier = [&](const auto& arrived, Wait wait) {
+    if (arrived.empty()) return;
     for (const TaskState& worker : job.workers())
-      (meetings.at_barrier.contains(worker.id) ? wait.waiters : wait.missing).insert(worker.id);
-  }
-  if (!meetings.at_mpi_barrier.empty()) {
-    Wait& wait = waits.emplace_back(Wait{
-        .place = "in MPI_Init or MPI_Finalize", .since = meetings.mpi_barrier_since, .is_rendezvous = true});
-    for (const TaskState& worker : job.workers())
-      (meetings.at_mpi_barrier.contains(worker.id) ? wait.waiters : wait.missing).insert(worker.id);
-  }
+      (arrived.contains(worker.id) ? wait.waiters : wait.missing).insert(worker.id);
+    waits.push_back(std::move(wait));
+  };
+  add_barrier(meetings.at_barrier, {.place = fmt::format("in barrier #{}", meetings.barriers_passed + 1),
+                                    .since = meetings.barrier_since});
+  add_barrier(
+      meetings.at_mpi_barrier,
+      {.place = "in MPI_Init or MPI_Finalize", .since = meetings.mpi_barrier_since, .is_rendezvous = true});
   std::map<std::string, Wait> keys;
   for (const auto& [caller, key] : meetings.getters)
     keys.try_emplace(key, Wait{.place = fmt::format("for the key `{}`", key)})

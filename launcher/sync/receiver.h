@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "base/file.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 #include "launcher/sync/comparison.h"
 
 namespace tpurun::sync {

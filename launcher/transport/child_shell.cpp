@@ -17,11 +17,6 @@ class ChildShell final : public Shell {
     running_->err.when_readable([this] { read_errors(); });
   }
 
-  void send(std::string_view bytes) override {
-    unsent_ += bytes;
-    write_input();
-  }
-
   void close() override { running_.reset(); }
 
   Failure timeout_failure() const override {
@@ -45,12 +40,13 @@ class ChildShell final : public Shell {
     Timer exit_poll;
   };
 
-  void write_input() {
-    if (!running_ || unsent_.empty()) return;
-    const ssize_t count = write(running_->child.in.get(), unsent_.data(), unsent_.size());
-    if (count < 0 && errno != EAGAIN) unsent_.clear();  // Its output ends too, and that is reported.
-    if (count > 0) unsent_.erase(0, static_cast<size_t>(count));
-    if (!unsent_.empty()) running_->in.when_writable([this] { write_input(); });
+  void flush() override {
+    const std::string_view bytes = running_ ? outbox_.next() : "";
+    if (bytes.empty()) return;
+    const ssize_t count = write(running_->child.in.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EAGAIN) outbox_ = {};  // Its output ends too, and that is reported.
+    if (count > 0) outbox_.drop(static_cast<size_t>(count));
+    if (!outbox_.next().empty()) running_->in.when_writable([this] { flush(); });
   }
 
   void read_output() {
@@ -85,7 +81,7 @@ class ChildShell final : public Shell {
 
   std::unique_ptr<Running> running_;
   ExplainExit explain_;
-  std::string unsent_, errors_;
+  std::string errors_;
 };
 
 }  // namespace

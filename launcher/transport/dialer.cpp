@@ -8,7 +8,8 @@
 
 #include "base/child.h"
 #include "launcher/protocol/container.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/leases.h"
+#include "launcher/protocol/orders.h"
 #include "launcher/transport/child_shell.h"
 #include "launcher/transport/command.h"
 #include "launcher/transport/libssh2_shell.h"
@@ -130,7 +131,7 @@ Strings Dialer::agent_arguments() const {
   const Plan& plan = context_.plan;
   const Duration lease = has_one_life() ? 0ms : kRedialLease;
   Strings arguments{resuming_ ? "resume" : "start", agent_name_, std::to_string(plan.timeouts.host.count()),
-                    std::to_string(lease.count())};
+                    std::to_string(leases_of(plan).heartbeat.count()), std::to_string(lease.count())};
   for (std::string& word : is_contained()
                                ? container_words({plan.container, plan.workdir.path, !plan.sync.from.empty()})
                                : Strings{})
@@ -143,7 +144,7 @@ void Dialer::on_data(std::string_view bytes) {
   last_drop_.reset();
   const Bootstrap::Step step = bootstrap_->feed(bytes);
   if (step.failure) return fail(*step.failure);
-  if (!step.reply.empty()) shell_->send(step.reply);
+  if (!step.reply.empty()) shell_->send_in_place(step.reply);
   if (step.pulling) {
     const Duration patience = context_.plan.timeouts.stall.value_or(kNever);
     deadline_.set(patience, [this, patience] {

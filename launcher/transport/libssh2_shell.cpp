@@ -20,11 +20,6 @@ class Libssh2Shell final : public Shell {
     timer_.set(0ms, [this] { connect_next(EHOSTUNREACH); });
   }
 
-  void send(std::string_view bytes) override {
-    queued_ += bytes;
-    if (running_) pump_soon();
-  }
-
   void close() override {
     running_ = false;
     timer_.cancel();
@@ -85,6 +80,10 @@ class Libssh2Shell final : public Shell {
                              : ready_->when_readable(std::move(then));
   }
 
+  void flush() override {
+    if (running_) pump_soon();
+  }
+
   void pump_soon() {
     if (std::exchange(pump_scheduled_, true)) return;
     timer_.set(0ms, [this] {
@@ -111,14 +110,10 @@ class Libssh2Shell final : public Shell {
   }
 
   bool write_some() {
-    if (sent_ == sending_.size()) {
-      sending_ = std::exchange(queued_, {});
-      sent_ = 0;
-    }
-    if (sending_.empty()) return false;
-    const ssize_t count =
-        libssh2_channel_write(login_->channel(), sending_.data() + sent_, sending_.size() - sent_);
-    if (count > 0) sent_ += static_cast<size_t>(count);
+    const std::string_view bytes = outbox_.next();
+    if (bytes.empty()) return false;
+    const ssize_t count = libssh2_channel_write(login_->channel(), bytes.data(), bytes.size());
+    if (count > 0) outbox_.drop(static_cast<size_t>(count));
     return settle(count, Call::write);
   }
 
@@ -143,7 +138,7 @@ class Libssh2Shell final : public Shell {
     stuck_ = blocked && login_->waits_to_write() ? call : Call::none;
     // A shell that has exited takes no input, but may have left an explanation to read.
     if (result == LIBSSH2_ERROR_CHANNEL_CLOSED && call == Call::write) {
-      sent_ = sending_.size();
+      outbox_ = {};
     } else if (result < 0 && !blocked) {
       end(shell_ended(errors_));
     }
@@ -167,8 +162,7 @@ class Libssh2Shell final : public Shell {
   Timer timer_;
   bool running_ = false, pump_scheduled_ = false;
   Call stuck_ = Call::none;
-  std::string queued_, sending_, errors_;
-  size_t sent_ = 0;
+  std::string errors_;
 };
 
 }  // namespace

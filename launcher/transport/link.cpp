@@ -31,7 +31,7 @@ Duration until_next_tick(Duration interval) { return interval - monotonic_now() 
 Link::Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers)
     : plan_(context.plan),
       handlers_(std::move(handlers)),
-      host_timeout_(context.plan.timeouts.host),
+      leases_(leases_of(context.plan)),
       dialer_(context, host, std::move(agent_name)),
       ticker_(context.loop),
       redial_pause_(context.loop) {
@@ -89,7 +89,7 @@ void Link::on_reached(std::shared_ptr<Shell> shell, std::string_view first_frame
   channel_.restart();
   flush();
   last_tick_ = monotonic_now();
-  ticker_.set(until_next_tick(heartbeat_interval(host_timeout_)), [this] { tick(); });
+  ticker_.set(until_next_tick(leases_.heartbeat), [this] { tick(); });
   change(LinkState::up, {.reason = dialer_.transport_name()});
   on_data(first_frames);
 }
@@ -133,7 +133,7 @@ void Link::on_closed() {
 }
 
 void Link::tick() {
-  const Duration interval = heartbeat_interval(host_timeout_);
+  const Duration interval = leases_.heartbeat;
   const Time now = monotonic_now();
   // Time in which tpurun itself did not run is not the host's silence.
   if (const Duration late = now - std::exchange(last_tick_, now) - interval; late > interval)
@@ -146,10 +146,10 @@ void Link::tick() {
   if (closed_at_ && now > *closed_at_ + kRedialLease) {
     return change(LinkState::lost, {"host-lost", "the connection closed and could not be made again" + then});
   }
-  if (now > last_heard_ + silence_lease(host_timeout_) +
-                (said_bye_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
+  if (now >
+      last_heard_ + leases_.silence() + (said_bye_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
     return change(LinkState::lost, {"host-lost", fmt::format("it has been silent for {} (`timeouts.host`)",
-                                                             format_duration(host_timeout_))});
+                                                             format_duration(leases_.host_timeout))});
   }
   // After its last word, the link stays open until the agent's container has been removed.
   if (state_ == LinkState::up && !said_bye_ && now > last_heard_ + 2 * interval) {

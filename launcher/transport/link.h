@@ -2,8 +2,9 @@
 #pragma once
 
 #include "launcher/protocol/channel.h"
+#include "launcher/protocol/leases.h"
 #include "launcher/protocol/link_state.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 #include "launcher/transport/dialer.h"
 
 namespace tpurun {
@@ -42,7 +43,7 @@ class Link {
 
   const Plan& plan_;
   Handlers handlers_;
-  Duration host_timeout_;
+  Leases leases_;
   Dialer dialer_;
   Channel channel_;
   std::shared_ptr<Shell> shell_;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "launcher/transport/failure.h"
+#include "launcher/transport/outbox.h"
 
 namespace tpurun {
 
@@ -18,7 +19,15 @@ class Shell : public std::enable_shared_from_this<Shell> {
   virtual ~Shell() = default;
 
   /// May be called before the login is complete.
-  virtual void send(std::string_view bytes) = 0;
+  void send(std::string_view bytes) {
+    outbox_.add(bytes);
+    flush();
+  }
+  /// For the agent's image, which outlives every shell and is too large to copy for each host.
+  void send_in_place(std::string_view bytes) {
+    outbox_.lend(bytes);
+    flush();
+  }
   /// Ends the connection at once; no handler runs afterwards.
   virtual void close() = 0;
   /// What to say if the time runs out now.
@@ -26,6 +35,11 @@ class Shell : public std::enable_shared_from_this<Shell> {
 
   std::function<void(std::string_view)> on_data;
   std::function<void(const Failure&)> on_end;
+
+ protected:
+  virtual void flush() = 0;
+
+  Outbox outbox_;
 };
 
 /// For a shell that was reached and ended; `errors` is what it wrote to stderr.

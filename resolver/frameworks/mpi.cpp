@@ -1,6 +1,7 @@
 // MPI: the variables of PMI-1. The agent serves each worker that has TPURUN_PMI_MAPPING, and adds the rest.
 #include <fmt/format.h>
 
+#include "base/pmi_limits.h"
 #include "resolver/frameworks/seat.h"
 
 namespace tpurun {
@@ -8,12 +9,12 @@ namespace {
 
 /// Blocks of the first host, the hosts, and the ranks on each.
 std::string process_mapping(const Layout& layout) {
-  constexpr size_t kLongestPmiValue = 1023;
   std::string text = "(vector";
-  for (size_t first = 0, end = 0; first < layout.hosts.size(); first = end) {
-    while (end < layout.hosts.size() && layout.hosts[end].workers == layout.hosts[first].workers) ++end;
+  size_t first = 0;
+  for (const size_t end : layout.block_ends) {
     text += fmt::format(",({},{},{})", first, end - first, layout.hosts[first].workers);
-    if (text.size() >= kLongestPmiValue) return {};  // MPICH then compares the hosts' names.
+    if (text.size() >= pmi::kValueBytes - 1) return {};  // MPICH then compares the hosts' names.
+    first = end;
   }
   return text + ")";
 }

@@ -34,6 +34,16 @@ struct Layout {
   int master_port = 0;  ///< 0 when unknown.
   int coordinator_port = 0;
   std::vector<Placement> hosts;
+  std::vector<size_t> block_ends;  ///< Of each run of hosts with equally many workers.
+
+  /// Gives it the next ranks.
+  void add(Placement host) {
+    if (hosts.empty() || hosts.back().workers != host.workers) block_ends.emplace_back();
+    host.first_rank = world_size;
+    world_size += host.workers;
+    hosts.push_back(std::move(host));
+    block_ends.back() = hosts.size();
+  }
 };
 
 }  // namespace tpurun

@@ -18,8 +18,8 @@ struct Slice {
   std::string type, runtime_version;
   std::string queued_resource;  ///< The full path of the one that asked for it.
   std::vector<TpuWorker> workers;
-  int chips_per_host = 0, cores_per_host = 0;  ///< 0 for a type that is not known.
-  std::string chip_grid;                       ///< "8,16,1"; empty when unknown.
+  int chips_per_host = 0;  ///< 0 for a type that is not known.
+  std::string chip_grid;   ///< "8,16,1"; empty when unknown.
 
   std::string path() const { return "projects/" + project + "/locations/" + zone + "/nodes/" + name; }
 };

@@ -49,7 +49,6 @@ void add_topology(Slice& slice, const std::string& shape) {
   const auto seen = static_cast<int>(slice.workers.size());
   const int hosts = topology->hosts == 1 && topology->chips == 8 && seen == 2 ? 2 : topology->hosts;
   slice.chips_per_host = topology->chips / hosts;
-  slice.cores_per_host = topology->cores / hosts;
   slice.chip_grid = topology->chip_grid;
 }
 

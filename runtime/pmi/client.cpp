@@ -8,12 +8,13 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/pmi_limits.h"
+
 namespace {
 
 constexpr int kSuccess = 0, kFailure = -1, kInvalidKey = 4, kInvalidLength = 8;
-constexpr int kLongestName = 256, kLongestKey = 64, kLongestValue = 1024;
 
-using Line = std::array<char, 2048>;
+using Line = std::array<char, tpurun::pmi::kLineBytes>;
 
 bool initialized = false;
 
@@ -101,9 +102,9 @@ int PMI_Get_clique_ranks(int* ranks, int size) {
 }
 
 int PMI_KVS_Get_my_name(char* name, int size) { return give_text(name, size, "tpurun"); }
-int PMI_KVS_Get_name_length_max(int* size) { return give(size, kLongestName); }
-int PMI_KVS_Get_key_length_max(int* size) { return give(size, kLongestKey); }
-int PMI_KVS_Get_value_length_max(int* size) { return give(size, kLongestValue); }
+int PMI_KVS_Get_name_length_max(int* size) { return give(size, tpurun::pmi::kNameBytes); }
+int PMI_KVS_Get_key_length_max(int* size) { return give(size, tpurun::pmi::kKeyBytes); }
+int PMI_KVS_Get_value_length_max(int* size) { return give(size, tpurun::pmi::kValueBytes); }
 int PMI_KVS_Commit(const char* /*name*/) { return kSuccess; }
 
 int PMI_KVS_Put(const char* name, const char* key, const char* value) {

@@ -1,6 +1,7 @@
 """A million tagged lines from four hosts, and how soon a job with a failed worker is over."""
 
 import contextlib
+import random
 import re
 import time
 from statistics import median
@@ -13,14 +14,24 @@ from support.table import print_table
 
 LINES = 1_000_000
 WHOLE_LINE = re.compile(
-    rb"^(?:\[\d h\d\] |\[\d,\d\]<stdout>:|\[\d\] |h\d: |\[default0\]:)\d{99}$", re.MULTILINE
+    rb"^(?:\[\d h\d\] |\[\d,\d\]<stdout>:|\[\d\] |h\d: |\[default0\]:)INFO [^I\n]{92}/s$", re.MULTILINE
 )
 ROUNDS = 3
 
 
+def training_log(lines):
+    """Lines of 100 bytes with random figures, so that they compress no better than a real log."""
+    dice = random.Random(0)
+    return "".join(
+        f"INFO {step / 40:012.6f} step {step:06} loss {dice.random():.8f} accuracy {dice.random():.8f}"
+        f" grad_norm {dice.random():.8f} {dice.random() * 9:.5f} it/s\n"
+        for step in range(lines)
+    )
+
+
 def logging(bed):
     """The lines are ready in a file, so that making them is no part of the time."""
-    bed.write("lines", "".join(f"{i:099}\n" for i in range(LINES // len(bed.hosts))))
+    bed.write("lines", training_log(LINES // len(bed.hosts)))
     command = ["cat", str(bed.work / "lines")]
     commands = {"tpurun": tpurun(bed.hosts, command), **peers(bed.hosts, command, False)}
     commands |= {f"{name}, tuned": each for name, each in peers(bed.hosts, command, True).items()}

@@ -7,6 +7,7 @@ import pytest
 
 from support.tools import is_sanitized
 
+LONG = "a" * 100_000
 ALIAS_BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 60))
 
 
@@ -21,10 +22,22 @@ ALIAS_BOMB = "x-0: &a0 [a, a]\n" + "".join(f"x-{i}: &a{i} [*a{i - 1}, *a{i - 1}]
         ("nodes: n[1-60000]x[1-60000]", "at most 65,536 hosts"),
         ("x-a: &a n[1-60000]\nssh: {jump: [" + "*a, " * 100_000 + "]}", "jump"),
         ("x-a: &a " + "a" * 2_000_000 + "\nsetup: [" + "*a, " * 100_000 + "]", "aliases included"),
+        ("nodes: [{address: 'n[1-60000]', env: {A: " + LONG + "}}]", "over 32 MiB"),
+        ("nodes: [{address: 'n[1-60000]', ssh_config: " + LONG + "}]", "over 32 MiB"),
+        ("nodes: n[1-60000]\nssh: {python_venv: " + LONG + "}", "over 32 MiB"),
+        (
+            "ssh: {shared_envs: {A: " + LONG + "}, " + "".join(f"g{i}: {{}}, " for i in range(9000)) + "}",
+            "over 32 MiB",
+        ),
+        ("nodes: " + LONG + "@n[1-60000]", "is not a user name"),
+        (
+            "x-a: &a {command: a, where: all}\nnodes: n[1-6000]\nservices: [" + "*a, " * 50_000 + "]",
+            "at most 32",
+        ),
         ("hostfile: hosts", "at most 65,536 hosts"),
         ("#" * 5_000_000, "4 MiB"),
     ],
-    ids=range(10),
+    ids=range(16),
 )
 def test_bombs_are_refused_within_a_second_of_cpu_and_256_mb(here, text, reason):
     here.write("bomb.yaml", "command: x\n" + text)
@@ -71,7 +84,14 @@ def frame(message):
 
 
 @pytest.mark.parametrize(
-    "nonsense", [b"\xff" * 64, frame(b"\xfe"), frame(b"\x01" + b"\xff" * 9), struct.pack("<QQ", 0, 99)]
+    "nonsense",
+    [
+        b"\xff" * 64,
+        struct.pack("<IIQ", 4, 4096, 1) + b"\xff" * 4,
+        frame(b"\xfe"),
+        frame(b"\x01" + b"\xff" * 9),
+        struct.pack("<QQ", 0, 99),
+    ],
 )
 def test_an_agent_that_sends_nonsense_fails_its_host(here, nonsense):
     (here.work / "nonsense").write_bytes(b"\nTPURUN-BOOT ready\n" + nonsense)

@@ -32,6 +32,7 @@ void populate(World& world) {
       world.workers.push_back(
           {host, Fate::exits, Duration(dice.between(0, 100'000)), static_cast<OnTerm>(dice.below(4))});
   }
+  if (world.meeting_dice.one_in(2)) world.meeting = static_cast<Meeting>(world.meeting_dice.between(1, 3));
   if (dice.one_in(3)) world.replace_at_step = dice.between(0, 8 * hosts + 20);
 }
 
@@ -43,6 +44,7 @@ void vary_fates(World& world, bool with_faults) {
     const bool is_any = with_faults && dice.one_in(static_cast<int>(world.workers.size()));
     worker.fate = is_any ? static_cast<Fate>(dice.between(0, static_cast<int>(Fate::deadlocks)))
                          : kHealthy.at(dice.below(kHealthy.size()));
+    worker.skips_meeting = is_any && world.meeting_dice.one_in(3);
   }
 }
 
@@ -53,6 +55,7 @@ size_t plant_fault(World& world) {
       world.dice.between(static_cast<int>(Fate::fails), static_cast<int>(Fate::leaves_early)));
   for (Worker& worker : world.workers) worker.works_for += 400s;
   world.workers[rank].fate = fate;
+  world.workers[rank].skips_meeting = world.meeting_dice.one_in(2);
   world.workers[rank].works_for = Duration(world.dice.between(60'000, 120'000));
   world.coupled = fate == Fate::leaves_early || world.dice.one_in(2);
   return rank;
@@ -121,6 +124,7 @@ class Teller {
     told.outcomes.push_back(verdict.outcome);
     check(returned, "it returns");
     check(!world.launched_too_early, "no worker starts before every host is ready");
+    check(!world.met_too_early, "no worker leaves a meeting before all have come");
     check(!world.replacement_differs, "a supervisor made from the journal is in the same state");
     check(verdict.cause.has_value() == (verdict.exit_code != 0), "every failure has a cause");
     for (const Worker& worker : world.workers) {

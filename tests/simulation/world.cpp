@@ -78,7 +78,7 @@ Time World::last_worker_gone() const {
     // Its lease runs from the last word that it heard, which is no later than tpurun's hanging up.
     const Time last_heard = machine.cut_at && *machine.cut_at + machine.cut_for > now ? *machine.cut_at : now;
     const Duration lease =
-        silence_lease(plan.timeouts.host) + (w.on_term == OnTerm::ignores ? plan.timeouts.kill : 0ms);
+        leases_of(plan).silence() + (w.on_term == OnTerm::ignores ? plan.timeouts.kill : 0ms);
     last = std::max(last, last_heard + lease * (1000 + machine.clock_error_permille) / 1000);
   }
   return last;
@@ -109,7 +109,7 @@ void World::dial(int host) {
   const Machine& machine = machines[static_cast<size_t>(host)];
   link(host, machine.refuses_login ? LinkState::failed : LinkState::up, Duration(dice.between(1, 400)));
   if (!machine.cut_at) return;
-  const Duration lease = silence_lease(plan.timeouts.host);
+  const Duration lease = leases_of(plan).silence();
   if (machine.cut_for > 2s) link(host, LinkState::quiet, *machine.cut_at + 2s);
   link(host, machine.cut_for > lease ? LinkState::lost : LinkState::up,
        *machine.cut_at + std::min(machine.cut_for, lease));
@@ -160,6 +160,8 @@ void World::obey(int host, const Order& order) {
                    each_worker(stop_order.task, [&](TaskId rank) { stop(rank, stop_order.kill); });
                  },
                  [&](const Ask& ask) { answer(host, ask.what); },
+                 [&](const Reply& reply) { hear(reply); },
+                 [&](const MpiShare&) { each_worker(kAllTasks, [&](TaskId rank) { leave_meeting(rank); }); },
                  [&](const Nudge& nudge) {
                    nudge.release ? exit(nudge.task, {}) : report(host, Held{nudge.task, true, "a thread"});
                  },
@@ -182,6 +184,11 @@ void World::answer(int host, Ask::For what) {
 void World::start(TaskId rank) {
   worker(rank).alive = worker(rank).at_work = true;
   show(rank, {.busy = true});
+  if (meeting == Meeting::none || worker(rank).skips_meeting) return work(rank);
+  at(now + Duration(meeting_dice.between(0, 3000)), [this, rank] { come_to_meeting(rank); });
+}
+
+void World::work(TaskId rank) {
   at(now + worker(rank).works_for, [this, rank] {
     if (worker(rank).alive && !worker(rank).stopped && !worker(rank).failed) meet_fate(rank);
   });
@@ -200,6 +207,7 @@ void World::exit(TaskId rank, Status status, bool empty, const std::string& tail
     report(w.host, Exited{.task = rank, .status = status, .stopped = w.stopped, .tail = tail});
   if (!empty) return;
   w.alive = w.at_work = false;
+  if (w.has_come && meeting != Meeting::mpi_barrier) report(w.host, Called{rank});
   report(w.host, Emptied{rank});
 }
 
@@ -264,12 +272,17 @@ void World::echo_all_but(TaskId rank) {
   for (TaskId other = 0; coupled && other < static_cast<TaskId>(workers.size()); ++other) {
     if (other == rank) continue;
     at(now + Duration(dice.between(0, 50)), [this, other] {
-      Worker& w = worker(other);
-      if (!w.at_work || w.exited || w.stopped) return;
-      w.failed = true;
-      exit(other, {.code = 1}, true, "RuntimeError: Connection closed by peer\n");
+      if (meeting == Meeting::group) return block_in_group(other);
+      if (!worker(other).is_waiting) fail_as_echo(other, "Connection closed by peer");
     });
   }
+}
+
+void World::fail_as_echo(TaskId rank, const std::string& error) {
+  Worker& w = worker(rank);
+  if (!w.at_work || w.exited || w.stopped) return;
+  w.failed = true;
+  exit(rank, {.code = 1}, true, "RuntimeError: " + error + "\n");
 }
 
 void World::stop(TaskId rank, bool kill) {

@@ -3,8 +3,8 @@
 
 #include <functional>
 #include <map>
-
 #include <memory>
+
 #include "launcher/detached/journal.h"
 #include "launcher/supervisor/supervisor.h"
 #include "tests/support/dice.h"
@@ -39,6 +39,9 @@ inline int status_of(Fate fault) {
                                                    : 1;
 }
 
+/// Where the workers meet before they begin to work.
+enum class Meeting : uint8_t { none, barrier, mpi_barrier, group };
+
 enum class OnTerm : uint8_t { dies, exits_0, ignores, survives_kill };
 
 struct Worker {
@@ -46,10 +49,12 @@ struct Worker {
   Fate fate = Fate::exits;
   Duration works_for{};
   OnTerm on_term = OnTerm::dies;
+  bool skips_meeting = false;
 
   bool alive = false, exited = false, stopped = false;
   bool at_work = false;  ///< Stopping it now would cut work off.
   bool failed = false, cut_off = false;
+  bool has_come = false, is_waiting = false;  ///< To the meeting, and in it.
 };
 
 struct Machine {
@@ -70,14 +75,15 @@ struct Interrupt {
 
 class World {
  public:
-  explicit World(uint64_t seed) : dice(seed) {}
+  explicit World(uint64_t seed) : dice(seed), meeting_dice(~seed) {}
 
   /// Runs until the supervisor is done, or has nothing left to wake it. Returns whether it is done.
   bool run();
   /// When the last agent that tpurun could not reach will have stopped its workers.
   Time last_worker_gone() const;
 
-  Dice dice;
+  Dice dice, meeting_dice;
+  Meeting meeting = Meeting::none;
   Plan plan;
   std::vector<Machine> machines;
   std::vector<Worker> workers;
@@ -88,7 +94,7 @@ class World {
   Time now{};
   Summary summary;
   int steps = 0;  ///< The supervisor's decisions.
-  bool launched_too_early = false, was_replaced = false, replacement_differs = false;
+  bool launched_too_early = false, was_replaced = false, replacement_differs = false, met_too_early = false;
 
  private:
   using Step = std::function<void()>;
@@ -105,11 +111,20 @@ class World {
 
   Worker& worker(TaskId rank) { return workers[static_cast<size_t>(rank)]; }
   void start(TaskId rank);
+  void work(TaskId rank);
   void meet_fate(TaskId rank);
   void show(TaskId rank, const ProcessView& process);
   void exit(TaskId rank, Status status, bool empty = true, const std::string& tail = {});
   void echo_all_but(TaskId rank);
   void stop(TaskId rank, bool kill);
+  void fail_as_echo(TaskId rank, const std::string& error);
+
+  // meetings.cpp
+  void come_to_meeting(TaskId rank);
+  void leave_meeting(TaskId rank);
+  void hear(const Reply& reply);
+  /// Its call on the group has lost a peer.
+  void block_in_group(TaskId rank);
 
   std::unique_ptr<Supervisor> supervisor_;
   Time supervisor_time_{};

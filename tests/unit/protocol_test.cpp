@@ -3,7 +3,9 @@
 
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/codec.h"
+#include "launcher/protocol/leases.h"
 #include "launcher/transport/bootstrap.h"
+#include "launcher/transport/outbox.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {
@@ -41,7 +43,8 @@ TEST_CASE("messages arrive once and in order over links that break at any byte")
     };
     for (int step = 0; step < 300; ++step) {
       const size_t end = dice.below(2);
-      if (dice.one_in(2)) ends.at(end).post(posted.at(end).emplace_back("m" + dice.text(40, "abc")));
+      if (dice.one_in(2))
+        ends.at(end).post(posted.at(end).emplace_back("m" + dice.text(dice.one_in(20) ? 9000 : 40, "abc")));
       if (dice.one_in(5)) ends.at(end).beat(dice.one_in(2));
       carry(end, dice.below(ends.at(end).unsent().size() + 1));
       if (dice.one_in(15)) std::ranges::for_each(ends, &Channel::restart);
@@ -53,6 +56,60 @@ TEST_CASE("messages arrive once and in order over links that break at any byte")
     CHECK(received[0] == posted[1]);
     CHECK(received[1] == posted[0]);
     CHECK(ends[0].kept_bytes() + ends[1].kept_bytes() == 0);
+  }
+}
+
+TEST_CASE("a log travels compressed and noise as it is, and both fill the window with their true size") {
+  Dice dice(1);
+  std::string noise(50'000, ' ');
+  for (char& byte : noise) byte = static_cast<char>(dice.below(256));
+  for (const std::string& message : {std::string(50'000, 'a'), noise}) {
+    Channel from;
+    Channel to;
+    from.post(message);
+    CHECK((from.unsent().size() < 1000) == (message != noise));
+    to.feed(from.unsent());
+    CHECK(to.next() == message);
+    CHECK(from.kept_bytes() >= message.size());
+    CHECK(to.bytes_to_acknowledge() == from.kept_bytes());
+  }
+}
+
+TEST_CASE("heartbeats slow down with the hosts, but never beyond an eighth of a timeout") {
+  const auto heartbeat = [](size_t hosts, Duration host_timeout, Duration linger) {
+    Plan plan{.hosts = std::vector<Host>(hosts)};
+    plan.timeouts.host = host_timeout;
+    plan.finish.linger = linger;
+    return leases_of(plan).heartbeat.count();
+  };
+  CHECK(heartbeat(50, 60s, 30s) == 1000);
+  CHECK(heartbeat(100, 60s, 30s) == 2000);
+  CHECK(heartbeat(4096, 60s, 30s) == 3750);
+  CHECK(heartbeat(4096, 60s, 1s) == 1000);
+  CHECK(heartbeat(4096, 4s, 30s) == 500);
+}
+
+TEST_CASE("an outbox keeps the order, and what it has handed out stays as it is") {
+  const std::string image(300, '#');
+  for (uint64_t seed = 0; seed < 50; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    Outbox outbox;
+    std::string given;
+    std::string taken;
+    for (int step = 0; step < 200; ++step) {
+      const std::string_view offered = dice.one_in(2) ? outbox.next() : "";
+      const std::string text = dice.one_in(9) ? image : dice.text(50, "abc");
+      text == image ? outbox.lend(image) : outbox.add(text);
+      given += text;
+      if (offered.empty()) continue;
+      REQUIRE((outbox.next().data() == offered.data() && outbox.next().size() == offered.size()));
+      const std::string_view part = offered.substr(0, dice.below(2 * offered.size()));
+      taken += part;
+      outbox.drop(part.size());
+    }
+    for (; !outbox.next().empty(); outbox.drop(outbox.next().size())) taken += outbox.next();
+    CHECK(taken == given);
   }
 }
 

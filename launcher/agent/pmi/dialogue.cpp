@@ -2,12 +2,13 @@
 
 #include <utility>
 
+#include "base/pmi_limits.h"
+
 namespace tpurun::agent {
 namespace {
 
 using Kind = MpiCalled::Kind;
 
-constexpr size_t kLongestLine = 2048;
 /// So that they fit into one frame.
 constexpr size_t kMostPutsBetweenBarriers = 4096;
 
@@ -28,7 +29,7 @@ std::string PmiDialogue::feed(std::string_view bytes) {
   std::string answers;
   while (!bytes.empty()) {
     const size_t end = bytes.find('\n');
-    line_.append(bytes.substr(0, std::min(end, kLongestLine + 1 - line_.size())));
+    line_.append(bytes.substr(0, std::min(end, pmi::kLineBytes + 1 - line_.size())));
     if (end == std::string_view::npos) break;
     bytes.remove_prefix(end + 1);
     if (const std::string reply = answer(std::exchange(line_, {})); !reply.empty())
@@ -53,7 +54,7 @@ std::string PmiDialogue::init(std::string_view line) {
 
 std::string PmiDialogue::put(std::string_view line) {
   const size_t value = line.find(kValue);
-  if (value == std::string_view::npos || line.size() > kLongestLine ||
+  if (value == std::string_view::npos || line.size() > pmi::kLineBytes ||
       unshared_.size() >= kMostPutsBetweenBarriers)
     return "put_result rc=-1 msg=refused";
   unshared_.push_back({std::string(field(line, "key")), std::string(line.substr(value + kValue.size()))});
@@ -68,7 +69,10 @@ std::string PmiDialogue::answer(std::string_view line) {
   }
   const std::string_view command = field(line, "cmd");
   if (command == "init") return init(line);
-  if (command == "get_maxes") return "maxes rc=0 kvsname_max=256 keylen_max=64 vallen_max=1024";
+  if (command == "get_maxes")
+    return "maxes rc=0 kvsname_max=" + std::to_string(pmi::kNameBytes) +
+           " keylen_max=" + std::to_string(pmi::kKeyBytes) +
+           " vallen_max=" + std::to_string(pmi::kValueBytes);
   if (command == "get_appnum") return "appnum rc=0 appnum=0";
   if (command == "get_my_kvsname") return "my_kvsname rc=0 kvsname=tpurun";
   if (command == "get_universe_size") return "universe_size rc=0 size=" + std::to_string(world_.size);

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

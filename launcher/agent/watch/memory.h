@@ -1,7 +1,7 @@
 // Telling a kill for lack of memory from any other SIGKILL, by the kernel's counters.
 #pragma once
 
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

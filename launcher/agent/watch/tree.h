@@ -9,7 +9,7 @@
 #include "launcher/agent/watch/effort.h"
 #include "launcher/agent/watch/open_files.h"
 #include "launcher/agent/watch/snapshot.h"
-#include "launcher/protocol/messages.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 

@@ -1,0 +1,44 @@
+// How long each end of a link waits for the other.
+#pragma once
+
+#include <algorithm>
+
+#include "base/time.h"
+#include "resolver/plan/plan.h"
+
+namespace tpurun {
+
+/// A closed link must be redialled within this time, or the agent stops its workers.
+inline constexpr Duration kRedialLease = 5s;
+/// How long an agent has to exit once it is told to.
+inline constexpr Duration kAfterQuit = 3s;
+
+struct Leases {
+  Duration host_timeout{};
+  Duration heartbeat{};
+
+  /// How long it can take to notice a silence, and to get through again.
+  Duration slack() const { return 3 * heartbeat; }
+  /// How long after the last word a link counts as lost.
+  Duration silence() const { return host_timeout + slack(); }
+  /// How long an agent that has lost tpurun has to find the stand-in.
+  Duration handover() const { return kRedialLease + slack(); }
+  /// How far back an agent and the stand-in can pick up their conversation.
+  Duration backlog() const { return 2 * (silence() + handover()); }
+};
+
+/// A heartbeat a second, and beyond 50 hosts 50 a second from all of them together. Until a silence is
+/// noticed it can pass for idleness, so the interval stays a small part of `finish.linger`.
+inline Leases leases_of(const Plan& plan) {
+  const Duration paced = std::min<Duration>(20ms * std::ssize(plan.hosts), plan.finish.linger / 8);
+  const Duration longest = std::max<Duration>(plan.timeouts.host / 8, 10ms);
+  return {plan.timeouts.host, std::min(std::max<Duration>(paced, 1s), longest)};
+}
+
+/// After this long without a supervisor, a host has no worker left.
+inline Duration stopping_lease(const Plan& plan) {
+  const Leases leases = leases_of(plan);
+  return leases.silence() + (plan.may_detach() ? leases.handover() : 0ms) + plan.timeouts.kill + 1s;
+}
+
+}  // namespace tpurun

@@ -1,0 +1,187 @@
+// What tpurun tells an agent. Both ends are always the same build, so there are no versions.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/text.h"
+#include "base/time.h"
+#include "resolver/plan/plan.h"
+
+namespace tpurun {
+
+/// A task is a command that an agent runs, with every process that descends from it.
+/// A worker's id is its rank; the services follow.
+using TaskId = int;
+inline constexpr TaskId kAllTasks = -1;
+inline constexpr TaskId kPreparingTask = -2;
+inline constexpr TaskId kHookTask = -3;
+inline TaskId setup_task(int host) { return -4 - host; }
+
+struct Prepare {
+  Workdir workdir;
+  std::string activate;
+  Strings environment;  ///< Replaces the agent's own unless it is empty.
+  Slots slots;
+  bool is_chief = false;
+  bool expects_probes = false;
+  int master_port = 0;
+  Duration kill_timeout{};
+  std::vector<DeclaredOutput> outputs;
+  std::string finish_file;
+  Strings packages;  ///< Whose versions are wanted, as `command` would find them.
+  Command command;
+  Variables user_variables;
+  int host = 0;
+  std::string run_id;
+  bool syncs = false;  ///< A SyncListing follows.
+  std::string setup;
+  Variables setup_variables;
+  bool may_detach = false;
+  bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
+};
+
+/// Try the chief's addresses, which are listed best first.
+struct Probe {
+  Strings addresses;
+  int port = 0;
+  std::string greeting;
+};
+
+struct Start {
+  TaskId task = 0;
+  Command command;
+  Variables variables;
+  bool is_service = false;
+  std::string awaited_line;  ///< A pattern; the first match is reported as a Milestone.
+  int own_port = 0;  ///< A service is ready, and a TensorFlow task has arrived, once it listens there.
+  std::vector<int> meeting_ports;
+  int tpu_port = 0;       ///< A connection to this port is one to a TPU Node.
+  uint64_t log_size = 0;  ///< What its log holds from earlier attempts.
+  bool takes_input = false;
+};
+
+struct Forward {
+  int signal = 0;
+};
+
+struct Stop {
+  TaskId task = kAllTasks;
+  bool kill = false;
+};
+
+/// The answer follows everything that the agent knew when it was asked.
+struct Ask {
+  enum class For : uint8_t {
+    logs,
+    declared_files,
+    saved_files,  ///< And the declared ones.
+    stacks,       ///< This takes a signal, which can cut a sleep in C code short.
+    status,
+  };
+  For what = For::logs;
+};
+
+/// To a task's Pythons that idle in their shutdown: say what holds you, or let go of it.
+struct Nudge {
+  TaskId task = 0;
+  bool release = false;
+};
+
+/// To a line of a task; runtime/wire.h has the words.
+struct Reply {
+  TaskId task = 0;
+  int line = 0;
+  Strings fields;
+};
+
+struct MpiEntry {
+  std::string key, value;
+};
+
+/// What all ranks had put before a barrier of MPI's start-up. The last part lets them through it.
+struct MpiShare {
+  std::vector<MpiEntry> entries;
+  bool is_last = false;
+};
+
+struct Survey {};
+
+/// A process that is no part of this run.
+struct Stranger {
+  int pid = 0;
+  Duration started{};  ///< With the pid, it identifies the process for good.
+  std::string user;
+  bool is_own = false;  ///< It is this user's.
+  std::string command;
+  std::string device;  ///< "tpu" or "gpu", if it holds one.
+};
+
+inline constexpr const char* kLibtpuLock = "/tmp/libtpu_lockfile";
+
+/// Signal these, and remove libtpu's lock if it is stale and the user's. It is answered like a Survey.
+struct Clear {
+  std::vector<Stranger> processes;
+  bool kill = false, stale_lock = false;
+};
+
+/// For the task that takes input. No bytes are the end of it.
+struct Input {
+  std::string bytes;
+};
+
+// Both are compressed.
+struct SyncListing {
+  std::string bytes;
+};
+struct SyncBlock {
+  std::string bytes;
+};
+
+struct FileRange {
+  std::string path;
+  int64_t offset = 0, most = 0;
+};
+
+struct Peek {
+  std::vector<FileRange> ranges;
+  std::string spool;  ///< Of a detached run, whose agent gets `signal` unless that is 0.
+  int signal = 0;
+  bool remove_spool = false;  ///< Once that agent has gone.
+};
+
+/// To the chief: keep a copy of the supervisor, which Journal feeds.
+struct Shadow {
+  std::string plan, run_id;
+  int64_t started = 0;
+  Duration origin{};
+};
+struct Journal {
+  std::string entries;
+};
+/// If tpurun falls silent from now on, report to that copy.
+struct Standby {
+  int host = 0;
+  std::string address;
+  int port = 0;
+  std::string secret, spool;
+};
+/// Do so now.
+struct HandOver {};
+/// From the stand-in: go on after this many facts.
+struct Retell {
+  uint64_t reports_heard = 0;
+};
+
+/// Kill whatever is left, and exit.
+struct Quit {};
+
+using Order =
+    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey, Clear,
+                 Input, SyncListing, SyncBlock, Peek, Shadow, Journal, Standby, HandOver, Retell>;
+/// Whether it is one of the supervisor's, which come first in the list.
+inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
+
+}  // namespace tpurun
