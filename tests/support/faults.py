@@ -15,6 +15,7 @@ COMMAND = """
     touch marks/began-$TPURUN_RANK
     setsid sleep 1000 &
     for step in 1 2 3 4 5; do
+      : >marks/step-$step
       seq -f %099g 200
       tpurun-ctl barrier
       sleep 0.05
@@ -23,6 +24,8 @@ COMMAND = """
 """
 TIMEOUTS = {"connect": "10s", "host": "4s", "stall": "5s", "kill": "1s"}
 RANKS = 3
+WHILE_WORKERS_LIVE = ["began-*", "step-2", "step-3", "step-4", "step-5"]
+STAGES = ["", "", *WHILE_WORKERS_LIVE, "done-*", "done-*"]
 
 
 class Trial:
@@ -37,19 +40,22 @@ class Trial:
         self.marks = bed.work / "marks"
         self.marks.mkdir()
         self.marks.chmod(0o777)
+        bed.as_root(
+            self.host, "mount --mkdir -t tmpfs -o uid=4242 none /home/tester/.cache"
+        )  # One that can fill up.
 
     def start(self):
         self.run = self.bed.start_job(
             COMMAND, "--run-dir", "/tmp/run", "--report", "report.json", timeouts=TIMEOUTS
         )
 
-    def await_moment(self):
+    def await_moment(self, stages):
         """Counted from one of the run's stages, so that each is hit however fast the machine is."""
-        stage = self.dice.choice(["", "began-*", "began-*", "done-*"])
+        stage = self.dice.choice(stages)
         wait_until(
             lambda: not stage or any(self.marks.glob(stage)) or self.run.process.poll() is not None, stage
         )
-        time.sleep(self.dice.uniform(0, 0.5 if stage != "done-*" else 0.4))
+        time.sleep(self.dice.uniform(0, 0.06 if stage else 0.5))
 
     def signal(self, processes, number):
         for process in processes:
@@ -102,8 +108,17 @@ def crashed_host(trial):
     return {75, 125}
 
 
-def full_disk(trial):
-    """The one that holds the run directory."""
+def full_disks_on_a_host(trial):
+    """All that could hold the agent."""
+    trial.bed.as_root(
+        trial.host,
+        "for disk in /home/tester/.cache /tmp /var/tmp /dev/shm; do"
+        " mount -o remount,size=8m $disk; cat /dev/zero >$disk/full 2>/dev/null || true; done",
+    )
+    return set() if any(trial.marks.iterdir()) else {125}
+
+
+def full_run_directory(trial):
     trial.bed.as_root("h0", "mount -o remount,size=8m /tmp; cat /dev/zero >/tmp/full 2>/dev/null || true")
     return set() if any(trial.marks.iterdir()) else {2, 125}
 
@@ -126,7 +141,8 @@ FAULTS = [
     short_cut,
     lasting_cut,
     crashed_host,
-    full_disk,
+    full_disks_on_a_host,
+    full_run_directory,
     interrupted_tpurun,
     killed_tpurun,
 ]
@@ -146,7 +162,7 @@ def trial(seed):
         this = Trial(bed, seed)
         with this.mend:
             this.start()
-            this.await_moment()
+            this.await_moment(WHILE_WORKERS_LIVE if fault in (killed_worker, stopped_worker) else STAGES)
             allowed = fault(this)
             # What is cut off from tpurun has until its lease ends. All else must be gone when tpurun returns.
             is_cut_off = fault in (
@@ -161,6 +177,6 @@ def trial(seed):
         bed.wait_until_clean()
         all_done = len(list(this.marks.glob("done-*"))) == RANKS
         assert code in allowed or (code == 0 and all_done), repr(this.run)
-        if code > 0 and fault not in (full_disk, interrupted_tpurun):
+        if code > 0 and fault not in (full_run_directory, interrupted_tpurun):
             check_cause(this, fault)
         return code
