@@ -23,6 +23,7 @@ void put(std::string& out, const T& value) {
     out.append(reinterpret_cast<const char*>(&value), sizeof value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     put(out, static_cast<uint32_t>(value.size()));
+    out.reserve(out.size() + value.size() + 64);  // Or the next field would move a long text again.
     out.append(value);
   } else if constexpr (List<T>) {
     put(out, static_cast<uint32_t>(value.size()));

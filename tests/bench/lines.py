@@ -16,7 +16,9 @@ LINES = 1_000_000
 WHOLE_LINE = re.compile(
     rb"^(?:\[\d h\d\] |\[\d,\d\]<stdout>:|\[\d\] |h\d: |\[default0\]:)INFO [^I\n]{92}/s$", re.MULTILINE
 )
-ROUNDS = 3
+ROUNDS = 9
+# These are far behind, and slow.
+FEWER_ROUNDS = {"MPICH": 3, "pdsh": 1, "clush": 1, "torchrun": 1}
 
 
 def training_log(lines):
@@ -39,7 +41,7 @@ def logging(bed):
     times, broken = {name: [] for name in commands}, {}
     for round_number in range(ROUNDS):
         for name, each in commands.items():
-            if round_number > 0 and name.startswith(("clush", "torchrun")):  # They are far behind, and slow.
+            if round_number >= FEWER_ROUNDS.get(name.removesuffix(", tuned"), ROUNDS):
                 continue
             with (bed.root / "console").open("w+b") as console:
                 times[name].append(seconds(bed, each, console))

@@ -134,9 +134,9 @@ def test_a_held_chip_is_named_and_freed(network):
 
 def test_clean_ends_what_a_dead_run_left_and_nothing_else(network):
     bed = network(1)
-    dead = bed.start_job("trap '' TERM; sleep 1000 & echo up; wait", timeouts={"kill": "200ms"}).wait_for(
-        "up"
-    )
+    dead = bed.start_job("trap '' TERM; sleep 1000 & wait", timeouts={"kill": "200ms"})
+    # One that is still being loaded may be in disk wait, and tpurun does not look into those.
+    wait_until(lambda: [p.status("State") for p in bed.processes("sleep")] == ["S"], "the sleep")
     guards = [*bed.processes("rank-keeper"), bed.agent("h1")]
     for number in [signal.SIGSTOP, signal.SIGKILL]:
         for process in guards:
