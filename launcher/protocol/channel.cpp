@@ -27,13 +27,14 @@ void append_frame(std::string& out, uint64_t number, std::string_view message) {
   const size_t start = out.size();
   out.resize(start + sizeof(Header) + message.size());
   char* const body = out.data() + start + sizeof(Header);
-  const auto size = static_cast<int>(message.size());
-  const int packed = message.size() < kShortestToCompress
-                         ? 0
-                         : LZ4_compress_fast(message.data(), body, size, size, kAcceleration);
+  const auto room = static_cast<int>(message.size());  // It gives up, with 0, on what would grow.
+  const int packed =
+      message.size() < kShortestToCompress
+          ? 0
+          : LZ4_compress_fast(message.data(), body, static_cast<int>(message.size()), room, kAcceleration);
   if (packed == 0) message.copy(body, message.size());
-  const Header header{static_cast<uint32_t>(packed > 0 ? packed : size),
-                      static_cast<uint32_t>(packed > 0 ? size : 0), number};
+  const Header header{static_cast<uint32_t>(packed > 0 ? packed : room),
+                      static_cast<uint32_t>(packed > 0 ? room : 0), number};
   std::memcpy(out.data() + start, &header, sizeof header);
   out.resize(start + sizeof header + header.size);
 }
