@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cerrno>
+
 #include "base/file.h"
 #include "runtime/worker_files.h"
 
@@ -11,21 +13,29 @@ namespace {
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
+bool has_folder(const std::string& path) { return mkdir(path.c_str(), 0700) == 0 || errno == EEXIST; }
+
 }  // namespace
 
-void unpack_worker_tools(const std::string& agent_path) {
+std::string unpack_worker_tools(const std::string& agent_path) {
   const std::string root = folder_of(agent_path);
+  std::string error;
+  const auto note_error = [&] {
+    if (error.empty()) error = error_text(errno).append(" in ").append(folder_of(root));
+  };
   for (const auto& [name, bytes] : worker_files()) {
     const std::string path = std::string(root).append("/").append(name);
     if (access(path.c_str(), F_OK) == 0) continue;
-    for (const std::string& folder : {folder_of(folder_of(path)), folder_of(path)})
-      mkdir(folder.c_str(), 0700);
-    replace_file(path, bytes, 0600);
+    if (!has_folder(folder_of(folder_of(path))) || !has_folder(folder_of(path)) ||
+        !replace_file(path, bytes, 0600))
+      note_error();
   }
-  mkdir((root + "/bin").c_str(), 0700);
-  for (const auto& [link, target] : {std::pair("/bin/tpurun-ctl", "../tpurun-agent"),
-                                     {"/lib/libtpurun.so", "libtpurun.so.1"}}) [[maybe_unused]]
-    const int linked = symlink(target, (root + link).c_str());
+  for (const auto& [link, target] :
+       {std::pair("/bin/tpurun-ctl", "../tpurun-agent"), {"/lib/libtpurun.so", "libtpurun.so.1"}}) {
+    const std::string path = root + link;
+    if (!has_folder(folder_of(path)) || (symlink(target, path.c_str()) != 0 && errno != EEXIST)) note_error();
+  }
+  return error;
 }
 
 std::string python_folder(const std::string& agent_path) { return folder_of(agent_path) + "/python"; }

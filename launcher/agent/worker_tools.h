@@ -5,8 +5,8 @@
 
 namespace tpurun::agent {
 
-/// Puts them beside the agent, where they are missing. Without them a worker still runs.
-void unpack_worker_tools(const std::string& agent_path);
+/// Puts them beside the agent, where they are missing. Returns why that failed, or nothing.
+std::string unpack_worker_tools(const std::string& agent_path);
 
 std::string python_folder(const std::string& agent_path);
 std::string library_folder(const std::string& agent_path);

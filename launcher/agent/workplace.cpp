@@ -46,7 +46,7 @@ std::variant<Program, Report> Workplace::next_step(const Exited& last) {
   }
   if (step_ == Step::begin) {
     [[maybe_unused]] const int entered = chdir(folder_.c_str());
-    unpack_worker_tools(agent_path_);
+    tools_error_ = unpack_worker_tools(agent_path_);
     if (!order_.setup.empty()) {
       begin(Step::setup);
       Environment environment = environment_;
@@ -101,6 +101,7 @@ Report Workplace::take_stock(const Exited& versions) {
               ? versions.start_error
               : "Python ended with status " + std::to_string(versions.status.as_exit_code());
   }
+  prepared.tools_error = tools_error_;
   prepared.workdir = folder_;
   prepared.workdir_missing = folder_error_ != 0;
   switch (order_.slots.per) {

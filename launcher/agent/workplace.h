@@ -39,6 +39,7 @@ class Workplace {
   Environment environment_;
   std::string folder_;
   int folder_error_ = 0;
+  std::string tools_error_;
   Step step_ = Step::begin;
   Fd step_result_;
   PortClaims ports_;

@@ -114,6 +114,12 @@ HostProblems find_unmet_requirements(const Plan& plan, const HostFacts& hosts) {
   for (size_t i = 0; i < hosts.size(); ++i) {
     if (hosts[i] == nullptr) continue;
     check_device(plan, i, *hosts[i], problems);
+    if (!hosts[i]->tools_error.empty()) {  // Only a warning, since many jobs use none of them.
+      problems.push_back(
+          {i, "no-room",
+           "its workers may lack tpurun-ctl, the Python hook and the runtime: " + hosts[i]->tools_error,
+           "free some space there", false});
+    }
     if (with_python[i] != nullptr) {
       for (const Package& package : wanted) check_package(package, i, *hosts[i], problems);
     } else if (!wanted.empty() || !plan.require.same.empty()) {

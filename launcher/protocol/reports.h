@@ -35,6 +35,7 @@ struct Prepared {
   DeviceUse use;
   std::vector<Package> packages;  ///< Those of the wanted ones that are installed.
   std::string python_error;       ///< Why their versions could not be read.
+  std::string tools_error;        ///< Why the workers' tools are not all there.
   std::string spool;
   int stand_in_port = 0;
 };

@@ -95,8 +95,7 @@ void check_requirements(Job& job) {
   HostFacts facts;
   for (const HostState& host : job.hosts)
     facts.push_back(host.prepared && !host.trouble ? &*host.prepared : nullptr);
-  std::optional<Finding> warning;
-  Strings others;
+  std::vector<Finding> warnings;  // One of each kind.
   for (const HostProblem& problem : find_unmet_requirements(job.plan, facts)) {
     const std::string& name = job.plan.hosts[problem.host].name;
     std::optional<Refused>& trouble = job.hosts[problem.host].trouble;
@@ -104,15 +103,15 @@ void check_requirements(Job& job) {
       trouble->reason += "; " + problem.reason;
     } else if (problem.is_fatal) {
       trouble = {problem.kind, problem.reason, problem.hint};
-    } else if (warning) {
-      others.push_back(fmt::format("{}: {}", name, problem.reason));
+    } else if (const auto like = std::ranges::find(warnings, problem.kind, &Finding::kind);
+               like != warnings.end()) {
+      like->notes.push_back(fmt::format("{}: {}", name, problem.reason));
     } else {
-      warning = {problem.kind, std::nullopt, name, fmt::format("{}: {}", name, problem.reason), problem.hint};
+      warnings.push_back(
+          {problem.kind, std::nullopt, name, fmt::format("{}: {}", name, problem.reason), problem.hint});
     }
   }
-  if (!warning) return;
-  warning->notes = std::move(others);
-  job.warn(std::move(*warning));
+  for (Finding& warning : warnings) job.warn(std::move(warning));
 }
 
 /// Whether the ranks are within the limit.

@@ -53,6 +53,18 @@ def test_an_unusable_home_and_a_noexec_tmp_leave_other_places(network, home):
     assert "no folder there can hold and run the agent" in run.err
 
 
+def test_a_disk_with_room_for_the_agent_but_not_its_tools_is_named(network):
+    bed = network(1)
+    cache = "/home/tester/.cache"
+    bed.as_root("h1", f"mkdir {cache}; mount -t tmpfs -o size=256m,uid=4242 none {cache}")
+    assert bed.job("tpurun-ctl barrier").expect(0).warnings == []
+    bed.as_root("h1", f"rm -r {cache}/tpurun/*/python; cat /dev/zero >{cache}/full 2>/dev/null || true")
+    run = bed.job(["/usr/bin/python3", "-c", "import tpurun; tpurun.barrier()"]).expect(1)
+    assert run.warnings == ["no-room"] and f"No space left on device in {cache}/tpurun" in run.err
+    bed.as_root("h1", f"rm {cache}/full")
+    assert bed.job(["/usr/bin/python3", "-c", "import tpurun; tpurun.barrier()"]).expect(0).warnings == []
+
+
 def test_a_host_of_another_architecture_is_named(here):
     here.write("bin/uname", "#!/bin/sh\necho Linux riscv64\n", 0o755)
     run = here.job("true", nodes=["far"], transport=["env", f"PATH={here.work}/bin:/usr/bin:/bin"]).expect(
