@@ -108,18 +108,25 @@ def crashed_host(trial):
     return {75, 125}
 
 
+def fill(bed, host, disks):
+    """A tmpfs cannot shrink below what it holds, so the new size leaves room for a write under way."""
+    bed.as_root(
+        host,
+        f"""for disk in {disks}; do
+              mount -o remount,size=$(($(df -k --output=used $disk | tail -1) + 8192))k $disk
+              cat /dev/zero >$disk/full 2>/dev/null || true
+            done""",
+    )
+
+
 def full_disks_on_a_host(trial):
     """All that could hold the agent."""
-    trial.bed.as_root(
-        trial.host,
-        "for disk in /home/tester/.cache /tmp /var/tmp /dev/shm; do"
-        " mount -o remount,size=8m $disk; cat /dev/zero >$disk/full 2>/dev/null || true; done",
-    )
+    fill(trial.bed, trial.host, "/home/tester/.cache /tmp /var/tmp /dev/shm")
     return set() if any(trial.marks.iterdir()) else {125}
 
 
 def full_run_directory(trial):
-    trial.bed.as_root("h0", "mount -o remount,size=8m /tmp; cat /dev/zero >/tmp/full 2>/dev/null || true")
+    fill(trial.bed, "h0", "/tmp")
     return set() if any(trial.marks.iterdir()) else {2, 125}
 
 
