@@ -143,6 +143,16 @@ def test_status_stacks_logs_and_stop(cluster, detached):
     bed.run("stacks").expect(2)
 
 
+@pytest.mark.parametrize("command", ["status", "stacks"])
+@pytest.mark.parametrize(("ending", "code"), [("pass", 124), ("save(); mesh_line()", 0)])
+def test_looking_without_a_pause_hides_neither_work_nor_its_end(here, command, ending, code):
+    source = f"say('working'); work(3); say('worked'); {ending}; forever()"
+    keys = {"outputs": "model.bin", "timeouts": {"stall": "2s"}, "finish": {"linger": "1s"}}
+    run = here.start_job(python(here, source), **keys).wait_for("working")
+    wait_until(lambda: here.start(command).wait(clean=False) and run.process.poll() is not None, "the end")
+    assert "worked" in run.wait().expect(code).out
+
+
 def test_attaching_and_leaving_changes_nothing(cluster):
     bed = cluster(2)
     started = detach(bed, f"echo one; {gate(bed)}; echo two")

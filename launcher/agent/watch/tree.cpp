@@ -12,6 +12,8 @@ namespace {
 /// Siblings that start within this time of each other, and live side by side, were started together.
 constexpr Duration kStartedTogether = 60s;
 constexpr size_t kMostDeparted = 1024;
+/// Less proves no idleness. Shorter looks add up, since `tpurun status` in a loop makes every look short.
+constexpr Duration kShortestSpan = 200ms;
 
 size_t read_kind(pid_t pid) {
   std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
@@ -30,6 +32,20 @@ bool are_peers(const Member& a, const Member& b) {
 bool hides_its_work(const std::string& name) {
   static const std::set<std::string> kNames{"docker", "podman", "nerdctl", "kubectl", "sudo", "ssh", "srun"};
   return kNames.contains(name);
+}
+
+void take_look(Member& member, Duration elapsed) {
+  const Usage used = std::exchange(member.unjudged, {});
+  const bool worked = member.effort.spend(used, elapsed);
+  member.rested = worked ? 0ms : member.rested + elapsed;
+  member.busy = worked || (member.busy && member.rested < kShortestSpan);
+
+  member.span.length += elapsed;
+  member.span.cpu += used.cpu;
+  if (member.span.length < kShortestSpan) return;
+  member.cpu_percent = static_cast<int>(member.span.cpu * 100 / member.span.length);
+  member.written_earlier = {member.written, member.written_earlier[0]};
+  member.span = {};
 }
 
 }  // namespace
@@ -128,13 +144,8 @@ bool Tree::judge(Snapshot& snapshot, bool thorough) {
       const auto socket = snapshot.sockets().find(inode);
       if (socket != snapshot.sockets().end()) member.unjudged.bytes += socket->second.new_bytes;
     }
-    // A very short look proves no idleness.
-    const bool was_busy = member.busy && elapsed(member) < 200ms;
-    if (elapsed(member) >= 200ms)
-      member.cpu_percent = static_cast<int>(member.unjudged.cpu * 100 / elapsed(member));
-    member.busy = member.effort.spend(std::exchange(member.unjudged, {}), elapsed(member)) || was_busy;
+    take_look(member, elapsed(member));
     member.measured = snapshot.time();
-    member.written_earlier = {member.written, member.written_earlier[0]};
   }
   return look_closer;
 }

@@ -30,11 +30,15 @@ struct Member {
   Time measured{};
   Usage total;
   uint64_t written = 0;
-  std::array<uint64_t, 2> written_earlier{};  ///< At the two measurements before.
+  std::array<uint64_t, 2> written_earlier{};  ///< At the ends of the last two spans.
   bool readable = true;
   Effort effort;
   Usage unjudged;
   bool busy = false;
+  Duration rested{};  ///< For how long it has been seen not to work.
+  struct {
+    Duration length{}, cpu{};
+  } span;  ///< The looks that are still too short, together, to measure by.
   int cpu_percent = 0;
   OpenFiles open;
   std::optional<PythonState> python;
