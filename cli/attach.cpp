@@ -83,7 +83,7 @@ int stop_command(const RunChoice& run) {
   const bool has_owner = signal_owner(path + run_file::kOwner, run_request::kStop);
   // Its owner may only be reading the logs.
   if (const auto state = load_detachment(path); has_owner && state && state->is_handed_over)
-    ask_stand_in(*state, embedded_agent(), run_request::kStop, "");
+    ask_deputy(*state, embedded_agent(), run_request::kStop, "");
   const Verdict verdict = await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopPatience);
   fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
              outcome_name(verdict.outcome), verdict.exit_code);

@@ -25,7 +25,7 @@ class RunLoop {
   std::optional<Summary> attempt(Duration pause);
   std::optional<Summary> try_to_start();
   std::optional<Summary> follow();
-  /// The verdict where it is not the stand-in's own.
+  /// The verdict where it is not the deputy's own.
   std::optional<Verdict> judge(Follower::Sight sight, const Follower& follower, bool is_recent,
                                bool is_overdue) const;
   [[noreturn]] void leave_on(int signal);

@@ -27,7 +27,7 @@ std::optional<std::string> ask_run(const std::string& path, int request, const s
   if (modified(path + run_file::kReport) != 0) return std::nullopt;
   const std::optional<Detachment> state = load_detachment(path);
   if (state && (state->is_handed_over || !signal_owner(path + run_file::kOwner, 0)))
-    return ask_stand_in(*state, embedded_agent(), request, file);
+    return ask_deputy(*state, embedded_agent(), request, file);
   const int64_t before = modified(path + file);
   const Time end = monotonic_now() + kAnswerPatience;
   for (bool live = signal_owner(path + run_file::kOwner, request); live && monotonic_now() < end;

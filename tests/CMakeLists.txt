@@ -13,7 +13,7 @@ add_test(NAME unit COMMAND unit-tests)
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
 add_executable(simulation ${sources})
-target_link_libraries(simulation PRIVATE detached fmt::fmt)
+target_link_libraries(simulation PRIVATE deputy fmt::fmt)
 add_test(NAME simulation COMMAND simulation 5000)
 add_test(NAME simulation-of-a-launchers-exit-held-up-by-a-cut COMMAND simulation 1 68897)
 

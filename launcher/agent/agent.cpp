@@ -40,10 +40,10 @@ Agent::Agent(LinkSettings link, std::string agent_path)
       uplink_(
           std::move(link),
           [this](const Order& order) {
-            fallback_.note(order);
+            deputy_client_.note(order);
             dispatch(order);
           },
-          [this](const Report& report) { fallback_.note(report); }),
+          [this](const Report& report) { deputy_client_.note(report); }),
       signals_(catch_signals()) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
@@ -77,12 +77,12 @@ void Agent::dispatch(const Order& order) {
 }
 
 bool Agent::is_abandoned(Poller& poller) {
-  if (uplink_.expired() && uplink_.may_go_on() && fallback_.stands_by() && !fallback_.is_in_effect() &&
-      !kill_all_at_)
-    fallback_.take_effect(uplink_.unacknowledged());
-  fallback_.watch(poller);
-  return fallback_.is_in_effect()
-             ? fallback_.has_failed()
+  if (uplink_.expired() && uplink_.may_go_on() && deputy_client_.has_deputy() &&
+      !deputy_client_.is_in_effect() && !kill_all_at_)
+    deputy_client_.take_effect(uplink_.unacknowledged());
+  deputy_client_.watch(poller);
+  return deputy_client_.is_in_effect()
+             ? deputy_client_.has_failed()
              : uplink_.expired() || (!uplink_.attached() && tasks_.empty() && preparation_.run_id.empty());
 }
 
@@ -234,7 +234,7 @@ void Agent::read_signals() {
   signalfd_siginfo info{};
   while (read(signals_.get(), &info, sizeof info) == sizeof info) {
     const auto signal = static_cast<int>(info.ssi_signo);
-    if (std::ranges::count(run_request::kAll, signal) > 0) fallback_.on_request(signal);
+    if (std::ranges::count(run_request::kAll, signal) > 0) deputy_client_.on_request(signal);
     if (signal == SIGTERM && preparation_.is_scheduled) note_cancellation();
     if ((signal != SIGTERM && signal != SIGINT) || kill_all_at_ || is_cancelled_) continue;
     uplink_.post(
@@ -302,7 +302,7 @@ bool Agent::finished(Poller& poller) {
     said_bye_ = poller.now();
     uplink_.watch(poller);
   }
-  if (fallback_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && fallback_.may_exit();
+  if (deputy_client_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && deputy_client_.may_exit();
   return uplink_.flushed() || !uplink_.attached() || poller.due(*said_bye_ + kLastWait);
 }
 

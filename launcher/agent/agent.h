@@ -8,7 +8,7 @@
 #include "launcher/agent/observer.h"
 #include "launcher/agent/pmi/host.h"
 #include "launcher/agent/workplace.h"
-#include "launcher/detached/fallback.h"
+#include "launcher/deputy/client.h"
 #include "launcher/sync/receiver.h"
 
 namespace tpurun::agent {
@@ -40,11 +40,11 @@ class Agent {
   void obey(const SyncBlock& order);
   void obey(const Peek& order);
   void obey(const HandOver& order);
-  // These are the fallback's.
-  static void obey(const Shadow& /*order*/) {}
+  // These are the deputy client's.
+  static void obey(const AppointDeputy& /*order*/) {}
   static void obey(const Journal& /*order*/) {}
-  static void obey(const Standby& /*order*/) {}
-  static void obey(const Retell& /*order*/) {}
+  static void obey(const DeputyAddress& /*order*/) {}
+  static void obey(const DeputyHeard& /*order*/) {}
   void dispatch(const Order& order);
 
   void advance_sync(Poller& poller);
@@ -61,7 +61,7 @@ class Agent {
 
   std::string agent_path_;
   Uplink uplink_;
-  detached::Fallback fallback_{uplink_.leases(), [this](const Order& order) { dispatch(order); }};
+  deputy::Client deputy_client_{uplink_.leases(), [this](const Order& order) { dispatch(order); }};
   Fd signals_;
   Prepare preparation_;
   std::optional<sync::Receiver> receiver_;

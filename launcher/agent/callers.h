@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/file.h"
-#include "launcher/agent/poller.h"
+#include "base/poller.h"
 #include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {

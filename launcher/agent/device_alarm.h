@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/file.h"
-#include "launcher/agent/poller.h"
+#include "base/poller.h"
 
 namespace tpurun::agent {
 

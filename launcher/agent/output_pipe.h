@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "base/file.h"
-#include "launcher/agent/poller.h"
+#include "base/poller.h"
 
 namespace tpurun::agent {
 

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "base/file.h"
-#include "launcher/agent/poller.h"
+#include "base/poller.h"
 #include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {

@@ -7,7 +7,7 @@
 #include <functional>
 
 #include "base/file.h"
-#include "launcher/agent/poller.h"
+#include "base/poller.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/leases.h"
 #include "launcher/protocol/reports.h"

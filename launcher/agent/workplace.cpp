@@ -133,7 +133,7 @@ Report Workplace::take_stock(const Exited& versions) {
   if (order_.may_detach) {
     prepared.spool = std::filesystem::path(agent_path_).parent_path().parent_path() / "spool" /
                      (order_.run_id + "." + random_word(8));
-    if (order_.is_chief) prepared.stand_in_port = ports_.claim();
+    if (order_.is_chief) prepared.deputy_port = ports_.claim();
   }
   if (order_.expects_probes) {
     prepared.greeting = random_word(16);

@@ -21,9 +21,9 @@ struct Leases {
   Duration slack() const { return 3 * heartbeat; }
   /// How long after the last word a link counts as lost.
   Duration silence() const { return host_timeout + slack(); }
-  /// How long an agent that has lost tpurun has to find the stand-in.
+  /// How long an agent that has lost tpurun has to find the deputy.
   Duration handover() const { return kRedialLease + slack(); }
-  /// How far back an agent and the stand-in can pick up their conversation.
+  /// How far back an agent and the deputy can pick up their conversation.
   Duration backlog() const { return 2 * (silence() + handover()); }
 };
 

@@ -153,7 +153,7 @@ struct Peek {
 };
 
 /// To the chief: keep a copy of the supervisor, which Journal feeds.
-struct Shadow {
+struct AppointDeputy {
   std::string plan, run_id;
   int64_t started = 0;
   Duration origin{};
@@ -162,7 +162,7 @@ struct Journal {
   std::string entries;
 };
 /// If tpurun falls silent from now on, report to that copy.
-struct Standby {
+struct DeputyAddress {
   int host = 0;
   std::string address;
   int port = 0;
@@ -170,17 +170,17 @@ struct Standby {
 };
 /// Do so now.
 struct HandOver {};
-/// From the stand-in: go on after this many facts.
-struct Retell {
+/// From the deputy: go on after this many facts.
+struct DeputyHeard {
   uint64_t reports_heard = 0;
 };
 
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order =
-    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey, Clear,
-                 Input, SyncListing, SyncBlock, Peek, Shadow, Journal, Standby, HandOver, Retell>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey,
+                           Clear, Input, SyncListing, SyncBlock, Peek, AppointDeputy, Journal, DeputyAddress,
+                           HandOver, DeputyHeard>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

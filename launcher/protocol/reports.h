@@ -37,7 +37,7 @@ struct Prepared {
   std::string python_error;       ///< Why their versions could not be read.
   std::string tools_error;        ///< Why the workers' tools are not all there.
   std::string spool;
-  int stand_in_port = 0;
+  int deputy_port = 0;
 };
 
 /// A step before the workers start has begun, or is getting on.

@@ -21,7 +21,7 @@ struct Detachment {
   std::vector<int> outputs_written;
   Duration origin{};  ///< When in the run this attempt began.
 
-  bool is_handed_over = false;  ///< Otherwise the hosts only stand by.
+  bool is_handed_over = false;  ///< Otherwise the deputy only follows.
   Plan plan;                    ///< Only how to reach the hosts, and which TPU they are.
   std::vector<SpoolCursor> spools;
   int64_t events_read = 0;
@@ -33,7 +33,7 @@ bool save_detachment(const std::string& directory, const Detachment& detachment)
 /// Nothing if the run has none.
 std::optional<Detachment> load_detachment(const std::string& directory);
 
-/// The stand-in's result, in a form that does not depend on tpurun's version.
+/// The deputy's result, in a form that does not depend on tpurun's version.
 std::string encode_summary(const Summary& summary);
 std::optional<Summary> decode_summary(const std::string& bytes);
 

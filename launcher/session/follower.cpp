@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "base/interruption.h"
-#include "launcher/detached/spool.h"
+#include "launcher/deputy/spool.h"
 
 namespace tpurun {
 namespace {
@@ -54,7 +54,7 @@ bool Follower::take_output(size_t host, const Peeked& answer) {
   const int64_t newest = parse_integer(answer.chunks.at(0).bytes).value_or(0);
   std::string_view bytes = answer.chunks.at(1).bytes;
   const size_t before = bytes.size();
-  while (std::optional<Output> output = detached::take_spooled(bytes)) store(std::move(*output));
+  while (std::optional<Output> output = deputy::take_spooled(bytes)) store(std::move(*output));
   cursor.offset += static_cast<int64_t>(before - bytes.size());
   if (bytes.size() < before || newest <= cursor.segment)
     return bytes.size() < before && (std::cmp_equal(before, kChunkBytes) || newest > cursor.segment);
@@ -82,8 +82,8 @@ void Follower::catch_up() {
     const auto answers = visit_->ask<Peeked>(
         [&](size_t host) {
           const SpoolCursor& cursor = record_.state.spools[host];
-          Peek order{{{cursor.folder + detached::kNewestSegment, 0, 32},
-                      {cursor.folder + detached::segment_name(cursor.segment), cursor.offset, kChunkBytes}}};
+          Peek order{{{cursor.folder + deputy::kNewestSegment, 0, 32},
+                      {cursor.folder + deputy::segment_name(cursor.segment), cursor.offset, kChunkBytes}}};
           if (host == 0)
             order.ranges.push_back(
                 {cursor.folder + run_file::kEvents, record_.state.events_read, kChunkBytes});
@@ -111,7 +111,7 @@ Follower::Sight Follower::look(int signal) {
   const std::optional<Peeked> chiefs = visit_->ask<Peeked>(
       [&](size_t host) -> std::optional<Order> {
         if (host > 0) return std::nullopt;
-        return Peek{{{spool + detached::kResult, 0, kLargestFile}}, spool, signal};
+        return Peek{{{spool + deputy::kResult, 0, kLargestFile}}, spool, signal};
       },
       kAnswerPatience)[0];
   const std::optional<Summary> result = chiefs ? decode_summary(chiefs->chunks.at(0).bytes) : std::nullopt;
@@ -150,15 +150,15 @@ void Follower::finish(const Summary& summary) {
     pause_for(20ms);
 }
 
-std::optional<std::string> ask_stand_in(const Detachment& run, AgentImage agent, int signal,
-                                        const std::string& file) {
+std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, int signal,
+                                      const std::string& file) {
   const Plan chief = chief_alone(run.plan);
   Visit visit(chief, agent);
   const std::string& spool = run.spools.at(0).folder;
   const auto peek = [&](int request) {
     const auto answer = visit.ask<Peeked>(
         [&](size_t) {
-          return Peek{{{spool + detached::kResult, 0, 1}, {spool + file, 0, file.empty() ? 0 : kLargestFile}},
+          return Peek{{{spool + deputy::kResult, 0, 1}, {spool + file, 0, file.empty() ? 0 : kLargestFile}},
                       spool,
                       request};
         },
@@ -183,7 +183,7 @@ std::optional<Summary> fetch_result(const Detachment& run, AgentImage agent) {
   const auto answer =
       Visit(chief, agent)
           .ask<Peeked>(
-              [&](size_t) { return Peek{{{run.spools.at(0).folder + detached::kResult, 0, kLargestFile}}}; },
+              [&](size_t) { return Peek{{{run.spools.at(0).folder + deputy::kResult, 0, kLargestFile}}}; },
               kGlancePatience)[0];
   return answer ? decode_summary(answer->chunks.at(0).bytes) : std::nullopt;
 }

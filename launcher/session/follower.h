@@ -12,7 +12,7 @@ class Follower {
   enum class Sight : uint8_t {
     running,
     ended,       ///< `result` has it, and the logs are complete as far as the hosts can be reached.
-    vanished,    ///< The chief has neither a stand-in nor a result.
+    vanished,    ///< The chief has neither a deputy nor a result.
     chief_lost,  ///< Only the others answer.
     nobody,      ///< No host answers, which may be this machine's fault.
   };
@@ -22,7 +22,7 @@ class Follower {
   Follower& operator=(const Follower&) = delete;
   ~Follower() { save_detachment(record_.directory.path(), record_.state); }
 
-  /// Catches up. A `signal` other than 0 goes to the stand-in.
+  /// Catches up. A `signal` other than 0 goes to the deputy.
   Sight look(int signal = 0);
   const Summary& result() const { return result_; }
   /// Why the chief does not answer.
@@ -44,11 +44,11 @@ class Follower {
   Summary result_;
 };
 
-/// Sends a request to a run's stand-in, and gives the file that it writes in answer; nothing if the run has
+/// Sends a request to a run's deputy, and gives the file that it writes in answer; nothing if the run has
 /// ended. With no `file`, it only says whether the run is live. Throws std::runtime_error if the chief is
 /// silent.
-std::optional<std::string> ask_stand_in(const Detachment& run, AgentImage agent, int signal,
-                                        const std::string& file);
+std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, int signal,
+                                      const std::string& file);
 /// How the run has ended, if the chief says that it has.
 std::optional<Summary> fetch_result(const Detachment& run, AgentImage agent);
 

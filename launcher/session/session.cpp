@@ -31,7 +31,7 @@ Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, Resolver
       record_(record),
       resolver_(std::move(resolver)),
       dial_context_{loop_, plan, agent},
-      succession_(plan, record, links_),
+      deputy_feed_(plan, record, links_),
       supervisor_(plan, record.directory.id()),
       signals_(loop_, signals_fd()),
       next_decision_(loop_),
@@ -54,14 +54,14 @@ Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, Resolver
 }
 
 std::optional<Summary> Session::run() {
-  succession_.begin();
+  deputy_feed_.begin();
   await_signals();
   last_tick_ = wall_clock_now();
   tick();
   for (Link& each : links_) each.open();
   decide();
   loop_.run();
-  return succession_.has_handed_over() ? std::nullopt : std::optional(supervisor_.summary());
+  return deputy_feed_.has_handed_over() ? std::nullopt : std::optional(supervisor_.summary());
 }
 
 void Session::await_signals() {
@@ -83,9 +83,9 @@ void Session::on_link_change(int host, LinkState state, const Failure& why) {
   if (state != LinkState::up) tick();
   const auto is_heard = [](const Link& each) { return each.state() == LinkState::up; };
   if (state == LinkState::lost && (was_away_ || std::ranges::none_of(links_, is_heard)) &&
-      succession_.yield_to_stand_in())
+      deputy_feed_.yield_to_deputy())
     return loop_.stop();
-  if (succession_.has_handed_over() && std::ranges::all_of(links_, is_over, &Link::state)) loop_.stop();
+  if (deputy_feed_.has_handed_over() && std::ranges::all_of(links_, is_over, &Link::state)) loop_.stop();
   observe(LinkChanged{host, state, why.kind, why.reason, why.hint});
 }
 
@@ -101,7 +101,7 @@ void Session::on_report(int host, Report report) {
     sender_->on_wanted(host, *wanted);
   if (std::holds_alternative<SyncTaken>(report) && sender_) sender_->on_taken(host);
   if (std::holds_alternative<InputTaken>(report) && host == input_host_ && plan_.stdin_rank) pass_on_input();
-  if (const auto* prepared = std::get_if<Prepared>(&report)) succession_.note(host, *prepared);
+  if (const auto* prepared = std::get_if<Prepared>(&report)) deputy_feed_.note(host, *prepared);
   if (const auto* emptied = std::get_if<Emptied>(&report);
       emptied != nullptr && supervisor_.runs_on(emptied->task, host))
     record_.store({emptied->task});
@@ -117,10 +117,10 @@ void Session::relieve_links() {
 
 /// All events of one turn of the loop share a decision.
 void Session::observe(const Event& event) {
-  if (succession_.has_handed_over()) return;
+  if (deputy_feed_.has_handed_over()) return;
   const Time time = now();
   record_.events.record(time, event);
-  succession_.record({time, event});
+  deputy_feed_.record({time, event});
   supervisor_.observe(event, time);
   if (std::exchange(decision_pending_, true)) return;
   const Duration pause = decided_at_ + supervisor_.pace() - time;
@@ -129,16 +129,16 @@ void Session::observe(const Event& event) {
 
 void Session::decide() {
   decision_pending_ = false;
-  if (succession_.has_handed_over()) return;
+  if (deputy_feed_.has_handed_over()) return;
   const Time time = now();
   decided_at_ = time;
-  succession_.record({time});
+  deputy_feed_.record({time});
   for (const Action& action : supervisor_.decide(time)) {
     record_.events.record(time, action);
     carry_out(action);
   }
   record_.events.flush();
-  if (supervisor_.is_running()) succession_.arrange(supervisor_.layout());
+  if (supervisor_.is_running()) deputy_feed_.arrange(supervisor_.layout());
   if (const auto deadline = supervisor_.deadline(); deadline && !decision_pending_)
     next_decision_.set(std::max(*deadline, time + supervisor_.pace()) - now(), [this] { decide(); });
 }
@@ -161,7 +161,7 @@ void Session::carry_out(const Action& action) {
                    write_glance(record_.directory.path(), record_.state.run, glance, supervisor_.summary());
                  },
                  [&](const Decided& decided) {
-                   succession_.cancel();
+                   deputy_feed_.cancel();
                    record_.audience.on_verdict(decided.verdict);
                  },
                  [&](const Done&) { loop_.stop(); },

@@ -4,8 +4,8 @@
 
 #include <deque>
 
+#include "launcher/session/deputy_feed.h"
 #include "launcher/session/run_record.h"
-#include "launcher/session/succession.h"
 #include "launcher/supervisor/supervisor.h"
 #include "launcher/sync/sender.h"
 
@@ -23,7 +23,7 @@ class Session {
   /// Reads the tree that is to be synced. Throws std::system_error and Interrupted.
   Session(const Plan& plan, RunRecord& record, AgentImage agent, ResolverCalls resolver);
 
-  /// Returns when nothing is left to wait for, or with nothing once the chief's stand-in has the job.
+  /// Returns when nothing is left to wait for, or with nothing once the chief's deputy has the job.
   std::optional<Summary> run();
 
  private:
@@ -50,7 +50,7 @@ class Session {
   EventLoop loop_;
   DialContext dial_context_;
   std::deque<Link> links_;
-  Succession succession_;
+  DeputyFeed deputy_feed_;
   Supervisor supervisor_;
   Readiness signals_;
   Timer next_decision_, next_relief_, next_tick_;

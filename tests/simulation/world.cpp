@@ -57,12 +57,12 @@ void World::step() {
   if (replace_at_step == steps && !done_) replace_supervisor();
 }
 
-/// As the chief's stand-in does it: from the journal's bytes, and on a clock that the journal's journey has
+/// As the chief's deputy does it: from the journal's bytes, and on a clock that the journal's journey has
 /// set back.
 void World::replace_supervisor() {
   auto successor = std::make_unique<Supervisor>(plan, "sim");
   std::string orders;
-  for (const auto& [time, event] : detached::decode_journal(detached::encode_journal(journal_)))
+  for (const auto& [time, event] : deputy::decode_journal(deputy::encode_journal(journal_)))
     event ? successor->observe(*event, time) : add_orders(orders, successor->decide(time));
   replacement_differs = orders != orders_sent_ || successor->deadline() != supervisor_->deadline();
   supervisor_ = std::move(successor);

@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "launcher/detached/journal.h"
+#include "launcher/deputy/journal.h"
 #include "launcher/supervisor/supervisor.h"
 #include "tests/support/dice.h"
 
@@ -130,7 +130,7 @@ class World {
   Time supervisor_time_{};
   std::multimap<Time, Step> agenda_;
   std::vector<Event> inbox_;
-  std::vector<detached::JournalEntry> journal_;
+  std::vector<deputy::JournalEntry> journal_;
   std::string orders_sent_;
   Duration clock_lag_{};  ///< Of a supervisor that has taken over.
   bool done_ = false;

@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "base/file.h"
+#include "base/poller.h"
 #include "launcher/agent/pmi/dialogue.h"
-#include "launcher/agent/poller.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {

@@ -1,8 +1,8 @@
-#include "launcher/detached/journal.h"
+#include "launcher/deputy/journal.h"
 
 #include "launcher/protocol/fields.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
 std::string encode_journal(const std::vector<JournalEntry>& entries) { return fields::encode(entries); }
 std::vector<JournalEntry> decode_journal(std::string_view bytes) {
@@ -20,4 +20,4 @@ std::string encode_plan(Plan plan) {
 
 Plan decode_plan(std::string_view bytes) { return fields::decode<Plan>(bytes); }
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -9,7 +9,7 @@
 
 #include "base/time.h"
 
-namespace tpurun::agent {
+namespace tpurun {
 
 class Poller {
  public:
@@ -42,4 +42,4 @@ class Poller {
   std::vector<std::function<void()>> handlers_;
 };
 
-}  // namespace tpurun::agent
+}  // namespace tpurun

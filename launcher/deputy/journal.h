@@ -4,7 +4,7 @@
 
 #include "launcher/supervisor/events.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
 struct JournalEntry {
   Time at{};
@@ -17,4 +17,4 @@ std::vector<JournalEntry> decode_journal(std::string_view bytes);
 std::string encode_plan(Plan plan);
 Plan decode_plan(std::string_view bytes);
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

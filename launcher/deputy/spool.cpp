@@ -1,11 +1,11 @@
-#include "launcher/detached/spool.h"
+#include "launcher/deputy/spool.h"
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <cstring>
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 namespace {
 
 constexpr off_t kSegmentBytes = off_t{128} << 20;
@@ -51,4 +51,4 @@ std::optional<Output> take_spooled(std::string_view& bytes) {
   return output;
 }
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -5,7 +5,7 @@
 
 #include "base/time.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
 template <class Message>
 class Backlog {
@@ -28,4 +28,4 @@ class Backlog {
   uint64_t forgotten_ = 0;
 };
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -1,34 +1,34 @@
-#include "launcher/session/succession.h"
+#include "launcher/session/deputy_feed.h"
 
 #include <utility>
 
-#include "launcher/detached/peer_link.h"
+#include "launcher/deputy/peer_link.h"
 
 namespace tpurun {
 
-void Succession::begin() {
+void DeputyFeed::begin() {
   if (!plan_.may_detach()) return;
   const Detachment& state = record_.state;
   spools_.resize(plan_.hosts.size());
-  links_[0].send(Shadow{detached::encode_plan(plan_), state.run.id, state.run.started, state.origin});
+  links_[0].send(AppointDeputy{deputy::encode_plan(plan_), state.run.id, state.run.started, state.origin});
 }
 
-void Succession::record(const detached::JournalEntry& entry) {
+void DeputyFeed::record(const deputy::JournalEntry& entry) {
   if (!plan_.may_detach()) return;
   unsent_.push_back(entry);
   // Only these are always small enough to share a frame.
   const auto* report = entry.event ? std::get_if<FromAgent>(&*entry.event) : nullptr;
   if (report != nullptr && std::holds_alternative<Activity>(report->report) && unsent_.size() < 64) return;
-  links_[0].send(Journal{detached::encode_journal(std::exchange(unsent_, {}))});
+  links_[0].send(Journal{deputy::encode_journal(std::exchange(unsent_, {}))});
 }
 
-void Succession::note(int host, const Prepared& prepared) {
+void DeputyFeed::note(int host, const Prepared& prepared) {
   if (!plan_.may_detach()) return;
   spools_[static_cast<size_t>(host)].folder = prepared.spool;
-  if (host == 0) port_ = prepared.stand_in_port;
+  if (host == 0) port_ = prepared.deputy_port;
 }
 
-void Succession::arrange(const Layout& layout) {
+void DeputyFeed::arrange(const Layout& layout) {
   if (!plan_.may_detach() || std::exchange(is_arranged_, true)) return;
   Detachment& state = record_.state;
   state.plan = plan_;
@@ -42,22 +42,22 @@ void Succession::arrange(const Layout& layout) {
                          .message = "the job cannot go on without tpurun, which cannot write in " +
                                     record_.directory.path() + ": " + error_text(errno)}});
   }
-  const std::string secret = random_word(detached::PeerHello().secret.size());
+  const std::string secret = random_word(deputy::PeerHello().secret.size());
   for (size_t i = 0; i < links_.size(); ++i)
     links_[i].send(
-        Standby{static_cast<int>(i), layout.hosts[i].master_address, port_, secret, spools_[i].folder});
-  stands_by_ = true;
+        DeputyAddress{static_cast<int>(i), layout.hosts[i].master_address, port_, secret, spools_[i].folder});
+  has_deputy_ = true;
   if (plan_.detach) hand_over();
 }
 
-void Succession::hand_over() {
+void DeputyFeed::hand_over() {
   has_handed_over_ = record_.state.is_handed_over = true;
   save_detachment(record_.directory.path(), record_.state);
   for (Link& link : links_) link.send(HandOver{});
 }
 
-bool Succession::yield_to_stand_in() {
-  if (!stands_by_ || has_handed_over_) return false;
+bool DeputyFeed::yield_to_deputy() {
+  if (!has_deputy_ || has_handed_over_) return false;
   record_.say(
       "tpurun was away or cut off for longer than `timeouts.host`; the run goes on detached "
       "(`on_disconnect`)");

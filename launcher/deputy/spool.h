@@ -3,14 +3,14 @@
 //   output.N    the workers' output, in segments of which the newest two are kept
 //   newest      the last segment's number
 //
-// The chief also has the files of a run directory that the stand-in writes: owner, events.jsonl, status.json
+// The chief also has the files of a run directory that the deputy writes: owner, events.jsonl, status.json
 // and stacks.txt, and at the end `result`.
 #pragma once
 
 #include "base/file.h"
 #include "launcher/protocol/reports.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
 inline constexpr const char* kNewestSegment = "/newest";
 inline constexpr const char* kResult = "/result";
@@ -33,4 +33,4 @@ class SpoolWriter {
 /// Takes the first record off `bytes`; nothing if it is incomplete.
 std::optional<Output> take_spooled(std::string_view& bytes);
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -1,4 +1,4 @@
-#include "launcher/detached/peer_link.h"
+#include "launcher/deputy/peer_link.h"
 
 #include <sys/socket.h>
 
@@ -6,7 +6,7 @@
 
 #include "launcher/protocol/codec.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
 void PeerLink::attach(Fd socket) {
   socket_ = std::move(socket);
@@ -14,7 +14,7 @@ void PeerLink::attach(Fd socket) {
   next_beat_ = {};
 }
 
-void PeerLink::watch(agent::Poller& poller, Duration heartbeat, const OnMessage& on_message) {
+void PeerLink::watch(Poller& poller, Duration heartbeat, const OnMessage& on_message) {
   if (!socket_) return;
   if (poller.due(next_beat_)) {
     channel_.beat();
@@ -41,4 +41,4 @@ void PeerLink::receive(const OnMessage& on_message) {
   }
 }
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

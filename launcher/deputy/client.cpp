@@ -1,4 +1,4 @@
-#include "launcher/detached/fallback.h"
+#include "launcher/deputy/client.h"
 
 #include <sys/socket.h>
 
@@ -11,40 +11,41 @@
 #include "launcher/protocol/codec.h"
 #include "launcher/record/run_directory.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 namespace {
 
 constexpr Duration kDialPatience = 2s;
 
 }  // namespace
 
-Fallback::~Fallback() {
+Client::~Client() {
   std::error_code ignored;
-  if (stands_by() && !is_in_effect()) std::filesystem::remove_all(settings_.spool, ignored);
+  if (has_deputy() && !is_in_effect()) std::filesystem::remove_all(settings_.spool, ignored);
 }
 
-void Fallback::note(const Order& order) {
+void Client::note(const Order& order) {
   if (is_decision(order)) ++orders_obeyed_;
   if (const auto* prepare = std::get_if<Prepare>(&order)) is_wanted_ = prepare->may_detach;
-  if (const auto* shadow = std::get_if<Shadow>(&order)) stand_in_ = std::make_unique<StandIn>(*shadow);
-  if (const auto* journal = std::get_if<Journal>(&order); journal != nullptr && stand_in_)
-    stand_in_->follow(*journal);
-  if (const auto* standby = std::get_if<Standby>(&order)) stand_by(*standby);
+  if (const auto* appointment = std::get_if<AppointDeputy>(&order))
+    deputy_ = std::make_unique<Deputy>(*appointment);
+  if (const auto* journal = std::get_if<Journal>(&order); journal != nullptr && deputy_)
+    deputy_->follow(*journal);
+  if (const auto* address = std::get_if<DeputyAddress>(&order)) learn_address(*address);
 }
 
-/// A host that cannot stand by stops its workers when tpurun goes, and so counts as lost.
-void Fallback::stand_by(const Standby& order) {
+/// A host that cannot keep a spool stops its workers when tpurun goes, and so counts as lost.
+void Client::learn_address(const DeputyAddress& order) {
   try {
     std::filesystem::create_directories(order.spool);
     owner_lock_ = take_owner_lock(order.spool + run_file::kOwner);
-    if (stand_in_) stand_in_->listen(order);
+    if (deputy_) deputy_->listen(order);
     settings_ = order;
   } catch (const std::system_error&) {
-    stand_in_.reset();
+    deputy_.reset();
   }
 }
 
-void Fallback::note(const Report& report) {
+void Client::note(const Report& report) {
   if (const auto* output = std::get_if<Output>(&report); output != nullptr && spool_ && output->task >= 0)
     spool_->append(*output);
   if (!is_wanted_ || !is_fact(report)) return;
@@ -54,30 +55,31 @@ void Fallback::note(const Report& report) {
   reports_.add(report);
 }
 
-void Fallback::on_request(int signal) {
-  if (stand_in_) stand_in_->on_request(signal);
+void Client::on_request(int signal) {
+  if (deputy_) deputy_->on_request(signal);
 }
 
-void Fallback::take_effect(const std::vector<Report>& unacknowledged) {
+void Client::take_effect(const std::vector<Report>& unacknowledged) {
   began_ = monotonic_now();
   SpoolWriter& spool = spool_.emplace(settings_.spool);
   for (const Report& report : unacknowledged) {
     if (const auto* output = std::get_if<Output>(&report); output != nullptr && output->task >= 0)
       spool.append(*output);
   }
-  if (stand_in_) stand_in_->take_over();
+  if (deputy_) deputy_->take_over();
 }
 
 /// This link is not encrypted, so it can start nothing and read nothing.
-void Fallback::on_order(const Order& order) {
-  if (const auto* retell = std::get_if<Retell>(&order); retell != nullptr && !std::exchange(is_heard_, true))
-    has_failed_ = !reports_.resume_after(retell->reports_heard,
+void Client::on_order(const Order& order) {
+  if (const auto* heard = std::get_if<DeputyHeard>(&order);
+      heard != nullptr && !std::exchange(is_heard_, true))
+    has_failed_ = !reports_.resume_after(heard->reports_heard,
                                          [&](const Report& report) { link_.post(encode(report)); });
   if (is_decision(order) && !std::holds_alternative<Start>(order) && !std::holds_alternative<Prepare>(order))
     obey_(order);
 }
 
-void Fallback::dial(agent::Poller& poller) {
+void Client::dial(Poller& poller) {
   if (poller.due(next_dial_)) {
     const std::optional<Endpoint> chief = Endpoint::parse(settings_.address, settings_.port);
     dialling_ = chief ? begin_connect(*chief) : Fd();
@@ -93,9 +95,9 @@ void Fallback::dial(agent::Poller& poller) {
   });
 }
 
-void Fallback::watch(agent::Poller& poller) {
+void Client::watch(Poller& poller) {
   if (!began_) return;
-  if (stand_in_) stand_in_->watch(poller);
+  if (deputy_) deputy_->watch(poller);
   const std::optional<Time> heard = link_.last_heard();
   has_failed_ = has_failed_ || poller.due(heard ? *heard + leases_.silence() : *began_ + leases_.handover());
   if (has_failed_) return link_.detach();
@@ -105,4 +107,4 @@ void Fallback::watch(agent::Poller& poller) {
               [this](std::string_view message) { on_order(decode_order(message)); });
 }
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -1,4 +1,4 @@
-#include "launcher/detached/stand_in.h"
+#include "launcher/deputy/deputy.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -9,19 +9,19 @@
 #include <utility>
 
 #include "base/ports.h"
-#include "launcher/detached/journal.h"
-#include "launcher/detached/spool.h"
+#include "launcher/deputy/journal.h"
+#include "launcher/deputy/spool.h"
 #include "launcher/protocol/codec.h"
 #include "launcher/record/detachment.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 namespace {
 
 constexpr size_t kMostCallers = 1024;
 
 }  // namespace
 
-StandIn::StandIn(const Shadow& order)
+Deputy::Deputy(const AppointDeputy& order)
     : plan_(decode_plan(order.plan)),
       run_{order.run_id, plan_.name, order.started},
       supervisor_(plan_, order.run_id),
@@ -30,7 +30,7 @@ StandIn::StandIn(const Shadow& order)
   run_.attempts = plan_.attempt + 1;
 }
 
-void StandIn::follow(const Journal& journal) {
+void Deputy::follow(const Journal& journal) {
   for (const auto& [at, event] : decode_journal(journal.entries)) {
     origin_ = monotonic_now() - at;
     if (event) {
@@ -40,7 +40,7 @@ void StandIn::follow(const Journal& journal) {
       continue;
     }
     for (const Action& action : supervisor_.decide(at)) {
-      // An agent that stands by has had every Start, so those are only counted.
+      // An agent that knows of the deputy has had every Start, so those are only counted.
       if (const auto* launch = std::get_if<Launch>(&action))
         peers_.at(static_cast<size_t>(launch->host)).orders.add(Start{});
       if (const auto* send = std::get_if<Send>(&action))
@@ -50,7 +50,7 @@ void StandIn::follow(const Journal& journal) {
   for (Peer& peer : peers_) peer.orders.forget_before(monotonic_now() - leases_.backlog());
 }
 
-void StandIn::listen(const Standby& order) {
+void Deputy::listen(const DeputyAddress& order) {
   settings_ = order;
   listener_ = bind_everywhere(order.port);
   const int on = 1;
@@ -59,29 +59,29 @@ void StandIn::listen(const Standby& order) {
     throw_errno("cannot listen on port " + std::to_string(order.port));
 }
 
-void StandIn::take_over() {
+void Deputy::take_over() {
   took_over_at_ = monotonic_now();
   events_.emplace(settings_.spool, plan_).set_origin(run_origin_);
   for (size_t host = 0; host < peers_.size(); ++host)
     observe(LinkChanged{static_cast<int>(host), LinkState::quiet, kHandingOver});
 }
 
-void StandIn::on_request(int signal) { requests_.push_back(signal); }
+void Deputy::on_request(int signal) { requests_.push_back(signal); }
 
-void StandIn::observe(const Event& event) {
+void Deputy::observe(const Event& event) {
   if (events_) events_->record(now(), event);
   supervisor_.observe(event, now());
   has_news_ = true;
 }
 
-void StandIn::change(size_t host, LinkState state, const std::string& reason) {
+void Deputy::change(size_t host, LinkState state, const std::string& reason) {
   Peer& peer = peers_[host];
   if (is_over(peer.state) || std::exchange(peer.state, state) == state) return;
   const bool is_first = state == LinkState::up && !std::exchange(peer.has_come, true);
   observe(LinkChanged{static_cast<int>(host), state, is_first ? kHandingOver : "host-lost", reason});
 }
 
-void StandIn::decide() {
+void Deputy::decide() {
   has_news_ = false;
   for (const Action& action : supervisor_.decide(now())) {
     if (events_) events_->record(now(), action);
@@ -101,7 +101,7 @@ void StandIn::decide() {
   if (is_done_) replace_file(settings_.spool + kResult, encode_summary(supervisor_.summary()));
 }
 
-void StandIn::hear_out(Caller& caller) {
+void Deputy::hear_out(Caller& caller) {
   PeerHello hello;
   std::array<char, sizeof hello> buffer{};
   const ssize_t count = recv(caller.socket.get(), buffer.data(), sizeof hello - caller.heard.size(), 0);
@@ -114,7 +114,7 @@ void StandIn::hear_out(Caller& caller) {
     return;
   Peer& peer = peers_[hello.host];
   if (!peer.has_come) {
-    peer.link.post(encode(Order(Retell{peer.reports_heard})));
+    peer.link.post(encode(Order(DeputyHeard{peer.reports_heard})));
     const bool has_all = peer.orders.resume_after(hello.orders_obeyed,
                                                   [&](const Order& order) { peer.link.post(encode(order)); });
     change(hello.host, has_all ? LinkState::up : LinkState::lost,
@@ -123,7 +123,7 @@ void StandIn::hear_out(Caller& caller) {
   peer.link.attach(std::move(socket));
 }
 
-void StandIn::watch_peer(agent::Poller& poller, size_t host) {
+void Deputy::watch_peer(Poller& poller, size_t host) {
   Peer& peer = peers_[host];
   if (is_over(peer.state)) return peer.link.detach();
   const Time heard = peer.link.last_heard().value_or(took_over_at_.value_or(Time{}));
@@ -139,7 +139,7 @@ void StandIn::watch_peer(agent::Poller& poller, size_t host) {
   }
 }
 
-void StandIn::watch(agent::Poller& poller) {
+void Deputy::watch(Poller& poller) {
   if (!took_over_at_ || is_done_) return;
   for (const int signal : std::exchange(requests_, {})) observe(Signalled{signal});
   for (size_t host = 0; host < peers_.size(); ++host) watch_peer(poller, host);
@@ -162,4 +162,4 @@ void StandIn::watch(agent::Poller& poller) {
   });
 }
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -1,13 +1,13 @@
-// Either end of the TCP link between an agent and the stand-in. It outlives any one connection.
+// Either end of the TCP link between an agent and the deputy. It outlives any one connection.
 #pragma once
 
 #include <array>
 
 #include "base/file.h"
-#include "launcher/agent/poller.h"
+#include "base/poller.h"
 #include "launcher/protocol/channel.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
 /// What an agent says first on each connection.
 struct PeerHello {
@@ -25,7 +25,7 @@ class PeerLink {
   bool attached() const { return static_cast<bool>(socket_); }
   void post(std::string message) { channel_.post(std::move(message)); }
   /// `on_message` may throw ProtocolError, which ends the connection.
-  void watch(agent::Poller& poller, Duration heartbeat, const OnMessage& on_message);
+  void watch(Poller& poller, Duration heartbeat, const OnMessage& on_message);
   /// Never, until something has come.
   std::optional<Time> last_heard() const { return last_heard_; }
 
@@ -38,4 +38,4 @@ class PeerLink {
   std::optional<Time> last_heard_;
 };
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy

@@ -4,26 +4,26 @@
 
 #include <list>
 
-#include "launcher/detached/backlog.h"
-#include "launcher/detached/peer_link.h"
+#include "launcher/deputy/backlog.h"
+#include "launcher/deputy/peer_link.h"
 #include "launcher/protocol/leases.h"
 #include "launcher/record/event_log.h"
 #include "launcher/supervisor/supervisor.h"
 
-namespace tpurun::detached {
+namespace tpurun::deputy {
 
-class StandIn {
+class Deputy {
  public:
-  explicit StandIn(const Shadow& order);
-  StandIn(const StandIn&) = delete;
-  StandIn& operator=(const StandIn&) = delete;
+  explicit Deputy(const AppointDeputy& order);
+  Deputy(const Deputy&) = delete;
+  Deputy& operator=(const Deputy&) = delete;
 
   void follow(const Journal& journal);
   /// Throws std::system_error.
-  void listen(const Standby& order);
+  void listen(const DeputyAddress& order);
   void take_over();
   void on_request(int signal);
-  void watch(agent::Poller& poller);
+  void watch(Poller& poller);
   bool is_done() const { return is_done_; }
 
  private:
@@ -44,13 +44,13 @@ class StandIn {
   void change(size_t host, LinkState state, const std::string& reason = {});
   void decide();
   void hear_out(Caller& caller);
-  void watch_peer(agent::Poller& poller, size_t host);
+  void watch_peer(Poller& poller, size_t host);
 
   Plan plan_;
   Leases leases_ = leases_of(plan_);
   RunFacts run_;
   Supervisor supervisor_;
-  Standby settings_;
+  DeputyAddress settings_;
   Time origin_{}, run_origin_{};
   std::optional<Time> took_over_at_;
   std::optional<EventLog> events_;
@@ -61,4 +61,4 @@ class StandIn {
   bool has_news_ = false, is_done_ = false;
 };
 
-}  // namespace tpurun::detached
+}  // namespace tpurun::deputy
