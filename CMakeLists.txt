@@ -56,9 +56,10 @@ file(CONFIGURE OUTPUT fmt_definitions.cpp CONTENT
      "#define FMT_HEADER_ONLY\n#define FMT_STATIC_THOUSANDS_SEPARATOR ','\n#include <fmt/format.h>\n")
 set_source_files_properties(${PROJECT_BINARY_DIR}/fmt_definitions.cpp PROPERTIES COMPILE_OPTIONS -fkeep-inline-functions)
 
-# A library from the sources of one folder.
+# A library from the sources of a folder, or of a list of them.
 function(tpurun_library name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(TRANSFORM folder APPEND /*.cpp)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder})
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC ${ARGN})
@@ -76,20 +77,21 @@ tpurun_library(protocol launcher/protocol base Boost::headers ${LZ4_LIBRARY})
 add_subdirectory(runtime)
 tpurun_library(watch launcher/agent/watch protocol)
 tpurun_library(diagnosis launcher/diagnosis base fmt_headers)
-tpurun_library(supervisor launcher/supervisor diagnosis protocol)
+tpurun_library(supervisor "launcher/supervisor;launcher/supervisor/policies" diagnosis protocol)
+tpurun_library(run launcher/run supervisor)
 tpurun_library(record launcher/record base fmt_headers nlohmann_json::nlohmann_json)
 tpurun_library(sync launcher/sync protocol fmt_headers ${ZSTD_LIBRARY} ${XXHASH_LIBRARY})
 tpurun_library(deputy launcher/deputy record supervisor)
 tpurun_library(pmi launcher/agent/pmi watch)
-tpurun_library(agent launcher/agent pmi runtime sync deputy)
+tpurun_library(agent launcher/agent pmi runtime sync deputy Threads::Threads)
 tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
-tpurun_library(session launcher/session deputy sync transport)
+tpurun_library(session launcher/session run deputy sync transport)
 tpurun_library(console cli/console session)
 tpurun_library(commands cli console spec CLI11::CLI11)
 target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 
 # Every host is sent the agent, and little of it is hot.
-foreach(part IN ITEMS agent pmi watch deputy record diagnosis supervisor)
+foreach(part IN ITEMS run agent pmi watch deputy record diagnosis supervisor)
   target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-Os>)
 endforeach()
 

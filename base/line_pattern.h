@@ -16,7 +16,7 @@ class LinePattern {
   LinePattern(const LinePattern&) = delete;
   LinePattern& operator=(const LinePattern&) = delete;
 
-  /// Empty if the pattern is valid.
+  /// What is wrong with the pattern, and what to do; empty if it is valid.
   const std::string& error() const { return error_; }
   bool matches(std::string_view line) const;
 

@@ -67,15 +67,29 @@ std::optional<Received> receive_with_sender(int socket) {
   std::array<char, 4096> text;
   iovec payload{text.data(), text.size()};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred))> control{};
-  msghdr message{
-      .msg_iov = &payload, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = control.size()};
+  std::array<char, sizeof(sockaddr_un)> address;
+  msghdr message{.msg_name = address.data(),
+                 .msg_namelen = address.size(),
+                 .msg_iov = &payload,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = control.size()};
   const ssize_t count = recvmsg(socket, &message, 0);
   if (count < 0 && errno == EAGAIN) return std::nullopt;
   const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr;
   if (header == nullptr || header->cmsg_type != SCM_CREDENTIALS) return Received{};
   ucred sender{};
   std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
-  return Received{{text.data(), static_cast<size_t>(count)}, sender.pid, sender.uid};
+  return Received{{text.data(), static_cast<size_t>(count)},
+                  sender.pid,
+                  sender.uid,
+                  {address.data(), message.msg_namelen}};
+}
+
+void acknowledge(int socket, const std::string& address) {
+  sockaddr_un to{};
+  const auto size = static_cast<socklen_t>(address.copy(reinterpret_cast<char*>(&to), sizeof to));
+  if (size > 0) sendto(socket, "", 0, MSG_DONTWAIT, reinterpret_cast<const sockaddr*>(&to), size);
 }
 
 }  // namespace tpurun

@@ -22,9 +22,12 @@ struct Received {
   std::string bytes;
   pid_t pid = 0;
   uid_t uid = 0;
+  std::string address;  ///< The sender's, if its socket has one.
 };
 
 /// From a socket with SO_PASSCRED. Nothing when nothing is waiting; no bytes at a stream's end.
 std::optional<Received> receive_with_sender(int socket);
+/// Sends an empty datagram to the address of a `Received`, without waiting.
+void acknowledge(int socket, const std::string& address);
 
 }  // namespace tpurun

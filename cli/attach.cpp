@@ -8,7 +8,7 @@
 #include "base/interruption.h"
 #include "base/owner_lock.h"
 #include "cli/agent_image.h"
-#include "cli/run_loop.h"
+#include "cli/running.h"
 #include "launcher/session/follower.h"
 
 namespace tpurun {
@@ -29,7 +29,9 @@ void take_up(const std::string& path, const ConsoleOptions& shown, bool stop) {
   options.request.hosts_may_be_unknown = true;
   const std::optional<Resolution> resolution = Resolution::read(options.request);
   if (!resolution) throw UsageError("the run's spec no longer reads as it did");
-  RunLoop(options, *resolution, *directory, std::move(*state), shown).take_up(stop);
+  using Purpose = run::Machine::Purpose;
+  see_run_through(stop ? Purpose::stop : Purpose::attach, options, *resolution, *directory, std::move(*state),
+                  shown);
 }
 
 /// Until the run has a verdict and no tpurun any more; one that is detached is taken up.
@@ -74,7 +76,7 @@ int attach_command(const AttachOptions& options) {
       kNever);
   console.on_verdict(verdict);
   console.close(verdict);
-  _exit(verdict.exit_code);
+  _exit(verdict.exit_code());
 }
 
 int stop_command(const RunChoice& run) {
@@ -86,7 +88,7 @@ int stop_command(const RunChoice& run) {
     ask_deputy(*state, embedded_agent(), run_request::kStop, "");
   const Verdict verdict = await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopPatience);
   fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
-             outcome_name(verdict.outcome), verdict.exit_code);
+             outcome_name(verdict.outcome()), verdict.exit_code());
   return 0;
 }
 

@@ -71,8 +71,8 @@ int check_command(const Request& request) {
   note_signals();
   std::vector<Entry> entries;
   const Remark remark = [&](const TpuRemark& said) {
-    said.kind.empty() ? print_remark(said)
-                      : entries.push_back({{0, said.kind, said.message, said.hint, false}});
+    said.kind == Problem::none ? print_remark(said)
+                               : entries.push_back({{0, said.kind, said.message, said.hint, false}});
   };
   const Plan plan = resolution->find_plan(remark);
   const Inspection found = inspect(plan, embedded_agent());

@@ -36,11 +36,11 @@ class Puller {
       if (!directory_) return true;
       follower_.emplace(record_.emplace(*directory_, plan_, std::move(*state), nobody_), embedded_agent());
     }
-    const Follower::Sight sight = follower_->look();
-    if (sight > Follower::Sight::vanished)
+    const run::Seen seen = follower_->look();
+    if (seen.sight > run::Sight::vanished)
       fmt::print(stderr, "tpurun: newer lines may be missing, since the chief cannot be reached: {}\n",
-                 follower_->trouble());
-    return sight == Follower::Sight::running;
+                 seen.trouble);
+    return seen.sight == run::Sight::running;
   }
 
  private:
@@ -93,12 +93,13 @@ class LogPrinter {
  private:
   void find_tasks() {
     const LaunchedTasks launched = read_launched_tasks(path_);
-    if (shown_.empty()) ranks_.follow_chief(launched.chief);
+    if (shown_.empty()) ranks_.follow_chief(number(launched.chief));
     present_.clear();
     for (const auto& [task, label] : launched.labels) {
       const bool is_worker = parse_integer(label.tag).has_value();
-      if (is_worker) present_.push_back(task);
-      if ((ranks_.is_all() || (is_worker && ranks_.contains(task))) && shown_.emplace(task, label.log).second)
+      if (is_worker) present_.push_back(number(task));
+      if ((ranks_.is_all() || (is_worker && ranks_.contains(number(task)))) &&
+          shown_.emplace(task, label.log).second)
         lines_.show_task(label);
     }
   }

@@ -16,9 +16,6 @@
 namespace tpurun {
 namespace {
 
-/// A mistake in the spec that only the lookup could show.
-constexpr const char* kSpecMistake = "spec";
-
 /// Nothing if the chief cannot tell; a run then says why.
 std::optional<std::vector<Package>> frameworks_on_chief(Plan plan, bool is_needed) {
   plan.hosts.resize(1);
@@ -57,7 +54,7 @@ void Resolution::read_hosts_again() {
   request.hosts_may_be_unknown = false;
   Diagnostics diagnostics;
   std::optional<Draft> draft = resolve(std::move(request), diagnostics);
-  if (!draft) throw TpuError(kSpecMistake, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
+  if (!draft) throw TpuError(Problem::spec, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
   draft_ = std::move(*draft);
 }
 
@@ -68,7 +65,7 @@ const Cloud& Resolution::google() const {
 Plan Resolution::find_plan(const Remark& remark) const {
   Plan plan = find_hosts(remark);
   if (const auto advice = draft_.request.is_for_each_host ? std::nullopt : advise_on_launcher(plan))
-    remark({"launcher-flags", advice->message, advice->hint});
+    remark({Problem::launcher_flags, advice->message, advice->hint});
   return plan;
 }
 
@@ -80,11 +77,11 @@ Plan Resolution::find_hosts(const Remark& remark) const {
       wish, {draft_.request.will_log_in, !draft_.spec.ssh.defaults.login.username.empty()}, remark);
   Diagnostics diagnostics;
   std::optional<Plan> plan = plan_on_tpu(draft_, found, diagnostics);
-  if (!plan) throw TpuError(kSpecMistake, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
+  if (!plan) throw TpuError(Problem::spec, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
   const size_t hosts = plan->tpu.slices.size() * plan->tpu.slices[0].workers.size();
   if (plan->tpu.hosts_the_workers() && plan->hosts.size() < hosts) {
     remark(
-        {"tpu-subset",
+        {Problem::tpu_subset,
          fmt::format(
              "the job has {} of the TPU's {} hosts; libtpu will wait for the rest if a worker opens the TPU",
              plan->hosts.size(), hosts),
@@ -105,11 +102,11 @@ void Resolution::match_runtime(const Plan& plan, bool may_switch, const Remark& 
 }
 
 int exit_status_for(const TpuError& error) {
-  return error.kind == kSpecMistake ? exit_status::kUsage : exit_status::kNotStarted;
+  return error.kind == Problem::spec ? exit_status::kUsage : exit_status::kNotStarted;
 }
 
 void print_remark(const TpuRemark& remark) {
-  fmt::print(stderr, "tpurun: {}{}\n{}", remark.kind.empty() ? "" : "warning: ", remark.message,
+  fmt::print(stderr, "tpurun: {}{}\n{}", remark.kind == Problem::none ? "" : "warning: ", remark.message,
              remark.hint.empty() ? "" : "  hint: " + remark.hint + "\n");
 }
 

@@ -1,6 +1,7 @@
 // tpurun run
 #include "base/interruption.h"
-#include "cli/run_loop.h"
+#include "cli/result_file.h"
+#include "cli/running.h"
 
 namespace tpurun {
 
@@ -17,12 +18,11 @@ int run_command(const RunOptions& options) {
   note_signals(run_request::kAll);
   RunDirectory directory(resolution->draft().name, options.run_directory);
   const Request& request = resolution->request();
-  RunLoop(options, *resolution, directory,
-          {.arguments = options.arguments,
-           .folder = request.current_folder,
-           .spec_text = request.spec_text.value_or("")},
-          shown)
-      .start();
+  see_run_through(run::Machine::Purpose::start, options, *resolution, directory,
+                  {.arguments = options.arguments,
+                   .folder = request.current_folder,
+                   .spec_text = request.spec_text.value_or("")},
+                  shown);
 }
 
 }  // namespace tpurun

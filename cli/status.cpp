@@ -43,7 +43,7 @@ Json stored_status(const std::string& path) {
   if (Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
       report.is_object())
     return report;
-  Json json = Json::parse(report_json(read_run_facts(path), {}));
+  Json json = Json::parse(report_json(read_run_facts(path), std::nullopt, {}));
   const std::optional<Detachment> state = load_detachment(path);
   const bool has_owner = signal_owner(path + run_file::kOwner, 0);
   json["outcome"] = state && (state->is_handed_over || !has_owner) ? "detached"
@@ -61,13 +61,12 @@ Json current_status(const std::string& path) {
   Json stored = stored_status(path);
   const std::optional<Detachment> state =
       stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
-  std::optional<Summary> result = !state          ? std::nullopt
-                                  : state->result ? state->result
-                                                  : fetch_result(*state, embedded_agent());
-  if (!state || !result) return stored;
+  if (!state) return stored;
+  const std::optional<Ending> result = state->result ? state->result : fetch_result(*state, embedded_agent());
+  if (!result) return stored;
   RunFacts run = state->run;
-  run.length = state->origin + result->verdict.at;
-  stored = Json::parse(report_json(run, *result));
+  run.length = state->origin + result->verdict.at();
+  stored = Json::parse(report_json(run, result->verdict, result->summary));
   stored["awaits_attach"] = true;
   return stored;
 }

@@ -16,11 +16,14 @@ target_link_options(libtpurun PRIVATE -s -static-libstdc++ $<$<NOT:${sanitized}>
 set_target_properties(libtpurun PROPERTIES OUTPUT_NAME tpurun EXPORT_NAME tpurun SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
-# Open MPI loads it into programs of any age, so it needs nothing but libc.
+# Open MPI and the hook load these into programs of any age, so they need nothing but libc.
 add_library(libtpurun-pmi MODULE pmi/client.cpp)
-target_compile_options(libtpurun-pmi PRIVATE -fno-exceptions -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
-target_link_options(libtpurun-pmi PRIVATE -s -fno-sanitize=all LINKER:--no-undefined LINKER:--as-needed)
-set_target_properties(libtpurun-pmi PROPERTIES OUTPUT_NAME tpurun-pmi LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_library(libtpurun-sigterm MODULE sigterm/witness.cpp)
+foreach(name IN ITEMS tpurun-pmi tpurun-sigterm)
+  target_compile_options(lib${name} PRIVATE -fno-exceptions -fno-sanitize=all -U_GLIBCXX_ASSERTIONS)
+  target_link_options(lib${name} PRIVATE -s -fno-sanitize=all LINKER:--no-undefined LINKER:--as-needed)
+  set_target_properties(lib${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+endforeach()
 
 set(TPURUN_PC_PREFIX ../..)
 configure_file(tpurun.pc.in on-hosts/tpurun.pc @ONLY)
@@ -42,6 +45,7 @@ install(FILES python/_tpurun_wire.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun
 file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} python/*.py python/*.typed include/*)
 set(TPURUN_WORKER_LIBRARY $<TARGET_FILE:libtpurun> CACHE STRING "Python cannot load a sanitized libtpurun")
 set(pairs lib/libtpurun.so.1 ${TPURUN_WORKER_LIBRARY} lib/libtpurun-pmi.so $<TARGET_FILE:libtpurun-pmi>
+          lib/libtpurun-sigterm.so $<TARGET_FILE:libtpurun-sigterm>
           lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
 foreach(path IN LISTS paths)
   list(APPEND pairs ${path} ${CMAKE_CURRENT_SOURCE_DIR}/${path})
@@ -49,7 +53,8 @@ endforeach()
 add_custom_command(
   OUTPUT worker_files.cpp
   COMMAND ${CMAKE_COMMAND} "-DPAIRS=${pairs}" -DOUTPUT=worker_files.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
-  DEPENDS libtpurun libtpurun-pmi ${paths} ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
+  DEPENDS libtpurun libtpurun-pmi libtpurun-sigterm ${paths}
+          ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
   VERBATIM)
 tpurun_library(runtime . rendezvous)
 target_sources(runtime PRIVATE worker_files.cpp)

@@ -13,7 +13,7 @@ constexpr const char* kUsage =
     "       tpurun-ctl put KEY VALUE      give a key its value; - reads that from stdin\n"
     "       tpurun-ctl get KEY            wait until the key has a value, and print it\n"
     "       tpurun-ctl heartbeat [STEP]   this worker is making progress\n"
-    "       tpurun-ctl done               this worker's work is complete\n";
+    "       tpurun-ctl done               the calling script's work is complete\n";
 
 std::string value_of(const std::string& argument) {
   if (argument != "-") return argument;
@@ -33,7 +33,9 @@ bool obey(const Strings& arguments) {
     const std::string value = rendezvous::get(arguments[1]);
     if (!write_all(STDOUT_FILENO, value + (isatty(STDOUT_FILENO) == 1 ? "\n" : "")))
       throw_errno("cannot write to stdout");
-  } else if ((verb == "heartbeat" && arguments.size() <= 2) || (verb == "done" && arguments.size() == 1)) {
+  } else if (verb == "done" && arguments.size() == 1) {
+    if (!rendezvous::tell("done caller", true)) throw rendezvous::unreachable();
+  } else if (verb == "heartbeat" && arguments.size() <= 2) {
     if (!rendezvous::tell(join(arguments, " "))) throw rendezvous::unreachable();
   } else {
     return false;

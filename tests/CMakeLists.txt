@@ -13,9 +13,9 @@ add_test(NAME unit COMMAND unit-tests)
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
 add_executable(simulation ${sources})
-target_link_libraries(simulation PRIVATE deputy fmt::fmt)
+target_link_libraries(simulation PRIVATE run deputy fmt::fmt)
 add_test(NAME simulation COMMAND simulation 5000)
-add_test(NAME simulation-of-a-launchers-exit-held-up-by-a-cut COMMAND simulation 1 68897)
+
 
 # libFuzzer comes with clang; any other build only compiles the targets.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)

@@ -73,28 +73,27 @@ void Console::on_notice(const Notice& notice) {
   say(fmt::format("tpurun: {}{}\n{}", kind, indented(notice.finding.message), details(notice.finding)));
 }
 
-std::string Console::headline(const Verdict& verdict) const {
+std::string Console::headline(const Verdict& verdict, Duration length) const {
   constexpr std::array kWords{"finished",    "failed",          "stalled",     "timed out",
                               "lost a host", "could not start", "interrupted", "preempted"};
-  const std::string word = words_terminal().styled(verdict.cause ? "1;31" : "1;32",
-                                                   kWords.at(static_cast<size_t>(verdict.outcome)));
-  if (verdict.cause && verdict.cause->kind == "away")
-    return fmt::format("tpurun: {} after {}: {}\n", words_terminal().styled("1;31", "lost touch"),
-                       format_duration(verdict.at), verdict.cause->message);
-  if (!verdict.cause) return fmt::format("tpurun: {} in {}\n", word, format_duration(verdict.at));
-  const std::string& message = verdict.cause->message;
+  const std::optional<Finding>& cause = verdict.cause();
+  const char* plain =
+      verdict.kind() == Problem::away ? "lost touch" : kWords.at(static_cast<size_t>(verdict.outcome()));
+  const std::string word = words_terminal().styled(cause ? "1;31" : "1;32", plain);
+  if (!cause) return fmt::format("tpurun: {} in {}\n", word, format_duration(length));
   const std::string when =
-      verdict.outcome == Outcome::not_started ? "" : " after " + format_duration(verdict.at);
-  return fmt::format("tpurun: {}{}:{}{}\n", word, when, contains(message, "\n") ? "\n  " : " ",
-                     indented(message));
+      verdict.outcome() == Outcome::not_started ? "" : " after " + format_duration(length);
+  return fmt::format("tpurun: {}{}:{}{}\n", word, when, contains(cause->message, "\n") ? "\n  " : " ",
+                     indented(cause->message));
 }
 
 void Console::on_verdict(const Verdict& verdict) {
   pieces_at_verdict_ = pieces_;
-  if (!verdict.cause) return;
-  std::string text = headline(verdict) + details(*verdict.cause);
-  if (const auto rank = verdict.cause->rank)
-    text += fmt::format("  full log: tpurun logs {} --rank {}\n", run_id_, *rank);
+  const std::optional<Finding>& cause = verdict.cause();
+  if (!cause) return;
+  std::string text = headline(verdict, verdict.at()) + details(*cause);
+  if (cause->rank)
+    text += fmt::format("  full log: tpurun logs {} --rank {}\n", run_id_, number(*cause->rank));
   say(std::move(text));
 }
 
@@ -104,7 +103,7 @@ void Console::error(const std::string& message) {
 
 void Console::print_to_stdout(std::string text) { printers_.front()->add(std::move(text)); }
 
-void Console::close(const std::optional<Verdict>& verdict) {
+void Console::close(const std::optional<Verdict>& verdict, std::optional<Duration> length) {
   const bool shared = printers_.size() == 1;
   const bool drained = shared || printers_.front()->drain(kReaderPatience);
   if (const int reason = printers_.front()->terminal().error();
@@ -115,7 +114,8 @@ void Console::close(const std::optional<Verdict>& verdict) {
   }
   // Each task ends with a piece of its own; any more were lines that have pushed the cause out of sight.
   const bool buried = pieces_ > pieces_at_verdict_ + tasks_.size();
-  if (verdict && (verdict->cause ? buried : !options_.quiet)) say(headline(*verdict));
+  if (verdict && (verdict->cause() ? buried : !options_.quiet))
+    say(headline(*verdict, length.value_or(verdict->at())));
   printers_.back()->drain(drained ? kReaderPatience : 1s);
 }
 

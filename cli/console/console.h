@@ -31,10 +31,11 @@ class Console final : public Audience {
   void error(const std::string& message);
   void print_to_stdout(std::string text);
   /// Says the last word and waits, within a deadline, until the readers have everything.
-  void close(const std::optional<Verdict>& verdict);
+  /// `length` is that of a run that had several attempts.
+  void close(const std::optional<Verdict>& verdict, std::optional<Duration> length = std::nullopt);
 
  private:
-  std::string headline(const Verdict& verdict) const;
+  std::string headline(const Verdict& verdict, Duration length) const;
   const Terminal& words_terminal() const { return printers_.back()->terminal(); }
 
   ConsoleOptions options_;

@@ -23,7 +23,7 @@ std::string_view last_drawn(std::string_view line) {
 }  // namespace
 
 void LineWriter::show_task(const TaskLabel& label) {
-  const std::string tag = terminal_.styled(std::to_string(32 + (std::abs(label.task) % 5)),
+  const std::string tag = terminal_.styled(std::to_string(32 + (std::abs(number(label.task)) % 5)),
                                            fmt::format("[{} {}]", label.tag, label.host));
   for (const bool is_stderr : {false, true})
     sources_[{label.task, is_stderr}] = {prefixed_ ? tag + " " : "", label.log};

@@ -20,6 +20,9 @@ namespace {
 constexpr Duration kKillInterval = 50ms;
 /// How long a killed process may take to go, and the last frames to leave.
 constexpr Duration kLastWait = 1s;
+constexpr Duration kLongestScan = 5min;
+/// How long the last look at the outputs may take.
+constexpr Duration kLongestLastLook = 1min;
 
 Fd catch_signals() {
   sigset_t caught;
@@ -67,7 +70,13 @@ void Agent::run() {
     if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
     uplink_.watch(poller);
     if (is_abandoned(poller)) leave();
+    // Without its looks the agent would call its workers busy for ever.
+    if (!kill_all_at_ && poller.due(observer_.scanning_since().value_or(kNever) + kLongestScan)) {
+      uplink_.post(Leaving{"its agent has been stuck reading /proc for " + format_duration(kLongestScan)});
+      leave();
+    }
     if (finished(poller)) return;
+    disk_.watch(poller);
     poller.wait();
   }
 }
@@ -87,7 +96,13 @@ bool Agent::is_abandoned(Poller& poller) {
 }
 
 void Agent::obey(const HandOver& /*order*/) { uplink_.hand_over(); }
-void Agent::obey(const Peek& order) { uplink_.post(peek(order)); }
+void Agent::obey(const Peek& order) {
+  post_from_disk([order] { return peek(order); });
+}
+
+void Agent::post_from_disk(std::function<Report()> look) {
+  disk_.run(std::move(look), [this](const Report& report) { uplink_.post(report); });
+}
 
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
@@ -131,10 +146,7 @@ void Agent::tell_progress(const char* step) {
 void Agent::advance_preparation(const Exited& last) {
   if (!workplace_ || kill_all_at_) return;
   const std::variant<Program, Report> step = workplace_->next_step(last);
-  if (const auto* result = std::get_if<Report>(&step)) {
-    uplink_.post(*result);
-    return observer_.begin(workplace_->note_files());
-  }
+  if (const auto* result = std::get_if<Report>(&step)) return finish_preparation(*result);
   try {
     const std::string name = workplace_->step_name();
     tell_progress(name.c_str());
@@ -154,8 +166,22 @@ void Agent::advance_preparation(const Exited& last) {
   }
 }
 
+/// The declared files are noted before tpurun hears that a worker may start.
+void Agent::finish_preparation(const Report& result) {
+  const auto note_files = [home = workplace_ ? workplace_->home() : "", outputs = preparation_.outputs,
+                           finish_file = preparation_.finish_file] {
+    return JobFiles(home, outputs, finish_file);
+  };
+  const auto begin = [this, result](JobFiles files) {
+    observer_.begin(std::move(files));
+    uplink_.post(result);
+  };
+  const bool reads_disk = !preparation_.outputs.empty() || !preparation_.finish_file.empty();
+  reads_disk ? disk_.run(note_files, begin) : begin(note_files());
+}
+
 void Agent::obey(const Survey& /*order*/) {
-  uplink_.post(survey_host(workplace_ ? workplace_->folder() : "."));
+  post_from_disk([folder = workplace_ ? workplace_->folder() : "."] { return survey_host(folder); });
 }
 
 void Agent::obey(const Clear& order) {
@@ -254,7 +280,9 @@ void Agent::note_cancellation() {
 bool Agent::has_children() {
   int status = 0;
   pid_t pid = 0;
-  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) has_strays_ = has_strays_ || status != 0;
+  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+    if (!tracer_.on_wait(pid, status) && status != 0) has_strays_ = true;
+  }
   return pid == 0;
 }
 
@@ -284,24 +312,32 @@ void Agent::press_kills(Poller& poller) {
   has_strays_ = !strays.empty();
 }
 
+void Agent::say_bye(std::vector<WrittenFile> written) {
+  if (said_bye_) return;
+  Bye bye{.written = std::move(written)};
+  for (const ProcessStat& process :
+       has_children() ? descendants_of(getpid(), read_all_processes()) : ProcessStats{}) {
+    if (process.dead() || std::ranges::count(tasks_, process.pid, &Task::keeper) > 0) continue;
+    const std::string channel = read_file(proc_path(process.pid, "wchan")).value_or("");
+    bye.survivors.push_back(describe(process) + (process.state == 'D' ? ", in disk wait at " + channel : ""));
+  }
+  uplink_.post(bye);
+  said_bye_ = monotonic_now();
+}
+
 bool Agent::finished(Poller& poller) {
   if (!kill_all_at_) return false;
-  if (!said_bye_) {
+  if (!began_bye_) {
     const bool clean = std::ranges::all_of(tasks_, &Task::empty) && !has_children();
     poller.due(*kill_all_at_);
     if (!clean && !poller.due(*kill_all_at_ + kLastWait)) return false;
-    Bye bye{.written = observer_.written_files()};
-    for (const ProcessStat& process :
-         clean ? ProcessStats{} : descendants_of(getpid(), read_all_processes())) {
-      if (process.dead() || std::ranges::count(tasks_, process.pid, &Task::keeper) > 0) continue;
-      const std::string channel = read_file(proc_path(process.pid, "wchan")).value_or("");
-      bye.survivors.push_back(describe(process) +
-                              (process.state == 'D' ? ", in disk wait at " + channel : ""));
-    }
-    uplink_.post(bye);
-    said_bye_ = poller.now();
+    began_bye_ = poller.now();
+    observer_.find_written_files([this](std::vector<WrittenFile> written) { say_bye(std::move(written)); });
     uplink_.watch(poller);
   }
+  const bool has_listener = uplink_.attached() || deputy_client_.is_in_effect();
+  if (!has_listener || poller.due(began_bye_.value_or(kNever) + kLongestLastLook)) say_bye({});
+  if (!said_bye_) return false;
   if (deputy_client_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && deputy_client_.may_exit();
   return uplink_.flushed() || !uplink_.attached() || poller.due(*said_bye_ + kLastWait);
 }

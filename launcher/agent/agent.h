@@ -40,7 +40,7 @@ class Agent {
   void obey(const SyncBlock& order);
   void obey(const Peek& order);
   void obey(const HandOver& order);
-  // These are the deputy client's.
+  // These are for the deputy's client.
   static void obey(const AppointDeputy& /*order*/) {}
   static void obey(const Journal& /*order*/) {}
   static void obey(const DeputyAddress& /*order*/) {}
@@ -52,11 +52,15 @@ class Agent {
   /// Whether nobody supervises the workers any more.
   bool is_abandoned(Poller& poller);
   void advance_preparation(const Exited& last);
+  void finish_preparation(const Report& result);
   void read_signals();
   void note_cancellation();
   void leave();
   void press_kills(Poller& poller);
   bool finished(Poller& poller);
+  void say_bye(std::vector<WrittenFile> written);
+  /// Posts the result of a look at the disk, which is made off the loop.
+  void post_from_disk(std::function<Report()> look);
   bool has_children();
 
   std::string agent_path_;
@@ -73,10 +77,12 @@ class Agent {
   MpiHost mpi_;
   std::list<Task> tasks_;
   std::vector<const Task*> workers_;
-  Observer observer_{tasks_, uplink_};
+  Tracer tracer_;
+  Errands disk_;
+  Observer observer_{tasks_, uplink_, tracer_, disk_};
   Duration kill_timeout_{};
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
-  std::optional<Time> said_bye_;
+  std::optional<Time> began_bye_, said_bye_;
   Time next_kill_{};
   bool has_strays_ = false, is_cancelled_ = false;
 };

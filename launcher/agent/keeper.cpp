@@ -23,8 +23,8 @@ constexpr const char* kName = "rank-keeper";
 constexpr int kNewsFd = 3;
 std::span<char*> lent_arguments;
 
-void tell(KeeperNews::Kind kind, pid_t pid, int value = 0) {
-  const KeeperNews news{kind, pid, value};
+void tell(KeeperNews::Kind kind, pid_t pid, int value = 0, bool was_dead_already = false) {
+  const KeeperNews news{kind, pid, value, was_dead_already};
   send(kNewsFd, &news, sizeof news, MSG_NOSIGNAL);
 }
 
@@ -63,14 +63,16 @@ void arrange_descriptors(std::vector<std::pair<int, int>> from_to) {
 }
 
 /// Returns whether any child is left.
-bool reap() {
+bool reap(pid_t command) {
   int status = 0;
   pid_t pid = 0;
-  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) tell(KeeperNews::Kind::reaped, pid, status);
+  for (bool follows_command = false; (pid = waitpid(-1, &status, WNOHANG)) > 0;
+       follows_command = follows_command || pid == command)
+    tell(KeeperNews::Kind::reaped, pid, status, follows_command);
   return pid == 0;
 }
 
-void keep() {
+void keep(pid_t command) {
   sigset_t child_ended;
   sigemptyset(&child_ended);
   sigaddset(&child_ended, SIGCHLD);
@@ -78,10 +80,10 @@ void keep() {
   std::array<pollfd, 2> waits{{{signals.get(), POLLIN, 0}, {kNewsFd, POLLIN, 0}}};
   while (waits[1].revents == 0) {
     read_all(signals.get(), 4096);
-    if (!reap()) return;
+    if (!reap(command)) return;
     poll(waits.data(), waits.size(), signals ? -1 : 50);
   }
-  for (const Time give_up = monotonic_now() + 10s; reap() && monotonic_now() < give_up;
+  for (const Time give_up = monotonic_now() + 10s; reap(command) && monotonic_now() < give_up;
        poll(nullptr, 0, 10)) {
     for (const ProcessStat& process : descendants_of(getpid(), read_all_processes())) {
       signal_process(process, SIGKILL);
@@ -106,7 +108,7 @@ void keep() {
   if (child == 0) execute(program, keeper);
   if (child < 0) tell(KeeperNews::Kind::not_executed, 0, errno);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(fd);
-  keep();
+  keep(child);
   _exit(0);
 }
 

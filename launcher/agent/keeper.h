@@ -26,7 +26,8 @@ struct KeeperNews {
   enum class Kind : uint8_t { started, not_executed, reaped };
   Kind kind;
   pid_t pid;
-  int value;  ///< An errno, or a wait status.
+  int value;                      ///< An errno, or a wait status.
+  bool was_dead_already = false;  ///< It came to the keeper as a zombie, when the command exited.
 };
 
 struct Keeper {

@@ -128,7 +128,8 @@ int run(const Strings& arguments) {
 int main(int argc, char** argv) {
   try {
     tpurun::agent::lend_command_line({argv, static_cast<size_t>(argc)});
-    return tpurun::agent::run({argv, argv + argc});
+    // An errand may still be stuck on a disk, and must not see static objects destroyed.
+    _exit(tpurun::agent::run({argv, argv + argc}));
   } catch (const std::exception& error) {
     tpurun::write_all(STDERR_FILENO, std::string("tpurun-agent: ") + error.what() + "\n");
     return 1;

@@ -1,7 +1,6 @@
 #include "launcher/agent/observer.h"
 
 #include <algorithm>
-#include <ctime>
 #include <utility>
 
 namespace tpurun::agent {
@@ -12,16 +11,10 @@ constexpr Duration kShortestPeriod = 500ms, kLongestPeriod = 5s;
 constexpr int kPeriodOverCost = 400;
 constexpr Duration kStacksPatience = 2s;
 
-std::chrono::nanoseconds cpu_time() {
-  timespec used{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &used);
-  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
-}
-
 }  // namespace
 
 void Observer::adopt(Task& task, const Start& order, ControlSocket control) {
-  if (files_) task.observe(order, std::move(control), snapshot_, *files_);
+  task.observe(order, std::move(control), tracer_, files_);
   device_alarm_.arm();
   if (!next_sample_) next_sample_ = monotonic_now() + kShortestPeriod;
 }
@@ -35,84 +28,116 @@ std::vector<Task*> Observer::observed() {
 }
 
 void Observer::watch(Poller& poller) {
-  while (!questions_.empty() && answer(questions_.front(), poller)) questions_.pop_front();
-  if (device_alarm_.rings(poller)) look_for_devices();
-  if (!next_sample_ || stacks_deadline_) return;
-  const auto soonest = [&] {
-    Time time = next_sample_.value_or(Time{});
-    for (Task* task : observed()) time = std::min(time, task->watcher()->next_sample().value_or(time));
-    return time;
-  };
-  if (!poller.due(soonest())) return;
-  sample(false);
-  poller.due(std::max<Time>(soonest(), poller.now() + 1ms));
-}
-
-std::vector<WrittenFile> Observer::written_files() const {
-  Answer answer{Ask::For::declared_files};
-  if (files_ && files_->has_outputs()) files_->describe(answer);
-  return answer.written;
-}
-
-void Observer::look_for_devices() {
-  std::vector<Task*> tasks = observed();
-  std::erase_if(tasks, [](Task* task) { return !task->watcher()->lacks_device(); });
-  if (!tasks.empty()) snapshot_.refresh();
-  for (Task* task : tasks) task->watcher()->look_for_devices();
-}
-
-void Observer::sample(bool thorough) {
-  const auto before = cpu_time();
-  const std::vector<Task*> tasks = observed();
-  if (!tasks.empty()) snapshot_.refresh();
-  for (Task* task : tasks)
-    task->watcher()->sample(!uplink_.has_room() && task->has_waiting_output(), thorough);
-  // Also when the worker that wrote it has gone since.
-  const auto any_task = std::ranges::find_if(tasks_, [](Task& task) { return task.watcher() != nullptr; });
-  if (!finish_file_seen_ && any_task != tasks_.end() && files_ && files_->finish_file_changed()) {
-    finish_file_seen_ = true;
-    uplink_.post(Milestone{any_task->id(), Milestone::Kind::finish_file});
+  const auto lacks_device = [](Task* task) { return task->watcher()->lacks_device(); };
+  if (device_alarm_.rings(poller) && std::ranges::any_of(observed(), lacks_device)) device_was_opened_ = true;
+  if (stacks_deadline_) await_stacks(poller, *stacks_deadline_);
+  const auto is_free = [this] { return !scanning_since_ && !stacks_deadline_; };
+  while (is_free() && !questions_.empty()) take_up_question();
+  if (is_free() && std::exchange(device_was_opened_, false)) scan(Purpose::thorough);
+  if (is_free() && next_sample_) {
+    Time soonest = *next_sample_;
+    for (Task* task : observed())
+      soonest = std::min(soonest, task->watcher()->next_sample().value_or(soonest));
+    if (poller.due(soonest)) scan(Purpose::routine);
   }
-  const auto period = std::chrono::duration_cast<Duration>((cpu_time() - before) * kPeriodOverCost);
+  proc_.watch(poller);
+}
+
+void Observer::scan(Purpose purpose, std::function<void()> then) {
+  const std::vector<Task*> tasks = observed();
+  std::vector<Wanted> wanted;
+  wanted.reserve(tasks.size());
+  for (Task* task : tasks) wanted.push_back(task->watcher()->wanted(purpose));
+  const auto take = [this, tasks, purpose, then = std::move(then)](const Scan& found) {
+    scanning_since_.reset();
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      const bool is_blocked = !uplink_.has_room() && tasks[i]->has_waiting_output();
+      if (!tasks[i]->empty()) tasks[i]->watcher()->sample(found.tasks[i], purpose, is_blocked);
+    }
+    look_for_finish_file();
+    schedule_next_sample(found.cost);
+    then();
+  };
+  if (tasks.empty()) return take({});
+  scanning_since_ = monotonic_now();
+  proc_.run([scanner = scanner_, wanted = std::move(wanted)] { return scanner->scan(wanted); }, take);
+}
+
+void Observer::schedule_next_sample(std::chrono::nanoseconds cost) {
+  const auto period = std::chrono::duration_cast<Duration>(cost * kPeriodOverCost);
   // One costly look, such as the first, says nothing of the next.
   next_sample_ = monotonic_now() + std::clamp(std::min(std::exchange(last_period_, period), period),
                                               kShortestPeriod, kLongestPeriod);
 }
 
-bool Observer::answer(const Ask& question, Poller& poller) {
-  const bool wants_stacks = question.what == Ask::For::stacks;
-  const bool wants_status = question.what == Ask::For::status;
-  if (!stacks_deadline_) {
-    for (Task* task : observed()) task->catch_up();
-    sample(true);
-    for (Task* task : wants_stacks ? observed() : std::vector<Task*>{})
-      task->watcher()->pythons().request_stacks();
-    stacks_deadline_ = poller.now() + kStacksPatience;
-  }
-  const bool complete = std::ranges::all_of(
-      observed(), [](Task* task) { return task->watcher()->pythons().stacks_complete(); });
-  if (!complete && !poller.due(*stacks_deadline_)) return poller.due(poller.now() + 20ms);
-  stacks_deadline_.reset();
+/// Also when the worker that wrote it has gone since.
+void Observer::look_for_finish_file() {
+  const auto any_task = std::ranges::find_if(tasks_, [](Task& task) { return task.watcher() != nullptr; });
+  if (finish_file_seen_ || !files_.has_finish_file() || any_task == tasks_.end() || disk_.is_busy()) return;
+  disk_.run([files = files_] { return files.finish_file_changed(); },
+            [this, task = any_task->id()](bool has_changed) {
+              finish_file_seen_ = has_changed;
+              if (has_changed) uplink_.post(Milestone{task, Milestone::Kind::finish_file});
+            });
+}
 
-  Answer answer{question.what};
-  if (wants_stacks) snapshot_.refresh();
+void Observer::find_written_files(const std::function<void(std::vector<WrittenFile>)>& then) {
+  if (!files_.has_outputs()) return then({});
+  disk_.run(
+      [files = files_] {
+        Answer answer{Ask::For::declared_files};
+        files.describe(answer);
+        return answer.written;
+      },
+      then);
+}
+
+void Observer::take_up_question() {
+  for (Task* task : observed()) task->catch_up();
+  scan(Purpose::question, [this] {
+    if (questions_.front().what != Ask::For::stacks) return answer();
+    for (Task* task : observed()) task->watcher()->pythons().request_stacks();
+    stacks_deadline_ = monotonic_now() + kStacksPatience;
+    if (observed().empty()) answer();
+  });
+}
+
+void Observer::await_stacks(Poller& poller, Time deadline) {
+  if (scanning_since_) return;
+  const auto is_complete = [](Task* task) { return task->watcher()->pythons().stacks_complete(); };
+  if (std::ranges::all_of(observed(), is_complete) || poller.due(deadline)) {
+    scan(Purpose::after_dumps, [this] { answer(); });
+  } else {
+    poller.due(poller.now() + 20ms);
+  }
+}
+
+void Observer::answer() {
+  Answer answer{questions_.front().what};
+  questions_.pop_front();
+  stacks_deadline_.reset();
+  const bool wants_status = answer.what == Ask::For::status;
   for (Task* task : observed()) {
     // Within the largest frame, however many workers a host has.
-    TaskAnswer entry{task->id(), std::string(last_bytes(task->tail(), 4096)),
-                     task->watcher()->dumping_core()};
-    if (wants_stacks) entry.stacks = task->watcher()->take_stacks();
+    TaskAnswer entry{task->id(), std::string(last_bytes(task->tail(), 4096))};
+    task->watcher()->add_to(entry);
+    if (answer.what == Ask::For::stacks) entry.stacks = task->watcher()->pythons().take_stacks();
     if (wants_status) {
       const std::string_view lines = trim(entry.tail);
       entry.tail = lines.substr(lines.find_last_of("\r\n") + 1, 200);
       entry.tail_age = task->tail_age();
-      task->watcher()->add_status(entry);
     }
     if (wants_status || answer.tasks.size() < 256) answer.tasks.push_back(std::move(entry));
   }
-  if (files_ && (question.what == Ask::For::declared_files || question.what == Ask::For::saved_files))
-    files_->describe(answer);
-  uplink_.post(answer);
-  return true;
+  if (answer.what != Ask::For::declared_files && answer.what != Ask::For::saved_files)
+    return uplink_.post(answer);
+  disk_.run(
+      [files = files_, answer] {
+        Answer complete = answer;
+        files.describe(complete);
+        return complete;
+      },
+      [this](const Answer& complete) { uplink_.post(complete); });
 }
 
 }  // namespace tpurun::agent

@@ -1,43 +1,56 @@
-// When the agent looks at its tasks, and how it answers tpurun's questions about them.
+// When the agent looks at its tasks, and how it answers tpurun's questions about them. The looks themselves
+// are errands, so that neither a large tree of processes nor a disk that hangs holds up the agent's loop.
 #pragma once
 
 #include <deque>
 #include <list>
 
 #include "launcher/agent/device_alarm.h"
+#include "launcher/agent/errands.h"
 #include "launcher/agent/task.h"
 #include "launcher/agent/uplink.h"
+#include "launcher/agent/watch/scanner.h"
 
 namespace tpurun::agent {
 
 class Observer {
  public:
-  Observer(std::list<Task>& tasks, Uplink& uplink) : tasks_(tasks), uplink_(uplink) {}
+  Observer(std::list<Task>& tasks, Uplink& uplink, Tracer& tracer, Errands& disk)
+      : tasks_(tasks), uplink_(uplink), tracer_(tracer), disk_(disk) {}
 
   void begin(JobFiles files) { files_ = std::move(files); }
   /// Makes `task` one that is observed. Only after `begin`.
   void adopt(Task& task, const Start& order, ControlSocket control);
   void ask(const Ask& question) { questions_.push_back(question); }
-  std::vector<WrittenFile> written_files() const;
+  /// Gives the files of the declared outputs that have been written, at once if none were declared.
+  void find_written_files(const std::function<void(std::vector<WrittenFile>)>& then);
   void watch(Poller& poller);
+  /// When the look at /proc began that has not come back yet.
+  std::optional<Time> scanning_since() const { return scanning_since_; }
 
  private:
-  void look_for_devices();
-  void sample(bool thorough);
-  /// Whether the answer has been sent.
-  bool answer(const Ask& question, Poller& poller);
+  using Purpose = TaskWatch::Purpose;
+
+  void scan(Purpose purpose, std::function<void()> then = [] {});
+  void schedule_next_sample(std::chrono::nanoseconds cost);
+  void look_for_finish_file();
+  void take_up_question();
+  void await_stacks(Poller& poller, Time deadline);
+  void answer();
   std::vector<Task*> observed();
 
   std::list<Task>& tasks_;
   Uplink& uplink_;
-  Snapshot snapshot_;
+  Tracer& tracer_;
+  Errands& disk_;
+  Errands proc_;
+  std::shared_ptr<Scanner> scanner_ = std::make_shared<Scanner>();
   DeviceAlarm device_alarm_;
-  std::optional<JobFiles> files_;
-  std::optional<Time> next_sample_;
+  JobFiles files_;
+  std::optional<Time> next_sample_, scanning_since_, stacks_deadline_;
   std::deque<Ask> questions_;
-  std::optional<Time> stacks_deadline_;
   Duration last_period_{};
-  bool finish_file_seen_ = false;
+  bool finish_file_seen_ = false, device_was_opened_ = false;
 };
 
 }  // namespace tpurun::agent

@@ -2,10 +2,9 @@
 
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
-#include <set>
 #include <utility>
 
 namespace tpurun::agent {
@@ -13,9 +12,7 @@ namespace {
 
 constexpr size_t kTailBytes = size_t{32} * 1024;
 
-Status from_wait_status(int status) {
-  return WIFSIGNALED(status) ? Status{.signal = WTERMSIG(status)} : Status{.code = WEXITSTATUS(status)};
-}
+constexpr Duration kRoundPoll = 10ms;
 
 uint64_t inode_of(int fd) {
   struct stat status{};
@@ -40,7 +37,7 @@ Task::Task(TaskId id, const Program& program, std::function<void(Report)> report
   }
 }
 
-void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files) {
+void Task::observe(const Start& order, ControlSocket control, Tracer& tracer, JobFiles& files) {
   log_size_ = order.log_size;
   callers_ = std::make_unique<Callers>(id_, control.take_listener(), report_);
   const auto drained_tail = [this] {
@@ -48,7 +45,7 @@ void Task::observe(const Start& order, ControlSocket control, Snapshot& snapshot
     return tail();
   };
   watcher_ = std::make_unique<TaskWatch>(order, WatchedTask{keeper_, report_, drained_tail},
-                                         std::move(control), snapshot, files);
+                                         std::move(control), tracer, files);
   watcher_->pythons().set_own_pipes(inode_of(out_.fd()), inode_of(err_.fd()));
 }
 
@@ -57,6 +54,7 @@ void Task::serve_mpi(MpiWorld& world, Fd socket) {
     const bool is_failure = call.kind > MpiCalled::Kind::barrier;
     if (is_failure && stopped_) return;
     if (is_failure) drain();
+    if (is_failure && watcher_) call.done = watcher_->done_of_latest_program();
     call.task = id_;
     call.tail = is_failure ? tail() : "";
     report_(std::move(call));
@@ -69,6 +67,7 @@ void Task::release_mpi() {
 
 void Task::watch(Poller& poller, const std::function<bool()>& has_room) {
   if (empty()) return;
+  await_round(poller);
   out_.watch(poller, has_room);
   err_.watch(poller, has_room);
   if (callers_) callers_->watch(poller);
@@ -124,8 +123,8 @@ void Task::read_news() {
       exec_error_ = news.value;
     } else if (news.pid == pid_ && !exited_) {
       on_exit(from_wait_status(news.value));
-    } else if (watcher_) {
-      watcher_->on_orphan_exit(news.pid, from_wait_status(news.value));
+    } else if (watcher_ && exited_ && !news.was_dead_already) {
+      watcher_->on_leftover_exit(news.pid, from_wait_status(news.value));
     }
   }
 }
@@ -161,12 +160,43 @@ bool Task::begin_stop() {
   return true;
 }
 
-void Task::terminate(const ProcessStats& all) {
-  if (!begin_stop()) return;
-  for (const ProcessStat& process : descendants_of(keeper_, all)) {
-    signal_process(process, SIGTERM);
-    if (process.state == 'T') signal_process(process, SIGCONT);
+Candidates Task::candidates(const ProcessStats& tree, int signal) const {
+  Candidates found;
+  for (const ProcessStat& process : tree) {
+    const pid_t pid = process.pid;
+    if (process.dead()) continue;
+    // PyTorch's data loaders catch SIGTERM only in order to die quietly.
+    const bool handles = catches_signal(pid, signal) && process.name != "pt_data_worker";
+    const bool has_had_it = terminated_.contains(pid) || (watcher_ && watcher_->has_had_sigterm(pid));
+    found.push_back({pid, process.parent, handles, runs_shell(pid), is_in_background(pid), has_had_it});
   }
+  return found;
+}
+
+void Task::terminate(const ProcessStats& all) {
+  if (begin_stop() && awaited_.empty()) send_next_round(all);
+}
+
+void Task::send_next_round(const ProcessStats& all) {
+  const ProcessStats tree = descendants_of(keeper_, all);
+  const Round round = next_round(candidates(tree, SIGTERM));
+  terminated_.insert(round.recipients.begin(), round.recipients.end());
+  const std::set<pid_t> recipients(round.recipients.begin(), round.recipients.end());
+  for (const ProcessStat& process : tree) {
+    if (recipients.contains(process.pid)) signal_process(process, SIGTERM);
+    if (process.is_stopped()) signal_process(process, SIGCONT);
+    if (std::ranges::count(round.awaited, process.pid) > 0) awaited_.push_back(process);
+  }
+}
+
+void Task::await_round(Poller& poller) {
+  if (awaited_.empty() || killing_ || !poller.due(next_round_check_)) return;
+  std::erase_if(awaited_, [](const ProcessStat& handler) {
+    const std::optional<ProcessStat> now = read_process(handler.pid);
+    return !now || now->dead() || now->started != handler.started;
+  });
+  if (awaited_.empty()) send_next_round(read_all_processes());
+  poller.due(next_round_check_ = poller.now() + kRoundPoll);
 }
 
 void Task::kill(const ProcessStats& all) {
@@ -178,17 +208,10 @@ void Task::kill(const ProcessStats& all) {
 void Task::forward(int signal, const ProcessStats& all) const {
   if (empty()) return;
   const ProcessStats tree = descendants_of(keeper_, all);
-  std::set<pid_t> served;
+  std::vector<pid_t> recipients = topmost_handlers(candidates(tree, signal));
+  if (recipients.empty()) recipients = {pid_};
   for (const ProcessStat& process : tree) {
-    if (served.contains(process.parent)) {
-      served.insert(process.pid);
-    } else if (catches_signal(process.pid, signal)) {
-      served.insert(process.pid);
-      signal_process(process, signal);
-    }
-  }
-  for (const ProcessStat& process : tree) {
-    if (served.empty() && process.pid == pid_) signal_process(process, signal);
+    if (std::ranges::count(recipients, process.pid) > 0) signal_process(process, signal);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/output_pipe.h"
 #include "launcher/agent/pmi/line.h"
+#include "launcher/agent/recipients.h"
 #include "launcher/agent/watch/task_watch.h"
 #include "launcher/protocol/reports.h"
 
@@ -20,7 +21,7 @@ class Task {
   Task& operator=(const Task&) = delete;
 
   /// From now on it also reports what its processes do.
-  void observe(const Start& order, ControlSocket control, Snapshot& snapshot, JobFiles& files);
+  void observe(const Start& order, ControlSocket control, Tracer& tracer, JobFiles& files);
   void serve_mpi(MpiWorld& world, Fd socket);
   /// Lets it through the barrier of MPI's start-up.
   void release_mpi();
@@ -35,6 +36,7 @@ class Task {
   void await_start();
   /// From now on its end is not its own doing. Returns whether there is anything left to stop.
   bool begin_stop();
+  /// SIGTERM, in the order of recipients.h.
   void terminate(const ProcessStats& all);
   void kill(const ProcessStats& all);
   /// To the topmost processes that handle it, so that it passes a wrapper script and spares data loaders.
@@ -54,6 +56,9 @@ class Task {
   void read_news();
   void on_exit(Status status);
   void drain();
+  Candidates candidates(const ProcessStats& tree, int signal) const;
+  void send_next_round(const ProcessStats& all);
+  void await_round(Poller& poller);
 
   TaskId id_;
   std::function<void(Report)> report_;
@@ -64,6 +69,9 @@ class Task {
   pid_t pid_ = 0;
   int exec_error_ = 0;
   bool exited_ = false, stopped_ = false, killing_ = false;
+  ProcessStats awaited_;  ///< The handlers of SIGTERM whose end begins the next round.
+  std::set<pid_t> terminated_;
+  Time next_round_check_{};
   std::string tail_;
   uint64_t log_size_ = 0;
   Time last_output_{};

@@ -41,7 +41,8 @@ std::variant<Program, Report> Workplace::next_step(const Exited& last) {
     return step_result_.get();
   };
   if (folder_error_ != 0 && order_.workdir.required) {
-    return Refused{"workdir", "cannot use the work folder " + folder_ + ": " + error_text(folder_error_),
+    return Refused{Problem::workdir,
+                   "cannot use the work folder " + folder_ + ": " + error_text(folder_error_),
                    "create it on that host, or change `workdir`"};
   }
   if (step_ == Step::begin) {
@@ -56,7 +57,7 @@ std::variant<Program, Report> Workplace::next_step(const Exited& last) {
     }
   }
   if (step_ == Step::setup && !last.status.ok())
-    return Refused{"setup", "`setup` failed with status " + std::to_string(last.status.as_exit_code()),
+    return Refused{Problem::setup, "`setup` failed with status " + std::to_string(last.status.as_exit_code()),
                    "try it at a prompt on that host, in " + folder_, last.tail + last.start_error};
   if (step_ < Step::activate && !order_.activate.empty())
     return activation_program(order_.activate, environment_, folder_, agent_path_, begin(Step::activate));
@@ -67,7 +68,12 @@ std::variant<Program, Report> Workplace::next_step(const Exited& last) {
   try {
     return take_stock(last);
   } catch (const std::system_error& error) {
-    return Refused{"port", error.what(), order_.master_port != 0 ? "free it, or change MASTER_PORT" : ""};
+    const int code = error.code().value();
+    if (code != EADDRINUSE && code != EACCES)
+      return Refused{Problem::system, error.what(),
+                     "check that host's limits on open files, processes and memory"};
+    return Refused{Problem::port, error.what(),
+                   order_.master_port != 0 ? "free it, or change MASTER_PORT" : ""};
   }
 }
 
@@ -80,7 +86,7 @@ std::optional<Refused> Workplace::adopt_activation(const Exited& activated) {
   const std::string how = activated.status.ok()
                               ? "left its shell before the end"
                               : "failed with status " + std::to_string(activated.status.as_exit_code());
-  return Refused{"activate", "`activate` " + how, "try it at a prompt on that host, in " + folder_,
+  return Refused{Problem::activate, "`activate` " + how, "try it at a prompt on that host, in " + folder_,
                  activated.tail + activated.start_error};
 }
 
@@ -120,7 +126,7 @@ Report Workplace::take_stock(const Exited& versions) {
   }
   if (prepared.workers == 0) {
     const std::string device = order_.slots.per == Slots::Per::gpu ? "GPU" : "TPU chip";
-    return Refused{"no-device", "there is no " + device + " here, so it would get no worker",
+    return Refused{Problem::no_device, "there is no " + device + " here, so it would get no worker",
                    "give `procs_per_node` a number, or leave the host out with --exclude"};
   }
   constexpr int kMostPorts = 1024;  // Beyond that, a host's workers are no TensorFlow cluster.
@@ -145,8 +151,6 @@ Report Workplace::take_stock(const Exited& versions) {
 void Workplace::watch(Poller& poller) {
   if (probe_listener_) probe_listener_->watch(poller);
 }
-
-JobFiles Workplace::note_files() { return {environment_.get("HOME"), order_.outputs, order_.finish_file}; }
 
 Program Workplace::program_for(const Start& start, const std::string& control_socket) {
   if (probe_listener_) probe_listener_->close();

@@ -7,7 +7,6 @@
 #include "launcher/agent/environment.h"
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/probe.h"
-#include "launcher/agent/watch/files.h"
 
 namespace tpurun::agent {
 
@@ -22,8 +21,7 @@ class Workplace {
     return step_ == Step::setup ? "setup" : step_ == Step::activate ? "activate" : "require";
   }
   const std::string& folder() const { return folder_; }
-  /// How the declared files are before any worker has run.
-  JobFiles note_files();
+  std::string home() const { return environment_.get("HOME"); }
   Program program_for(const Start& start, const std::string& control_socket);
   void watch(Poller& poller);
 

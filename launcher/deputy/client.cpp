@@ -46,7 +46,8 @@ void Client::learn_address(const DeputyAddress& order) {
 }
 
 void Client::note(const Report& report) {
-  if (const auto* output = std::get_if<Output>(&report); output != nullptr && spool_ && output->task >= 0)
+  if (const auto* output = std::get_if<Output>(&report);
+      output != nullptr && spool_ && number(output->task) >= 0)
     spool_->append(*output);
   if (!is_wanted_ || !is_fact(report)) return;
   has_said_bye_ = has_said_bye_ || std::holds_alternative<Bye>(report);
@@ -63,7 +64,7 @@ void Client::take_effect(const std::vector<Report>& unacknowledged) {
   began_ = monotonic_now();
   SpoolWriter& spool = spool_.emplace(settings_.spool);
   for (const Report& report : unacknowledged) {
-    if (const auto* output = std::get_if<Output>(&report); output != nullptr && output->task >= 0)
+    if (const auto* output = std::get_if<Output>(&report); output != nullptr && number(output->task) >= 0)
       spool.append(*output);
   }
   if (deputy_) deputy_->take_over();

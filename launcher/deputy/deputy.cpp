@@ -63,7 +63,7 @@ void Deputy::take_over() {
   took_over_at_ = monotonic_now();
   events_.emplace(settings_.spool, plan_).set_origin(run_origin_);
   for (size_t host = 0; host < peers_.size(); ++host)
-    observe(LinkChanged{static_cast<int>(host), LinkState::quiet, kHandingOver});
+    observe(LinkChanged{static_cast<int>(host), LinkState::quiet, Problem::none, "", "", true});
 }
 
 void Deputy::on_request(int signal) { requests_.push_back(signal); }
@@ -78,7 +78,7 @@ void Deputy::change(size_t host, LinkState state, const std::string& reason) {
   Peer& peer = peers_[host];
   if (is_over(peer.state) || std::exchange(peer.state, state) == state) return;
   const bool is_first = state == LinkState::up && !std::exchange(peer.has_come, true);
-  observe(LinkChanged{static_cast<int>(host), state, is_first ? kHandingOver : "host-lost", reason});
+  observe(LinkChanged{static_cast<int>(host), state, Problem::host_lost, reason, "", is_first});
 }
 
 void Deputy::decide() {
@@ -93,12 +93,13 @@ void Deputy::decide() {
       peers_[static_cast<size_t>(hang_up->host)].state = LinkState::lost;
     if (std::holds_alternative<AskCloud>(action)) observe(CloudAnswered{});  // The credentials are tpurun's.
     run_.length = run_origin_ + now();
-    if (const auto* glance = std::get_if<Glance>(&action))
-      write_glance(settings_.spool, run_, *glance, supervisor_.summary());
-    is_done_ = is_done_ || std::holds_alternative<Done>(action);
+    if (const auto* live = std::get_if<LiveStatus>(&action))
+      write_live_status(settings_.spool, run_, *live, supervisor_.summary());
   }
   if (events_) events_->flush();
-  if (is_done_) replace_file(settings_.spool + kResult, encode_summary(supervisor_.summary()));
+  const std::optional<Ending> ending = supervisor_.ending();
+  is_done_ = ending.has_value();
+  if (ending) replace_file(settings_.spool + kResult, encode_ending(*ending));
 }
 
 void Deputy::hear_out(Caller& caller) {

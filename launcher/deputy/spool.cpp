@@ -11,7 +11,7 @@ namespace {
 constexpr off_t kSegmentBytes = off_t{128} << 20;
 
 struct Header {
-  int32_t task = 0;
+  TaskId task{};
   uint32_t size : 31 = 0;
   uint32_t is_stderr : 1 = 0;
   uint64_t offset = 0;  ///< In the task's log.

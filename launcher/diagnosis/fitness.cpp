@@ -19,7 +19,8 @@ void check_device(const Plan& plan, size_t index, const Prepared& host, HostProb
       wanted == "tpu" ? host.chips == 0 && !plan.tpu.is_remote : wanted == "gpu" && host.gpus == 0;
   if (lacks && plan.hosts[index].trains()) {
     problems.push_back(
-        {index, "no-device", fmt::format("it has no {}, and `require.device` asks for one", upper(wanted)),
+        {index, Problem::no_device,
+         fmt::format("it has no {}, and `require.device` asks for one", upper(wanted)),
          wanted == "gpu"
              ? "check the driver and CUDA_VISIBLE_DEVICES, or leave the host out with --exclude"
              : "name a TPU with `tpu`; to try the job without one, use --set require.device=cpu"});
@@ -28,13 +29,13 @@ void check_device(const Plan& plan, size_t index, const Prepared& host, HostProb
   // A TPU serves one process at a time, but not every job needs it.
   for (const Stranger& holder : host.use.holders) {
     if (holder.device != "tpu") continue;
-    problems.push_back({index, "device-held", "the TPU is held by " + describe(holder),
+    problems.push_back({index, Problem::device_held, "the TPU is held by " + describe(holder),
                         holder.is_own ? "`tpurun clean --devices`, with the same spec or hosts, frees it"
                                       : "only that user or root can end it",
                         wanted == "tpu"});
   }
   if (!host.use.stale_lock_owner.empty() && !host.use.stale_lock_is_own) {
-    problems.push_back({index, "device-held",
+    problems.push_back({index, Problem::device_held,
                         fmt::format("{} has left the lock {}, which keeps other users off the TPU",
                                     host.use.stale_lock_owner, kLibtpuLock),
                         fmt::format("sudo rm {}", kLibtpuLock), false});
@@ -52,7 +53,7 @@ void check_package(const Package& wanted, size_t index, const Prepared& host, Ho
                                                             ? wanted.version
                                                             : "==" + wanted.version));
   problems.push_back(
-      {index, "version",
+      {index, Problem::version,
        version.empty()
            ? fmt::format("{} is not installed, and `require` asks for it", wanted.name)
            : fmt::format("it has {} {}, and `require` asks for {}", wanted.name, version, wanted.version),
@@ -89,7 +90,7 @@ HostProblems find_odd_versions(const Plan& plan, const HostFacts& hosts, const s
     if (own == usual) continue;
     const Strings& most = holders[usual];
     problems.push_back(
-        {i, "version",
+        {i, Problem::version,
          fmt::format("it has {}, but {} {}",
                      own.empty() ? "no " + package : fmt::format("{} {}", package, own),
                      most.size() == 1 ? most[0] + " has" : fmt::format("{} hosts have", most.size()), usual),
@@ -116,14 +117,14 @@ HostProblems find_unmet_requirements(const Plan& plan, const HostFacts& hosts) {
     check_device(plan, i, *hosts[i], problems);
     if (!hosts[i]->tools_error.empty()) {  // Only a warning, since many jobs use none of them.
       problems.push_back(
-          {i, "no-room",
+          {i, Problem::no_room,
            "its workers may lack tpurun-ctl, the Python hook and the runtime: " + hosts[i]->tools_error,
            "free some space there", false});
     }
     if (with_python[i] != nullptr) {
       for (const Package& package : wanted) check_package(package, i, *hosts[i], problems);
     } else if (!wanted.empty() || !plan.require.same.empty()) {
-      problems.push_back({i, "version", "its versions cannot be read: " + hosts[i]->python_error,
+      problems.push_back({i, Problem::version, "its versions cannot be read: " + hosts[i]->python_error,
                           fmt::format("install Python 3 there, {}", kEnvironmentHint)});
     }
   }
@@ -133,36 +134,37 @@ HostProblems find_unmet_requirements(const Plan& plan, const HostFacts& hosts) {
 HostProblems judge_survey(size_t host, const Surveyed& survey, const std::string& workdir, Duration skew) {
   HostProblems problems;
   if (!workdir.empty() && !survey.can_write)
-    problems.push_back({host, "workdir", "the work folder " + workdir + " cannot be written",
+    problems.push_back({host, Problem::workdir, "the work folder " + workdir + " cannot be written",
                         "change its owner, unless the job writes elsewhere", false});
   if (survey.free_disk >= 0 && survey.free_disk < 1024 * kMebibyte) {
     problems.push_back(
-        {host, "disk", fmt::format("the work folder's disk has only {} free", format_bytes(survey.free_disk)),
+        {host, Problem::disk,
+         fmt::format("the work folder's disk has only {} free", format_bytes(survey.free_disk)),
          "free some space, or change `workdir`", survey.can_write && survey.free_disk < 16 * kMebibyte});
   }
   if (survey.free_shared_memory <= 64 * kMebibyte) {
     problems.push_back(
-        {host, "shared-memory",
+        {host, Problem::shared_memory,
          fmt::format("/dev/shm has only {} free, and data loaders die of SIGBUS when it fills",
                      format_bytes(std::max<int64_t>(survey.free_shared_memory, 0))),
          "clear it, or enlarge it: mount -o remount,size=8G /dev/shm, or --shm-size for a container", false});
   }
   if (const Duration gap = std::chrono::abs(skew); gap > 2s) {
     // Beyond five minutes, Google's and Amazon's storage refuse signed requests.
-    problems.push_back({host, "clock",
+    problems.push_back({host, Problem::clock,
                         fmt::format("its clock is {} {} this machine's", format_duration(gap),
                                     skew > 0ms ? "ahead of" : "behind"),
                         "turn time synchronisation on: timedatectl set-ntp true", gap > 5min});
   }
   for (const Stranger& holder : survey.use.holders) {
     if (holder.device == "gpu")
-      problems.push_back({host, "device-held", "a GPU is in use by " + describe(holder),
+      problems.push_back({host, Problem::device_held, "a GPU is in use by " + describe(holder),
                           holder.is_own ? "`tpurun clean --devices` ends it" : "expect less free memory",
                           false});
   }
   for (const Stranger& stray : survey.strays)
-    problems.push_back(
-        {host, "stray", "a run that died has left " + describe(stray), "`tpurun clean` ends it", false});
+    problems.push_back({host, Problem::stray, "a run that died has left " + describe(stray),
+                        "`tpurun clean` ends it", false});
   return problems;
 }
 

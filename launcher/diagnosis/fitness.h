@@ -7,7 +7,8 @@ namespace tpurun {
 
 struct HostProblem {
   size_t host = 0;
-  std::string kind, reason, hint;
+  Problem kind = Problem::none;
+  std::string reason, hint;
   bool is_fatal = true;  ///< Otherwise the job may still work.
 };
 using HostProblems = std::vector<HostProblem>;

@@ -65,9 +65,11 @@ StackGroup describe(const ProcessStack& stack) {
   const std::string channel =
       stack.wait_channel.empty() || stack.wait_channel == "0" ? "" : " at " + stack.wait_channel;
   if (stack.state == 'T')
-    return {.place = fmt::format("with {} (pid {}) stopped by a signal", stack.name, stack.pid)};
+    return {.place = fmt::format("with {} (pid {}) stopped by a signal", stack.name, stack.pid),
+            .is_frozen = true};
   if (stack.state == 'D')
-    return {.place = fmt::format("with {} (pid {}) in disk wait{}", stack.name, stack.pid, channel)};
+    return {.place = fmt::format("with {} (pid {}) in disk wait{}", stack.name, stack.pid, channel),
+            .is_frozen = true};
   const Frames frames = parse_frames(stack.python);
   if (frames.empty()) return {.place = fmt::format("in `{}`{}", stack.name, channel)};
   StackGroup group{.place = name_place(frames)};
@@ -114,12 +116,13 @@ std::vector<StackGroup> group_stacks(const std::vector<TaskAnswer>& workers) {
       auto group = std::ranges::find_if(
           groups, [&](const StackGroup& g) { return g.place == own.place && g.frames == own.frames; });
       if (group == groups.end()) group = groups.insert(group, std::move(own));
-      if (group->ranks.empty() || group->ranks.back() != worker.task) group->ranks.push_back(worker.task);
+      const Rank rank = rank_of(worker.task);
+      if (group->ranks.empty() || group->ranks.back() != rank) group->ranks.push_back(rank);
       ++group->processes;
     }
   }
-  std::ranges::stable_sort(
-      groups, {}, [](const StackGroup& g) { return std::pair(!g.place.starts_with("with"), g.processes); });
+  std::ranges::stable_sort(groups, {},
+                           [](const StackGroup& g) { return std::pair(!g.is_frozen, g.processes); });
   return groups;
 }
 
@@ -147,9 +150,11 @@ Strings stack_lines(const std::vector<StackGroup>& groups) {
   return lines;
 }
 
-bool is_in_mesh_rendezvous(const ProcessStack& stack) {
-  return has_frame(parse_frames(stack.python), {"xla_model.py", "pjrt.py"},
-                   {"rendezvous", "xla_rendezvous", "mesh_reduce"});
+bool waits_in_framework(const ProcessStack& stack) {
+  // Python's own locks and queues have their frames in threading.py. A wait in native code has none there.
+  const Frames frames = parse_frames(stack.python);
+  const bool on_lock = stack.wait == Wait::lock || stack.wait == Wait::timed_lock;
+  return on_lock && !frames.empty() && frames.front().file != "threading.py";
 }
 
 }  // namespace tpurun

@@ -6,10 +6,11 @@
 namespace tpurun {
 
 struct StackGroup {
-  std::vector<int> ranks;
+  Ranks ranks;
   size_t processes = 0;
-  std::string place;  ///< "in all_reduce"
-  Strings frames;     ///< The innermost first.
+  std::string place;       ///< "in all_reduce"
+  Strings frames;          ///< The innermost first.
+  bool is_frozen = false;  ///< Stopped by a signal, or in disk wait.
 };
 
 /// The odd one out comes first.
@@ -18,6 +19,7 @@ std::vector<StackGroup> group_stacks(const std::vector<TaskAnswer>& workers);
 std::string summarise(const std::vector<StackGroup>& groups);
 Strings stack_lines(const std::vector<StackGroup>& groups);
 
-bool is_in_mesh_rendezvous(const ProcessStack& stack);
+/// Whether a Python is blocked inside a framework, and not in a sleep or a wait of the program's own.
+bool waits_in_framework(const ProcessStack& stack);
 
 }  // namespace tpurun

@@ -13,7 +13,10 @@ bool is_between(int64_t value, int64_t most) { return value >= 0 && value <= mos
 /// A status of 256 would make a failure read as 0, and a count decides how much memory tpurun takes.
 template <class Message>
 bool is_possible(const Message& message) {
-  if constexpr (requires { message.status.signal; }) {
+  if constexpr (std::is_same_v<Message, DoneEnded>) {
+    return is_between(message.lifetime.count(), kNever.count()) &&
+           is_possible(Exited{.status = message.status});
+  } else if constexpr (requires { message.status.signal; }) {
     return is_between(message.status.code, 255) && is_between(message.status.signal, 127);
   } else if constexpr (std::is_same_v<Message, PythonEnded>) {
     return is_between(message.code, 255);

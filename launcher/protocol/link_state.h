@@ -14,9 +14,6 @@ enum class LinkState : uint8_t {
   closed,  ///< The agent has exited in order.
 };
 
-/// The kind of a loss where the host answers and its agent does not.
-inline constexpr const char* kAgentGone = "agent-gone";
-
 inline bool is_over(LinkState state) { return state >= LinkState::failed; }
 
 }  // namespace tpurun

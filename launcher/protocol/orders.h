@@ -8,17 +8,10 @@
 
 #include "base/text.h"
 #include "base/time.h"
+#include "launcher/protocol/ids.h"
 #include "resolver/plan/plan.h"
 
 namespace tpurun {
-
-/// A task is a command that an agent runs, with every process that descends from it.
-/// A worker's id is its rank; the services follow.
-using TaskId = int;
-inline constexpr TaskId kAllTasks = -1;
-inline constexpr TaskId kPreparingTask = -2;
-inline constexpr TaskId kHookTask = -3;
-inline TaskId setup_task(int host) { return -4 - host; }
 
 struct Prepare {
   Workdir workdir;
@@ -51,7 +44,7 @@ struct Probe {
 };
 
 struct Start {
-  TaskId task = 0;
+  TaskId task{};
   Command command;
   Variables variables;
   bool is_service = false;
@@ -86,13 +79,13 @@ struct Ask {
 
 /// To a task's Pythons that idle in their shutdown: say what holds you, or let go of it.
 struct Nudge {
-  TaskId task = 0;
+  TaskId task{};
   bool release = false;
 };
 
 /// To a line of a task; runtime/wire.h has the words.
 struct Reply {
-  TaskId task = 0;
+  TaskId task{};
   int line = 0;
   Strings fields;
 };
@@ -152,7 +145,7 @@ struct Peek {
   bool remove_spool = false;  ///< Once that agent has gone.
 };
 
-/// To the chief: keep a copy of the supervisor, which Journal feeds.
+/// To the chief: run the deputy, a copy of the supervisor that the Journal keeps up to date.
 struct AppointDeputy {
   std::string plan, run_id;
   int64_t started = 0;
@@ -161,7 +154,7 @@ struct AppointDeputy {
 struct Journal {
   std::string entries;
 };
-/// If tpurun falls silent from now on, report to that copy.
+/// If tpurun falls silent from now on, report to the deputy.
 struct DeputyAddress {
   int host = 0;
   std::string address;
@@ -170,7 +163,7 @@ struct DeputyAddress {
 };
 /// Do so now.
 struct HandOver {};
-/// From the deputy: go on after this many facts.
+/// From the deputy: it has heard this many facts from tpurun, and wants those that follow.
 struct DeputyHeard {
   uint64_t reports_heard = 0;
 };

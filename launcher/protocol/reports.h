@@ -1,6 +1,7 @@
 // What an agent tells tpurun.
 #pragma once
 
+#include "base/problem.h"
 #include "launcher/protocol/orders.h"
 
 namespace tpurun {
@@ -48,7 +49,8 @@ struct Preparing {
 
 /// The host cannot take part.
 struct Refused {
-  std::string kind, reason, hint;
+  Problem kind = Problem::none;
+  std::string reason, hint;
   std::string output;
 };
 
@@ -63,14 +65,14 @@ struct Probed {
 };
 
 struct Started {
-  TaskId task = 0;
+  TaskId task{};
   int pid = 0;
 };
 
 enum class Stream : uint8_t { out, err };
 
 struct Output {
-  TaskId task = 0;
+  TaskId task{};
   Stream stream = Stream::out;
   std::string bytes;
   uint64_t offset = 0;  ///< In the task's log.
@@ -86,9 +88,16 @@ struct Status {
 
 enum class OutOfMemory : uint8_t { no, probably, certainly };
 
+/// How a process stands to a `done`, which speaks only for the process that said it and for those below it.
+enum class Done : uint8_t {
+  no,
+  above,  ///< One of its descendants has said it.
+  yes,    ///< It has said it, or one of its ancestors has.
+};
+
 /// The task's command has exited; processes that it started may live on.
 struct Exited {
-  TaskId task = 0;
+  TaskId task{};
   Status status;
   bool stopped = false;     ///< It had been sent a Stop.
   std::string start_error;  ///< Why it could not be executed.
@@ -96,33 +105,57 @@ struct Exited {
   std::string tail;         ///< The end of its output, after a failure.
   OutOfMemory out_of_memory = OutOfMemory::no;
   std::string piped_crash;  ///< After status 0: how its last Python failed, if that one wrote into a pipe.
+  Done done = Done::no;
+  /// Since a descendant that had said `done` ended, another process has started. Or a Python that never said
+  /// it has been killed.
+  bool has_other_work = false;
+  int mesh_lines = 0;
 };
 
-/// A process that was at work after its task's command had exited has failed.
+/// A process that had said `done`, and is not the task's command, has ended.
+struct DoneEnded {
+  TaskId task{};
+  Status status;
+  Duration lifetime{};
+};
+
+/// A process that outlived its task's command has failed.
 struct LeftoverFailed {
-  TaskId task = 0;
+  TaskId task{};
   std::string name;
   Status status;
   std::string tail;
+  Done done = Done::no;
 };
 
 /// A Python's main program has ended, though the interpreter may live on.
 struct PythonEnded {
-  TaskId task = 0;
+  TaskId task{};
   int pid = 0;
   bool own = false;      ///< It is the task's command itself, and not a script's child.
   bool crashed = false;  ///< By an exception or a signal, and not by sys.exit.
   int code = 0;
   std::string error, tail;
+  Done done = Done::no;
+  bool relays = false;  ///< Its exception only says that a child has failed, as CalledProcessError does.
+};
+
+/// A task of a process pool has raised an exception, and the program has not dealt with it.
+struct PoolFailed {
+  TaskId task{};
+  int pid = 0;                   ///< Of the pool's owner.
+  std::string error, traceback;  ///< Empty once the program has dealt with it.
+  bool is_awaited = false;       ///< The owner waits for the pool.
 };
 
 /// A process that a launcher such as torchrun had started as one of its ranks has failed.
 struct ChildFailed {
-  TaskId task = 0;
+  TaskId task{};
   int pid = 0;
   int rank = 0;  ///< The launcher's number for it.
   Status status;
   std::string tail;
+  Done done = Done::no;
 };
 
 /// What an MPI program has told its process manager, or has failed to.
@@ -135,16 +168,17 @@ struct MpiCalled {
     unserved,  ///< It speaks another protocol.
   };
 
-  TaskId task = 0;
+  TaskId task{};
   Kind kind = Kind::init;
   int code = 0;
   std::vector<MpiEntry> entries;
   std::string tail;
+  Done done = Done::no;
 };
 
 /// The answer to a Nudge.
 struct Held {
-  TaskId task = 0;
+  TaskId task{};
   bool untimed = false;  ///< Every thread that matters waits on a lock, and nothing can wake it.
   std::string holder;
 };
@@ -160,22 +194,52 @@ struct Milestone {
     left_rendezvous,
     ignores_stop,
     loaded_mpi,
+    terminated,  ///< A process outside the job has sent it SIGTERM, and it has handled that.
   };
-  TaskId task = 0;
+  TaskId task{};
   Kind kind = Kind::awaited;
+};
+
+/// What a thread is blocked on.
+enum class Wait : uint8_t {
+  unknown,  ///< Anything else, or it runs, or nobody has looked.
+  timer,
+  lock,  ///< With no timeout. A wait for a signal counts too.
+  timed_lock,
+  child,
+  pipe,
+  events,  ///< In poll, accept or their like.
+};
+
+/// What the hook has said of a Python.
+enum class Python : uint8_t {
+  none,
+  program,  ///< No other Python of the task has started it.
+  child,
+  helper,  ///< One of multiprocessing's own, which ends with the processes that it serves.
 };
 
 struct ProcessView {
   int pid = 0, parent = 0;
   std::string name;
+  bool is_shell = false;  ///< A script has its own name, so the name does not tell.
   bool busy = false;
   bool has_worked = false;  ///< Over its life, more than starting up takes.
   bool disk_wait = false, suspended = false;
   bool unseen = false;   ///< Its work goes on where the agent cannot look.
   bool engaged = false;  ///< It holds an accelerator, or is in the rendezvous.
   bool main_ended = false;
+  Python python = Python::none;
+  Done done = Done::no;
   bool idle_since_mesh_line = false;
-  int peer_group = 0;  ///< Equal for siblings that were started together; 0 if it never had any.
+  bool in_mesh_call = false;   ///< The hook has seen it enter a mesh rendezvous, and not return.
+  bool rests_in_pool = false;  ///< It belongs to a process pool, and has no task.
+  // The next four are only looked at once some of the task's work may be over.
+  Wait wait = Wait::unknown;  ///< Of its main thread.
+  bool cannot_wake = false;   ///< Each of its threads waits for a lock, a child or a pipe, with no timeout.
+  bool listens = false;
+  bool calls_out = false;  ///< It has a TCP connection that it did not accept.
+  int peer_group = 0;      ///< Equal for siblings that were started together; 0 if it never had any.
   int peers_succeeded = 0, peers_failed = 0;
   int peers_unaccounted = 0;  ///< Gone, with a status that only their parent saw.
 
@@ -184,42 +248,44 @@ struct ProcessView {
 
 /// What a task is doing. It is sent whenever that changes, and holds until the next one.
 struct Activity {
-  TaskId task = 0;
+  TaskId task{};
   std::vector<ProcessView> processes;  ///< Parents before their children.
   bool after_exit = false;             ///< Measured since the command exited.
   bool talking = false;
-  bool printing = false;  ///< Something other than known waiting lines, or it is blocked on tpurun's pipe.
+  bool printing = false;   ///< It has printed something new, or it is blocked on tpurun's pipe.
+  bool repeating = false;  ///< It has printed an earlier line again, and no retry message.
   bool beating = false;
   bool listening = false, connected = false;  ///< On the rendezvous ports.
   int listening_port = 0;
+  int mesh_lines = 0;
 
   bool operator==(const Activity&) const = default;
 };
 
 /// What a process has said on one of its lines; with no fields, it has hung up.
 struct Called {
-  TaskId task = 0;
+  TaskId task{};
   int line = 0;
   Strings fields;
 };
 
 /// Every accelerator that the task has been seen with.
 struct Opened {
-  TaskId task = 0;
+  TaskId task{};
   std::string device;  ///< "tpu" or "gpu".
   Strings files;
 };
 
 /// JAX has chosen its platform.
 struct Backend {
-  TaskId task = 0;
+  TaskId task{};
   std::string platform;
   int process_index = 0;
 };
 
 /// The task has logged a line that reads like a failure to find its device.
 struct Noise {
-  TaskId task = 0;
+  TaskId task{};
   std::string fragment;
 };
 
@@ -229,13 +295,15 @@ struct ProcessStack {
   char state = 'S';
   std::string wait_channel;
   std::string python;  ///< As faulthandler prints it.
+  Wait wait = Wait::unknown;
 };
 
 struct TaskAnswer {
-  TaskId task = 0;
+  TaskId task{};
   std::string tail;
   bool dumping_core = false;
   std::vector<ProcessStack> stacks;
+  std::string repeated_line;  ///< If its latest output only repeats itself.
   // For the status, where `tail` is the last line.
   int cpu_percent = 0;
   int64_t memory_bytes = 0;
@@ -268,7 +336,7 @@ struct Answer {
 
 /// No process of the task is left, and all its output has been sent.
 struct Emptied {
-  TaskId task = 0;
+  TaskId task{};
 };
 
 /// The agent stops its workers without having been told to.
@@ -280,8 +348,8 @@ struct Leaving {
 struct Cancelled {};
 
 struct Bye {
-  Strings survivors;  ///< Processes that SIGKILL did not end.
-  std::vector<WrittenFile> written;
+  Strings survivors;                 ///< Processes that SIGKILL did not end.
+  std::vector<WrittenFile> written;  ///< Empty also if the disk did not answer in time.
 };
 
 struct InputTaken {};
@@ -303,10 +371,10 @@ struct Peeked {
   bool is_live = false;  ///< The spool's agent still runs.
 };
 
-using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, LeftoverFailed,
-                            PythonEnded, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
-                            Backend, Noise, Answer, Emptied, Leaving, Cancelled, Bye, Output, Surveyed,
-                            InputTaken, SyncWanted, SyncTaken, Peeked>;
+using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
+                            PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
+                            Called, Opened, Backend, Noise, Answer, Emptied, Leaving, Cancelled, Bye, Output,
+                            Surveyed, InputTaken, SyncWanted, SyncTaken, Peeked>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -42,13 +42,14 @@ std::string annotation(const char* level, const std::string& title, const Findin
 
 }  // namespace
 
-std::string junit_xml(const RunFacts& run, const Summary& summary) {
-  const std::optional<Finding>& cause = summary.verdict.cause;
+std::string junit_xml(const RunFacts& run, const Ending& ending) {
+  const Summary& summary = ending.summary;
+  const std::optional<Finding>& cause = ending.verdict.cause();
   const std::string suite = xml(run.name);
-  const std::string failure = cause
-                                  ? fmt::format(R"(<failure type="{}" message="{}">{}</failure>)",
-                                                xml(cause->kind), xml(cause->message), xml(full_text(*cause)))
-                                  : "";
+  const std::string failure =
+      cause ? fmt::format(R"(<failure type="{}" message="{}">{}</failure>)", problem_name(cause->kind),
+                          xml(cause->message), xml(full_text(*cause)))
+            : "";
   std::string cases = fmt::format("    <testcase classname=\"{}\" name=\"job\" time=\"{}\">{}</testcase>\n",
                                   suite, seconds(run.length), failure);
   int failures = cause ? 1 : 0;
@@ -60,7 +61,7 @@ std::string junit_xml(const RunFacts& run, const Summary& summary) {
     failures += blamed ? 1 : 0;
     skipped += cut_short ? 1 : 0;
     cases += fmt::format("    <testcase classname=\"{}\" name=\"rank {} on {}\">{}</testcase>\n", suite,
-                         rank.rank, xml(rank.host),
+                         number(rank.rank), xml(rank.host),
                          blamed      ? failure
                          : cut_short ? R"(<skipped message="it did not get to finish"/>)"
                                      : "");
@@ -72,12 +73,12 @@ std::string junit_xml(const RunFacts& run, const Summary& summary) {
       suite, summary.ranks.size() + 1, failures, skipped, seconds(run.length), cases);
 }
 
-std::string github_annotations(const RunFacts& run, const Summary& summary) {
+std::string github_annotations(const RunFacts& run, const Ending& ending) {
   std::string text;
-  for (const Finding& warning : summary.warnings)
+  for (const Finding& warning : ending.summary.warnings)
     text += annotation("warning", "tpurun " + run.name, warning);
-  if (const auto& cause = summary.verdict.cause)
-    text += annotation("error", fmt::format("tpurun {} {}", run.name, outcome_name(summary.verdict.outcome)),
+  if (const auto& cause = ending.verdict.cause())
+    text += annotation("error", fmt::format("tpurun {} {}", run.name, outcome_name(ending.verdict.outcome())),
                        *cause);
   return text;
 }

@@ -21,15 +21,35 @@ struct nlohmann::adl_serializer<tpurun::Duration> {
   }
 };
 
+template <>
+struct nlohmann::adl_serializer<tpurun::Problem> {
+  static void to_json(json& out, tpurun::Problem value) { out = problem_name(value); }
+  static void from_json(const json& in, tpurun::Problem& value) {
+    value = tpurun::problem_named(in.get<std::string>());
+  }
+};
+
+// These two have no default, so a record that lacks its verdict cannot be read as a success.
+template <>
+struct nlohmann::adl_serializer<tpurun::Verdict> {
+  static void to_json(json& out, const tpurun::Verdict& verdict);
+  static tpurun::Verdict from_json(const json& in);
+};
+
+template <>
+struct nlohmann::adl_serializer<tpurun::Ending> {
+  static void to_json(json& out, const tpurun::Ending& ending);
+  static tpurun::Ending from_json(const json& in);
+};
+
 namespace tpurun {
 
 #define STORED NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT
-STORED(Finding, kind, rank, host, message, hint, evidence, notes)
-STORED(Verdict, outcome, exit_code, cause, at)
+STORED(Finding, kind, rank, host, message, hint, evidence, notes, deed)
 STORED(Status, code, signal)
 STORED(RankSummary, rank, host, state, status, device, process_index)
 STORED(WrittenFile, output, name, path, size, modified, inode, mode)
-STORED(Summary, verdict, warnings, ranks, written, unsafe_for)
+STORED(Summary, warnings, ranks, written, unsafe_for)
 STORED(RunFacts, id, name, started, attempts, earlier_attempts)
 STORED(CloudLogin, host_key_alias, host_keys, known_hosts_files, proxy_command, key_hint, unreachable_hint)
 STORED(Login, username, port, key_file, jump, host_keys, cloud)
@@ -40,8 +60,8 @@ STORED(Transport, kind, command)
 STORED(Timeouts, connect, host)
 STORED(Plan, name, hosts, tpu, transport, timeouts)
 STORED(SpoolCursor, folder, segment, offset)
-STORED(Detachment, run, arguments, folder, spec_text, warnings, outputs_written, origin, is_handed_over, plan,
-       spools, events_read, gaps, result)
+STORED(Detachment, run, arguments, folder, spec_text, warnings, outputs_written, hook_time, origin,
+       is_handed_over, plan, spools, events_read, gaps, result)
 
 namespace {
 
@@ -69,7 +89,29 @@ bool save_detachment(const std::string& directory, const Detachment& detachment)
 std::optional<Detachment> load_detachment(const std::string& directory) {
   return from_bytes<Detachment>(read_file(directory + run_file::kDetached).value_or(""));
 }
-std::string encode_summary(const Summary& summary) { return to_bytes(summary); }
-std::optional<Summary> decode_summary(const std::string& bytes) { return from_bytes<Summary>(bytes); }
+std::string encode_ending(const Ending& ending) { return to_bytes(ending); }
+std::optional<Ending> decode_ending(const std::string& bytes) { return from_bytes<Ending>(bytes); }
 
 }  // namespace tpurun
+
+void nlohmann::adl_serializer<tpurun::Verdict>::to_json(json& out, const tpurun::Verdict& verdict) {
+  out = {{"outcome", verdict.outcome()},
+         {"exit_code", verdict.exit_code()},
+         {"cause", verdict.cause()},
+         {"at", verdict.at()}};
+}
+
+tpurun::Verdict nlohmann::adl_serializer<tpurun::Verdict>::from_json(const json& in) {
+  return tpurun::Verdict::restore(in.at("outcome").get<tpurun::Outcome>(), in.at("exit_code").get<int>(),
+                                  in.at("cause").get<std::optional<tpurun::Finding>>(),
+                                  in.at("at").get<tpurun::Duration>());
+}
+
+void nlohmann::adl_serializer<tpurun::Ending>::to_json(json& out, const tpurun::Ending& ending) {
+  out = ending.summary;
+  out["verdict"] = ending.verdict;
+}
+
+tpurun::Ending nlohmann::adl_serializer<tpurun::Ending>::from_json(const json& in) {
+  return {in.at("verdict").get<tpurun::Verdict>(), in.get<tpurun::Summary>()};
+}

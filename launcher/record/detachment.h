@@ -19,6 +19,7 @@ struct Detachment {
   std::string folder, spec_text;
   std::vector<Finding> warnings;  ///< Those that no supervisor knows of.
   std::vector<int> outputs_written;
+  Duration hook_time{};
   Duration origin{};  ///< When in the run this attempt began.
 
   bool is_handed_over = false;  ///< Otherwise the deputy only follows.
@@ -26,7 +27,7 @@ struct Detachment {
   std::vector<SpoolCursor> spools;
   int64_t events_read = 0;
   std::map<TaskId, int64_t> gaps;  ///< How far each log is behind its worker's own count.
-  std::optional<Summary> result;   ///< Once the spools have been read to the end.
+  std::optional<Ending> result;    ///< Once the spools have been read to the end.
 };
 
 bool save_detachment(const std::string& directory, const Detachment& detachment);
@@ -34,7 +35,7 @@ bool save_detachment(const std::string& directory, const Detachment& detachment)
 std::optional<Detachment> load_detachment(const std::string& directory);
 
 /// The deputy's result, in a form that does not depend on tpurun's version.
-std::string encode_summary(const Summary& summary);
-std::optional<Summary> decode_summary(const std::string& bytes);
+std::string encode_ending(const Ending& ending);
+std::optional<Ending> decode_ending(const std::string& bytes);
 
 }  // namespace tpurun

@@ -21,7 +21,9 @@ Json describe(const Prepared& p) {
   return {{"event", "prepared"}, {"workers", p.workers}, {"cpus", p.cpus},
           {"gpus", p.gpus},      {"chips", p.chips},     {"workdir", p.workdir}};
 }
-Json describe(const Refused& r) { return {{"event", "refused"}, {"kind", r.kind}, {"reason", r.reason}}; }
+Json describe(const Refused& r) {
+  return {{"event", "refused"}, {"kind", problem_name(r.kind)}, {"reason", r.reason}};
+}
 Json describe(const Probed& probed) {
   Json routes = Json::array();
   for (const Route& r : probed.routes) {
@@ -50,6 +52,9 @@ Json describe(const PythonEnded& p) {
           {"exit_code", p.code},
           {"error", text_or_null(p.error)}};
 }
+Json describe(const PoolFailed& p) {
+  return {{"event", "pool-failed"}, {"task", p.task}, {"pid", p.pid}, {"error", text_or_null(p.error)}};
+}
 Json describe(const ChildFailed& c) {
   Json json{{"event", "child-failed"}, {"task", c.task}, {"pid", c.pid}, {"launcher_rank", c.rank}};
   add_status(json, c.status);
@@ -64,9 +69,9 @@ Json describe(const MpiCalled& m) {
 }
 Json describe(const Cancelled& /*cancelled*/) { return {{"event", "cancelled"}}; }
 Json describe(const Milestone& m) {
-  constexpr std::array kKinds{"awaited",         "said-done",    "finish-file",
-                              "imported-torch",  "uses-mesh",    "entered-rendezvous",
-                              "left-rendezvous", "ignores-stop", "loaded-mpi"};
+  constexpr std::array kKinds{"awaited",    "said-done",          "finish-file",     "imported-torch",
+                              "uses-mesh",  "entered-rendezvous", "left-rendezvous", "ignores-stop",
+                              "loaded-mpi", "terminated"};
   const auto index = static_cast<size_t>(m.kind);
   return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
                                : Json();
@@ -80,7 +85,7 @@ Json describe(const Backend& b) {
 }
 Json describe(const NewChief& a) { return {{"event", "chief"}, {"task", a.task}}; }
 Json describe(const CloudAnswered& e) {
-  return {{"event", "cloud"}, {"kind", text_or_null(e.kind)}, {"message", e.message}};
+  return {{"event", "cloud"}, {"kind", text_or_null(problem_name(e.kind))}, {"message", e.message}};
 }
 Json describe(const Emptied& e) { return {{"event", "emptied"}, {"task", e.task}}; }
 Json describe(const Leaving& l) { return {{"event", "leaving"}, {"reason", l.reason}}; }
@@ -113,12 +118,13 @@ Json describe(const Notice& a) {
   return a.level == Notice::Level::info ? Json{{"event", "notice"}, {"message", a.finding.message}} : Json();
 }
 Json describe(const Decided& a) {
+  const std::optional<Finding>& cause = a.verdict.cause();
   return {{"event", "verdict"},
-          {"outcome", outcome_name(a.verdict.outcome)},
-          {"exit_code", a.verdict.exit_code},
-          {"cause", a.verdict.cause ? finding_json(*a.verdict.cause) : Json()}};
+          {"outcome", outcome_name(a.verdict.outcome())},
+          {"exit_code", a.verdict.exit_code()},
+          {"cause", cause ? finding_json(*cause) : Json()}};
 }
-Json describe(const Done& /*done*/) { return {{"event", "done"}}; }
+Json describe(const Over& /*over*/) { return {{"event", "done"}}; }
 
 std::string line(Time time, const Json& fields) {
   Json json{{"time", seconds(time)}};

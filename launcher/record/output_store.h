@@ -12,7 +12,7 @@
 namespace tpurun {
 
 struct TaskLabel {
-  TaskId task = 0;
+  TaskId task{};
   std::string tag;  ///< A worker's rank.
   std::string host;
   std::string log;  ///< The file's name in the run directory.
@@ -20,7 +20,7 @@ struct TaskLabel {
 
 /// One record of the index. A size of 0 says that the task has no more output.
 struct Piece {
-  TaskId task = 0;
+  TaskId task{};
   uint32_t size : 31 = 0;
   uint32_t is_stderr : 1 = 0;
   uint64_t offset = 0;

@@ -20,10 +20,8 @@ void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
   try {
     const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
     for (const Json& rank : report.at("ranks")) {
-      const TaskId task = rank.at("rank");
-      if (rank.at("state") != "not-started")
-        tasks.labels.emplace(task,
-                             TaskLabel{task, std::to_string(task), rank.at("host"), rank_log_name(task)});
+      const TaskLabel label = worker_label(rank.at("rank").get<Rank>(), rank.at("host"));
+      if (rank.at("state") != "not-started") tasks.labels.emplace(label.task, label);
     }
   } catch (const Json::exception&) {
     return;
@@ -85,12 +83,14 @@ RunFacts read_run_facts(const std::string& directory) {
 std::optional<Verdict> read_verdict(const std::string& directory) {
   try {
     const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
-    Verdict verdict{Outcome::succeeded, report.at("exit_code"), std::nullopt,
-                    Duration(static_cast<int64_t>(report.at("seconds").get<double>() * 1000))};
-    while (verdict.outcome != Outcome::preempted && report.at("outcome") != outcome_name(verdict.outcome))
-      verdict.outcome = static_cast<Outcome>(static_cast<int>(verdict.outcome) + 1);
-    if (report.at("cause").is_object()) verdict.cause = finding_of(report["cause"]);
-    return verdict;
+    const Json& cause = report.at("cause");
+    const Duration length(static_cast<int64_t>(report.at("seconds").get<double>() * 1000));
+    for (int i = 0; i <= static_cast<int>(Outcome::preempted); ++i) {
+      if (report.at("outcome") != outcome_name(static_cast<Outcome>(i))) continue;
+      return Verdict::restore(static_cast<Outcome>(i), report.at("exit_code"),
+                              cause.is_object() ? std::optional(finding_of(cause)) : std::nullopt, length);
+    }
+    return std::nullopt;
   } catch (const Json::exception&) {
     return std::nullopt;
   }

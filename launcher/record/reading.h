@@ -21,7 +21,7 @@ std::optional<Verdict> read_verdict(const std::string& directory);
 
 struct LaunchedTasks {
   std::map<TaskId, TaskLabel> labels;
-  TaskId chief = 0;
+  TaskId chief{};
 };
 
 /// The tasks that a run has launched. Lines that cannot be read, such as a cut last one, are skipped.

@@ -33,10 +33,14 @@ const char* outcome_name(Outcome outcome) {
   return kNames.at(static_cast<size_t>(outcome));
 }
 
-std::string rank_log_name(int rank) { return "rank-" + std::to_string(rank) + ".log"; }
+std::string rank_log_name(Rank rank) { return "rank-" + std::to_string(number(rank)) + ".log"; }
+
+TaskLabel worker_label(Rank rank, const std::string& host) {
+  return {task_of(rank), std::to_string(number(rank)), host, rank_log_name(rank)};
+}
 
 Json finding_json(const Finding& finding) {
-  return {{"kind", finding.kind},
+  return {{"kind", problem_name(finding.kind)},
           {"rank", value_or_null(finding.rank)},
           {"host", text_or_null(finding.host)},
           {"message", finding.message},
@@ -49,11 +53,13 @@ Finding finding_of(const Json& json) {
   const auto text = [&](const char* key) {
     return json.at(key).is_null() ? "" : json.at(key).get<std::string>();
   };
-  return {
-      text("kind"),    json.at("rank").is_null() ? std::nullopt : std::optional(json.at("rank").get<int>()),
-      text("host"),    text("message"),
-      text("hint"),    json.at("evidence"),
-      json.at("notes")};
+  return {problem_named(text("kind")),
+          json.at("rank").is_null() ? std::nullopt : std::optional(json.at("rank").get<Rank>()),
+          text("host"),
+          text("message"),
+          text("hint"),
+          json.at("evidence"),
+          json.at("notes")};
 }
 
 void add_status(Json& json, const std::optional<Status>& status) {
@@ -61,46 +67,46 @@ void add_status(Json& json, const std::optional<Status>& status) {
   json["signal"] = status && status->signal != 0 ? Json(signal_name(status->signal)) : Json();
 }
 
-std::string report_json(const RunFacts& run, const Summary& summary) {
-  const Verdict& verdict = summary.verdict;
+std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdict, const Summary& summary) {
+  const std::optional<Finding> cause = verdict ? verdict->cause() : std::nullopt;
   Json report{{"format", 1},
               {"run_id", run.id},
               {"name", run.name},
-              {"outcome", outcome_name(verdict.outcome)},
-              {"exit_code", verdict.exit_code},
+              {"outcome", verdict ? outcome_name(verdict->outcome()) : "running"},
+              {"exit_code", verdict ? Json(verdict->exit_code()) : Json()},
               {"started", iso_time(run.started)},
               {"seconds", seconds(run.length)},
               {"attempts", run.attempts},
               {"earlier_attempts", Json::array()},
-              {"cause", verdict.cause ? finding_json(*verdict.cause) : Json()},
+              {"cause", cause ? finding_json(*cause) : Json()},
               {"warnings", Json::array()},
               {"ranks", Json::array()}};
   for (const Verdict& earlier : run.earlier_attempts) {
-    report["earlier_attempts"].push_back({{"outcome", outcome_name(earlier.outcome)},
-                                          {"exit_code", earlier.exit_code},
-                                          {"seconds", seconds(earlier.at)},
-                                          {"cause", finding_json(earlier.cause.value_or(Finding{}))}});
+    report["earlier_attempts"].push_back({{"outcome", outcome_name(earlier.outcome())},
+                                          {"exit_code", earlier.exit_code()},
+                                          {"seconds", seconds(earlier.at())},
+                                          {"cause", finding_json(earlier.cause().value_or(Finding{}))}});
   }
   for (const Finding& warning : summary.warnings) report["warnings"].push_back(finding_json(warning));
   for (const RankSummary& rank : summary.ranks) report["ranks"].push_back(rank_json(rank));
   return dump(report, 2);
 }
 
-void write_glance(const std::string& directory, const RunFacts& run, const Glance& glance,
-                  const Summary& summary) {
-  if (glance.what == Ask::For::stacks) {
-    const std::string stacks = glance.stacks.empty() ? "no worker is running" : join(glance.stacks, "\n");
+void write_live_status(const std::string& directory, const RunFacts& run, const LiveStatus& live,
+                       const Summary& summary) {
+  if (live.what == Ask::For::stacks) {
+    const std::string stacks = live.stacks.empty() ? "no worker is running" : join(live.stacks, "\n");
     replace_file(directory + run_file::kStacks,
-                 (glance.waits.empty() ? "" : glance.waits + "\n") + stacks + "\n");
+                 (live.waits.empty() ? "" : live.waits + "\n") + stacks + "\n");
     return;
   }
-  Json status = Json::parse(report_json(run, summary));
-  status.update({{"outcome", "running"}, {"exit_code", nullptr}, {"waits", text_or_null(glance.waits)}});
+  Json status = Json::parse(report_json(run, std::nullopt, summary));
+  status["waits"] = text_or_null(live.waits);
   for (const RankSummary& rank : summary.ranks) {
     if (rank.state == RankState::stopped && !rank.status)
       status["ranks"][static_cast<size_t>(rank.rank)]["state"] = "running";
   }
-  for (const TaskAnswer& worker : glance.workers) {
+  for (const TaskAnswer& worker : live.workers) {
     status["ranks"][static_cast<size_t>(worker.task)].update(
         {{"cpu_percent", worker.cpu_percent},
          {"memory_bytes", worker.memory_bytes},

@@ -3,6 +3,7 @@
 
 #include <ctime>
 
+#include "launcher/record/output_store.h"
 #include "launcher/supervisor/events.h"
 #include "launcher/supervisor/verdict.h"
 
@@ -17,10 +18,12 @@ struct RunFacts {
 };
 
 const char* outcome_name(Outcome outcome);
-std::string rank_log_name(int rank);
-std::string report_json(const RunFacts& run, const Summary& summary);
+std::string rank_log_name(Rank rank);
+TaskLabel worker_label(Rank rank, const std::string& host);
+/// Without a verdict, the outcome is `running`.
+std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdict, const Summary& summary);
 /// status.json, which has the report's shape, or stacks.txt.
-void write_glance(const std::string& directory, const RunFacts& run, const Glance& glance,
-                  const Summary& summary);
+void write_live_status(const std::string& directory, const RunFacts& run, const LiveStatus& live,
+                       const Summary& summary);
 
 }  // namespace tpurun

@@ -1,6 +1,7 @@
 #include "launcher/record/stored_plan.h"
 
 #include <array>
+#include <unordered_map>
 
 #include "launcher/record/json.h"
 
@@ -16,9 +17,15 @@ Json duration_json(std::optional<Duration> duration) {
 }
 
 Json variables_json(const Variables& variables) {
-  Json json = Json::object();
-  for (const Variable& variable : variables) json[variable.name] = variable.value;
-  return json;
+  // Json's own lookup takes linear time, and a spec may have very many variables.
+  Json::object_t object;
+  std::unordered_map<std::string_view, ptrdiff_t> places;
+  for (const Variable& variable : variables) {
+    const auto [place, is_new] = places.try_emplace(variable.name, std::ssize(object));
+    if (is_new) object.emplace_back(variable.name, nullptr);
+    (object.begin() + place->second)->second = variable.value;
+  }
+  return object;
 }
 
 Json host_json(const Host& host) {

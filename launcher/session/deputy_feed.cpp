@@ -38,7 +38,7 @@ void DeputyFeed::arrange(const Layout& layout) {
   state.is_handed_over = false;
   if (!save_detachment(record_.directory.path(), state)) {
     return record_.say({Notice::Level::warning,
-                        {.kind = "not-detached",
+                        {.kind = Problem::not_detached,
                          .message = "the job cannot go on without tpurun, which cannot write in " +
                                     record_.directory.path() + ": " + error_text(errno)}});
   }

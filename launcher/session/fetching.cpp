@@ -143,7 +143,7 @@ std::optional<Finding> fetch_outputs(const Plan& plan, const std::vector<std::ve
   int64_t total = 0;
   for (size_t host = 0; host < std::min(written.size(), plan.hosts.size()); ++host) {
     if (written[host].size() > kMostWrittenFiles) {
-      return Finding{"output-unfetched", std::nullopt, plan.hosts[host].name,
+      return Finding{Problem::output_unfetched, std::nullopt, plan.hosts[host].name,
                      fmt::format("the outputs on {} are over {} files, too many to fetch",
                                  plan.hosts[host].name, kMostWrittenFiles),
                      "have the job pack them, or say `fetch: false`"};
@@ -173,7 +173,7 @@ std::optional<Finding> fetch_outputs(const Plan& plan, const std::vector<std::ve
     for (Download& download : queue) {
       put_in_place(download, taken, names);
       if (download.error.empty() || problem) continue;
-      problem = {"output-unfetched", std::nullopt, download.host,
+      problem = {Problem::output_unfetched, std::nullopt, download.host,
                  fmt::format("the output {} could not be fetched from {}: {}", download.file.name,
                              download.host, download.error),
                  "there it is " + download.file.path};

@@ -12,7 +12,7 @@ namespace tpurun {
 namespace {
 
 constexpr int64_t kChunkBytes = int64_t{2} << 20, kLargestFile = int64_t{15} << 20;
-constexpr Duration kAnswerPatience = 10min, kGlancePatience = 10s;
+constexpr Duration kAnswerPatience = 10min, kRequestPatience = 10s;
 
 Plan chief_alone(Plan plan) {
   plan.hosts.resize(1);
@@ -26,8 +26,6 @@ Follower::Follower(RunRecord& record, AgentImage agent) : record_(record), agent
     save_detachment(record.directory.path(), record.state);
 }
 
-std::string Follower::trouble() const { return visit_ ? visit_->trouble(0).value_or(Refused{}).reason : ""; }
-
 void Follower::store(Output output) {
   const std::optional<uint64_t> size = record_.output.size_of(output.task);
   if (!size) return;
@@ -39,9 +37,9 @@ void Follower::store(Output output) {
     const std::string note =
         fmt::format("\n[tpurun: the host could not keep the {} that came here]\n", format_bytes(ahead));
     gap += ahead - (record_.store({output.task, Stream::err, note}) ? std::ssize(note) : 0);
-    if (std::ranges::count(record_.state.warnings, "logs-dropped", &Finding::kind) == 0)
+    if (std::ranges::count(record_.state.warnings, Problem::logs_dropped, &Finding::kind) == 0)
       record_.say({Notice::Level::warning,
-                   {.kind = "logs-dropped",
+                   {.kind = Problem::logs_dropped,
                     .message = "some output was dropped: a host keeps the last 128 to 256 MiB while nobody "
                                "is attached, disk permitting"}});
     save_detachment(record_.directory.path(), record_.state);
@@ -75,9 +73,9 @@ void Follower::take_events(std::string_view lines) {
   save_detachment(record_.directory.path(), record_.state);
 }
 
-void Follower::catch_up() {
+void Follower::catch_up(bool has_ended) {
   // A job that prints faster than this can read must not keep it here.
-  const Time end = monotonic_now() + (result_.ranks.empty() ? 1s : kNever);
+  const Time end = monotonic_now() + (has_ended ? kNever : 1s);
   for (bool more = true; more && monotonic_now() < end;) {
     const auto answers = visit_->ask<Peeked>(
         [&](size_t host) {
@@ -101,7 +99,8 @@ void Follower::catch_up() {
   }
 }
 
-Follower::Sight Follower::look(int signal) {
+run::Seen Follower::look(int signal) {
+  using run::Sight;
   const Detachment& state = record_.state;
   if (!visit_ || !visit_->reached(0)) {
     visit_.reset();
@@ -114,17 +113,18 @@ Follower::Sight Follower::look(int signal) {
         return Peek{{{spool + deputy::kResult, 0, kLargestFile}}, spool, signal};
       },
       kAnswerPatience)[0];
-  const std::optional<Summary> result = chiefs ? decode_summary(chiefs->chunks.at(0).bytes) : std::nullopt;
-  result_ = result.value_or(Summary{});
-  catch_up();
-  if (chiefs) return result ? Sight::ended : chiefs->is_live ? Sight::running : Sight::vanished;
+  const std::optional<Ending> ending = chiefs ? decode_ending(chiefs->chunks.at(0).bytes) : std::nullopt;
+  catch_up(ending.has_value());
+  if (ending) return {Sight::ended, ending};
+  if (chiefs) return {chiefs->is_live ? Sight::running : Sight::vanished};
+  run::Seen seen{.sight = Sight::nobody, .trouble = visit_->trouble(0).value_or(Refused{}).reason};
   for (size_t host = 1; host < state.spools.size(); ++host) {
-    if (visit_->reached(host)) return Sight::chief_lost;
+    if (visit_->reached(host)) seen.sight = Sight::chief_lost;
   }
-  return Sight::nobody;
+  return seen;
 }
 
-void Follower::finish(const Summary& summary) {
+void Follower::finish(const Ending& ending) {
   Detachment& state = record_.state;
   Strings unread;
   for (size_t host = 0; host < state.spools.size(); ++host) {
@@ -133,10 +133,10 @@ void Follower::finish(const Summary& summary) {
   if (!unread.empty()) {
     record_.say(
         {Notice::Level::warning,
-         {"logs-incomplete", std::nullopt, unread[0],
+         {Problem::logs_incomplete, std::nullopt, unread[0],
           fmt::format("the end of the logs is missing for {}, which cannot be reached", join_some(unread))}});
   }
-  state.result = summary;
+  state.result = ending;
   if (!save_detachment(record_.directory.path(), state)) return;
   // An agent exits just after the verdict, and its spool can only go then.
   const Time end = monotonic_now() + 3s;
@@ -162,14 +162,14 @@ std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, i
                       spool,
                       request};
         },
-        kGlancePatience)[0];
+        kRequestPatience)[0];
     if (!answer)
       throw std::runtime_error(fmt::format("cannot reach {}, which supervises the run: {}",
                                            chief.hosts[0].name, visit.trouble(0).value_or(Refused{}).reason));
     return *answer;
   };
   const int64_t before = peek(0).chunks.at(1).modified;
-  const Time end = monotonic_now() + kGlancePatience;
+  const Time end = monotonic_now() + kRequestPatience;
   for (Peeked answer = peek(signal); answer.is_live && answer.chunks.at(0).bytes.empty(); answer = peek(0)) {
     if (file.empty() || answer.chunks.at(1).modified != before) return answer.chunks[1].bytes;
     if (monotonic_now() > end) throw std::runtime_error("the run does not answer");
@@ -178,14 +178,14 @@ std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, i
   return std::nullopt;
 }
 
-std::optional<Summary> fetch_result(const Detachment& run, AgentImage agent) {
+std::optional<Ending> fetch_result(const Detachment& run, AgentImage agent) {
   const Plan chief = chief_alone(run.plan);
   const auto answer =
       Visit(chief, agent)
           .ask<Peeked>(
               [&](size_t) { return Peek{{{run.spools.at(0).folder + deputy::kResult, 0, kLargestFile}}}; },
-              kGlancePatience)[0];
-  return answer ? decode_summary(answer->chunks.at(0).bytes) : std::nullopt;
+              kRequestPatience)[0];
+  return answer ? decode_ending(answer->chunks.at(0).bytes) : std::nullopt;
 }
 
 }  // namespace tpurun

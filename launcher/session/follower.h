@@ -1,6 +1,7 @@
 // Following a detached run: copying what its hosts have kept into its directory, and passing requests on.
 #pragma once
 
+#include "launcher/run/steps.h"
 #include "launcher/session/run_record.h"
 #include "launcher/session/visit.h"
 
@@ -9,39 +10,28 @@ namespace tpurun {
 /// Every call blocks, within a deadline, and may throw Interrupted.
 class Follower {
  public:
-  enum class Sight : uint8_t {
-    running,
-    ended,       ///< `result` has it, and the logs are complete as far as the hosts can be reached.
-    vanished,    ///< The chief has neither a deputy nor a result.
-    chief_lost,  ///< Only the others answer.
-    nobody,      ///< No host answers, which may be this machine's fault.
-  };
-
   Follower(RunRecord& record, AgentImage agent);
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;
   ~Follower() { save_detachment(record_.directory.path(), record_.state); }
 
   /// Catches up. A `signal` other than 0 goes to the deputy.
-  Sight look(int signal = 0);
-  const Summary& result() const { return result_; }
-  /// Why the chief does not answer.
-  std::string trouble() const;
-  /// Once the run has ended: says whose logs are missing, keeps `summary` here, and only then deletes what
+  run::Seen look(int signal = 0);
+  /// Once the run has ended: says whose logs are missing, keeps `ending` here, and only then deletes what
   /// the hosts have kept.
-  void finish(const Summary& summary);
+  void finish(const Ending& ending);
 
  private:
   /// Returns whether it has more.
   bool take_output(size_t host, const Peeked& answer);
   void store(Output output);
   void take_events(std::string_view lines);
-  void catch_up();
+  /// With `has_ended` it reads the logs to their ends.
+  void catch_up(bool has_ended);
 
   RunRecord& record_;
   AgentImage agent_;
   std::unique_ptr<Visit> visit_;
-  Summary result_;
 };
 
 /// Sends a request to a run's deputy, and gives the file that it writes in answer; nothing if the run has
@@ -50,6 +40,6 @@ class Follower {
 std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, int signal,
                                       const std::string& file);
 /// How the run has ended, if the chief says that it has.
-std::optional<Summary> fetch_result(const Detachment& run, AgentImage agent);
+std::optional<Ending> fetch_result(const Detachment& run, AgentImage agent);
 
 }  // namespace tpurun

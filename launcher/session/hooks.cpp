@@ -1,6 +1,6 @@
 #include "launcher/session/hooks.h"
 
-#include <fmt/core.h>
+#include <system_error>
 
 #include "base/child.h"
 #include "base/interruption.h"
@@ -8,9 +8,9 @@
 
 namespace tpurun {
 
-std::optional<Finding> run_hook(const char* name, const std::string& script, const Strings& variables,
-                                const Plan& plan, RunRecord& record) {
-  if (script.empty()) return std::nullopt;
+run::HookEnded run_hook(const std::string& script, const Strings& variables, Duration limit, const Plan& plan,
+                        RunRecord& record) try {
+  const Time end = monotonic_now() + limit;
   Strings arguments{"env", "-C", plan.hooks.folder, "TPURUN_RUN_ID=" + record.directory.id()};
   arguments.insert(arguments.end(), variables.begin(), variables.end());
   arguments.insert(arguments.end(), {"bash", "--norc", "-e", "-o", "pipefail", "-c", "exec 2>&1\n" + script});
@@ -27,7 +27,7 @@ std::optional<Finding> run_hook(const char* name, const std::string& script, con
     tail = std::string(last_bytes(tail, 4096)).append(bytes);
     if (!code) deadline = monotonic_now() + patience;
   };
-  while (monotonic_now() < deadline) {
+  while (monotonic_now() < deadline && (code || monotonic_now() < end)) {
     pause_for(0ms);
     if (!code) {
       code = child.exit_code();
@@ -37,13 +37,11 @@ std::optional<Finding> run_hook(const char* name, const std::string& script, con
     if (!child.read_output(code ? 0ms : 5ms, store) && code) break;
   }
   record.store({kHookTask});
-  if (code == 0) return std::nullopt;
-  return Finding{.kind = code ? "hook" : "stall",
-                 .message = fmt::format("`hooks.{}` {}", name,
-                                        code ? fmt::format("failed with status {}", *code)
-                                             : fmt::format("printed nothing for {} (`timeouts.stall`)",
-                                                           format_duration(patience))),
-                 .evidence = last_lines(tail, 5)};
+  using How = run::HookEnded::How;
+  if (code) return {How::exited, *code, last_lines(tail, 5)};
+  return {end <= deadline ? How::ran_over : How::fell_silent, 0, last_lines(tail, 5)};
+} catch (const std::system_error& error) {
+  return {.code = 126, .last_lines = {error.what()}};
 }
 
 }  // namespace tpurun

@@ -1,12 +1,13 @@
 // The user's shell that runs on this machine, before an attempt or after the run.
 #pragma once
 
+#include "launcher/run/steps.h"
 #include "launcher/session/run_record.h"
 
 namespace tpurun {
 
-/// Gives how it failed, if it did. It ends when it has been silent for `timeouts.stall`. Throws Interrupted.
-std::optional<Finding> run_hook(const char* name, const std::string& script, const Strings& variables,
-                                const Plan& plan, RunRecord& record);
+/// It is ended after `limit`, or when it has been silent for `timeouts.stall`. Throws Interrupted.
+run::HookEnded run_hook(const std::string& script, const Strings& variables, Duration limit, const Plan& plan,
+                        RunRecord& record);
 
 }  // namespace tpurun

@@ -58,7 +58,7 @@ void probe_peers(Visit& visit, const Plan& plan, const HostFacts& facts, Inspect
         continue;
       }
       found.problems.push_back(
-          {from, "firewalled",
+          {from, Problem::firewalled,
            fmt::format("it cannot reach {} ({})", plan.hosts[to].name,
                        routes.empty() ? "it has no address" : routes[0].to + ": " + routes[0].error),
            "open the firewall between the hosts; tpurun picks ports from 20000 to 28999, and Gloo and NCCL "
@@ -104,7 +104,8 @@ Inspection inspect(const Plan& plan, AgentImage agent) {
     facts.push_back(host ? &*host : nullptr);
     if (host && host->workdir_missing && plan.sync.from.empty())
       found.problems.push_back(
-          {i, "workdir", plan.workdir.path + " does not exist, so workers would start in the home folder",
+          {i, Problem::workdir,
+           plan.workdir.path + " does not exist, so workers would start in the home folder",
            "copy the code there, or set `workdir`", false});
   }
   judge_versions(plan, facts, packages, found.problems);
@@ -112,7 +113,8 @@ Inspection inspect(const Plan& plan, AgentImage agent) {
   probe_peers(visit, plan, facts, found);
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
     if (const auto& trouble = visit.trouble(i)) {
-      const bool needs_run = trouble->kind == "activate" && !(plan.setup.empty() && plan.sync.from.empty());
+      const bool needs_run =
+          trouble->kind == Problem::activate && !(plan.setup.empty() && plan.sync.from.empty());
       const Strings said = last_lines(trouble->output, 1);
       found.problems.push_back(
           {i, trouble->kind, trouble->reason + (said.empty() ? "" : ": " + said[0]),

@@ -26,7 +26,7 @@ RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, Detachment r
     output.add_task(label);
     audience.on_launch(label);
   }
-  if (launched.chief != 0) audience.on_chief(launched.chief);
+  if (launched.chief != TaskId{0}) audience.on_chief(launched.chief);
   audience.on_stored(output.pieces());
 }
 
@@ -37,13 +37,10 @@ void RunRecord::say(const Notice& notice) {
   audience.on_notice(notice);
 }
 
-Summary RunRecord::decide(Verdict verdict, Summary summary) {
-  verdict.at = now() - state.origin;
-  events.record(verdict.at, Decided{verdict});
+void RunRecord::announce(const Verdict& verdict) {
+  events.record(now() - state.origin, Decided{verdict});
   events.flush();
   audience.on_verdict(verdict);
-  summary.verdict = std::move(verdict);
-  return summary;
 }
 
 void RunRecord::add_task(const TaskLabel& label) {
@@ -59,7 +56,7 @@ bool RunRecord::store(const Output& piece) {
   }
   if (!std::exchange(has_warned_of_storage_, true)) {
     say({Notice::Level::warning,
-         {.kind = "logs-incomplete",
+         {.kind = Problem::logs_incomplete,
           .message = fmt::format("cannot write the logs in {}: {}", directory.path(), error_text(errno)),
           .hint =
               "the job goes on and the console still gets its lines; free some space, or use --run-dir"}});

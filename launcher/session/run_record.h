@@ -38,8 +38,10 @@ class RunRecord {
   /// What no supervisor has said. A warning goes into the report.
   void say(const Notice& notice);
   void say(std::string message) { say({Notice::Level::info, {.message = std::move(message)}}); }
-  /// For a verdict that no supervisor has reached.
-  Summary decide(Verdict verdict, Summary summary = {});
+  /// For a verdict that no supervisor has logged.
+  void announce(const Verdict& verdict);
+  /// The times of events count from now on.
+  void begin_attempt() { events.set_origin(state.origin = now()); }
   void add_task(const TaskLabel& label);
   /// Without bytes, it marks the end of the task's output. Returns whether it is on disk.
   bool store(const Output& piece);

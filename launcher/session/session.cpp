@@ -53,7 +53,7 @@ Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, Resolver
   }
 }
 
-std::optional<Summary> Session::run() {
+std::optional<Ending> Session::run() {
   deputy_feed_.begin();
   await_signals();
   last_tick_ = wall_clock_now();
@@ -61,7 +61,7 @@ std::optional<Summary> Session::run() {
   for (Link& each : links_) each.open();
   decide();
   loop_.run();
-  return deputy_feed_.has_handed_over() ? std::nullopt : std::optional(supervisor_.summary());
+  return deputy_feed_.has_handed_over() ? std::nullopt : supervisor_.ending();
 }
 
 void Session::await_signals() {
@@ -156,15 +156,16 @@ void Session::carry_out(const Action& action) {
                  [&](const Notice& notice) { record_.audience.on_notice(notice); },
                  [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
                  [&](const NewChief& chief) { record_.audience.on_chief(chief.task); },
-                 [&](const Glance& glance) {
+                 [&](const LiveStatus& live) {
                    record_.state.run.length = record_.now();
-                   write_glance(record_.directory.path(), record_.state.run, glance, supervisor_.summary());
+                   write_live_status(record_.directory.path(), record_.state.run, live,
+                                     supervisor_.summary());
                  },
                  [&](const Decided& decided) {
                    deputy_feed_.cancel();
                    record_.audience.on_verdict(decided.verdict);
                  },
-                 [&](const Done&) { loop_.stop(); },
+                 [&](const Over&) { loop_.stop(); },
              },
              action);
 }
@@ -192,9 +193,9 @@ void Session::launch(const Launch& action) {
   const Layout& layout = supervisor_.layout();
   const auto host = static_cast<size_t>(action.host);
   Start order = action.order;
-  if (order.task == 0)
+  if (order.task == TaskId{0})
     record_.directory.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
-  TaskLabel label{order.task, std::to_string(order.task), plan_.hosts[host].name, rank_log_name(order.task)};
+  TaskLabel label = worker_label(rank_of(order.task), plan_.hosts[host].name);
   if (order.is_service) {
     label.tag = action.service;
     label.log = fmt::format("service-{}-{}.log", action.service, host);
@@ -202,7 +203,7 @@ void Session::launch(const Launch& action) {
   record_.add_task(label);
   order.variables = resolver_.variables_for(layout, host, order.task);
   order.log_size = record_.output.size_of(order.task).value_or(0);
-  order.takes_input = order.task == plan_.stdin_rank;
+  order.takes_input = number(order.task) == plan_.stdin_rank;
   link(action.host).send(order);
   if (!order.takes_input) return;
   input_host_ = action.host;

@@ -24,7 +24,8 @@ class Session {
   Session(const Plan& plan, RunRecord& record, AgentImage agent, ResolverCalls resolver);
 
   /// Returns when nothing is left to wait for, or with nothing once the chief's deputy has the job.
-  std::optional<Summary> run();
+  std::optional<Ending> run();
+  bool has_launched() const { return supervisor_.runs_on(TaskId{0}, 0); }
 
  private:
   void await_signals();

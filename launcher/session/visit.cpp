@@ -85,7 +85,7 @@ std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, size
   std::vector<std::optional<Report>> replies;
   for (Guest& host : hosts_) {
     if (host.is_awaited && !host.trouble)
-      host.trouble = {"stall", "it gave no answer within " + format_duration(patience),
+      host.trouble = {Problem::stall, "it gave no answer within " + format_duration(patience),
                       "try `activate` at a prompt on that host"};
     replies.push_back(std::move(host.reply));
   }

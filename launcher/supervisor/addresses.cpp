@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "launcher/protocol/preparation.h"
-#include "launcher/supervisor/policies.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -42,66 +42,68 @@ HostAddress best_address(const Job& job) {
   });
 }
 
-void warn_of_unreachable_chief(Job& job, const std::vector<int>& hosts) {
+Findings report_unreachable_chief(const Job& job, Clerk& clerk, const std::vector<int>& hosts) {
   Strings names;
   for (const int host : hosts) names.push_back(job.host_name(host));
   Strings tried;
   const Probed probed = job.host(hosts.front()).probed.value_or(Probed{});
   for (const Route& route : probed.routes) tried.push_back(route.to + ": " + route.error);
   Finding finding{
-      "unreachable-chief", std::nullopt, names.front(),
+      Problem::unreachable_chief, std::nullopt, names.front(),
       fmt::format("{} cannot reach the chief {} on port {} ({})", join_some(names), job.host_name(0),
                   job.layout.master_port, tried.empty() ? "it has no address" : join_some(tried)),
       "workers that meet there will wait in vain; open the firewall between the hosts"};
-  if (!job.plan.detach) return job.warn(std::move(finding));
+  if (!job.plan.detach) {
+    clerk.warn(std::move(finding));
+    return {};
+  }
   finding.hint = "a detached job is supervised from the chief; open the firewall between the hosts";
-  job.end(Outcome::not_started, exit_status::kNotStarted, std::move(finding));
+  return found(Outcome::not_started, std::move(finding));
 }
 
 }  // namespace
 
-void begin_probing(Job& job) {
+void begin_probing(const Job& job, Clerk& clerk) {
   if (is_one_machine(job)) return;
   const Probe probe = probe_of(facts(job, 0));
-  for (int i = 1; i < job.host_count(); ++i) job.send(i, probe);
+  for (int i = 1; i < job.host_count(); ++i) clerk.send(i, probe);
 }
 
-bool finish_probing(Job& job) {
+Findings finish_probing(Job& job, Clerk& clerk) {
   if (is_one_machine(job)) {
     for (Placement& placement : job.layout.hosts) {
       placement.address = placement.master_address = "127.0.0.1";
       placement.interface = "lo";
     }
-    return true;
+    return {};
   }
   const bool answered =
       std::all_of(job.hosts.begin() + 1, job.hosts.end(), [](auto& host) { return host.probed.has_value(); });
   const bool all_heard =
       std::ranges::all_of(job.hosts, [](auto& host) { return host.link == LinkState::up; });
-  if (!answered && !(job.due(job.phase_began + kProbeDeadline) && all_heard)) return false;
+  if (!answered && !(clerk.due(job.phase_began + kProbeDeadline) && all_heard)) return {.is_pending = true};
 
   const HostAddress master = best_address(job);
   std::vector<int> cut_off;
   for (int i = 0; i < job.host_count(); ++i) {
     Route route{master.address, master.address, master.interface};
     if (i > 0) {
-      const Route* found = working_route(job.host(i), master.address);
-      if (found == nullptr) found = working_route(job.host(i), "");
-      if (found == nullptr) cut_off.push_back(i);
+      const Route* working = working_route(job.host(i), master.address);
+      if (working == nullptr) working = working_route(job.host(i), "");
+      if (working == nullptr) cut_off.push_back(i);
       const auto& own = facts(job, i).addresses;
       const HostAddress guess =
           own.empty() ? HostAddress{"", job.plan.hosts[static_cast<size_t>(i)].address} : own.front();
-      route = found != nullptr ? *found : Route{master.address, guess.address, guess.interface};
+      route = working != nullptr ? *working : Route{master.address, guess.address, guess.interface};
     }
     Placement& placement = job.layout.hosts[static_cast<size_t>(i)];
     placement.master_address = route.to;
     placement.address = route.from;
     placement.interface = route.interface;
-    job.say(Notice::Level::detail, fmt::format("{} is {} on {}; its master address is {}", job.host_name(i),
-                                               route.from, route.interface, route.to));
+    clerk.say(Notice::Level::detail, fmt::format("{} is {} on {}; its master address is {}", job.host_name(i),
+                                                 route.from, route.interface, route.to));
   }
-  if (!cut_off.empty()) warn_of_unreachable_chief(job, cut_off);
-  return true;
+  return cut_off.empty() ? Findings{} : report_unreachable_chief(job, clerk, cut_off);
 }
 
 }  // namespace tpurun::supervision

@@ -17,11 +17,10 @@ struct FromAgent {
 struct LinkChanged {
   int host = 0;
   LinkState state = LinkState::up;
-  std::string kind, reason, hint;
+  Problem kind = Problem::none;
+  std::string reason, hint;
+  bool is_handover = false;  ///< It only comes of the deputy taking over.
 };
-
-/// The kind of a change that only comes of a new supervisor taking over.
-inline constexpr const char* kHandingOver = "handing-over";
 
 /// tpurun itself did not run for this long.
 struct WasAway {
@@ -31,13 +30,6 @@ struct WasAway {
 /// tpurun itself was sent a signal.
 struct Signalled {
   int signal = 0;
-};
-
-/// What has become of the job's TPU.
-struct CloudAnswered {
-  std::string
-      kind;  ///< preempted, maintenance, tpu-stopped or tpu-deleted; empty if nothing is known to be wrong.
-  std::string message, hint;
 };
 
 using Event = std::variant<FromAgent, LinkChanged, WasAway, Signalled, CloudAnswered>;
@@ -71,11 +63,11 @@ struct AskCloud {
 
 /// From now on this rank is the chief.
 struct NewChief {
-  TaskId task = 0;
+  TaskId task{};
 };
 
 /// The answer to `tpurun status` or `tpurun stacks`.
-struct Glance {
+struct LiveStatus {
   Ask::For what = Ask::For::status;
   std::vector<TaskAnswer> workers;
   Strings stacks;
@@ -88,9 +80,9 @@ struct Decided {
 };
 
 /// Nothing is left to wait for.
-struct Done {};
+struct Over {};
 
-using Action = std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, Glance, Decided, Done>;
+using Action = std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, LiveStatus, Decided, Over>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "launcher/supervisor/policies.h"
+#include "launcher/supervisor/meetings.h"
 #include "runtime/wire.h"
 
 namespace tpurun::supervision {
@@ -12,82 +12,85 @@ namespace {
 
 constexpr int64_t kLargestGroup = 65'536;
 
-std::vector<int> read_numbers(const std::string& text, int bound) {
-  std::vector<int> numbers;
+template <Id T>
+std::vector<T> read_ids(const std::string& text, int bound) {
+  std::vector<T> ids;
   for (const std::string_view part : split(text, ',')) {
-    if (const int64_t number = parse_integer(part).value_or(-1); number >= 0 && number < bound)
-      numbers.push_back(static_cast<int>(number));
+    if (const int64_t id = parse_integer(part).value_or(-1); id >= 0 && id < bound)
+      ids.push_back(static_cast<T>(id));
   }
-  return numbers;
+  return ids;
 }
 
 std::string label_of(const Job& job, const GroupMember& member) {
-  return job.name_of(job.tasks[static_cast<size_t>(member.caller.task)]);
+  return job.name_of(job.task(member.caller.task));
 }
 
-void fail_group(Job& job, WorkerGroup& group, const std::string& reason) {
+void fail_group(Clerk& clerk, WorkerGroup& group, const std::string& reason) {
   if (!group.failure.empty()) return;
   group.failure = reason;
-  for (auto& [rank, member] : group.members) {
+  for (auto& [member_id, member] : group.members) {
     member.waits.clear();
-    if (!member.gone) job.reply(member.caller, {"error", reason});
+    if (!member.gone) clerk.reply(member.caller, {"error", reason});
   }
 }
 
-void introduce(Job& job, WorkerGroup group) {
+void introduce(Job& job, Clerk& clerk, WorkerGroup group) {
   Strings cards{"ok"};
   const int id = ++job.meetings.groups_formed;
-  for (const auto& [rank, member] : group.members) {
-    const int host = job.tasks[static_cast<size_t>(member.caller.task)].host;
+  for (const auto& [member_id, member] : group.members) {
+    const int host = job.task(member.caller.task).host;
     cards.insert(cards.end(), {label_of(job, member), std::to_string(host),
                                job.layout.hosts[static_cast<size_t>(host)].address, member.contact});
-    job.meetings.seats[member.caller] = {id, rank};
+    job.meetings.seats[member.caller] = {id, member_id};
   }
-  for (const auto& [rank, member] : group.members) job.reply(member.caller, cards);
+  for (const auto& [member_id, member] : group.members) clerk.reply(member.caller, cards);
   group.since = job.now;
   job.meetings.groups[id] = std::move(group);
 }
 
-void join(Job& job, Caller caller, const Strings& fields) {
+void join(Job& job, Clerk& clerk, Caller caller, const Strings& fields) {
   const int64_t rank = parse_integer(fields[2]).value_or(-1);
   const int64_t size = parse_integer(fields[3]).value_or(0);
   if (rank < 0 || rank >= size || size > kLargestGroup || fields[5].size() > 128)
-    return job.reply(caller, {"error", "a group can have at most 65,536 ranks"});
-  job.tasks[static_cast<size_t>(caller.task)].ever_connected = true;
+    return clerk.reply(caller, {"error", "a group can have at most 65,536 ranks"});
+  job.task(caller.task).ever_connected = true;
   const auto [entry, is_new] = job.meetings.forming.try_emplace(fields[1] + "\n" + fields[4]);
   WorkerGroup& group = entry->second;
   if (is_new) {
     group = {.size = static_cast<int>(size),
-             .job_ranks = read_numbers(fields[4], job.layout.world_size),
+             .job_ranks = read_ids<Rank>(fields[4], job.layout.world_size),
              .since = job.now};
-    for (int i = 0; fields[1] == wire::kWorld && i < job.layout.world_size; ++i) group.job_ranks.push_back(i);
+    for (int i = 0; fields[1] == wire::kWorld && i < job.layout.world_size; ++i)
+      group.job_ranks.push_back(Rank{i});
   }
   const GroupMember member{caller, fields[5]};
-  if (size != group.size || group.members.contains(static_cast<int>(rank))) {
+  const auto id = static_cast<MemberId>(rank);
+  if (size != group.size || group.members.contains(id)) {
     const std::string reason = fmt::format(
         "the ranks disagree: {} joins the group `{}` as rank {} of {}, but {}", label_of(job, member),
         fields[1], rank, size,
         size != group.size ? fmt::format("others say that it has {}", group.size) : "that place is taken");
-    job.reply(caller, {"error", reason});
-    fail_group(job, group, reason);
+    clerk.reply(caller, {"error", reason});
+    fail_group(clerk, group, reason);
     job.meetings.forming.erase(entry);
     return;
   }
-  group.members[static_cast<int>(rank)] = member;
+  group.members[id] = member;
   if (std::cmp_equal(group.members.size(), size))
-    introduce(job, std::move(job.meetings.forming.extract(entry).mapped()));
+    introduce(job, clerk, std::move(job.meetings.forming.extract(entry).mapped()));
 }
 
 /// What follows for the wait of `waiter` from the state of `other`.
-void compare(Job& job, WorkerGroup& group, const GroupMember& waiter, int other_rank) {
-  const GroupMember& other = group.members.at(other_rank);
+void compare(const Job& job, Clerk& clerk, WorkerGroup& group, const GroupMember& waiter, MemberId other_id) {
+  const GroupMember& other = group.members.at(other_id);
   for (const auto& [lane, wait] : waiter.waits) {
     // Only the waiter can tell whether that one called before it went.
-    if ((other.gone || other.left_after) && std::ranges::count(wait.unconnected, other_rank) > 0)
-      job.reply(waiter.caller, {"gone", std::to_string(other_rank)});
+    if ((other.gone || other.left_after) && std::ranges::count(wait.unconnected, other_id) > 0)
+      clerk.reply(waiter.caller, {"gone", std::to_string(number(other_id))});
     if (lane != wire::kCollectiveLane) continue;
     if (other.left_after && *other.left_after < wait.number)
-      return fail_group(job, group,
+      return fail_group(clerk, group,
                         fmt::format("{} lost its peer: {} has left without calling it", call_name(wait),
                                     label_of(job, other)));
     // Calls that differ may have chosen algorithms that never meet.
@@ -95,24 +98,24 @@ void compare(Job& job, WorkerGroup& group, const GroupMember& waiter, int other_
     if (theirs != other.waits.end() && theirs->second.number == wait.number &&
         theirs->second.call != wait.call) {
       return fail_group(
-          job, group,
+          clerk, group,
           fmt::format("the ranks disagree: {} called {}, but {} called {}", label_of(job, other),
                       theirs->second.call, label_of(job, waiter), wait.call));
     }
   }
 }
 
-void note(Job& job, WorkerGroup& group, int rank, const Strings& fields) {
-  GroupMember& member = group.members.at(rank);
+void note(Job& job, Clerk& clerk, WorkerGroup& group, MemberId id, const Strings& fields) {
+  GroupMember& member = group.members.at(id);
   const auto is = [&](const char* verb, size_t size) { return fields.size() == size && fields[0] == verb; };
   const auto number = [&](size_t i) { return parse_integer(fields[i]).value_or(0); };
   if (is("wait", 6) && group.failure.empty() && member.waits.size() < 2 * group.members.size()) {
-    member.waits[fields[1]] = {number(2), fields[3], read_numbers(fields[4], group.size),
-                               read_numbers(fields[5], group.size), job.now};
-    for (int other = 0; other < group.size; ++other) compare(job, group, member, other);
+    member.waits[fields[1]] = {number(2), fields[3], read_ids<MemberId>(fields[4], group.size),
+                               read_ids<MemberId>(fields[5], group.size), job.now};
+    for (int other = 0; other < group.size; ++other) compare(job, clerk, group, member, MemberId{other});
   }
   if (is("resume", 2)) member.waits.erase(fields[1]);
-  if (is("fail", 2)) fail_group(job, group, fields[1]);
+  if (is("fail", 2)) fail_group(clerk, group, fields[1]);
   if (is("waited", 3)) {
     member.waited = Duration(std::clamp<int64_t>(number(1), 0, kNever.count()));
     member.long_waits = number(2);
@@ -121,50 +124,71 @@ void note(Job& job, WorkerGroup& group, int rank, const Strings& fields) {
   member.waits.clear();
   member.gone = fields.empty();
   if (!member.gone) member.left_after = number(1);
-  for (const auto& [other, waiter] : group.members) compare(job, group, waiter, rank);
+  for (const auto& [other, waiter] : group.members) compare(job, clerk, group, waiter, id);
 }
 
 }  // namespace
 
 std::string call_name(const GroupWait& wait) { return wait.call.substr(0, wait.call.find(" (")); }
 
-void on_group_message(Job& job, Caller caller, const Strings& fields) {
+void on_group_message(Job& job, Clerk& clerk, Caller caller, const Strings& fields) {
   Meetings& meetings = job.meetings;
   const auto seat = meetings.seats.find(caller);
   if (seat == meetings.seats.end()) {
-    if (fields.size() == 6 && fields[0] == "join") return join(job, caller, fields);
-    if (!fields.empty()) return job.reply(caller, {"error", "tpurun does not know this call"});
+    if (fields.size() == 6 && fields[0] == "join") return join(job, clerk, caller, fields);
+    if (!fields.empty()) return clerk.reply(caller, {"error", "tpurun does not know this call"});
     for (auto& [name, group] : meetings.forming)
       std::erase_if(group.members, [&](const auto& entry) { return entry.second.caller == caller; });
     std::erase_if(meetings.forming, [](const auto& entry) { return entry.second.members.empty(); });
     return;
   }
-  const auto [id, rank] = seat->second;
+  const auto [id, member_id] = seat->second;
   WorkerGroup& group = meetings.groups.at(id);
-  note(job, group, rank, fields);
+  note(job, clerk, group, member_id, fields);
   if (!fields.empty()) return;
   meetings.seats.erase(seat);
   if (!std::ranges::all_of(group.members, [](const auto& entry) { return entry.second.gone; })) return;
-  name_straggler(job, group);
+  name_straggler(job, clerk, group);
   meetings.groups.erase(id);
 }
 
-void settle_groups(Job& job) {
+void settle_groups(Job& job, Clerk& clerk) {
   Meetings& meetings = job.meetings;
   for (auto& [name, group] : meetings.forming) {
-    if (!meetings.failure.empty()) fail_group(job, group, meetings.failure);
-    for (const int rank : group.job_ranks) {
-      const TaskState& worker = job.tasks[static_cast<size_t>(rank)];
+    if (!meetings.failure.empty()) fail_group(clerk, group, meetings.failure);
+    for (const Rank rank : group.job_ranks) {
+      const TaskState& worker = job.worker(rank);
       if (worker.empty)
         fail_group(
-            job, group,
+            clerk, group,
             fmt::format("the group lost its peer: {} has exited without joining it", job.name_of(worker)));
     }
   }
   std::erase_if(meetings.forming, [](const auto& entry) { return !entry.second.failure.empty(); });
   for (auto& [id, group] : meetings.groups) {
-    if (!meetings.failure.empty()) fail_group(job, group, meetings.failure);
+    if (!meetings.failure.empty()) fail_group(clerk, group, meetings.failure);
   }
+}
+
+void name_straggler(const Job& job, Clerk& clerk, const WorkerGroup& group) {
+  constexpr int64_t kSeveralWaits = 5;
+  std::vector<const GroupMember*> members;
+  members.reserve(group.members.size());
+  for (const auto& [id, member] : group.members) members.push_back(&member);
+  if (members.size() < 2 || !group.failure.empty()) return;
+  // The one that comes last is the one that never waits.
+  std::ranges::sort(members, {}, &GroupMember::waited);
+  const GroupMember& slowest = *members[0];
+  const Duration lost = members[1]->waited - slowest.waited;
+  const Duration life = job.now - group.since;
+  const TaskState& task = job.task(slowest.caller.task);
+  if (lost < 1s || lost * 5 < life || lost < slowest.waited || members[1]->long_waits < kSeveralWaits) return;
+  if (!clerk.first_time(fmt::format("straggler {}", number(task.id)))) return;
+  clerk.warn(
+      job.finding(Problem::straggler, task,
+                  fmt::format("the others kept waiting for {}: each for {} or more of {}", job.name_of(task),
+                              format_duration(lost), format_duration(life)),
+                  "look for a slower or busier host, more data on that rank, or work that only it does"));
 }
 
 }  // namespace tpurun::supervision

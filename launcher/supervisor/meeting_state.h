@@ -11,7 +11,7 @@ namespace tpurun::supervision {
 
 /// One line of one task.
 struct Caller {
-  TaskId task = 0;
+  TaskId task{};
   int line = 0;
 
   auto operator<=>(const Caller&) const = default;
@@ -21,7 +21,7 @@ struct Caller {
 struct GroupWait {
   int64_t number = 0;
   std::string call;
-  std::vector<int> awaited, unconnected;  ///< Ranks in the group.
+  std::vector<MemberId> awaited, unconnected;
   Time since{};
 };
 
@@ -37,8 +37,8 @@ struct GroupMember {
 
 struct WorkerGroup {
   int size = 0;
-  std::vector<int> job_ranks;  ///< Empty when unknown.
-  std::map<int, GroupMember> members;
+  Ranks job_ranks;  ///< Empty when unknown.
+  std::map<MemberId, GroupMember> members;
   Time since{};
   std::string failure;
 };
@@ -54,7 +54,7 @@ struct Meetings {
   std::map<std::string, WorkerGroup> forming;  ///< By name and members.
   std::map<int, WorkerGroup> groups;
   int groups_formed = 0;
-  std::map<Caller, std::pair<int, int>> seats;  ///< Each line's group, and its rank there.
+  std::map<Caller, std::pair<int, MemberId>> seats;  ///< Each line's group, and its place there.
 
   std::set<TaskId> at_mpi_barrier;
   std::vector<MpiEntry> mpi_entries;

@@ -1,151 +1,222 @@
-// Agents' reports go into the job's state. Nothing is decided here.
+// Events become facts. Nothing is decided here.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 #include <tuple>
 #include <utility>
 
 #include "base/overloaded.h"
-#include "launcher/supervisor/policies.h"
+#include "launcher/protocol/preparation.h"
+#include "launcher/protocol/requests.h"
+#include "launcher/supervisor/meetings.h"
+#include "launcher/supervisor/process_tree.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {
 
-void note(Job& /*job*/, TaskState& /*task*/, const Started& /*started*/) {}
-void note(Job& /*job*/, TaskState& task, const Emptied& /*emptied*/) { task.empty = true; }
-void note(Job& /*job*/, TaskState& task, const Held& held) { task.held = held; }
-void note(Job& /*job*/, TaskState& task, const LeftoverFailed& failed) {
-  task.leftover_failure = task.leftover_failure.value_or(failed);
+constexpr size_t kMostKept = 64;
+/// `timeout` and its like signal the process and then its whole group, which is not a second Ctrl-C.
+constexpr Duration kSameSignalWithin = 20ms;
+
+template <class T>
+void keep_latest(std::vector<Timed<T>>& latest, const T& item, Time now) {
+  if (latest.size() == kMostKept) latest.erase(latest.begin());
+  latest.push_back({item, now});
 }
 
-void note(Job& job, TaskState& /*task*/, const Called& called) { on_called(job, called); }
-void note(Job& job, TaskState& task, const MpiCalled& call) { on_mpi_call(job, task, call); }
-void note(Job& job, TaskState& task, const ChildFailed& child) { note_failed_child(job, task, child); }
-void note(Job& job, TaskState& task, const Opened& opened) { task.opened = {opened, job.now}; }
-void note(Job& /*job*/, TaskState& task, const Noise& noise) {
-  if (task.noise.size() < 8) task.noise.push_back(noise.fragment);
-}
+/// Takes a report about one task.
+struct TaskNotes {
+  Job& job;
+  Clerk& clerk;
+  TaskState& task;
 
-void note(Job& job, TaskState& task, const Backend& backend) {
-  // A helper Python that runs JAX alone on the CPU is always its own process 0.
-  if (task.backend && backend.platform == "cpu" && backend.process_index == 0) return;
-  task.backend = {backend, job.now};
-  if (job.plan.tpu.hosts_the_workers() && job.chief == task.id && backend.process_index != 0)
-    job.chief.reset();
-  if (job.chief) return;
-  const auto workers = job.workers();
-  const auto zero = std::ranges::find_if(
-      workers, [](const TaskState& w) { return w.backend && w.backend->what.process_index == 0; });
-  if (zero == workers.end()) return;
-  job.chief = zero->id;
-  job.actions.emplace_back(NewChief{zero->id});
-  job.say(Notice::Level::info, job.name_of(*zero) + " is JAX's process 0, and so the chief");
-}
+  void note(const Emptied& /*emptied*/) const { task.empty = true; }
+  void note(const Held& held) const { task.held = {held, job.now}; }
+  void note(const Called& called) const { on_called(job, clerk, called); }
+  void note(const MpiCalled& call) const { on_mpi_call(job, clerk, task, call); }
+  void note(const ChildFailed& child) const { keep_latest(task.failed_children, child, job.now); }
+  void note(const Opened& opened) const { task.opened = {opened, job.now}; }
 
-void note(Job& job, TaskState& task, const Exited& exited) {
-  task.exit = exited;
-  task.exited_at = job.now;
-  task.lost = exited.stopped && job.host(task.host).trouble;
-}
-
-void note(Job& job, TaskState& task, const PythonEnded& ended) {
-  if (task.python_failure && task.python_failure->what.own) return;
-  if (ended.code != 0 && !ended.own) note_child_error(job, task, ended);
-  (ended.code == 0 ? task.python_success : task.python_failure) = {ended, job.now};
-  if (ended.code != 0) task.python_success.reset();
-}
-
-void note(Job& job, TaskState& task, const Milestone& milestone) {
-  if (!task.reached(milestone.kind)) task.milestones.push_back({milestone.kind, job.now});
-  if (milestone.kind == Milestone::Kind::finish_file) job.finish_file_seen = job.now;
-}
-
-void note(Job& job, TaskState& task, const Activity& activity) {
-  const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
-  const bool moves =
-      activity.printing || activity.beating || any(&ProcessView::busy) || any(&ProcessView::unseen);
-  task.motionless.set(!moves && !job.works_out_of_sight(), job.now);
-  // A process that is stopped or in disk wait has work before it.
-  task.idle.set(!moves && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended), job.now);
-  task.silent.set(!activity.talking, job.now);
-  if (activity.beating || task.activity.beating) task.without_heartbeat.set(!activity.beating, job.now);
-  task.ever_listened = task.ever_listened || activity.listening;
-  task.ever_connected = task.ever_connected || activity.connected;
-  if (any(&ProcessView::busy)) task.in_mesh_rendezvous.clear();
-  if (activity.after_exit) {
-    task.leftovers_idle.set(!any(is_at_work), job.now);
-    task.leftovers_have_worked =
-        task.leftovers_have_worked || any([](const ProcessView& p) { return p.busy && p.has_worked; });
+  void note(const DoneEnded& ended) const {
+    if (!ended.status.ok()) task.done_failure = {ended, job.now};
   }
-  task.activity = activity;
-  task.ever_unseen = task.ever_unseen || any(&ProcessView::unseen);
-  if (!task.worked_since && any(&ProcessView::has_worked)) task.worked_since = job.now;
 
-  const auto hidden = std::ranges::find_if(activity.processes, &ProcessView::unseen);
-  if (hidden != activity.processes.end() && !task.exit && !task.kill_at && !job.works_out_of_sight() &&
-      job.first_time("unseen " + hidden->name)) {
-    job.warn(job.finding(
-        "unseen-work", task,
+  void note(const LeftoverFailed& failed) const {
+    const bool is_excusable = task.leftover_failure && task.leftover_failure->what.done == Done::yes;
+    if (!task.leftover_failure || is_excusable) task.leftover_failure = {failed, job.now};
+  }
+
+  void note(const PoolFailed& failed) const {
+    std::erase_if(task.pool_failures, [&](const auto& known) { return known.what.pid == failed.pid; });
+    if (!failed.error.empty()) keep_latest(task.pool_failures, failed, job.now);
+  }
+
+  void note(const Noise& noise) const {
+    if (task.noise.size() < 8) task.noise.push_back(noise.fragment);
+  }
+
+  void note(const Backend& backend) const {
+    // A helper Python that runs JAX alone on the CPU is always its own process 0.
+    if (task.backend && backend.platform == "cpu" && backend.process_index == 0) return;
+    task.backend = {backend, job.now};
+    if (job.plan.tpu.hosts_the_workers() && job.chief == task.rank() && backend.process_index != 0)
+      job.chief.reset();
+    if (job.chief) return;
+    const auto workers = job.workers();
+    const auto zero = std::ranges::find_if(
+        workers, [](const TaskState& w) { return w.backend && w.backend->what.process_index == 0; });
+    if (zero == workers.end()) return;
+    job.chief = zero->rank();
+    clerk.act(NewChief{zero->id});
+    clerk.say(Notice::Level::info, job.name_of(*zero) + " is JAX's process 0, and so the chief");
+  }
+
+  void note(const Exited& exited) const {
+    task.exit = exited;
+    task.exited_at = job.now;
+    task.lost = exited.stopped && job.host(task.host).trouble;
+  }
+
+  void note(const PythonEnded& ended) const {
+    if (task.python_failure && task.python_failure->what.own) return;
+    if (ended.code != 0 && !ended.own) keep_latest(task.child_errors, ended, job.now);
+    (ended.code == 0 ? task.python_success : task.python_failure) = {ended, job.now};
+    if (ended.code != 0) task.python_success.reset();
+  }
+
+  void note(const Milestone& milestone) const {
+    if (!task.reached(milestone.kind)) task.milestones.push_back({milestone.kind, job.now});
+    if (milestone.kind == Milestone::Kind::finish_file) job.finish_file_seen = job.now;
+  }
+
+  void note(const Activity& activity) const {
+    const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
+    const bool moves =
+        activity.printing || activity.beating || any(&ProcessView::busy) || any(&ProcessView::unseen);
+    task.motionless.set(!moves && !job.works_out_of_sight(), job.now);
+    // A process that is stopped or in disk wait has work before it.
+    task.idle.set(!moves && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended), job.now);
+    task.silent.set(!activity.talking, job.now);
+    if (activity.beating || task.activity.beating) task.without_heartbeat.set(!activity.beating, job.now);
+    if (activity.after_exit) task.leftovers_idle.set(!any(is_at_work) && !activity.printing, job.now);
+    task.ever_listened = task.ever_listened || activity.listening;
+    task.ever_connected = task.ever_connected || activity.connected;
+    task.ever_unseen = task.ever_unseen || any(&ProcessView::unseen);
+    if (!task.worked_since && any(&ProcessView::has_worked)) task.worked_since = job.now;
+    task.activity = activity;
+    note_what_is_over();
+    warn_of_unseen_work();
+  }
+
+  void note_what_is_over() const {
+    const Processes& processes = task.activity.processes;
+    const bool has_launcher = job.plan.launcher != Launcher::tpurun;
+    const auto is_done = [](const ProcessView& process) { return process.done == Done::yes; };
+    task.all_done.set(nothing_matters_but(processes, is_done, has_launcher), job.now);
+    // A main program that prints its steps is alive, though it may look as if it only waited for a child.
+    const auto is_running_program = [](auto& p) { return p.python == Python::program && !p.main_ended; };
+    const bool is_program_alive = (task.activity.printing || task.activity.beating) &&
+                                  std::ranges::any_of(processes, is_running_program);
+    task.only_shuts_down.set(
+        !is_program_alive && nothing_matters_but(processes, &ProcessView::main_ended, has_launcher), job.now);
+    if (std::ranges::none_of(processes, &ProcessView::main_ended)) task.held.reset();
+  }
+
+  void warn_of_unseen_work() const {
+    const Processes& processes = task.activity.processes;
+    const auto hidden = std::ranges::find_if(processes, &ProcessView::unseen);
+    if (hidden == processes.end() || !task.running() || job.works_out_of_sight()) return;
+    if (!clerk.first_time("unseen " + hidden->name)) return;
+    clerk.warn(job.finding(
+        Problem::unseen_work, task,
         fmt::format("{} works through `{}`, where tpurun cannot see", job.name_of(task), hidden->name),
         "it never counts as idle meanwhile, and what it starts there may outlive the job"));
   }
-}
-
-void note_answer(Job& job, size_t host, const Answer& answer) {
-  const auto kind = static_cast<size_t>(answer.what);
-  if (kind >= job.inquiries.size() || host >= job.inquiries.at(kind).unanswered.size()) return;
-  Inquiry& inquiry = job.inquiries.at(kind);
-  inquiry.unanswered[host] = std::max(inquiry.unanswered[host] - 1, 0);
-  inquiry.answers[host] = answer;
-  if (!answer.outputs.empty()) job.hosts[host].written = std::exchange(inquiry.answers[host].written, {});
-  std::erase_if(inquiry.answers[host].tasks,
-                [&](const TaskAnswer& task) { return !job.runs_on(task.task, static_cast<int>(host)); });
-}
+};
 
 void note_prepared(Job& job, size_t host, const Prepared& prepared) {
   const Slots& slots = job.plan.hosts[host].slots;
   constexpr int kMostDevices = 16384;
   job.hosts[host].prepared = prepared;
   if (slots.per == Slots::Per::host ? prepared.workers != slots.count : prepared.workers > kMostDevices)
-    job.hosts[host].trouble = {"protocol", fmt::format("its agent claims {} slots", prepared.workers)};
+    job.hosts[host].trouble = {Problem::protocol, fmt::format("its agent claims {} slots", prepared.workers)};
 }
 
-void note_survivors(Job& job, int host, const Strings& survivors) {
-  if (survivors.empty()) return;
+void note_bye(Job& job, Clerk& clerk, int host, const Bye& bye) {
+  if (!bye.written.empty()) job.host(host).written = bye.written;
+  if (bye.survivors.empty()) return;
   const std::string& name = job.host_name(host);
-  job.warn({"unkillable", std::nullopt, name,
-            fmt::format("still running on {} after SIGKILL: {}", name, join_some(survivors)),
-            "it belongs to another user, or a device or mount that it uses is stuck; the host may need a "
-            "restart"});
+  clerk.warn({Problem::unkillable, std::nullopt, name,
+              fmt::format("still running on {} after SIGKILL: {}", name, join_some(bye.survivors)),
+              "it belongs to another user, or a device or mount that it uses is stuck; the host may need a "
+              "restart"});
 }
 
 }  // namespace
 
-void observe_report(Job& job, int host, const Report& report) {
+void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
   HostState& state = job.host(host);
-  std::visit(Overloaded{
-                 [&](const Prepared& prepared) { note_prepared(job, static_cast<size_t>(host), prepared); },
-                 [&](const Refused& refused) { state.trouble = refused; },
-                 [&](const Probed& probed) { state.probed = probed; },
-                 [&](const Answer& answer) { note_answer(job, static_cast<size_t>(host), answer); },
-                 [&](const Leaving& leaving) { state.trouble = {"host-lost", leaving.reason}; },
-                 [&](const Cancelled&) { job.cancelled = true; },
-                 [&](const Preparing& preparing) {
-                   std::tie(state.step, state.progress, state.got_on_at) =
-                       std::tie(preparing.step, preparing.progress, job.now);
-                 },
-                 [&](const Bye& bye) {
-                   note_survivors(job, host, bye.survivors);
-                   state.written = bye.written;
-                 },
-                 [&](const auto& other) {
-                   if constexpr (requires(TaskState& task) { note(job, task, other); }) {
-                     if (job.runs_on(other.task, host))
-                       note(job, job.tasks[static_cast<size_t>(other.task)], other);
-                   }
-                 },
-             },
-             report);
+  std::visit(
+      Overloaded{
+          [&](const Prepared& prepared) { note_prepared(job, static_cast<size_t>(host), prepared); },
+          [&](const Refused& refused) { state.trouble = refused; },
+          [&](const Probed& probed) { std::tie(state.probed, state.probed_at) = std::tie(probed, job.now); },
+          [&](Answer answer) {
+            if (!answer.outputs.empty()) state.written = std::exchange(answer.written, {});
+            clerk.hear(host, std::move(answer));
+          },
+          [&](const Leaving& leaving) { state.trouble = {Problem::host_lost, leaving.reason}; },
+          [&](const Cancelled&) { job.cancelled = true; },
+          [&](const Preparing& preparing) {
+            std::tie(state.step, state.progress, state.got_on_at) =
+                std::tie(preparing.step, preparing.progress, job.now);
+          },
+          [&](const Bye& bye) { note_bye(job, clerk, host, bye); },
+          [&](const auto& other) {
+            if constexpr (requires(TaskNotes notes) { notes.note(other); }) {
+              if (job.runs_on(other.task, host)) TaskNotes{job, clerk, job.task(other.task)}.note(other);
+            }
+          },
+      },
+      report);
+}
+
+void observe_link(Job& job, Clerk& clerk, const LinkChanged& change) {
+  HostState& host = job.host(change.host);
+  if (is_over(host.link)) return;
+  const std::string& name = job.host_name(change.host);
+  const LinkState before = std::exchange(host.link, change.state);
+  if (before == LinkState::quiet && change.state == LinkState::up) keep_evidence_fresh(job, change.host);
+  if (is_over(change.state)) {
+    const bool is_expected = change.state == LinkState::closed && job.phase >= Phase::closing;
+    if (!is_expected && !host.trouble)
+      host.trouble = {change.kind == Problem::none ? Problem::agent_gone : change.kind,
+                      change.reason.empty() ? "its agent has exited" : change.reason, change.hint};
+  } else if (before == LinkState::dialing) {
+    host.got_on_at = job.now;
+    clerk.send(change.host, preparation_for(job.plan, static_cast<size_t>(change.host), job.layout.run_id));
+    clerk.say(Notice::Level::detail,
+              fmt::format("reached {} {} after {}", name, change.reason, format_duration(job.now)));
+  } else if (job.phase < Phase::closing && !change.is_handover) {
+    clerk.say(Notice::Level::info, change.state == LinkState::up
+                                       ? name + " is back"
+                                       : fmt::format("{}: {}; redialling", name, change.reason));
+  }
+}
+
+void observe_stop_signal(Job& job, int signal) {
+  if (signal == run_request::kStop) {
+    job.stop_requested = job.stop_requested || !job.stop_signal;
+    signal = SIGTERM;
+  }
+  const bool is_repeat = job.stop_signal && job.now - job.stop_signal_at < kSameSignalWithin;
+  const bool is_stopping = job.stop_signal || job.phase >= Phase::stopping;
+  if (signal == SIGINT && !is_repeat && is_stopping) job.hurry = true;
+  if (job.stop_signal) return;
+  job.stop_signal = signal;
+  job.stop_signal_at = job.now;
 }
 
 }  // namespace tpurun::supervision

@@ -1,11 +1,11 @@
 // Services are ready before any worker starts. One that dies is a failure like a worker's.
 #include <fmt/core.h>
 
-#include "launcher/supervisor/policies.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 
-void launch_services(Job& job) {
+void launch_services(Job& job, Clerk& clerk) {
   for (const Service& service : job.plan.services) {
     for (const int host : service.hosts) {
       const auto id = static_cast<TaskId>(job.tasks.size());
@@ -15,32 +15,29 @@ void launch_services(Job& job) {
                         .is_service = true,
                         .awaited_line = service.ready_line,
                         .own_port = service.ready_port};
-      job.actions.emplace_back(Launch{host, order, service.name});
+      clerk.act(Launch{host, order, service.name});
     }
   }
 }
 
-bool services_ready(Job& job) {
-  for (const TaskState& task : job.services()) {
+Findings await_services(const Job& job, Clerk& clerk) {
+  for (const TaskState& task : std::span(job.tasks).subspan(job.workers().size())) {
     const Service& service = *task.service;
     if ((service.ready_port == 0 && service.ready_line.empty()) || task.reached(Milestone::Kind::awaited))
       continue;
     const std::string sign = service.ready_port != 0 ? fmt::format("open port {}", service.ready_port)
                                                      : fmt::format("print `{}`", service.ready_line);
-    if (job.due(job.phase_began + 2s) && job.first_time("awaiting " + service.name)) {
-      job.say(Notice::Level::info, fmt::format("waiting for {} to {}", job.name_of(task), sign));
+    if (clerk.due(job.phase_began + 2s) && clerk.first_time("awaiting " + service.name)) {
+      clerk.say(Notice::Level::info, fmt::format("waiting for {} to {}", job.name_of(task), sign));
     }
-    if (const Duration patience = job.plan.timeouts.stall.value_or(kNever);
-        job.due(job.phase_began + patience)) {
-      job.end(Outcome::stalled, exit_status::kTimedOut,
-              job.finding(
-                  "service", task,
-                  fmt::format("{} did not {} within {}", job.name_of(task), sign, format_duration(patience)),
-                  "check its `ready`, or raise `timeouts.stall`"));
-    }
-    return false;
+    const Duration patience = job.plan.timeouts.stall.value_or(kNever);
+    if (!clerk.due(job.phase_began + patience)) return {.is_pending = true};
+    const std::string message =
+        fmt::format("{} did not {} within {}", job.name_of(task), sign, format_duration(patience));
+    return found(Outcome::stalled, job.finding(Problem::service, task, message,
+                                               "check its `ready`, or raise `timeouts.stall`"));
   }
-  return !job.failing_since;
+  return {};
 }
 
 }  // namespace tpurun::supervision

@@ -6,15 +6,15 @@
 
 #include "launcher/diagnosis/evidence.h"
 #include "launcher/diagnosis/fitness.h"
-#include "launcher/supervisor/policies.h"
+#include "launcher/protocol/container.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {
 
 constexpr Duration kProgressAfter = 2s;
-constexpr const char* kHung = "stall";
 
-void refuse_to_start(Job& job) {
+Findings refuse_to_start(const Job& job) {
   struct Group {
     const Refused* trouble;
     Strings hosts;
@@ -47,35 +47,18 @@ void refuse_to_start(Job& job) {
   if (job.hosts.size() > 1)
     cause.notes.push_back(
         fmt::format("{} of {} hosts ready; no worker was started", ready, job.hosts.size()));
-  const bool hung = first.kind == kHung;
-  job.end(hung ? Outcome::stalled : Outcome::not_started,
-          hung ? exit_status::kTimedOut : exit_status::kNotStarted, cause);
-}
-
-/// A line for all hosts now and then, since each engine prints many.
-void tell_of_pulling(Job& job) {
-  Strings lines;
-  for (int i = 0; i < job.host_count(); ++i) {
-    const HostState& host = job.host(i);
-    if (host.link == LinkState::dialing && !host.progress.empty())
-      lines.push_back(fmt::format("{}: {}", job.host_name(i), host.progress));
-  }
-  if (lines.empty() || lines == job.pulling_told || !job.due(job.next_pulling_notice)) return;
-  job.next_pulling_notice = job.now + std::clamp<Duration>(job.now / 4, 1s, 30s);
-  job.say(Notice::Level::progress, fmt::format("pulling {} on {} ({})", job.plan.container.image,
-                                               counted(lines.size(), "host"), join_some(lines, 2)));
-  job.pulling_told = std::move(lines);
+  return found(first.kind == Problem::stall ? Outcome::stalled : Outcome::not_started, cause);
 }
 
 /// Whether every host has either answered or failed.
-bool await_hosts(Job& job) {
+bool await_hosts(Job& job, Clerk& clerk) {
   Strings awaited;
   for (int i = 0; i < job.host_count(); ++i) {
     HostState& host = job.host(i);
     if (host.prepared || host.trouble) continue;
     const Duration patience = job.plan.timeouts.stall.value_or(kNever);
-    if (host.link != LinkState::dialing && job.due(host.got_on_at + patience)) {
-      host.trouble = {kHung,
+    if (host.link != LinkState::dialing && clerk.due(host.got_on_at + patience)) {
+      host.trouble = {Problem::stall,
                       fmt::format("`{}` still ran after {} without progress (`timeouts.stall`)", host.step,
                                   format_duration(patience)),
                       "try it at a prompt on that host"};
@@ -85,13 +68,13 @@ bool await_hosts(Job& job) {
       awaited.emplace_back();
     }
   }
-  if (!awaited.empty() && job.due(kProgressAfter) && job.first_time("awaiting hosts")) {
-    job.say(Notice::Level::info, "still waiting for " + join_some(awaited));
+  if (!awaited.empty() && clerk.due(kProgressAfter) && clerk.first_time("awaiting hosts")) {
+    clerk.say(Notice::Level::info, "still waiting for " + join_some(awaited));
   }
   return awaited.empty();
 }
 
-void check_requirements(Job& job) {
+void check_requirements(Job& job, Clerk& clerk) {
   HostFacts facts;
   for (const HostState& host : job.hosts)
     facts.push_back(host.prepared && !host.trouble ? &*host.prepared : nullptr);
@@ -111,11 +94,11 @@ void check_requirements(Job& job) {
           {problem.kind, std::nullopt, name, fmt::format("{}: {}", name, problem.reason), problem.hint});
     }
   }
-  for (Finding& warning : warnings) job.warn(std::move(warning));
+  for (Finding& warning : warnings) clerk.warn(std::move(warning));
 }
 
 /// Whether the ranks are within the limit.
-bool lay_out(Job& job) {
+bool lay_out(Job& job, Clerk& clerk) {
   Layout& layout = job.layout;
   int64_t ranks = 0;
   for (const HostState& host : job.hosts) ranks += std::max(host.prepared.value_or(Prepared{}).workers, 1);
@@ -132,7 +115,7 @@ bool lay_out(Job& job) {
                 .chips = prepared.chips,
                 .worker_ports = prepared.worker_ports});
     for (int rank = layout.hosts.back().first_rank; rank < layout.world_size; ++rank)
-      job.tasks.push_back({.id = rank, .host = i});
+      job.tasks.push_back({.id = TaskId{rank}, .host = i});
     if (prepared.workdir_missing) homeless.push_back(job.host_name(i));
     if (i == 0) {
       layout.master_port = prepared.master_port;
@@ -140,66 +123,85 @@ bool lay_out(Job& job) {
     }
   }
   if (!homeless.empty()) {
-    job.say(Notice::Level::info, fmt::format("{} does not exist on {}; using the home folder there",
-                                             job.plan.workdir.path, join_some(homeless)));
+    clerk.say(Notice::Level::info, fmt::format("{} does not exist on {}; using the home folder there",
+                                               job.plan.workdir.path, join_some(homeless)));
   }
   return true;
 }
 
-void launch_workers(Job& job) {
+void launch_workers(Job& job, Clerk& clerk) {
   // Where PyTorch, JAX and TensorFlow meet.
   const std::vector ports{job.layout.master_port, job.layout.coordinator_port,
                           job.layout.hosts[0].port_of(0)};
   job.enter(Phase::running);
-  job.say(Notice::Level::info, fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
-                                           counted(job.workers().size(), "worker"),
-                                           counted(job.hosts.size(), "host"), format_duration(job.now)));
+  clerk.say(Notice::Level::info, fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
+                                             counted(job.workers().size(), "worker"),
+                                             counted(job.hosts.size(), "host"), format_duration(job.now)));
   for (TaskState& worker : job.workers()) {
     worker.launched = true;
     worker.silent.set(true, job.now);
     worker.ever_unseen = job.works_out_of_sight();
     const Placement& placement = job.layout.hosts[static_cast<size_t>(worker.host)];
-    job.actions.emplace_back(
-        Launch{worker.host,
-               {.task = worker.id,
-                .command = job.plan.command,
-                .awaited_line = job.plan.finish.line,
-                .own_port = placement.port_of(worker.id - placement.first_rank),
-                .meeting_ports = ports,
-                .tpu_port = job.plan.tpu.is_remote ? job.plan.tpu.slices[0].workers[0].port : 0}});
+    clerk.act(Launch{worker.host,
+                     {.task = worker.id,
+                      .command = job.plan.command,
+                      .awaited_line = job.plan.finish.line,
+                      .own_port = placement.port_of(number(worker.rank()) - placement.first_rank),
+                      .meeting_ports = ports,
+                      .tpu_port = job.plan.tpu.is_remote ? job.plan.tpu.slices[0].workers[0].port : 0}});
   }
 }
 
 }  // namespace
 
-void advance_startup(Job& job) {
-  if (job.phase == Phase::preparing) {
-    if (!job.plan.container.image.empty()) tell_of_pulling(job);
-    if (!await_hosts(job)) return;
-    check_requirements(job);
+/// One line for all hosts now and then, since each has much to say of an upload or a pull.
+void Startup::tell_progress(const Job& job, Clerk& clerk) {
+  Strings lines;
+  bool is_pulling = false;
+  for (int i = 0; i < job.host_count(); ++i) {
+    const HostState& host = job.host(i);
+    if (host.link != LinkState::dialing || host.progress.empty()) continue;
+    lines.push_back(fmt::format("{}: {}", job.host_name(i), host.progress));
+    is_pulling = is_pulling || host.step == kContainerStep;
   }
-  if (std::ranges::any_of(job.hosts, [](const HostState& host) { return host.trouble.has_value(); }))
-    return refuse_to_start(job);
+  if (lines.empty() || lines == told_ ||
+      !clerk.due(is_pulling ? next_notice_ : std::max(next_notice_, kProgressAfter)))
+    return;
+  next_notice_ = job.now + std::clamp<Duration>(job.now / 4, 1s, 30s);
+  const std::string what =
+      is_pulling ? "pulling " + job.plan.container.image + " on" : "uploading the agent to";
+  clerk.say(Notice::Level::progress,
+            fmt::format("{} {} ({})", what, counted(lines.size(), "host"), join_some(lines, 2)));
+  told_ = std::move(lines);
+}
+
+Findings Startup::advance(Job& job, Clerk& clerk) {
   if (job.phase == Phase::preparing) {
-    if (!lay_out(job)) {
-      job.host(0).trouble = {"too-many-ranks", "the job would have more than 1,048,576 ranks"};
-      return refuse_to_start(job);
-    }
+    tell_progress(job, clerk);
+    if (!await_hosts(job, clerk)) return {};
+    check_requirements(job, clerk);
+    if (!job.has_lost_host() && !lay_out(job, clerk))
+      job.host(0).trouble = {Problem::too_many_ranks, "the job would have more than 1,048,576 ranks"};
+  }
+  if (job.has_lost_host()) return refuse_to_start(job);
+  if (job.phase == Phase::preparing) {
     if (const int rank = job.plan.stdin_rank.value_or(0); rank >= job.layout.world_size) {
-      return job.end(Outcome::not_started, exit_status::kUsage,
-                     {.kind = "spec",
-                      .message = fmt::format("--stdin names rank {}, but the last is {}", rank,
-                                             job.layout.world_size - 1)});
+      const std::string message =
+          fmt::format("--stdin names rank {}, but the last is {}", rank, job.layout.world_size - 1);
+      return found(Outcome::not_started, {.kind = Problem::spec, .message = message});
     }
     job.enter(Phase::probing);
-    begin_probing(job);
+    begin_probing(job, clerk);
   }
   if (job.phase == Phase::probing) {
-    if (!finish_probing(job) || job.verdict) return;
+    if (Findings probing = finish_probing(job, clerk); probing.is_pending || !probing.faults.empty())
+      return probing;
     job.enter(Phase::serving);
-    launch_services(job);
+    launch_services(job, clerk);
   }
-  if (services_ready(job)) launch_workers(job);
+  Findings services = await_services(job, clerk);
+  if (!services.is_pending && services.faults.empty()) launch_workers(job, clerk);
+  return services;
 }
 
 }  // namespace tpurun::supervision

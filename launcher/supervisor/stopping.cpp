@@ -6,7 +6,7 @@
 #include <set>
 
 #include "launcher/protocol/container.h"
-#include "launcher/supervisor/policies.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -14,87 +14,106 @@ namespace {
 constexpr Duration kAfterKill = 2s;
 constexpr Duration kAfterQuitInHurry = 1s;
 
-/// Kills the tasks whose time is up. Returns whether any is still worth waiting for.
-bool press_tasks(Job& job) {
-  bool waiting = false;
-  for (TaskState& task : job.tasks) {
-    if (!task.alive() || !task.kill_at || !job.host(task.host).reachable()) continue;
-    // JAX and TensorFlow catch SIGTERM in order to checkpoint, which is only of use to a healthy job.
-    if (task.reached(Milestone::Kind::ignores_stop) && !job.may_checkpoint && !job.verdict_held_until)
-      task.kill_at = std::min(*task.kill_at, job.now);
-    if (!task.killed && job.due(*task.kill_at)) {
-      task.killed = true;
-      job.send(task.host, Stop{task.id, true});
-    }
-    // Without a verdict, what a silent host has yet to say could still turn a success into a failure.
-    const bool unheard = !job.verdict && job.host(task.host).link == LinkState::quiet;
-    if (!job.due(*task.kill_at + kAfterKill) || unheard) waiting = true;
-  }
-  return waiting;
+/// Slurm's own signal may still be on its way to a host for this long, and the workers should get only one.
+constexpr Duration kSlurmsSignalsWithin = 2s;
+
+bool awaits_slurms_signal(const Job& job, Clerk& clerk) {
+  if (!job.verdict || job.verdict->kind() != Problem::cancelled || job.hurry) return false;
+  return job.plan.transport.kind == Transport::Kind::srun && job.any_worker_runs() &&
+         !clerk.due(job.verdict->at() + kSlurmsSignalsWithin);
 }
 
-void begin_closing(Job& job) {
+/// The time between SIGTERM and SIGKILL.
+Duration patience_of(const Job& job) {
+  const Problem kind = job.verdict ? job.verdict->kind() : Problem::none;
+  const bool has_grace = kind == Problem::job_timeout || kind == Problem::cancelled ||
+                         kind == Problem::terminated ||
+                         (kind == Problem::interrupted && job.stop_requested) || job.tpu_is_gone;
+  return has_grace ? job.plan.timeouts.grace : job.plan.timeouts.kill;
+}
+
+void begin_closing(Job& job, Clerk& clerk) {
   job.enter(Phase::closing);
   for (int i = 0; i < job.host_count(); ++i) {
     if (job.host(i).link == LinkState::dialing) {
       job.host(i).link = LinkState::closed;
-      job.actions.emplace_back(HangUp{i});
+      clerk.act(HangUp{i});
     }
-    job.send(i, Quit{});
+    clerk.send(i, Quit{});
   }
 }
 
-void finish_closing(Job& job) {
-  if (awaits_cloud(job)) return;
+void finish_closing(Job& job, Clerk& clerk) {
+  if (job.verdict_held_until) return;
   const bool all_closed = std::ranges::none_of(job.hosts, &HostState::reachable);
-  if (!all_closed &&
-      !job.due(job.phase_began + (job.hurry ? kAfterQuitInHurry : kAfterQuit + removal_time(job.plan))))
-    return;
+  const Duration patience = job.hurry ? kAfterQuitInHurry : kAfterQuit + removal_time(job.plan);
+  if (!all_closed && !clerk.due(job.phase_began + patience)) return;
   Strings unheard;
   for (int i = 0; i < job.host_count(); ++i) {
     if (!job.host(i).reachable()) continue;
     unheard.push_back(job.host_name(i));
     job.host(i).link = LinkState::lost;
-    job.actions.emplace_back(HangUp{i});
+    clerk.act(HangUp{i});
   }
   if (!unheard.empty()) {
-    job.warn({"unconfirmed-stop", std::nullopt, unheard.front(),
-              fmt::format("{} did not confirm that nothing is left; an agent stops its workers by itself "
-                          "after {} without tpurun",
-                          join_some(unheard), format_duration(job.plan.timeouts.host))});
+    clerk.warn({Problem::unconfirmed_stop, std::nullopt, unheard.front(),
+                fmt::format("{} did not confirm that nothing is left; an agent stops its workers by itself "
+                            "after {} without tpurun",
+                            join_some(unheard), format_duration(job.plan.timeouts.host))});
   }
-  job.enter(Phase::done);
-  job.actions.emplace_back(Done{});
+  job.enter(Phase::over);
+  clerk.act(Over{});
 }
 
 }  // namespace
 
-void stop_all(Job& job, Duration patience) {
-  if (job.phase >= Phase::stopping) return;
+bool may_checkpoint(const Job& job) {
+  if (!job.verdict) return false;
+  const Outcome outcome = job.verdict->outcome();
+  return outcome == Outcome::interrupted || outcome == Outcome::timed_out || outcome == Outcome::preempted ||
+         job.tpu_is_gone;
+}
+
+void stop_all(Job& job, Clerk& clerk) {
+  if (job.phase >= Phase::stopping || awaits_slurms_signal(job, clerk)) return;
   job.enter(Phase::stopping);
   std::set<int> hosts;
   for (TaskState& task : job.tasks) {
     if (!task.alive() || task.kill_at) continue;
-    task.kill_at = job.now + patience;
+    task.kill_at = job.now + patience_of(job);
     hosts.insert(task.host);
   }
-  for (const int host : hosts) job.send(host, Stop{});
+  for (const int host : hosts) clerk.send(host, Stop{});
 }
 
-void stop_task(Job& job, TaskState& task) {
+void stop_task(Job& job, Clerk& clerk, TaskState& task) {
   if (!task.alive() || task.kill_at) return;
   task.kill_at = job.now + job.plan.timeouts.kill;
-  job.send(task.host, Stop{task.id});
+  clerk.send(task.host, Stop{task.id});
 }
 
-void advance_stopping(Job& job) {
-  if (job.phase < Phase::closing) {
-    const bool waiting = press_tasks(job);
-    if (job.phase < Phase::stopping || (waiting && !job.hurry)) return;
-    if (!job.verdict && (job.failing_since || !conclude_finished_job(job))) return;
-    begin_closing(job);
+void press_tasks(Job& job, Clerk& clerk) {
+  if (job.phase >= Phase::closing) return;
+  bool is_waiting = false;
+  for (TaskState& task : job.tasks) {
+    if (!task.alive() || !task.kill_at || !job.host(task.host).reachable()) continue;
+    // JAX and TensorFlow catch SIGTERM in order to checkpoint, which is only of use to a healthy job.
+    if (task.reached(Milestone::Kind::ignores_stop) && !may_checkpoint(job) && !job.verdict_held_until)
+      task.kill_at = std::min(*task.kill_at, job.now);
+    if (!task.killed && clerk.due(*task.kill_at)) {
+      task.killed = true;
+      clerk.send(task.host, Stop{task.id, true});
+    }
+    // Without a verdict, what a silent host has yet to say could still turn a success into a failure.
+    const bool is_unheard = !job.verdict && job.host(task.host).link == LinkState::quiet;
+    if (!clerk.due(*task.kill_at + kAfterKill) || is_unheard) is_waiting = true;
   }
-  if (job.phase == Phase::closing) finish_closing(job);
+  if (job.phase == Phase::stopping && (!is_waiting || job.hurry) && !job.emptied_at) job.emptied_at = job.now;
+}
+
+void close_links(Job& job, Clerk& clerk) {
+  if (job.phase == Phase::stopping && job.emptied_at && job.verdict) begin_closing(job, clerk);
+  if (job.phase == Phase::closing) finish_closing(job, clerk);
 }
 
 }  // namespace tpurun::supervision

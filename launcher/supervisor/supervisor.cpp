@@ -1,128 +1,215 @@
 #include "launcher/supervisor/supervisor.h"
 
-#include <fmt/core.h>
-
+#include <algorithm>
+#include <csignal>
 #include <span>
 #include <utility>
 
 #include "base/overloaded.h"
-#include "launcher/protocol/preparation.h"
-#include "launcher/supervisor/policies.h"
+#include "launcher/protocol/requests.h"
+#include "launcher/supervisor/meetings.h"
+#include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/process_tree.h"
 
 namespace tpurun {
 
 using namespace supervision;
 
-Supervisor::Supervisor(const Plan& plan, std::string run_id) : job_(plan) {
+namespace {
+
+void add_faults(Case& facts, const Findings& findings) {
+  facts.faults.insert(facts.faults.end(), findings.faults.begin(), findings.faults.end());
+}
+
+}  // namespace
+
+Supervisor::Supervisor(const Plan& plan, std::string run_id)
+    : job_(plan),
+      failure_(failure_policy()),
+      interruption_(interruption_policy()),
+      devices_(devices_policy()),
+      results_(results_policy()) {
   job_.layout.run_id = std::move(run_id);
+  // Of two faults with the same outcome, the earlier policy's says more.
+  for (const auto make : {mesh_policy, shutdown_policy, finishing_policy, leftovers_policy, rendezvous_policy,
+                          waiting_policy, stall_policy})
+    while_running_.push_back(make());
 }
 
 void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
-  std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, e.host, e.report); },
-                        [&](const LinkChanged& e) { observe_link(e); },
-                        [&](const WasAway& e) { observe_absence(e); },
-                        [&](const Signalled& e) { on_signal(job_, e.signal); },
-                        [&](const CloudAnswered& e) { on_cloud_answer(job_, e); }},
+  std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, clerk_, e.host, e.report); },
+                        [&](const LinkChanged& e) { observe_link(job_, clerk_, e); },
+                        [&](const Signalled& e) { observe_signal(e.signal); },
+                        [&](const CloudAnswered& e) { on_cloud_answer(job_, clerk_, e); },
+                        [&](const WasAway& e) {
+                          job_.longest_absence = std::max(job_.longest_absence, e.length);
+                          clerk_.say(Notice::Level::info, "tpurun was away for " + format_duration(e.length));
+                        }},
              event);
+}
+
+void Supervisor::observe_signal(int signal) {
+  if (signal == SIGUSR1 || signal == SIGUSR2) {
+    for (int i = 0; i < job_.host_count() && job_.phase >= Phase::running; ++i)
+      clerk_.send(i, Forward{signal});
+  } else if (signal == run_request::kStatus || signal == run_request::kStacks) {
+    status_requests_.add(signal == run_request::kStatus ? Ask::For::status : Ask::For::stacks, job_.now);
+  } else {
+    observe_stop_signal(job_, signal);
+  }
 }
 
 Actions Supervisor::decide(Time now) {
   job_.now = now;
-  job_.wake.reset();
+  clerk_.forget_wake();
   discount_unheard_time(job_);
-  if (job_.phase >= Phase::serving && !job_.verdict) watch_for_failure(job_);
-  const auto is_sound = [this] { return is_running() && !job_.failing_since; };
-  if (is_sound()) watch_devices(job_);
-  // In order of precedence. None of them can tell idleness from a host that is not being heard.
-  for (const auto policy : {watch_for_finish, watch_for_mesh_wait, watch_for_hung_shutdown, watch_rendezvous,
-                            watch_waits, watch_for_stall}) {
-    if (is_sound() && !job_.unheard_since) policy(job_);
-  }
-  if (job_.phase <= Phase::running) watch_for_interruption(job_);
-  if (job_.phase < Phase::running) advance_startup(job_);
-  settle_store(job_);
-  settle_groups(job_);
-  answer_glances(job_);
-  awaits_cloud(job_);
-  advance_stopping(job_);
-  return std::exchange(job_.actions, {});
+  for (const int host : clerk_.find_mute_hosts())
+    job_.host(host).trouble = {Problem::host_lost, "its agent does not answer"};
+
+  if (!job_.verdict) judge_work();
+  if (job_.verdict) stop_all(job_, clerk_);
+  press_tasks(job_, clerk_);
+  if (!job_.verdict && !job_.failing_since && job_.emptied_at) judge_results();
+
+  settle_store(job_, clerk_);
+  settle_groups(job_, clerk_);
+  status_requests_.answer(job_, clerk_);
+  await_cloud(job_, clerk_);
+  close_links(job_, clerk_);
+  clerk_.find_mute_hosts();  // This sets the deadline of a question that was only just put.
+  return clerk_.take_actions();
 }
 
-bool Supervisor::runs_on(TaskId task, int host) const { return job_.runs_on(task, host); }
+void Supervisor::judge_work() {
+  Case facts;
+  const Findings failure = failure_->review(job_, clerk_);
+  add_faults(facts, failure);
+  if (failure.is_pending && !job_.failing_since) job_.failing_since = job_.now;
+  if (failure.is_hopeless) stop_all(job_, clerk_);
 
-void Supervisor::observe_link(const LinkChanged& change) {
-  HostState& host = job_.host(change.host);
-  if (is_over(host.link)) return;
-  const std::string& name = job_.host_name(change.host);
-  const LinkState before = std::exchange(host.link, change.state);
-  if (before == LinkState::quiet && change.state == LinkState::up) keep_evidence_fresh(job_, change.host);
-  if (is_over(change.state)) {
-    const bool expected = change.state == LinkState::closed && job_.phase >= Phase::closing;
-    if (!expected && !host.trouble)
-      host.trouble = {change.kind, change.reason.empty() ? "its agent has exited" : change.reason,
-                      change.hint};
-  } else if (before == LinkState::dialing) {
-    host.got_on_at = job_.now;
-    job_.send(change.host, preparation_for(job_.plan, static_cast<size_t>(change.host), job_.layout.run_id));
-    job_.say(Notice::Level::detail,
-             fmt::format("reached {} {} after {}", name, change.reason, format_duration(job_.now)));
-  } else if (job_.phase < Phase::closing && change.kind != kHandingOver) {
-    job_.say(Notice::Level::info, change.state == LinkState::up
-                                      ? name + " is back"
-                                      : fmt::format("{}: {}; redialling", name, change.reason));
+  const bool is_sound = facts.faults.empty() && !job_.failing_since && !find_cancellation(job_);
+  std::vector<Dismissal> dismissals;
+  if (is_sound && is_running()) devices_->review(job_, clerk_);
+  // While a host is silent its workers look idle, so these policies wait until it is heard again.
+  if (is_sound && is_running() && !job_.unheard_since) {
+    note_declaration(job_, clerk_);
+    for (const PolicyPtr& policy : while_running_) {
+      Findings findings = policy->review(job_, clerk_);
+      add_faults(facts, findings);
+      std::ranges::move(findings.dismissals, std::back_inserter(dismissals));
+    }
+    clerk_.due(facts.last_deadline = last_deadline(job_));
   }
+  if (facts.faults.empty()) {
+    for (const Dismissal& dismissal : dismissals) dismiss(dismissal);
+    const auto remains = [](const TaskState& worker) { return worker.running() || worker.has_leftovers(); };
+    const bool is_work_over = is_running() && std::ranges::none_of(job_.workers(), remains);
+    if (is_sound && is_work_over && !job_.unheard_since) stop_all(job_, clerk_);
+  }
+  add_faults(facts, interruption_->review(job_, clerk_));
+  if (is_sound && facts.faults.empty() && job_.phase < Phase::running)
+    add_faults(facts, startup_.advance(job_, clerk_));
+  submit(facts);
 }
 
-void Supervisor::observe_absence(const WasAway& away) {
-  job_.longest_absence = std::max(job_.longest_absence, away.length);
-  job_.say(Notice::Level::info, "tpurun was away for " + format_duration(away.length));
+void Supervisor::dismiss(const Dismissal& dismissal) {
+  std::vector<Standing> standings;
+  for (const auto& [rank, evidence, rest] : dismissal.workers) {
+    const TaskState& worker = job_.worker(rank);
+    standings.push_back({rank, evidence, rest, std::ranges::any_of(worker.activity.processes, is_at_work)});
+    if (worker.kill_at || !Arbiter::accepts(standings.back())) return;
+  }
+  for (const Standing& standing : standings) {
+    TaskState& worker = job_.task(task_of(standing.rank));
+    worker.dismissed = standing;
+    stop_task(job_, clerk_, worker);
+  }
+  if (!dismissal.notice) return;
+  const bool is_warning = dismissal.notice->level == Notice::Level::warning;
+  is_warning ? clerk_.warn(dismissal.notice->finding) : clerk_.act(*dismissal.notice);
+}
+
+void Supervisor::judge_results() {
+  // The workers that were only just dismissed have not been judged as such.
+  Case facts;
+  add_faults(facts, failure_->review(job_, clerk_));
+  if (!facts.faults.empty()) return submit(facts);
+  const Findings results = results_->review(job_, clerk_);
+  if (results.is_pending) return;
+  add_faults(facts, results);
+  for (const TaskState& worker : job_.workers())
+    facts.workers.push_back(
+        worker.dismissed.value_or(Standing{worker.rank(), evidence_of_exit(job_, worker)}));
+  submit(facts);
+}
+
+void Supervisor::submit(const Case& facts) {
+  const std::optional<Verdict> verdict = Arbiter::weigh(facts, job_.now);
+  if (!verdict) return;
+  job_.verdict = verdict;
+  const auto is_cause = [&](const Fault& fault) { return fault.outcome == verdict->outcome(); };
+  if (const auto fault = std::ranges::find_if(facts.faults, is_cause); fault != facts.faults.end())
+    blamed_ = *fault;
+  for (const auto& [id, group] : job_.meetings.groups) name_straggler(job_, clerk_, group);
+  // The workers hear why their calls fail before they are stopped. A sound job may still need its
+  // collectives.
+  if (const auto& cause = verdict->cause(); cause && !may_checkpoint(job_)) {
+    job_.meetings.failure = "the call lost its peer: " + cause->message;
+    settle_store(job_, clerk_);
+    settle_groups(job_, clerk_);
+  }
+  publish_verdict(job_, clerk_, *verdict);
 }
 
 Duration Supervisor::unsafe_for() const {
-  // Where Google has taken the TPU away, nothing runs on it.
-  if (job_.tasks.empty() || !job_.verdict || job_.may_checkpoint) return 0ms;
+  if (job_.tasks.empty() || job_.tpu_is_gone) return 0ms;
   Duration longest{};
   for (const HostState& host : job_.hosts) {
     if (host.link != LinkState::lost) continue;
     // An agent that takes no more calls is dead or is stopping its workers.
-    const bool has_answered = host.trouble && host.trouble->kind == kAgentGone;
+    const bool has_answered = host.trouble && host.trouble->kind == Problem::agent_gone;
     longest = std::max(longest, has_answered ? job_.plan.timeouts.kill : stopping_lease(job_.plan));
   }
   return longest;
 }
 
-Summary Supervisor::summary() const {
-  Summary summary{job_.verdict.value_or(Verdict{}), job_.warnings};
-  summary.unsafe_for = unsafe_for();
-  for (const HostState& host : job_.hosts) summary.written.push_back(host.written);
-  for (const TaskState& worker : job_.workers()) {
-    RankSummary rank{worker.id, job_.host_name(worker.host)};
-    if (worker.exit) rank.status = worker.exit->status;
-    rank.device = device_of(job_, worker);
-    if (worker.backend) rank.process_index = worker.backend->what.process_index;
-    if (worker.blamed) {
-      rank.state = RankState::failed;
-      if (!worker.exited_badly()) rank.status = worker.blamed;
-    } else if (worker.exited_ok()) {
-      rank.state = RankState::succeeded;
-    } else if (worker.exited_badly()) {
-      rank.state = RankState::failed;
-    } else if (worker.launched) {
-      const bool lost = worker.exit ? worker.lost : job_.host(worker.host).link == LinkState::lost;
-      rank.state = lost ? RankState::lost : RankState::stopped;
-    }
-    summary.ranks.push_back(std::move(rank));
+RankSummary Supervisor::summarise(const TaskState& worker) const {
+  RankSummary rank{worker.rank(), job_.host_name(worker.host)};
+  if (worker.exit) rank.status = worker.exit->status;
+  rank.device = device_of(job_, worker);
+  if (worker.backend) rank.process_index = worker.backend->what.process_index;
+  if (worker.exited_badly()) {
+    rank.state = RankState::failed;
+  } else if (blamed_ && blamed_->culprit == worker.id && !job_.tpu_is_gone) {
+    rank.state = RankState::failed;
+    rank.status = blamed_->status;
+  } else if (worker.exited_ok()) {
+    rank.state = worker.reached(Milestone::Kind::terminated) ? RankState::stopped : RankState::succeeded;
+  } else if (worker.launched) {
+    const bool is_lost = worker.exit ? worker.lost : job_.host(worker.host).link == LinkState::lost;
+    rank.state = is_lost ? RankState::lost : RankState::stopped;
   }
+  return rank;
+}
+
+Summary Supervisor::summary() const {
+  Summary summary{.warnings = clerk_.warnings(), .unsafe_for = unsafe_for()};
+  for (const HostState& host : job_.hosts) summary.written.push_back(host.written);
+  for (const TaskState& worker : job_.workers()) summary.ranks.push_back(summarise(worker));
+  if (!job_.tasks.empty()) return summary;
   // Before the layout is known, the plan tells the ranks as far as it can.
-  for (const Host& host : job_.tasks.empty() ? std::span(job_.plan.hosts) : std::span<const Host>()) {
-    if (host.slots.per != Slots::Per::host) break;
-    const int workers =
-        job_.plan.workers_on(static_cast<size_t>(&host - job_.plan.hosts.data()), host.slots.count);
-    for (int i = 0; i < workers; ++i)
-      summary.ranks.push_back({static_cast<int>(summary.ranks.size()), host.name});
+  for (size_t i = 0; i < job_.plan.hosts.size() && job_.plan.hosts[i].slots.per == Slots::Per::host; ++i) {
+    const Host& host = job_.plan.hosts[i];
+    for (int local = 0; local < job_.plan.workers_on(i, host.slots.count); ++local)
+      summary.ranks.push_back({static_cast<Rank>(summary.ranks.size()), host.name});
   }
   return summary;
+}
+
+std::optional<Ending> Supervisor::ending() const {
+  if (job_.phase != Phase::over || !job_.verdict) return std::nullopt;
+  return Ending{*job_.verdict, summary()};
 }
 
 }  // namespace tpurun

@@ -3,9 +3,8 @@
 
 #include <algorithm>
 #include <optional>
-#include <set>
 
-#include "launcher/supervisor/verdict.h"
+#include "launcher/supervisor/arbiter.h"
 
 namespace tpurun::supervision {
 
@@ -27,19 +26,8 @@ struct Timed {
   Time at{};
 };
 
-/// A candidate for the first cause.
-struct Suspect {
-  /// Hosts' clocks differ, and an echo can outrun its cause, so this decides before the time does.
-  enum class Order : uint8_t { signal, error, echo };
-  Order order = Order::error;
-  Time at{};
-  TaskId task = 0;
-  Status status;
-  Finding finding;
-};
-
 struct TaskState {
-  TaskId id = 0;
+  TaskId id{};
   int host = 0;
   const Service* service = nullptr;
   bool launched = false;
@@ -49,39 +37,43 @@ struct TaskState {
   bool empty = false;
   std::optional<Time> kill_at;  ///< Set once it has been told to stop.
   bool killed = false;
-  std::optional<Suspect> suspect;  ///< Once it has failed, nothing that follows undoes that.
-  std::optional<Status> blamed;
+  std::optional<Standing> dismissed;  ///< If it was stopped with its work over.
 
   std::optional<Timed<Opened>> opened;
   std::optional<Timed<Backend>> backend;
   std::optional<Time> worked_since;
   bool ever_unseen = false;
-  Strings noise;  ///< Not yet explained to the user.
+  Strings noise;
 
   Activity activity;
   Spell idle;
   Spell motionless;  ///< Idle, stopped or in disk wait.
   Spell silent, without_heartbeat;
   Spell leftovers_idle;
-  bool leftovers_have_worked = false;
+  Spell all_done;         ///< All that matters in it has said `done`.
+  Spell only_shuts_down;  ///< All that matters in it is Pythons whose main programs have ended.
   bool ever_listened = false, ever_connected = false;
-  std::set<int> in_mesh_rendezvous;  ///< Pids, by their stacks.
   std::vector<Timed<Milestone::Kind>> milestones;
 
   std::optional<Timed<PythonEnded>> python_failure;  ///< The latest, unless the task's own Python has failed.
   std::optional<Timed<PythonEnded>> python_success;  ///< If the latest top-level Python ended with 0.
-  std::optional<LeftoverFailed> leftover_failure;
-  std::vector<Timed<PythonEnded>> child_errors;  ///< The latest few, of Pythons other than its own.
-  std::vector<Suspect> failed_children;          ///< The latest few ranks of its launcher.
+  std::vector<Timed<PythonEnded>> child_errors;      ///< The latest few, of Pythons other than its own.
+  std::vector<Timed<ChildFailed>> failed_children;   ///< The latest few ranks of its launcher.
+  std::optional<Timed<DoneEnded>> done_failure;      ///< The latest.
+  std::optional<Timed<LeftoverFailed>> leftover_failure;
+  std::vector<Timed<PoolFailed>> pool_failures;  ///< One for each pool's owner.
   bool uses_mpi = false;
   std::optional<Timed<MpiCalled>> mpi_failure;
-  std::optional<Held> held;
-  Time nudged_at{};
+  std::optional<Timed<Held>> held;
 
+  /// Only for a worker.
+  Rank rank() const { return rank_of(id); }
   /// Whether any process of it may be left.
   bool alive() const { return launched && !empty; }
   /// Whether its command runs, and has not been told to stop.
   bool running() const { return launched && !exit && !kill_at; }
+  /// Whether its command has exited, and has left processes that have not been told to stop.
+  bool has_leftovers() const { return exit && alive() && !kill_at; }
   bool exited_ok() const { return exit && exit->status.ok() && !exit->stopped; }
   bool exited_badly() const { return exit && !exit->status.ok() && !exit->stopped; }
 
@@ -99,10 +91,5 @@ struct TaskState {
   /// A Python of it has failed and is still there, so no script can have dealt with that.
   bool hangs_after_failure() const { return python_failure && has_process(python_failure->what.pid); }
 };
-
-/// Whether a process that nobody waits for must still be waited for.
-inline bool is_at_work(const ProcessView& process) {
-  return process.busy || process.engaged || process.disk_wait;
-}
 
 }  // namespace tpurun::supervision

@@ -1,7 +1,7 @@
 // The time in which a host was not heard counts neither as idleness nor as the age of evidence.
 #include <algorithm>
 
-#include "launcher/supervisor/policies.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -21,8 +21,7 @@ void discount_unheard_time(Job& job) {
   if (!job.unheard_since) return;
   const Duration unheard = unheard_for(job);
   job.unheard_since.reset();
-  job.mesh_wait_since.reset();
-  job.stalled_at.reset();
+  job.all_heard_since = job.now;
   for (TaskState& task : job.tasks) {
     for (Spell* spell :
          {&task.idle, &task.motionless, &task.silent, &task.without_heartbeat, &task.leftovers_idle}) {
@@ -37,7 +36,9 @@ void keep_evidence_fresh(Job& job, int host) {
   const auto postpone = [&](Time& time) { time = std::min(time + unheard, job.now); };
   for (TaskState& task : job.tasks) {
     if (task.host != host || task.exit) continue;
-    for (Suspect& child : task.failed_children) postpone(child.at);
+    for (auto& child : task.failed_children) postpone(child.at);
+    for (auto& error : task.child_errors) postpone(error.at);
+    if (task.done_failure) postpone(task.done_failure->at);
     if (task.python_failure && !task.python_failure->what.own) postpone(task.python_failure->at);
   }
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "launcher/protocol/reports.h"
@@ -12,12 +13,14 @@ namespace tpurun {
 
 /// A cause or a warning.
 struct Finding {
-  std::string kind;
-  std::optional<int> rank;
+  Problem kind = Problem::none;
+  std::optional<Rank> rank;
   std::string host;
   std::string message, hint;
   Strings evidence;  ///< Lines of a log or a stack.
   Strings notes;
+  std::string
+      deed;  ///< The message without the worker's name, so that two workers' failures can be compared.
 };
 
 /// A detached run stores these numbers, so new ones go last.
@@ -40,17 +43,43 @@ inline constexpr int kTimedOut = 124;
 inline constexpr int kNotStarted = 125;
 }  // namespace exit_status
 
-struct Verdict {
-  Outcome outcome = Outcome::succeeded;
-  int exit_code = 0;
-  std::optional<Finding> cause;
-  Time at{};
+/// Only the arbiter makes a new one, and there is no default.
+class Verdict {
+ public:
+  /// For reading one back that was made earlier and stored.
+  static Verdict restore(Outcome outcome, int exit_code, std::optional<Finding> cause, Time at) {
+    return {outcome, exit_code, std::move(cause), at};
+  }
+
+  Outcome outcome() const { return outcome_; }
+  int exit_code() const { return exit_code_; }
+  /// Nothing for a success.
+  const std::optional<Finding>& cause() const { return cause_; }
+  Problem kind() const { return cause_ ? cause_->kind : Problem::none; }
+  /// Since its attempt began.
+  Time at() const { return at_; }
+
+ private:
+  friend class Arbiter;
+  Verdict(Outcome outcome, int exit_code, std::optional<Finding> cause, Time at)
+      : outcome_(outcome), exit_code_(exit_code), cause_(std::move(cause)), at_(at) {}
+
+  Outcome outcome_;
+  int exit_code_;
+  std::optional<Finding> cause_;
+  Time at_;
+};
+
+/// What has become of the job's TPU.
+struct CloudAnswered {
+  Problem kind = Problem::none;  ///< `preempted`, `maintenance`, `tpu_stopped` or `tpu_deleted`, if known.
+  std::string message, hint;
 };
 
 enum class RankState : uint8_t { succeeded, failed, stopped, lost, not_started };
 
 struct RankSummary {
-  int rank = 0;
+  Rank rank{};
   std::string host;
   RankState state = RankState::not_started;
   std::optional<Status> status;
@@ -58,12 +87,17 @@ struct RankSummary {
   std::optional<int> process_index;  ///< JAX's.
 };
 
+/// An attempt as it stands, whether or not it has ended.
 struct Summary {
-  Verdict verdict;
   std::vector<Finding> warnings;
   std::vector<RankSummary> ranks;
   std::vector<std::vector<WrittenFile>> written;  ///< For each host.
   Duration unsafe_for{};  ///< So long, workers may still run on a host that is cut off.
+};
+
+struct Ending {
+  Verdict verdict;
+  Summary summary;
 };
 
 }  // namespace tpurun

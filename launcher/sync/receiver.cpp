@@ -36,7 +36,7 @@ void Receiver::attempt(const std::function<void()>& part) {
     part();
   } catch (const std::system_error& error) {
     const bool is_full = error.code().value() == ENOSPC || error.code().value() == EDQUOT;
-    refusal_ = {"sync", "the sync to " + folder_ + " failed: " + error.what(),
+    refusal_ = {Problem::sync, "the sync to " + folder_ + " failed: " + error.what(),
                 is_full ? "free some space there, or leave more out with `sync.exclude`" : ""};
   }
   if (!refusal_) return;
@@ -132,7 +132,7 @@ void Receiver::ask_for_files() {
                                  : !changes_.to_remove.empty() ? changes_.to_remove[0]
                                                                : listing_[changes_.to_chmod[0]].path;
     refusal_ = {
-        "sync-conflict",
+        Problem::sync_conflict,
         "the sync would change " + example + " in " + folder_ + " under the live run " + other,
         "wait for it, end it with `tpurun stop " + other + "`, or give this job another `name` or `workdir`"};
     return;
@@ -156,7 +156,7 @@ void Receiver::write_files(std::string_view bytes) {
     written_ += std::ssize(part);
     if (written_ < entry.size) return;
     if (hasher_.finish() != entry.hash) {
-      refusal_ = {"sync", entry.path + " changed while it was being copied",
+      refusal_ = {Problem::sync, entry.path + " changed while it was being copied",
                   "run the job again, or leave it out with `sync.exclude`"};
       return;
     }

@@ -22,9 +22,8 @@ constexpr size_t kFilesInBlock = 512, kWindow = 6, kKeptBlocks = 128;
 Sender::Sender(const Plan& plan, SourceTree tree)
     : plan_(plan), tree_(std::move(tree)), listing_(SyncListing{compress(fields::encode(tree_.listing))}) {
   if (std::get<SyncListing>(listing_).bytes.size() + 64 > Channel::kLargestMessage)
-    throw std::system_error(
-        EFBIG, std::generic_category(),
-        fmt::format("{} has {} files, too many to list", tree_.folder, tree_.listing.size()));
+    throw SourceError(EFBIG,
+                      fmt::format("{} has {} files, too many to list", tree_.folder, tree_.listing.size()));
 }
 
 void Sender::connect(std::function<void(int, const Order&)> send, std::function<void(const Notice&)> say) {
@@ -45,7 +44,7 @@ void Sender::on_wanted(int host, const SyncWanted& wanted) {
   if (!wanted.kept.empty() && kept_.insert(join(wanted.kept, "\n")).second) {
     say_(
         {Notice::Level::warning,
-         {"sync-kept", std::nullopt, name,
+         {Problem::sync_kept, std::nullopt, name,
           fmt::format("{} has its own, newer {}, which the sync has kept", name, join_some(wanted.kept)),
           "list what the job writes under `outputs` or `sync.exclude`; to replace a file, delete it there"}});
   }

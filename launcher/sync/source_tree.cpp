@@ -19,6 +19,11 @@
 namespace tpurun::sync {
 namespace {
 
+[[noreturn]] void throw_unreadable(const std::string& path) {
+  const int error_number = errno;
+  throw SourceError(error_number, "cannot read " + path);
+}
+
 namespace fs = std::filesystem;
 
 /// Hashes by what stat says of a file, so that an unchanged one is not read again.
@@ -40,7 +45,7 @@ class HashCache {
     const uint64_t stamp = hash_of({reinterpret_cast<const char*>(facts.data()), sizeof facts});
     const auto found = known_.find(stamp);
     const std::optional<uint64_t> hash = found != known_.end() ? found->second : hash_file(path);
-    if (!hash) throw_errno("cannot read " + path);
+    if (!hash) throw_unreadable(path);
     // One that has just changed may change again within the same tick of its clock.
     if (status.st_ctim.tv_sec < std::time(nullptr) - 2) {
       seen_.push_back({stamp, *hash});
@@ -127,7 +132,7 @@ class Walk {
     const std::string folder = tree_.folder + "/" + prefix;
     errno = 0;
     Strings names = list_directory(folder);
-    if (names.empty() && errno != 0 && standing != Standing::skipped) throw_errno("cannot read " + folder);
+    if (names.empty() && errno != 0 && standing != Standing::skipped) throw_unreadable(folder);
     std::ranges::sort(names);
     const size_t inherited = gitignores_.size();
     if (std::ranges::binary_search(names, ".gitignore")) read_rules(folder + ".gitignore");

@@ -105,7 +105,8 @@ std::variant<Access, Failure> find_access(const Host& host, Kind wanted, SshConf
     return access;
   }
   if (wanted == Kind::automatic) return find_access(host, Kind::openssh, configuration, patience);
-  return Failure{"transport", "libssh2 cannot log in with " + ssh.needs_openssh, "use `transport: auto`"};
+  return Failure{Problem::transport, "libssh2 cannot log in with " + ssh.needs_openssh,
+                 "use `transport: auto`"};
 }
 
 }  // namespace tpurun

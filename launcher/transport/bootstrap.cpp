@@ -10,8 +10,9 @@ namespace tpurun {
 namespace {
 
 // One compound command, so that sh has read all of it before the agent's bytes arrive. `[ -x ]` is false
-// on a noexec mount. A full disk must still swallow the upload. `ln` never replaces a copy that another
-// host is running from a shared home.
+// on a noexec mount. The upload comes in pieces, each after its size, into a file that has no name, so one
+// that is cut leaves nothing. A full disk must still swallow it. `ln` never replaces a copy that another host
+// is running from a shared home.
 constexpr std::string_view kScript = R"sh({
 tpurun_say() { printf '\n@PREFIX@%s\n' "$*"; }
 tpurun_own() { [ -O "$1" ] && { [ "$1" = "$tpurun_home" ] || [ ! -L "$1" ]; }; }
@@ -23,9 +24,9 @@ tpurun_home=${XDG_CACHE_HOME:-$HOME/.cache}/tpurun
 tpurun_run "$tpurun_home"
 [ "$(uname -sm)" = "Linux @ARCHITECTURE@" ] || { tpurun_say @FOREIGN@ "$(uname -sm)"; exit 1; }
 tpurun_name=tpurun-$(id -u)
-tpurun_unpack=cat tpurun_size=@SIZE@
-command -v gzip >/dev/null && tpurun_unpack='gzip -dc' tpurun_size=@GZIP_SIZE@
-command -v zstd >/dev/null && tpurun_unpack='zstd -dcq' tpurun_size=@ZSTD_SIZE@
+tpurun_unpack=cat
+command -v gzip >/dev/null && tpurun_unpack='gzip -dc'
+command -v zstd >/dev/null && tpurun_unpack='zstd -dcq'
 set -- "$tpurun_home" "${TMPDIR:-/tmp}/$tpurun_name" "/var/tmp/$tpurun_name" "/dev/shm/$tpurun_name"
 for tpurun_dir; do tpurun_run "$tpurun_dir"; done
 for tpurun_dir; do
@@ -33,13 +34,17 @@ for tpurun_dir; do
     umask 077
     mkdir -p "$tpurun_dir/@HASH@" && tpurun_own "$tpurun_dir" && cd "$tpurun_dir/@HASH@" || exit
     draft=upload.@NONCE@
-    : >$draft && chmod 700 $draft && [ -x $draft ] && {
-      tpurun_say @UPLOAD@ $tpurun_unpack
-      head -c $tpurun_size | { $tpurun_unpack >$draft || cat >/dev/null; }
-      [ $(wc -c <$draft) -eq @SIZE@ ] && { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
-    }
-    rm -f $draft
+    trap 'rm -f $draft' EXIT
+    trap exit HUP PIPE TERM
+    : >$draft && chmod 700 $draft && [ -x $draft ] && exec 3>$draft 4<$draft 5>&1 && rm $draft || exit
+    tpurun_say @UPLOAD@ $tpurun_unpack
+    while read -r size && [ "$size" != 0 ]; do head -c "$size"; tpurun_say @TAKEN@ >&5; done |
+      { cat >&3 || cat >/dev/null; }
+    read -r size || exit 99
+    $tpurun_unpack <&4 >$draft && exec 3>&- 4<&- && chmod 700 $draft && [ $(wc -c <$draft) -eq @SIZE@ ] &&
+      { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
   ) 2>/dev/null
+  [ $? != 99 ] || exit 1
   tpurun_run "$tpurun_dir"
 done
 tpurun_say @NO_ROOM@ "$@"
@@ -48,6 +53,7 @@ exit 1
 )sh";
 
 constexpr size_t kMostChatter = 4096;
+constexpr size_t kSmallestPiece = 8192;
 
 }  // namespace
 
@@ -56,8 +62,7 @@ std::string Bootstrap::script(const Strings& agent_arguments) const {
   for (const std::string& argument : agent_arguments) quoted.push_back(shell_quote(argument));
   const std::string arguments = join(quoted, " ");
   const std::string size = std::to_string(image_.bytes.size());
-  const std::string gzip_size = std::to_string(image_.gzip.size());
-  const std::string zstd_size = std::to_string(image_.zstd.size());
+
   const std::string nonce = random_word(12);
   std::string text(kScript);
   for (const auto& [name, value] : std::initializer_list<std::pair<std::string_view, std::string_view>>{
@@ -68,13 +73,20 @@ std::string Bootstrap::script(const Strings& agent_arguments) const {
            {"@HASH@", image_.hash},
            {"@ARCHITECTURE@", image_.architecture},
            {"@SIZE@", size},
-           {"@GZIP_SIZE@", gzip_size},
-           {"@ZSTD_SIZE@", zstd_size},
+           {"@TAKEN@", marker::kTaken},
            {"@NONCE@", nonce},
            {"@ARGUMENTS@", arguments}}) {
     text = replace_all(std::move(text), name, value);
   }
   return text;
+}
+
+Bootstrap::Piece Bootstrap::next_piece() {
+  const std::string_view piece = upload_.substr(sent_, piece_size_);
+  sent_ += piece.size();
+  piece_sent_at_ = monotonic_now();
+  // The blank line tells the end from a connection that has closed.
+  return {piece.empty() ? "0\n\n" : fmt::format("{}\n", piece.size()), piece};
 }
 
 Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
@@ -90,27 +102,39 @@ Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
     const std::string_view said = std::string_view(line).substr(marker::kPrefix.size());
     const std::string_view detail = trim(said.substr(std::min(said.find(' '), said.size())));
     if (said.ends_with('\r')) {
-      step.failure = {"transport", "the transport gives a terminal, which alters the bytes",
+      step.failure = {Problem::transport, "the transport gives a terminal, which alters the bytes",
                       "remove its -t flag"};
     } else if (said == marker::kReady) {
       step.first_frames = bytes;
     } else if (said.starts_with(marker::kUpload)) {
-      step.reply = detail.starts_with("zstd")   ? image_.zstd
-                   : detail.starts_with("gzip") ? image_.gzip
-                                                : image_.bytes;
+      upload_ = image_.bytes;
+      if (detail.starts_with("gzip")) upload_ = image_.gzip;
+      if (detail.starts_with("zstd")) upload_ = image_.zstd;
+      sent_ = 0;
+      piece_size_ = kSmallestPiece;
+      step.piece = next_piece();
+    } else if (said == marker::kTaken) {
+      // Pieces that each take a moment show that a slow link moves, and leave room on it for the other hosts.
+      const Duration took = std::max<Duration>(monotonic_now() - piece_sent_at_, 1ms);
+      const auto fitting = static_cast<size_t>(static_cast<int64_t>(piece_size_) * piece_time_ / took);
+      piece_size_ =
+          std::clamp(fitting, kSmallestPiece, std::min(piece_size_ * 16, upload_.size() + kSmallestPiece));
+      step.percent_taken = static_cast<int>(sent_ * 100 / std::max<size_t>(upload_.size(), 1));
+      step.piece = next_piece();
     } else if (said.starts_with(marker::kPulling)) {
       step.pulling = detail;
     } else if (said.starts_with(marker::kNoContainer)) {
       step.failure = no_container(detail);
     } else if (said == marker::kGone) {
-      step.failure = {kAgentGone, "its agent is gone: it was killed, or the host restarted"};
+      step.failure = {Problem::agent_gone, "its agent is gone: it was killed, or the host restarted"};
     } else if (said.starts_with(marker::kForeign)) {
       step.failure = {
-          "architecture",
+          Problem::architecture,
           fmt::format("it runs {}, and this tpurun is built for Linux {}", detail, image_.architecture),
           "launch from a machine of the hosts' architecture"};
     } else if (said.starts_with(marker::kNoRoom)) {
-      step.failure = {"no-room", fmt::format("no folder there can hold and run the agent; tried {}", detail),
+      step.failure = {Problem::no_room,
+                      fmt::format("no folder there can hold and run the agent; tried {}", detail),
                       "one of them must be writable, not full, and not mounted noexec"};
     }
     if (step.first_frames || step.failure) return step;

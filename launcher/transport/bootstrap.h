@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/text.h"
+#include "base/time.h"
 #include "launcher/protocol/link_state.h"
 #include "launcher/transport/failure.h"
 
@@ -20,14 +21,21 @@ struct AgentImage {
 
 class Bootstrap {
  public:
+  /// A part of the agent.
+  struct Piece {
+    std::string header;
+    std::string_view bytes;
+  };
   struct Step {
-    std::string_view reply;
+    std::optional<Piece> piece;
+    std::optional<int> percent_taken;
     std::optional<std::string> first_frames;  ///< Present once the agent is there.
     std::optional<Failure> failure;
     std::optional<std::string> pulling;  ///< The container engine's latest line.
   };
 
-  explicit Bootstrap(AgentImage image) : image_(image) {}
+  /// Each piece of an upload is sized to take about `piece_time`.
+  Bootstrap(AgentImage image, Duration piece_time) : image_(image), piece_time_(piece_time) {}
 
   std::string script(const Strings& agent_arguments) const;
   /// Takes what the host has printed, and says what comes next.
@@ -36,8 +44,14 @@ class Bootstrap {
   const std::string& chatter() const { return chatter_; }
 
  private:
+  Piece next_piece();
+
   AgentImage image_;
+  Duration piece_time_;
   std::string line_, chatter_;
+  std::string_view upload_;
+  size_t sent_ = 0, piece_size_ = 0;
+  Time piece_sent_at_{};
 };
 
 }  // namespace tpurun

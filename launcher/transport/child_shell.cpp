@@ -21,7 +21,7 @@ class ChildShell final : public Shell {
 
   Failure timeout_failure() const override {
     const std::string said = last_words(errors_);
-    return {"connect-timeout", "timed out waiting for a login" + (said.empty() ? "" : ": " + said),
+    return {Problem::connect_timeout, "timed out waiting for a login" + (said.empty() ? "" : ": " + said),
             "check that the host is up, and that no start-up file there waits for input"};
   }
 

@@ -24,7 +24,7 @@ Strings srun_command(const Host& host, bool with_terminal) {
 
 Failure ended(const char* program, int exit_code, std::string_view errors, const char* hint) {
   const std::string said = last_words(errors);
-  return {"transport",
+  return {Problem::transport,
           fmt::format("{} ended with status {}{}", program, exit_code, said.empty() ? "" : ": " + said),
           hint};
 }

@@ -65,13 +65,22 @@ std::string Dialer::transport_name() const {
 }
 
 void Dialer::set_deadline(Duration patience) {
-  deadline_.set(patience, [this, patience] {
-    Failure failure{"connect-timeout", "timed out looking up the name", "check this machine's DNS"};
-    if (shell_) failure = shell_->timeout_failure();
-    failure = last_drop_.value_or(failure);
-    failure.reason += fmt::format(" ({}, `timeouts.connect`)", format_duration(patience));
-    fail(failure);
-  });
+  deadline_.set(patience, [this, patience] { time_out(patience); });
+}
+
+void Dialer::time_out(Duration patience) {
+  // The hosts share this machine's uplink, so one may wait behind the uploads to the others.
+  const Duration left = context_.upload_moved.value_or(-kNever) + patience - monotonic_now();
+  if (left > 0ms && !resuming_) return deadline_.set(left, [this, patience] { time_out(patience); });
+  Failure failure{Problem::connect_timeout, "timed out looking up the name", "check this machine's DNS"};
+  if (shell_) failure = shell_->timeout_failure();
+  if (percent_uploaded_)
+    failure = {Problem::connect_timeout,
+               fmt::format("the upload of the agent stopped moving at {}%", *percent_uploaded_),
+               "check the network between this machine and the host"};
+  failure = last_drop_.value_or(failure);
+  failure.reason += fmt::format(" ({}, `timeouts.connect`)", format_duration(patience));
+  fail(failure);
 }
 
 void Dialer::find_access_then_attempt(Kind wanted) {
@@ -81,7 +90,7 @@ void Dialer::find_access_then_attempt(Kind wanted) {
         try {
           *found = find_access(host, wanted, *ssh, patience);
         } catch (const std::system_error& error) {
-          *found = Failure{"transport", error.what()};
+          *found = Failure{Problem::transport, error.what()};
         }
       },
       [this, found] {
@@ -120,11 +129,14 @@ void Dialer::attempt() {
   try {
     shell_ = open_shell();
   } catch (const std::system_error& error) {
-    return fail({"transport", error.what(), "raise this machine's limits on processes and open files"});
+    return fail(
+        {Problem::transport, error.what(), "raise this machine's limits on processes and open files"});
   }
   shell_->on_data = [this](std::string_view bytes) { on_data(bytes); };
   shell_->on_end = [this](const Failure& failure) { on_attempt_failed(failure); };
-  shell_->send(bootstrap_.emplace(context_.agent).script(agent_arguments()));
+  percent_uploaded_.reset();
+  const Duration piece_time = std::min<Duration>(context_.plan.timeouts.connect / 8, 1s);
+  shell_->send(bootstrap_.emplace(context_.agent, piece_time).script(agent_arguments()));
 }
 
 Strings Dialer::agent_arguments() const {
@@ -144,16 +156,22 @@ void Dialer::on_data(std::string_view bytes) {
   last_drop_.reset();
   const Bootstrap::Step step = bootstrap_->feed(bytes);
   if (step.failure) return fail(*step.failure);
-  if (!step.reply.empty()) shell_->send_in_place(step.reply);
+  if (step.piece) {
+    shell_->send(step.piece->header);
+    if (!step.piece->bytes.empty()) shell_->send_in_place(step.piece->bytes);
+    percent_uploaded_ = step.percent_taken.value_or(0);
+    context_.upload_moved = monotonic_now();
+  }
+  if (step.percent_taken) on_progress("upload", fmt::format("{}%", *step.percent_taken));
   if (step.pulling) {
     const Duration patience = context_.plan.timeouts.stall.value_or(kNever);
     deadline_.set(patience, [this, patience] {
-      fail({"stall",
+      fail({Problem::stall,
             fmt::format("the container engine made no progress for {} (`timeouts.stall`)",
                         format_duration(patience)),
             "try the image at a prompt on that host"});
     });
-    on_pulling(*step.pulling);
+    on_progress(kContainerStep, *step.pulling);
   }
   if (!step.first_frames) return;
   const std::shared_ptr<Shell> shell = std::exchange(shell_, nullptr);
@@ -172,13 +190,13 @@ void Dialer::on_attempt_failed(Failure failure) {
   if (failure.next == Failure::Next::use_openssh && context_.plan.transport.kind == Kind::automatic) {
     return find_access_then_attempt(Kind::openssh);
   }
-  if (failure.kind == "key-rejected" && access_->kind == Kind::openssh && !prompting_ && can_prompt())
+  if (failure.kind == Problem::key_rejected && access_->kind == Kind::openssh && !prompting_ && can_prompt())
     return queue_for_prompt();
   const std::string printed = bootstrap_ ? last_words(bootstrap_->chatter()) : "";
-  if (failure.kind == "no-agent" && !printed.empty()) failure.reason += "; it printed: " + printed;
+  if (failure.kind == Problem::no_agent && !printed.empty()) failure.reason += "; it printed: " + printed;
   // The cached copy is started unseen, and on a shared home it may be another machine's.
   if (contains(failure.reason, "Exec format error")) {
-    failure = {"architecture",
+    failure = {Problem::architecture,
                fmt::format("it cannot run programs for Linux {}", context_.agent.architecture),
                "launch from a machine of the hosts' architecture"};
   }
@@ -199,10 +217,10 @@ void Dialer::queue_for_prompt() {
 void Dialer::fail(const Failure& failure) {
   cancel();
   const CloudLogin& cloud = host_.login.cloud;
-  const bool unreachable = failure.kind == "connect-timeout" || failure.kind == "unreachable";
-  const std::string hint = failure.kind == "key-rejected" ? cloud.key_hint
-                           : unreachable                  ? cloud.unreachable_hint
-                                                          : "";
+  const bool unreachable = failure.kind == Problem::connect_timeout || failure.kind == Problem::unreachable;
+  const std::string hint = failure.kind == Problem::key_rejected ? cloud.key_hint
+                           : unreachable                         ? cloud.unreachable_hint
+                                                                 : "";
   on_failed(hint.empty() ? failure : Failure{failure.kind, failure.reason, hint});
 }
 

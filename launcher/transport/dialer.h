@@ -18,6 +18,7 @@ struct DialContext {
   bool enters_container = true;  ///< If the plan has one.
   std::shared_ptr<SshConfiguration> ssh = std::make_shared<SshConfiguration>();
   std::deque<Callback> prompt_queue;  ///< One host at a time may use the terminal: the first.
+  std::optional<Time> upload_moved;   ///< When any host last took a piece of the agent.
 };
 
 class Dialer {
@@ -41,7 +42,7 @@ class Dialer {
 
   std::function<void(std::shared_ptr<Shell>, std::string_view first_frames)> on_reached;
   std::function<void(const Failure&)> on_failed;
-  std::function<void(const std::string& line)> on_pulling;
+  std::function<void(const std::string& step, const std::string& progress)> on_progress;
 
  private:
   void find_access_then_attempt(Transport::Kind wanted);
@@ -51,6 +52,7 @@ class Dialer {
   void on_data(std::string_view bytes);
   void on_attempt_failed(Failure failure);
   void set_deadline(Duration patience);
+  void time_out(Duration patience);
   void queue_for_prompt();
   void fail(const Failure& failure);
 
@@ -63,6 +65,7 @@ class Dialer {
   std::optional<Failure> last_drop_;
   Timer deadline_, retry_;
   int retries_ = 0;
+  std::optional<int> percent_uploaded_;
   bool busy_ = false, resuming_ = false, prompting_ = false;
 };
 

@@ -4,11 +4,14 @@
 #include <cstdint>
 #include <string>
 
+#include "base/problem.h"
+
 namespace tpurun {
 
 struct Failure {
   enum class Next : uint8_t { give_up, retry, use_openssh };
-  std::string kind, reason, hint;
+  Problem kind = Problem::none;
+  std::string reason, hint;
   Next next = Next::give_up;
 };
 

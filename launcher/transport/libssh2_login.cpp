@@ -68,7 +68,7 @@ Strings mac_algorithms() {
 }
 
 Failure leave_to_openssh(const std::string& reason) {
-  return {"transport", reason, "use `transport: auto`", Failure::Next::use_openssh};
+  return {Problem::transport, reason, "use `transport: auto`", Failure::Next::use_openssh};
 }
 
 }  // namespace
@@ -110,7 +110,7 @@ Progress Libssh2Login::advance() {
       break;
   }
   if (libssh2_session_last_errno(session_) == LIBSSH2_ERROR_EAGAIN) return Progress::wait;
-  return fail({"no-agent", "the server would not run a command: " + last_error(),
+  return fail({Problem::no_agent, "the server would not run a command: " + last_error(),
                "try `" + access_->ssh_command + " true`"});
 }
 
@@ -154,7 +154,7 @@ Progress Libssh2Login::check_host_key() {
   KnownKeys& known = access_->known;
   const SshSettings& ssh = access_->ssh;
   if (std::ranges::count(known.revoked, key) > 0)
-    return fail({"host-key-changed", "the host key has been revoked"});
+    return fail({Problem::host_key_changed, "the host key has been revoked"});
   if (ssh.host_keys != HostKeys::off && std::ranges::count(known.trusted, key) == 0) {
     if (!known.trusted.empty()) return fail(host_key_changed(ssh.known_as, known.file));
     if (ssh.host_keys == HostKeys::strict) return fail(host_key_unknown(access_->ssh_command));
@@ -214,7 +214,8 @@ Progress Libssh2Login::try_other_methods() {
 }
 
 Failure Libssh2Login::timeout_failure() const {
-  return {"connect-timeout", "timed out during the SSH login", "try `" + access_->ssh_command + " true`"};
+  return {Problem::connect_timeout, "timed out during the SSH login",
+          "try `" + access_->ssh_command + " true`"};
 }
 
 Progress Libssh2Login::go_to(Step step) {

@@ -30,7 +30,7 @@ class Libssh2Shell final : public Shell {
 
   Failure timeout_failure() const override {
     if (running_) {
-      return {"connect-timeout", "logged in, but timed out waiting for the shell",
+      return {Problem::connect_timeout, "logged in, but timed out waiting for the shell",
               "a start-up file there may hang or read its input; try `" + access_->ssh_command + " true`"};
     }
     return login_ ? login_->timeout_failure() : connect_failed(ETIMEDOUT, access_->ssh.port);

@@ -36,8 +36,8 @@ Link::Link(DialContext& context, const Host& host, std::string agent_name, Handl
       ticker_(context.loop),
       redial_pause_(context.loop) {
   dialer_.on_reached = [this](auto shell, auto first_frames) { on_reached(std::move(shell), first_frames); };
-  dialer_.on_pulling = [this](const std::string& line) {
-    handlers_.on_report(Preparing{kContainerStep, line});
+  dialer_.on_progress = [this](const std::string& step, const std::string& progress) {
+    handlers_.on_report(Preparing{step, progress});
   };
   dialer_.on_failed = [this](const Failure& failure) { on_dial_failed(failure); };
 }
@@ -96,13 +96,13 @@ void Link::on_reached(std::shared_ptr<Shell> shell, std::string_view first_frame
 
 void Link::on_dial_failed(const Failure& failure) {
   if (state_ == LinkState::dialing) return change(LinkState::failed, failure);
-  if (failure.kind == kAgentGone && !shell_) return change(LinkState::lost, failure);
+  if (failure.kind == Problem::agent_gone && !shell_) return change(LinkState::lost, failure);
   redial_problem_ = failure.reason;
   redial_pause_.set(kRedialPause, [this] {
     if (state_ == LinkState::quiet && !dialer_.busy()) dialer_.redial();
   });
   // The old connection may only be slow to deliver the agent's last words.
-  if (failure.kind == kAgentGone && !closed_at_) closed_at_ = monotonic_now();
+  if (failure.kind == Problem::agent_gone && !closed_at_) closed_at_ = monotonic_now();
 }
 
 void Link::on_data(std::string_view bytes) {
@@ -115,8 +115,9 @@ void Link::on_data(std::string_view bytes) {
       handlers_.on_report(std::move(report));
     }
   } catch (const ProtocolError& error) {
-    return change(LinkState::lost, {"protocol", fmt::format("its link carried nonsense: {}", error.what()),
-                                    "a start-up file there may leave a program printing in the background"});
+    return change(LinkState::lost,
+                  {Problem::protocol, fmt::format("its link carried nonsense: {}", error.what()),
+                   "a start-up file there may leave a program printing in the background"});
   }
   change(LinkState::up);
   acknowledge();
@@ -126,7 +127,7 @@ void Link::on_closed() {
   shell_.reset();
   if (said_bye_) return change(LinkState::closed);
   if (dialer_.has_one_life())
-    return change(LinkState::lost, {kAgentGone, "its agent is gone: it was killed"});
+    return change(LinkState::lost, {Problem::agent_gone, "its agent is gone: it was killed"});
   closed_at_ = monotonic_now();
   change(LinkState::quiet, {.reason = "the connection closed"});
   if (!is_over(state_) && !dialer_.busy()) dialer_.redial();
@@ -144,12 +145,14 @@ void Link::tick() {
 
   const std::string then = redial_problem_.empty() ? "" : "; then: " + redial_problem_;
   if (closed_at_ && now > *closed_at_ + kRedialLease) {
-    return change(LinkState::lost, {"host-lost", "the connection closed and could not be made again" + then});
+    return change(LinkState::lost,
+                  {Problem::host_lost, "the connection closed and could not be made again" + then});
   }
   if (now >
       last_heard_ + leases_.silence() + (said_bye_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
-    return change(LinkState::lost, {"host-lost", fmt::format("it has been silent for {} (`timeouts.host`)",
-                                                             format_duration(leases_.host_timeout))});
+    return change(LinkState::lost,
+                  {Problem::host_lost, fmt::format("it has been silent for {} (`timeouts.host`)",
+                                                   format_duration(leases_.host_timeout))});
   }
   // After its last word, the link stays open until the agent's container has been removed.
   if (state_ == LinkState::up && !said_bye_ && now > last_heard_ + 2 * interval) {

@@ -89,10 +89,10 @@ Failure explain_login(const Access& access, std::string_view errors) {
   if (says("HOST IDENTIFICATION HAS CHANGED")) {
     return host_key_changed(ssh.known_as, ssh.known_hosts_files.empty() ? "" : ssh.known_hosts_files[0]);
   }
-  if (says("REVOKED")) return {"host-key-changed", "the host key has been revoked"};
+  if (says("REVOKED")) return {Problem::host_key_changed, "the host key has been revoked"};
   if (says("Host key verification failed")) return host_key_unknown(access.ssh_command);
   if (says("UNPROTECTED PRIVATE KEY")) {
-    return {"key-unprotected", "ssh ignores the key file, because other users can read it",
+    return {Problem::key_unprotected, "ssh ignores the key file, because other users can read it",
             "run chmod 600 on it"};
   }
   if (says("Permission denied") || says("Too many authentication failures"))
@@ -102,10 +102,12 @@ Failure explain_login(const Access& access, std::string_view errors) {
   for (const int error : {ECONNREFUSED, ETIMEDOUT, EHOSTUNREACH, ENETUNREACH}) {
     if (says(error_text(error))) return connect_failed(error, ssh.port);
   }
-  if (says("open failed")) return {"ssh", "the jump host would not connect to it: " + last_words(errors)};
+  if (says("open failed"))
+    return {Problem::ssh, "the jump host would not connect to it: " + last_words(errors)};
   if (says("_exchange_identification") || says("Connection reset by") || says("Connection closed by"))
     return dropped_early();
-  return {"ssh", "ssh failed: " + last_words(errors), fmt::format("try `{} true`", access.ssh_command)};
+  return {Problem::ssh, "ssh failed: " + last_words(errors),
+          fmt::format("try `{} true`", access.ssh_command)};
 }
 
 }  // namespace
@@ -132,7 +134,7 @@ Strings interactive_ssh_arguments(const Host& host, const SshSettings& settings,
 
 Failure explain_openssh_exit(const Access& access, int exit_code, std::string_view errors) {
   if (exit_code == 127 && errors.starts_with("ssh: command not found")) {
-    return {"transport", "this login needs the ssh program, which is not installed",
+    return {Problem::transport, "this login needs the ssh program, which is not installed",
             "install OpenSSH's client"};
   }
   if (exit_code != 255) return shell_ended(errors);

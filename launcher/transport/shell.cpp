@@ -15,7 +15,8 @@ std::string last_words(std::string_view text) {
 
 Failure shell_ended(std::string_view errors) {
   const std::string said = last_words(errors);
-  return {"no-agent", "the connection ended before the agent started" + (said.empty() ? "" : ": " + said),
+  return {Problem::no_agent,
+          "the connection ended before the agent started" + (said.empty() ? "" : ": " + said),
           "check that this account can run `sh` there, and that its start-up files do not exit"};
 }
 

@@ -137,7 +137,7 @@ SshConfiguration::Answer SshConfiguration::ask_ssh(const Host& host, const std::
     if (finished && finished->exit_code == 127) return Values{};  // Without ssh, its settings mean nothing.
     if (!finished || finished->exit_code != 0) {
       return Failure{
-          "ssh-config",
+          Problem::ssh_config,
           "ssh cannot read its configuration: " + (finished ? last_words(finished->err) : "timed out"),
           fmt::format("try `ssh -G {}`", host.address)};
     }

@@ -54,8 +54,7 @@ std::string Reader::lines() const {
 std::string Reader::line_pattern() const {
   std::string pattern = text();
   if (const LinePattern compiled(pattern); !compiled.error().empty()) {
-    mismatch("a regular expression",
-             lower(compiled.error()) + "; put a backslash before a bracket that is meant as text");
+    mismatch("a regular expression", compiled.error());
   }
   return pattern;
 }

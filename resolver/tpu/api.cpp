@@ -24,25 +24,26 @@ TpuError explain_denial(const Call& call, const Json& reply, const std::string& 
   for (const Json& detail : at(reply, "/error/details")) {
     const std::string reason = text_at(detail, "/reason");
     if (reason == "ACCESS_TOKEN_SCOPE_INSUFFICIENT") {
-      return {"tpu-permission", fmt::format("the token from {} lacks the scope cloud-platform", origin),
+      return {Problem::tpu_permission,
+              fmt::format("the token from {} lacks the scope cloud-platform", origin),
               "give the VM that scope, or run `gcloud auth application-default login`"};
     }
     if (reason != "SERVICE_DISABLED") continue;
     // That is the quota project, where the credentials name one.
     if (const std::string consumer = text_at(detail, "/metadata/consumer"); !consumer.empty())
       project = part_after(consumer, "projects");
-    return {"api-disabled",
+    return {Problem::api_disabled,
             fmt::format("the API {}.googleapis.com is disabled in the project {}", call.service, project),
             fmt::format("gcloud services enable {}.googleapis.com --project={}", call.service,
                         shell_quote(project))};
   }
   if (said.starts_with("Location ")) {
-    return {"tpu-zone",
+    return {Problem::tpu_zone,
             fmt::format("the project {} has no TPU zone {}: {}", project, part_after(call.path, "locations"),
                         said),
             "check the zone's spelling; without one, all zones are searched"};
   }
-  return {"tpu-permission", fmt::format("no permission with {}: {}", origin, said),
+  return {Problem::tpu_permission, fmt::format("no permission with {}: {}", origin, said),
           fmt::format("check that {} is the right project, and that the account has roles/{}.viewer there",
                       project, call.service == "tpu" ? "tpu" : "compute")};
 }
@@ -53,15 +54,16 @@ TpuError explain(const Call& call, const HttpReply& reply, const std::string& to
   const std::string said = replace_all(
       first_of({reply.error, text_at(json, "/error/message"), "it is not Google's JSON"}), token, "...");
   if (reply.status == 0) {
-    return {"api-unreachable", fmt::format("cannot reach Google's {} API: {}", call.service, said),
+    return {Problem::api_unreachable, fmt::format("cannot reach Google's {} API: {}", call.service, said),
             "check this machine's network and proxy, or raise `timeouts.connect`"};
   }
   if (reply.status == 401) {
-    return {"credentials", fmt::format("Google rejected the token from {}: {}", origin, said),
+    return {Problem::credentials, fmt::format("Google rejected the token from {}: {}", origin, said),
             "it may have expired; run `gcloud auth application-default login`"};
   }
   if (reply.status == 403) return explain_denial(call, json, said, origin);
-  return {"api-error", fmt::format("Google's {} API answered {}: {}", call.service, reply.status, said),
+  return {Problem::api_error,
+          fmt::format("Google's {} API answered {}: {}", call.service, reply.status, said),
           reply.status == 429 || reply.status >= 500
               ? "try again later, or raise `timeouts.connect` for more retries"
               : ""};

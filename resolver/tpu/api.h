@@ -7,8 +7,6 @@
 
 namespace tpurun::google {
 
-inline constexpr const char* kNotFound = "tpu-not-found";
-
 struct Call {
   std::string service = "tpu";
   std::string path;                 ///< After the base URL.

@@ -15,7 +15,7 @@ class Api;
 }
 
 struct TpuRemark {
-  std::string kind;  ///< Of a warning; empty for progress.
+  Problem kind = Problem::none;  ///< Of a warning; `none` for progress.
   std::string message, hint;
 };
 using Remark = std::function<void(const TpuRemark&)>;
@@ -33,8 +33,7 @@ struct FoundTpu {
 
 /// What has become of a TPU.
 struct TpuFate {
-  std::string
-      kind;  ///< preempted, maintenance, tpu-stopped or tpu-deleted; empty if nothing is known to be wrong.
+  Problem kind = Problem::none;  ///< `preempted`, `maintenance`, `tpu_stopped` or `tpu_deleted`, if known.
   std::string message, hint;
 };
 

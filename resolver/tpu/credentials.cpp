@@ -47,11 +47,11 @@ void Credentials::read_key_file(const std::string& path) {
   origin_ = path;
   const auto text = read_file(path, size_t{1} << 20);
   if (!text)
-    throw TpuError("credentials", fmt::format("cannot read the credentials {}: {}", path, error_text(errno)),
-                   kLogInHint);
+    throw TpuError(Problem::credentials,
+                   fmt::format("cannot read the credentials {}: {}", path, error_text(errno)), kLogInHint);
   const Json json = parse_object(*text);
   if (text_at(json, "/type").empty())
-    throw TpuError("credentials",
+    throw TpuError(Problem::credentials,
                    path + " is not a Google credentials file: it is no JSON object with a `type`",
                    kLogInHint);
   for (const auto& [name, value] : json.items()) file_[name] = text_at(value, "");
@@ -114,13 +114,13 @@ void Credentials::renew() {
     }
   }
   if (!ask_gcloud({"auth", "print-access-token"}))
-    throw TpuError("credentials", "there are no Google credentials on this machine", kLogInHint);
+    throw TpuError(Problem::credentials, "there are no Google credentials on this machine", kLogInHint);
 }
 
 void Credentials::renew_from_file() {
   const auto needed = [&](const char* name) {
     if (field(name).empty())
-      throw TpuError("credentials", fmt::format("the credentials {} have no `{}`", origin_, name),
+      throw TpuError(Problem::credentials, fmt::format("the credentials {} have no `{}`", origin_, name),
                      kLogInHint);
     return field(name);
   };
@@ -133,12 +133,12 @@ void Credentials::renew_from_file() {
     const std::string account = needed("client_email");
     const std::string assertion = sign_assertion(account, field("private_key_id"), needed("private_key"));
     if (assertion.empty())
-      throw TpuError("credentials", fmt::format("the `private_key` in {} is damaged", origin_),
+      throw TpuError(Problem::credentials, fmt::format("the `private_key` in {} is damaged", origin_),
                      "download a new key");
     exchange(token_url(), fmt::format("grant_type={}&assertion={}",
                                       url_encode("urn:ietf:params:oauth:grant-type:jwt-bearer"), assertion));
   } else if (!ask_gcloud({"auth", "application-default", "print-access-token"})) {
-    throw TpuError("credentials",
+    throw TpuError(Problem::credentials,
                    fmt::format("credentials of the type {}, as in {}, need gcloud", field("type"), origin_),
                    "install it, or put a token in CLOUDSDK_AUTH_ACCESS_TOKEN");
   }
@@ -150,7 +150,7 @@ void Credentials::exchange(const std::string& url, const std::string& form) {
   const Json json = parse_object(reply.body);
   if (reply.status == 200) return accept(text_at(json, "/access_token"), text_at(json, "/expires_in"));
   if (reply.status == 0)
-    throw TpuError("api-unreachable", fmt::format("cannot get a token from {}: {}", url, reply.error),
+    throw TpuError(Problem::api_unreachable, fmt::format("cannot get a token from {}: {}", url, reply.error),
                    "check this machine's network and proxy");
   std::string said = fmt::format("{} ({})", first_of({text_at(json, "/error"), std::to_string(reply.status)}),
                                  text_at(json, "/error_description"));
@@ -160,7 +160,7 @@ void Credentials::exchange(const std::string& url, const std::string& form) {
   }
   if (const std::string secret = field("refresh_token"); !secret.empty())
     said = replace_all(said, secret, "...");
-  throw TpuError("credentials", fmt::format("Google gave no token for {}: {}", origin_, said),
+  throw TpuError(Problem::credentials, fmt::format("Google gave no token for {}: {}", origin_, said),
                  field("type") == "service_account"
                      ? "check that the key still exists, and that this machine's clock is right"
                      : kLogInHint);
@@ -169,7 +169,8 @@ void Credentials::exchange(const std::string& url, const std::string& form) {
 void Credentials::accept(const std::string& token, std::string_view seconds) {
   const std::string_view trimmed = trim(token);
   if (trimmed.empty() || std::ranges::any_of(trimmed, [](char c) { return c <= ' ' || c > '~'; }))
-    throw TpuError("credentials", fmt::format("what came from {} is no access token", origin_), kLogInHint);
+    throw TpuError(Problem::credentials, fmt::format("what came from {} is no access token", origin_),
+                   kLogInHint);
   token_ = trimmed;
   const int64_t life = parse_integer(seconds).value_or(0);
   renew_at_ = std::time(nullptr) + std::max(life - kRenewEarlySeconds, life / 2);
@@ -185,7 +186,7 @@ bool Credentials::ask_gcloud(const Strings& arguments) {
   if (!finished || finished->exit_code != 0) {
     std::string said = finished ? std::string(trim(finished->err)) : "it timed out";
     if (const size_t error = said.find("ERROR: "); error != std::string::npos) said.erase(0, error + 7);
-    throw TpuError("credentials",
+    throw TpuError(Problem::credentials,
                    fmt::format("`{}` failed: {}", join(command, " "), said.substr(0, said.find('\n'))),
                    "run `gcloud auth login`");
   }

@@ -17,7 +17,7 @@ using namespace google;
 constexpr Duration kCallPatience = 3s, kPause = 1s;
 
 TpuFate preempted(const Slice& slice) {
-  return {"preempted", fmt::format("the TPU {} was preempted", slice.name),
+  return {Problem::preempted, fmt::format("the TPU {} was preempted", slice.name),
           "create it anew, and resume from the last checkpoint"};
 }
 
@@ -29,7 +29,7 @@ TpuFate fate_of_deleted(Api& api, const Slice& slice) {
   if (text_at(queued, "/state/state").starts_with("SUSPEND") &&
       text_at(queued, "/state/stateInitiator") == "SERVICE")
     return preempted(slice);
-  return {"tpu-deleted", fmt::format("the TPU {} was deleted", slice.name), "create it anew"};
+  return {Problem::tpu_deleted, fmt::format("the TPU {} was deleted", slice.name), "create it anew"};
 }
 
 TpuFate fate_of_slice(Api& api, const Slice& slice) {
@@ -42,13 +42,13 @@ TpuFate fate_of_slice(Api& api, const Slice& slice) {
   if (node.state == "DELETING" || (!found_by_metadata && node.slice.id != slice.id))
     return fate_of_deleted(api, slice);
   if (node.under_maintenance || node.state == "REPAIRING") {
-    return {"maintenance",
+    return {Problem::maintenance,
             fmt::format("the TPU {} is under maintenance{}{}", slice.name,
                         node.health_description.empty() ? "" : ": ", node.health_description),
             "it comes back by itself; run the job again with `tpu.wait`"};
   }
   if (node.state.starts_with("STOP"))
-    return {"tpu-stopped", fmt::format("the TPU {} was stopped", slice.name),
+    return {Problem::tpu_stopped, fmt::format("the TPU {} was stopped", slice.name),
             "gcloud compute tpus tpu-vm start " + gcloud_target(slice)};
   return {};
 }
@@ -59,7 +59,7 @@ TpuFate ask_once(Api& api, const Tpu& tpu) {
   for (const Slice& slice : tpu.slices)
     answers.push_back(std::async(std::launch::async, fate_of_slice, std::ref(api), std::cref(slice)));
   for (auto& answer : answers) {
-    if (TpuFate fate = answer.get(); !fate.kind.empty()) return fate;
+    if (TpuFate fate = answer.get(); fate.kind != Problem::none) return fate;
   }
   return {.message = "Google reports nothing wrong with the TPU"};
 }
@@ -69,7 +69,7 @@ TpuFate ask_once(Api& api, const Tpu& tpu) {
 TpuFate Cloud::fate_of(const Tpu& tpu, Duration persistence) const {
   try {
     for (const Time end = monotonic_now() + persistence;; pause_for(kPause)) {
-      if (TpuFate fate = ask_once(*api_, tpu); !fate.kind.empty() || monotonic_now() + kPause > end)
+      if (TpuFate fate = ask_once(*api_, tpu); fate.kind != Problem::none || monotonic_now() + kPause > end)
         return fate;
     }
   } catch (const std::exception& error) {

@@ -29,26 +29,26 @@ std::string describe_health(const TpuNode& node) {
 std::optional<TpuError> obstacle(const TpuNode& node, bool will_wait) {
   const Slice& slice = node.slice;
   if (node.is_preempted()) {
-    throw TpuError("tpu-preempted",
+    throw TpuError(Problem::tpu_preempted,
                    fmt::format("the TPU {} was preempted (it is {}), and cannot be started again", slice.name,
                                node.state),
                    "create it anew, after: gcloud compute tpus tpu-vm delete " + gcloud_target(slice));
   }
   if (node.state == "STOPPED" || node.state == "STOPPING")
-    throw TpuError("tpu-stopped", fmt::format("the TPU {} is {}", slice.name, lower(node.state)),
+    throw TpuError(Problem::tpu_stopped, fmt::format("the TPU {} is {}", slice.name, lower(node.state)),
                    "gcloud compute tpus tpu-vm start " + gcloud_target(slice));
   if (node.state == "DELETING")
-    throw TpuError("tpu-stopped", fmt::format("the TPU {} is being deleted", slice.name));
+    throw TpuError(Problem::tpu_stopped, fmt::format("the TPU {} is being deleted", slice.name));
   if (node.under_maintenance)
-    return TpuError("tpu-unhealthy",
+    return TpuError(Problem::tpu_unhealthy,
                     fmt::format("the TPU {} is unhealthy: it is under maintenance", slice.name));
   if (node.state != "READY")
-    return TpuError("tpu-not-ready", fmt::format("the TPU {} is {}", slice.name, node.state));
+    return TpuError(Problem::tpu_not_ready, fmt::format("the TPU {} is {}", slice.name, node.state));
   if (slice.workers.empty() || std::ranges::count(slice.workers, "", &TpuWorker::internal_address) > 0)
-    return TpuError("tpu-not-ready", fmt::format("the TPU {} lacks addresses", slice.name));
+    return TpuError(Problem::tpu_not_ready, fmt::format("the TPU {} lacks addresses", slice.name));
   // A TPU VM's health agent often fails while the VM works, and gcloud logs in regardless.
   if (!node.is_healthy() && (node.is_remote || will_wait))
-    return TpuError("tpu-unhealthy", describe_health(node));
+    return TpuError(Problem::tpu_unhealthy, describe_health(node));
   return std::nullopt;
 }
 
@@ -86,7 +86,7 @@ class Finder {
                                       found.exact.name)});
       return found;
     } catch (const TpuError& error) {
-      throw TpuError("tpu-address",
+      throw TpuError(Problem::tpu_address,
                      fmt::format("{} is one address, and a pod needs its name, or its other hosts are never "
                                  "found; looking it up failed: {}",
                                  name.name, error.what()),
@@ -115,7 +115,7 @@ class Finder {
     for (Duration pause = 250ms;; pause = std::min(pause * 2, kLongestPoll)) {
       Found found = look(name);
       std::optional<TpuError> problem;
-      if (!found.awaited.empty()) problem.emplace("tpu-not-ready", found.awaited);
+      if (!found.awaited.empty()) problem.emplace(Problem::tpu_not_ready, found.awaited);
       for (const TpuNode& node : found.nodes) {
         if (auto own = obstacle(node, wish_.wait > 0ms); own && !problem) problem = own;
       }
@@ -145,13 +145,13 @@ class Finder {
     for (const TpuNode& node : nodes_) {
       const Slice& slice = node.slice;
       if (!seen.insert(slice.name).second)
-        throw TpuError("tpu-slices", fmt::format("the TPU {} is named twice", slice.name));
+        throw TpuError(Problem::tpu_slices, fmt::format("the TPU {} is named twice", slice.name));
       if (node.is_remote && nodes_.size() > 1)
-        throw TpuError("tpu-slices",
+        throw TpuError(Problem::tpu_slices,
                        fmt::format("{} is a TPU Node, which cannot be a slice of a job", slice.name));
       if (slice.type != first.type || slice.workers.size() != first.workers.size()) {
         throw TpuError(
-            "tpu-slices",
+            Problem::tpu_slices,
             fmt::format("the slices of a job must be alike, but {} is a {} with {} and {} a {} with {}",
                         first.name, first.type, counted(first.workers.size(), "host"), slice.name, slice.type,
                         slice.workers.size()));
@@ -159,10 +159,10 @@ class Finder {
     }
     for (const auto& [lowest, highest] : wish_.workers) {
       if (nodes_[0].is_remote)
-        throw TpuError("tpu-workers", first.name + " is a TPU Node, which is used whole",
+        throw TpuError(Problem::tpu_workers, first.name + " is a TPU Node, which is used whole",
                        "leave `tpu.workers` out");
       if (std::cmp_greater_equal(highest, first.workers.size()))
-        throw TpuError("tpu-workers",
+        throw TpuError(Problem::tpu_workers,
                        fmt::format("the TPU {} has no worker {}; its last is {}", first.name, highest,
                                    first.workers.size() - 1),
                        "change `tpu.workers`");
@@ -183,16 +183,16 @@ class Finder {
              topology ? slice.type : fmt::format("TPU of a type that tpurun does not know ({})", slice.type),
              node.is_remote ? " TPU Node" : "", slice.zone, counted(hosts, "host"), parts)});
     if (topology && std::cmp_not_equal(topology->chips / slice.chips_per_host, hosts)) {
-      remark_({"tpu-topology",
+      remark_({Problem::tpu_topology,
                fmt::format("a {} has {}, but Google lists {} for {}; using those", slice.type,
                            counted(static_cast<size_t>(topology->hosts), "host"), hosts, slice.name),
                "if hosts are missing, libtpu will wait for them"});
     }
     if (!node.is_healthy())
-      remark_({"tpu-unhealthy", describe_health(node) + "; trying it anyway",
+      remark_({Problem::tpu_unhealthy, describe_health(node) + "; trying it anyway",
                "`tpu.wait` waits until it is healthy"});
     if (node.in_multislice && nodes_.size() == 1) {
-      remark_({"tpu-subset",
+      remark_({Problem::tpu_subset,
                slice.name + " is one slice of a multislice job, and libtpu will wait for the others",
                "name its queued resource to run on all of them"});
     }
@@ -217,7 +217,8 @@ class Finder {
       const TpuWorker& worker = slice.workers[i];
       if (!wish_.includes(i)) continue;
       if (wish_.address == Address::external && worker.external_address.empty())
-        throw TpuError("tpu-address", fmt::format("worker {} of {} has no external address", i, slice.name),
+        throw TpuError(Problem::tpu_address,
+                       fmt::format("worker {} of {} has no external address", i, slice.name),
                        "set `tpu.address` to internal or iap");
       const bool outside = !internal && wish_.address != Address::iap && !worker.external_address.empty();
       found.hosts.push_back({fmt::format("{}-w{}", slice.name, i),

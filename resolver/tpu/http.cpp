@@ -24,7 +24,7 @@ Function* curl_function(const char* name) {
   static void* const library = [] {
     void* loaded = dlopen("libcurl.so.4", RTLD_LAZY);
     if (loaded == nullptr)
-      throw TpuError("no-libcurl", "looking up a TPU needs libcurl", "install the package libcurl4");
+      throw TpuError(Problem::no_libcurl, "looking up a TPU needs libcurl", "install the package libcurl4");
     reinterpret_cast<decltype(curl_global_init)*>(dlsym(loaded, "curl_global_init"))(CURL_GLOBAL_DEFAULT);
     return loaded;
   }();

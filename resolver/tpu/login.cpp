@@ -103,7 +103,7 @@ std::string Logins::os_login_name(const std::string& project) {
   std::string account = credentials.account();
   if (!gclouds.empty() && gclouds != account && credentials.give_way_to_gcloud()) account = gclouds;
   if (account.empty())
-    throw TpuError("os-login",
+    throw TpuError(Problem::os_login,
                    "the TPU uses OS Login, and the account behind " + credentials.origin() + " is unknown",
                    "give the user name as `ssh.username`");
   try {
@@ -112,7 +112,7 @@ std::string Logins::os_login_name(const std::string& project) {
                                            .path = fmt::format("v1/users/{}/loginProfile?projectId={}",
                                                                url_encode(account), url_encode(project))}));
   } catch (const TpuError& error) {
-    throw TpuError("os-login",
+    throw TpuError(Problem::os_login,
                    fmt::format("the TPU uses OS Login, and the user name of {} cannot be found: {}", account,
                                error.what()),
                    "give it as `ssh.username`");
@@ -137,7 +137,7 @@ std::vector<Login> Logins::find(const TpuNode& node, bool by_internal_address) {
   if (!has_username_ && (node.os_login ? *node.os_login : project_has_os_login_.at(slice.project).get())) {
     common.username = os_login_name(slice.project);
     if (common.username.empty())
-      throw TpuError("os-login", "the TPU uses OS Login, and your account has no user there yet",
+      throw TpuError(Problem::os_login, "the TPU uses OS Login, and your account has no user there yet",
                      "this makes one: " + command);
   }
 
@@ -154,7 +154,7 @@ std::vector<Login> Logins::find(const TpuNode& node, bool by_internal_address) {
     if (wish_.address != Address::iap || !wish_.includes(i)) continue;
     if (attributes[i].instance.empty()) {
       throw TpuError(
-          "iap",
+          Problem::iap,
           fmt::format("IAP needs the name of each VM, and the guest attributes of {} do not give it",
                       slice.name),
           "the policy compute.disableGuestAttributesAccess may forbid them; use another `tpu.address`");

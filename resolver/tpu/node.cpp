@@ -56,7 +56,7 @@ TpuNode read_node(const Json& json) {
   const std::string path = text_at(json, "/name");
   const auto parts = split(path, '/');
   if (parts.size() != 6 || !std::ranges::all_of(parts, is_plain_name))
-    throw TpuError("api-error", "Google's tpu API answered with something that is no TPU");
+    throw TpuError(Problem::api_error, "Google's tpu API answered with something that is no TPU");
   const std::string shape = text_at(json, "/acceleratorConfig/topology");
   const std::string version = text_at(json, "/apiVersion");
   const std::string id = text_at(json, "/id");

@@ -24,7 +24,8 @@ std::vector<TpuWorker> read_workers(std::string_view endpoints) {
   for (const std::string_view endpoint : split(endpoints, ',')) {
     const std::string_view address = trim(split(endpoint, ':').back());
     if (!is_plain_name(address))
-      throw TpuError("api-error", "cannot read this VM's worker-network-endpoints: " + std::string(endpoint));
+      throw TpuError(Problem::api_error,
+                     "cannot read this VM's worker-network-endpoints: " + std::string(endpoint));
     workers.push_back({std::string(address)});
   }
   return workers;
@@ -38,7 +39,7 @@ Found find_own_pod(const Settings& settings) {
   };
   const std::string endpoints = attribute("worker-network-endpoints");
   if (endpoints.empty()) {
-    throw TpuError("not-a-tpu-vm",
+    throw TpuError(Problem::not_a_tpu_vm,
                    "`tpu: self` only works on a TPU VM, and no metadata server lists a pod for this machine",
                    "give the TPU's name");
   }

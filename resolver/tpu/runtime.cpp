@@ -78,9 +78,9 @@ void request_switch(const Slice& slice, const std::string& wanted) {
     const HttpReply& reply = replies[i];
     if (reply.status / 100 == 2) continue;
     if (reply.status == 404)
-      throw TpuError("tpu-runtime", fmt::format("the TPU {} has no runtime {}", slice.name, wanted),
+      throw TpuError(Problem::tpu_runtime, fmt::format("the TPU {} has no runtime {}", slice.name, wanted),
                      "install a version of the framework that it has");
-    throw TpuError("tpu-runtime",
+    throw TpuError(Problem::tpu_runtime,
                    fmt::format("worker {} of {} would not switch to the runtime {}: {}", i, slice.name,
                                wanted, first_of({reply.error, fmt::format("status {}", reply.status)})),
                    "this machine must reach port 8475 of the TPU's internal addresses");
@@ -95,12 +95,13 @@ void await_restart(Api& api, const Slice& slice, const std::string& wanted, Dura
     // Asked second, since the health of before the restart proves nothing.
     const TpuNode node = read_node(api.call({.path = "v2/" + slice.path()}));
     if (node.is_preempted())
-      throw TpuError("tpu-preempted", fmt::format("the TPU {} was preempted", slice.name), "create it anew");
+      throw TpuError(Problem::tpu_preempted, fmt::format("the TPU {} was preempted", slice.name),
+                     "create it anew");
     if (node.health == "HEALTHY" &&
         std::ranges::all_of(versions, [&](auto& version) { return is_same_runtime(version, wanted); }))
       return;
     if (monotonic_now() >= deadline)
-      throw TpuError("tpu-unhealthy",
+      throw TpuError(Problem::tpu_unhealthy,
                      fmt::format("the TPU {} is not healthy on the runtime {} after {}", slice.name, wanted,
                                  format_duration(patience)),
                      "raise `tpu.wait`");
@@ -115,7 +116,7 @@ void Cloud::match_runtime(const TpuWish& wish, const Plan& plan, const std::vect
   const bool named = !wish.runtime_version.empty() && wish.runtime_version != "match";
   if (!plan.tpu.is_remote) {
     if (named && !slice.runtime_version.empty() && slice.runtime_version != wish.runtime_version) {
-      throw TpuError("tpu-runtime",
+      throw TpuError(Problem::tpu_runtime,
                      fmt::format("the TPU VM {} has the image {}, not {}, and that cannot be switched",
                                  slice.name, slice.runtime_version, wish.runtime_version),
                      "create it anew, or leave `tpu.runtime_version` out");
@@ -126,7 +127,8 @@ void Cloud::match_runtime(const TpuWish& wish, const Plan& plan, const std::vect
   if (wish.runtime_version.empty() && (wanted.empty() || is_same_runtime(wanted, slice.runtime_version)))
     return;
   if (wanted.empty())
-    throw TpuError("tpu-runtime", "`runtime_version: match` finds neither tensorflow nor torch_xla installed",
+    throw TpuError(Problem::tpu_runtime,
+                   "`runtime_version: match` finds neither tensorflow nor torch_xla installed",
                    "name their environment with `activate`, or give a version");
 
   // The API may still show the version that the TPU was created with.
@@ -138,7 +140,7 @@ void Cloud::match_runtime(const TpuWish& wish, const Plan& plan, const std::vect
   if (odd == versions.end()) return;
   if (wish.runtime_version.empty()) {
     return remark(
-        {"tpu-runtime",
+        {Problem::tpu_runtime,
          fmt::format("the TPU {} has the runtime {}, but the installed framework needs {}", slice.name, *odd,
                      wanted),
          "that ends in `failed to connect to all addresses`; `tpu.runtime_version: match` switches it"});

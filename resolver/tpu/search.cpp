@@ -44,7 +44,7 @@ Listing list(Api& api, const Whereabouts& where, const std::string& collection) 
     token = text_at(page, "/nextPageToken");
     if (token.empty()) return listing;
   }
-  throw TpuError("api-error", "Google's list of TPUs does not end");
+  throw TpuError(Problem::api_error, "Google's list of TPUs does not end");
 }
 
 /// Null if there is none.
@@ -57,7 +57,7 @@ const Json* only_match(const Listing& listing, const std::string& name) {
     match = &item;
   }
   if (zones.size() > 1)
-    throw TpuError("tpu-ambiguous",
+    throw TpuError(Problem::tpu_ambiguous,
                    fmt::format("there is a TPU {} in each of {}", name, join_some(zones, 16)),
                    "choose one with --zone or `tpu.zone`");
   return match;
@@ -81,7 +81,7 @@ TpuError not_found(const Whereabouts& where, const std::string& name, const List
     message += fmt::format("; {} did not answer, so it may be there", join_some(everywhere.unreachable));
     hint = first_of({hint, "name its zone with --zone, or try again"});
   }
-  return {kNotFound, message, first_of({hint, "check the name and the project"})};
+  return {Problem::tpu_not_found, message, first_of({hint, "check the name and the project"})};
 }
 
 /// The server may list every slice, or only say how many there are.
@@ -107,15 +107,15 @@ Found open_queued_resource(Api& api, const std::string& project, const Json& que
       "delete it and ask again: gcloud compute tpus queued-resources delete {} --zone={} --project={}", name,
       where.zone, project);
   if (state == "FAILED")
-    throw TpuError("tpu-failed",
+    throw TpuError(Problem::tpu_failed,
                    fmt::format("the queued resource {} has failed: {}", name,
                                text_at(queued, "/state/failedData/error/message")),
                    again);
   if (state.starts_with("SUSPEND") && text_at(queued, "/state/stateInitiator") == "SERVICE")
-    throw TpuError("tpu-preempted",
+    throw TpuError(Problem::tpu_preempted,
                    fmt::format("the queued resource {} was preempted, and its TPUs deleted", name), again);
   if (state.starts_with("SUSPEND") || state == "DELETING")
-    throw TpuError("tpu-stopped",
+    throw TpuError(Problem::tpu_stopped,
                    fmt::format("the queued resource {} is {}, and its TPUs are deleted", name, state), again);
 
   Found found{.exact = {Kind::queued_resource, name, project, where.zone}};
@@ -153,8 +153,9 @@ Found search_by_address(Api& api, const Whereabouts& where, const std::string& a
     if (has_it) matches.push_back(one_node(item));
   }
   if (matches.size() == 1) return matches[0];
-  throw TpuError(kNotFound, fmt::format("{} TPU in the project {} has it",
-                                        matches.empty() ? "no" : "more than one", where.project));
+  throw TpuError(Problem::tpu_not_found,
+                 fmt::format("{} TPU in the project {} has it", matches.empty() ? "no" : "more than one",
+                             where.project));
 }
 
 /// For what only adds to an answer, and may need a permission that the user lacks.
@@ -176,7 +177,7 @@ std::optional<Found> look_in_zone(Api& api, const Whereabouts& where, const TpuN
   try {
     queued = api.call({.path = where.path() + "/queuedResources/" + name.name});
   } catch (const TpuError& error) {
-    if (name.kind == Kind::queued_resource || error.kind != "tpu-permission") throw;
+    if (name.kind == Kind::queued_resource || error.kind != Problem::tpu_permission) throw;
   }
   return queued.is_null() ? std::nullopt : std::optional(open_queued_resource(api, where.project, queued));
 }
@@ -192,7 +193,7 @@ Whereabouts whereabouts(Api& api, const TpuWish& wish, const TpuName& name) {
   if (where.project.empty()) where.project = api.credentials().project();
   if (where.project.empty()) where.project = settings.metadata("project/project-id").value_or("");
   if (where.project.empty())
-    throw TpuError("no-project", "no Google Cloud project is set",
+    throw TpuError(Problem::no_project, "no Google Cloud project is set",
                    "use --project or `tpu.project`, or run `gcloud config set project PROJECT`");
   if (where.zone.empty()) {
     const std::string path = settings.metadata("instance/zone").value_or("");
@@ -201,7 +202,7 @@ Whereabouts whereabouts(Api& api, const TpuWish& wish, const TpuName& name) {
   }
   for (const std::string& text : {where.project, where.zone}) {
     if (!text.empty() && !is_plain_name(text))
-      throw TpuError("gcloud-config", fmt::format("`{}` is not the name of a project or a zone", text),
+      throw TpuError(Problem::gcloud_config, fmt::format("`{}` is not the name of a project or a zone", text),
                      "check CLOUDSDK_CORE_PROJECT, CLOUDSDK_COMPUTE_ZONE and `gcloud config list`");
   }
   return where;
@@ -212,7 +213,7 @@ Found search(Api& api, Whereabouts where, const TpuName& name) {
   try {
     if (auto found = where.zone.empty() ? std::nullopt : look_in_zone(api, where, name)) return *found;
   } catch (const TpuError& error) {
-    if (!where.zone_is_guess || error.kind != "tpu-zone") throw;
+    if (!where.zone_is_guess || error.kind != Problem::tpu_zone) throw;
   }
   if (where.zone_is_guess) where.zone.clear();
   Listing nodes =

@@ -26,8 +26,8 @@ std::map<std::string, std::string> read_properties(const std::string& path) {
   try {
     boost::property_tree::read_ini(text, sections);
   } catch (const boost::property_tree::ini_parser_error& error) {
-    throw TpuError("gcloud-config", fmt::format("cannot read gcloud's configuration, {}:{}: {}", path,
-                                                error.line(), error.message()));
+    throw TpuError(Problem::gcloud_config, fmt::format("cannot read gcloud's configuration, {}:{}: {}", path,
+                                                       error.line(), error.message()));
   }
   std::map<std::string, std::string> properties;
   for (const auto& [section, entries] : sections) {
@@ -77,7 +77,7 @@ std::string Settings::endpoint(const std::string& service) const {
   std::string url =
       first_of({property("api_endpoint_overrides/" + service), "https://" + service + ".googleapis.com/"});
   if (!url.starts_with("https://") && !url.starts_with("http://"))
-    throw TpuError("gcloud-config",
+    throw TpuError(Problem::gcloud_config,
                    fmt::format("the endpoint override for {} is no http or https URL: {}", service, url));
   if (!url.ends_with('/')) url += '/';
   // gcloud's override for Compute Engine, unlike the others, holds the version.

@@ -48,7 +48,7 @@ void tpurun_heartbeat() {
 }
 
 void tpurun_done() {
-  guarded([] { rendezvous::tell("done"); });
+  guarded([] { rendezvous::tell("done", true); });
 }
 
 tpurun_status tpurun_put(const char* key, const void* value, size_t bytes) {

@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 
-from _tpurun_wire import tell
+from _tpurun_wire import tell, witness_sigterm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,8 +24,16 @@ def _watch(owner: "Any", name: str, before: str = "entered", after: str = "left"
             return original(*args, **kwargs)
         finally:
             tell(after)
+            if after == "left":
+                witness_sigterm()  # JAX and TensorFlow set their handlers in native code, as they meet.
 
     setattr(owner, name, watched)
+
+
+def watch_mesh(module: "Any") -> None:
+    for name in ("rendezvous", "xla_rendezvous", "mesh_reduce"):
+        if callable(getattr(module, name, None)):
+            _watch(module, name, "meshing", "meshed")
 
 
 def _watch_jax(distributed: "Any") -> None:

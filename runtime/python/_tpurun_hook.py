@@ -12,7 +12,7 @@ import faulthandler
 import os
 import sys
 
-from _tpurun_wire import connect, tell
+from _tpurun_wire import connect, tell, witness_sigterm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,12 +71,11 @@ def _begin() -> None:
     tell(f"start {_dump_socket} {_stdout_pipe()}")
 
 
-def _end(code: int, error: str = "", crashed: bool = False) -> None:
+def _end(code: int, error: str = "", flags: str = "-") -> None:
     global _ended
     if _ended:
         return
     _ended = True
-    flags = "c" if crashed else "-"
     try:
         if code != 0 and _shutdown_module().writes_into_pipeline(_stdout_pipe()):
             flags += "p"
@@ -139,6 +138,13 @@ def _execute(original: "Any", *args: "Any", **kwargs: "Any") -> None:
     original(*args, **kwargs)
 
 
+def _set_handler(original: "Any", number: int, handler: "Any") -> "Any":
+    previous = original(number, handler)
+    if number == _signal.SIGTERM and callable(handler):
+        witness_sigterm()
+    return previous
+
+
 def _let_go(_signal_number: int, _frame: object) -> None:
     raise LetGo("tpurun ended this wait")
 
@@ -181,8 +187,7 @@ def _register_at_exit(original: "Any", *args: "Any", **kwargs: "Any") -> "Any":
 class _ImportWatch:
     """Patches a few modules right after they have loaded."""
 
-    names = {
-        "threading",
+    frameworks = {
         "torch",
         "torch.distributed.distributed_c10d",
         "torch.distributed.launcher.api",
@@ -194,9 +199,14 @@ class _ImportWatch:
         "jax._src.xla_bridge",
         "tensorflow.python.distribute.collective_all_reduce_strategy",
     }
+    pools = {"concurrent.futures.process", "multiprocessing.pool"}
+    # PyTorch/XLA has moved its rendezvous from package to package, so these go by the last part of the name.
+    meshes = {"xla_model", "pjrt", "xm"}
+    names = {"threading", *frameworks, *pools}
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in self.names or self not in sys.meta_path:
+        is_wanted = name in self.names or name.rpartition(".")[2] in self.meshes
+        if not is_wanted or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
@@ -213,8 +223,12 @@ class _ImportWatch:
             try:
                 if name == "threading":
                     _patch_threading(module)
-                else:
+                elif name in self.pools:
+                    __import__("_tpurun_pools").PATCHES[name](module)
+                elif name in self.frameworks:
                     __import__("_tpurun_frameworks").PATCHES[name](module)
+                else:
+                    __import__("_tpurun_frameworks").watch_mesh(module)
             except Exception:
                 pass
 
@@ -235,6 +249,7 @@ def _install() -> None:
     for module, name in [(sys, "exit"), (builtins, "exit"), (builtins, "quit")]:
         _wrap(module, name, _exit)
     _wrap(os, "_exit", _exit_at_once)
+    _wrap(_signal, "signal", _set_handler)
     for name in ["execv", "execve"]:
         _wrap(os, name, _execute)
     if "threading" in sys.modules:

@@ -10,9 +10,13 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _FUTEX_CALLS = {"202", "98"}  # On x86-64, and on Arm.
+# These only say that a child has failed.
+_RELAYS = {"CalledProcessError", "ChildFailedError", "ProcessExitedException", "ProcessRaisedException"}
+# Daemon threads that wake on a timer for as long as the process lives, and that nothing waits for.
+_HOUSEKEEPERS = ("tqdm/_monitor.py", "event_file_writer.py", "sentry_sdk/monitor.py", "_tpurun_pools.py")
 
 
-def _describe(error: BaseException) -> str:
+def describe(error: BaseException) -> str:
     try:
         text = str(error).strip()
     except Exception:
@@ -20,31 +24,35 @@ def _describe(error: BaseException) -> str:
     return type(error).__name__ + (": " + text if text else "")
 
 
-def end_by_exception() -> "tuple[int, str, bool]":
+def _flags_of(error: BaseException) -> str:
+    return "cr" if any(kind.__name__ in _RELAYS for kind in type(error).__mro__) else "c"
+
+
+def end_by_exception() -> "tuple[int, str, str]":
     """Debuggers and pytest set sys.last_value too; only an uncaught one went through the outermost frame."""
     traceback, error = getattr(sys, "last_traceback", None), sys.last_value
     if traceback is not None:
         frame = traceback.tb_frame
         if frame.f_back is not None or frame.f_code.co_name not in ("<module>", "_run_module_as_main"):
-            return 0, "", False
+            return 0, "", "-"
     if error is None or (traceback is None and not isinstance(error, SyntaxError)):
-        return 0, "", False
-    return 130 if isinstance(error, KeyboardInterrupt) else 1, _describe(error), True
+        return 0, "", "-"
+    return 130 if isinstance(error, KeyboardInterrupt) else 1, describe(error), _flags_of(error)
 
 
-def end_of_child(bootstrap: "FrameType") -> "tuple[int, str, bool]":
+def end_of_child(bootstrap: "FrameType") -> "tuple[int, str, str]":
     """multiprocessing catches a child's exception, and keeps the status in a local variable."""
     code = bootstrap.f_locals.get("exitcode")
     error = sys.exc_info()[1]
     if error is not None and not isinstance(error, SystemExit):
-        return 1, _describe(error), True
+        return 1, describe(error), _flags_of(error)
     if isinstance(error, SystemExit):
         code = error.code
     status = 0 if code is None else code & 255 if isinstance(code, int) else 1
-    return status, f"sys.exit({code!r})", False
+    return status, f"sys.exit({code!r})", "-"
 
 
-def raised_anew(calls: "list[tuple[FrameType, int]]") -> bool:
+def raised_anew(frames: "list[tuple[FrameType, int]]") -> bool:
     """Whether one of the frames went on to a `raise` of its own, which may have carried another status."""
     import opcode
 
@@ -53,7 +61,7 @@ def raised_anew(calls: "list[tuple[FrameType, int]]") -> bool:
         frame.f_lasti != then
         and frame.f_code.co_code[frame.f_lasti] == raising
         and frame.f_code.co_code[frame.f_lasti + 1] > 0
-        for frame, then in calls
+        for frame, then in frames
     )
 
 
@@ -98,15 +106,20 @@ def _python_wait(frame: "FrameType") -> str:
     return "untimed" if frame.f_locals.get("timeout") in (None, -1) else "timed"
 
 
-def _calls(frame: "FrameType | None") -> "list[FrameType]":
-    return [] if frame is None else [frame, *_calls(frame.f_back)]
+def calls(frame: "FrameType | None") -> "list[FrameType]":
+    """The innermost first."""
+    found = []
+    while frame is not None:
+        found.append(frame)
+        frame = frame.f_back
+    return found
 
 
 def _place(frame: "FrameType") -> str:
     """The call into the standard library, and the program's own line that made it."""
     library = os.path.dirname(os.__file__)
     call = frame.f_code.co_name
-    for own in _calls(frame):
+    for own in calls(frame):
         if not own.f_code.co_filename.startswith(library) or "site-packages" in own.f_code.co_filename:
             return f"{call} at {os.path.basename(own.f_code.co_filename)}:{own.f_lineno}"
         call = own.f_code.co_name
@@ -114,7 +127,7 @@ def _place(frame: "FrameType") -> str:
 
 
 def tell_holder(main_frame: "FrameType | None") -> None:
-    """A daemon thread holds nothing, but one that sleeps or is on the network may yet wake the others."""
+    """A daemon thread holds nothing, but one that sleeps, backs off or is on the network may yet wake the others."""
     threading = sys.modules.get("threading")
     if main_frame is None or threading is None:
         return
@@ -125,10 +138,13 @@ def tell_holder(main_frame: "FrameType | None") -> None:
         if thread is threading.main_thread() or thread.ident not in frames:
             continue
         wait = _kernel_wait(thread) or _python_wait(frames[thread.ident])
-        may_be_working = wait == "other" if thread.daemon else wait != "untimed"
+        files = [frame.f_code.co_filename for frame in calls(frames[thread.ident])]
+        keeps_house = thread.daemon and any(file.endswith(_HOUSEKEEPERS) for file in files)
+        may_be_working = wait != "untimed" and not keeps_house
         untimed = untimed and not may_be_working
         if may_be_working or not thread.daemon:
             holders.append(f"the thread {thread.name}, in {_place(frames[thread.ident])}")
-    if all(frame.f_code.co_name != "_shutdown" for frame in _calls(main_frame)):
-        holders.insert(0, f"an exit handler, in {_place(main_frame)}")
+    names = [frame.f_code.co_name for frame in calls(main_frame)]
+    if "_shutdown" not in names:
+        holders.insert(0, f"the exit handler {names[-1]}, in {_place(main_frame)}")
     tell(f"held {'untimed' if untimed else 'timed'} {'; '.join(holders[:3])}")

@@ -16,14 +16,27 @@ def connect() -> "_socket.socket":
     return agent
 
 
-def tell(message: str) -> None:
+def tell(message: str, until_heard: bool = False) -> None:
     """Never raises, and never waits for long. It opens a socket each time, as a program may close any."""
     try:
         agent = connect()
         try:
             agent.settimeout(2)
+            if until_heard:
+                agent.bind("")  # The kernel chooses a name, to which the agent can answer.
             agent.send(b"\0" + message.encode("utf-8", "replace")[:4000])
+            if until_heard:
+                agent.recv(1)
         finally:
             agent.close()
+    except Exception:
+        pass
+
+
+def witness_sigterm() -> None:
+    """Has the agent told of each SIGTERM that the handler which is set now gets. Never raises."""
+    try:
+        library = os.path.join(os.path.dirname(os.path.dirname(__file__)), "lib", "libtpurun-sigterm.so")
+        __import__("ctypes").CDLL(library).tpurun_witness_sigterm(_ADDRESS[1:].encode())
     except Exception:
         pass

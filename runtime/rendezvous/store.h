@@ -11,6 +11,6 @@ std::string get(const std::string& key);
 void barrier();
 
 /// Whether the agent has got it; if not, errno says why.
-bool tell(const std::string& word);
+bool tell(const std::string& word, bool until_heard = false);
 
 }  // namespace tpurun::rendezvous

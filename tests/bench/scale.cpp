@@ -35,7 +35,7 @@ class Cluster {
  public:
   explicit Cluster(const Plan& plan) : plan_(plan), ours_(plan.hosts.size()), theirs_(plan.hosts.size()) {}
 
-  Summary run() {
+  std::optional<Ending> run() {
     for (int host = 0; std::cmp_less(host, plan_.hosts.size()); ++host) later(host, 0s, LinkChanged{host});
     while (!done_) {
       const Time next = std::min(agenda_.empty() ? kNever : agenda_.begin()->first,
@@ -45,7 +45,7 @@ class Cluster {
         supervisor_.observe(agenda_.extract(agenda_.begin()).mapped(), now_);
       for (const Action& action : supervisor_.decide(now_)) carry_out(action);
     }
-    return supervisor_.summary();
+    return supervisor_.ending();
   }
 
  private:
@@ -93,7 +93,7 @@ class Cluster {
           worker_variables({plan_, supervisor_.layout(), static_cast<size_t>(launch->host), 0}, hosts_);
       send(launch->host, order);
     }
-    done_ = done_ || std::holds_alternative<Done>(action);
+    done_ = done_ || std::holds_alternative<Over>(action);
   }
 
   const Plan& plan_;
@@ -108,12 +108,12 @@ class Cluster {
 int measure(int64_t hosts) {
   Plan plan{.command = {"true"}, .frameworks = {}};
   for (int64_t i = 0; i < hosts; ++i) plan.hosts.push_back({.name = fmt::format("node{:04}", i)});
-  const Summary summary = Cluster(plan).run();
+  const std::optional<Ending> ending = Cluster(plan).run();
   const std::string status = read_file("/proc/self/status").value_or("");
   const std::string_view peak_kb = words(std::string_view(status).substr(status.find("VmHWM:")))[1];
   fmt::print("{} {}\n", static_cast<double>(std::clock()) / CLOCKS_PER_SEC,
              parse_integer(peak_kb).value_or(0) / 1000);
-  return summary.verdict.exit_code;
+  return ending ? ending->verdict.exit_code() : 1;
 }
 
 }  // namespace

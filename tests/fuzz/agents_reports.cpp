@@ -80,7 +80,7 @@ void reports(std::string_view input) {
   bool done = false;
   const auto tell = [&](const Event& event) {
     supervisor.observe(event, now);
-    for (const Action& action : supervisor.decide(now)) done = done || std::holds_alternative<Done>(action);
+    for (const Action& action : supervisor.decide(now)) done = done || std::holds_alternative<Over>(action);
   };
   const bool starts_well = maker.byte() != 255;
   for (const int host : {0, 1}) tell(LinkChanged{host});
@@ -100,9 +100,9 @@ void reports(std::string_view input) {
   }
   // Whatever it has heard, it can still be interrupted, and its status is one that a shell keeps.
   for (int i = 0; i < 20 && !done; ++i, now += 10min) tell(Signalled{SIGINT});
-  const Verdict verdict = supervisor.summary().verdict;
-  require(done && verdict.exit_code >= 0 && verdict.exit_code <= 255 &&
-          verdict.cause.has_value() == (verdict.exit_code != 0));
+  const std::optional<Ending> ending = supervisor.ending();
+  require(ending && ending->verdict.exit_code() >= 0 && ending->verdict.exit_code() <= 255 &&
+          ending->verdict.cause().has_value() == (ending->verdict.exit_code() != 0));
 }
 
 }  // namespace tpurun::fuzz

@@ -11,13 +11,13 @@ void World::come_to_meeting(TaskId rank) {
   Worker& w = worker(rank);
   if (!w.alive || w.stopped) return;
   w.has_come = w.is_waiting = true;
-  show(rank, {});
+  show(rank, {{.pid = 100}});
   if (meeting == Meeting::barrier) report(w.host, Called{rank, 0, {"barrier"}});
   if (meeting == Meeting::group)
     report(w.host, Called{rank,
                           0,
-                          {"join", wire::kWorld, std::to_string(rank), std::to_string(workers.size()), "",
-                           "contact"}});
+                          {"join", wire::kWorld, std::to_string(number(rank)), std::to_string(workers.size()),
+                           "", "contact"}});
   if (meeting != Meeting::mpi_barrier) return;
   report(w.host, MpiCalled{rank, MpiCalled::Kind::init});
   report(w.host, MpiCalled{rank, MpiCalled::Kind::barrier, 0, {{"key", "value"}}});
@@ -26,7 +26,7 @@ void World::come_to_meeting(TaskId rank) {
 void World::leave_meeting(TaskId rank) {
   met_too_early = met_too_early || !std::ranges::all_of(workers, &Worker::has_come);
   if (!std::exchange(worker(rank).is_waiting, false) || !worker(rank).alive) return;
-  show(rank, {.busy = true});
+  show(rank, {{.pid = 100, .busy = true}});
   work(rank);
 }
 

@@ -6,13 +6,36 @@
 #include <csignal>
 
 #include "launcher/protocol/requests.h"
-#include "launcher/supervisor/restart.h"
+
 #include "tests/simulation/world.h"
 
 namespace tpurun::simulation {
 namespace {
 
 constexpr int kMostHosts = 16;
+
+/// The keys that bear on an ending, with limits that a healthy job stays within.
+void draw_spec(World& world, Story story) {
+  Dice& dice = world.dice;
+  Plan& plan = world.plan;
+  plan.finish.linger = Duration(dice.between(10'000, 60'000));
+  plan.finish.limit = Duration(dice.between(900'000, 2'000'000));
+  plan.timeouts.stall = Duration(dice.between(600'000, 2'000'000));
+  if (dice.one_in(4)) plan.finish.when = Finish::When::all;
+  // A job that is declared finished has its own ending, whatever these stories would make of it.
+  const bool may_declare = story == Story::healthy || story == Story::chaos || story == Story::endless;
+  if (may_declare && dice.one_in(4)) plan.finish.when = Finish::When::chief;
+  if (may_declare && dice.one_in(5)) plan.finish.line = "finished";
+  if (may_declare && dice.one_in(5)) plan.finish.file = "DONE";
+  if (dice.one_in(3)) plan.outputs = {{"model.bin"}};
+  if (dice.one_in(4)) plan.services = {{.name = "board", .hosts = {0}, .ready_line = "up"}};
+  if (dice.one_in(4)) plan.tpu.slices = {{}};
+  if (!dice.one_in(4)) world.cloud = CloudAnswered{.message = "nothing is wrong"};
+}
+
+Fate any_fate(Dice& dice, Fate first, Fate last) {
+  return static_cast<Fate>(dice.between(static_cast<int>(first), static_cast<int>(last)));
+}
 
 /// Healthy workers, on hosts whose clocks and links differ. A link may be cut for a while.
 void populate(World& world) {
@@ -37,13 +60,11 @@ void populate(World& world) {
 }
 
 void vary_fates(World& world, bool with_faults) {
-  constexpr std::array kHealthy{Fate::exits, Fate::leaves_idle_leftover, Fate::leaves_working_leftover,
-                                Fate::hangs_in_shutdown, Fate::sleeps_then_exits};
+  const Fate last_healthy = world.plan.finish.when == Finish::When::all ? kLastExiting : kLastHealthy;
   Dice& dice = world.dice;
   for (Worker& worker : world.workers) {
     const bool is_any = with_faults && dice.one_in(static_cast<int>(world.workers.size()));
-    worker.fate = is_any ? static_cast<Fate>(dice.between(0, static_cast<int>(Fate::deadlocks)))
-                         : kHealthy.at(dice.below(kHealthy.size()));
+    worker.fate = any_fate(dice, Fate::exits, is_any ? Fate::leaves_endless_work : last_healthy);
     worker.skips_meeting = is_any && world.meeting_dice.one_in(3);
   }
 }
@@ -51,9 +72,8 @@ void vary_fates(World& world, bool with_faults) {
 /// Makes one worker fail while all the others are at work, and returns its rank.
 size_t plant_fault(World& world) {
   const size_t rank = world.dice.below(world.workers.size());
-  const auto fate = static_cast<Fate>(
-      world.dice.between(static_cast<int>(Fate::fails), static_cast<int>(Fate::leaves_early)));
-  for (Worker& worker : world.workers) worker.works_for += 400s;
+  const Fate fate = any_fate(world.dice, Fate::fails, Fate::leaves_early);
+  for (Worker& worker : world.workers) worker.works_for += 500s;
   world.workers[rank].fate = fate;
   world.workers[rank].skips_meeting = world.meeting_dice.one_in(2);
   world.workers[rank].works_for = Duration(world.dice.between(60'000, 120'000));
@@ -90,18 +110,33 @@ void plant_chaos(World& world, size_t host) {
   }
   if (dice.one_in(4)) world.interrupt = any_interrupt(dice, dice.between(0, 60));
   if (dice.one_in(8)) world.plan.timeouts.job = Duration(dice.between(1, 300'000));
+  if (dice.one_in(4)) world.plan.finish.limit = Duration(dice.between(1, 100'000));
+  if (dice.one_in(4)) world.plan.timeouts.stall = Duration(dice.between(1, 100'000));
+  if (dice.one_in(8)) world.plan.timeouts.silence = Duration(dice.between(1, 300'000));
+  if (dice.one_in(4)) world.service_dies_at = Duration(dice.between(0, 100'000));
+  if (dice.one_in(8)) world.cloud = CloudAnswered{Problem::preempted};
+  world.saves = !dice.one_in(4);
 }
 
-/// Returns the rank or host that must be named.
+}  // namespace
+
 size_t arrange(World& world, Story story) {
   Dice& dice = world.dice;
+  draw_spec(world, story);
   populate(world);
   const size_t host = dice.below(world.machines.size());
   if (story == Story::worker_fault) return plant_fault(world);
   if (story == Story::healthy) vary_fates(world, false);
   if (story == Story::mesh_hang) {
     for (Worker& worker : world.workers) worker.fate = dice.one_in(2) ? Fate::exits : Fate::sleeps_then_exits;
-    world.workers[dice.below(world.workers.size())].fate = Fate::waits_for_mesh;
+    world.workers[dice.below(world.workers.size())].fate =
+        dice.one_in(2) ? Fate::waits_for_mesh : Fate::waits_for_mesh_in_pool;
+    world.plan.finish.when = Finish::When::automatic;
+  }
+  if (story == Story::endless) {
+    vary_fates(world, false);
+    world.workers[dice.below(world.workers.size())].fate =
+        any_fate(dice, Fate::deadlocks, Fate::leaves_endless_work);
   }
   if (story == Story::host_crash || story == Story::partition)
     plant_loss(world, host, story == Story::partition);
@@ -110,102 +145,81 @@ size_t arrange(World& world, Story story) {
   return host;
 }
 
-class Teller {
- public:
-  explicit Teller(Story story) : told{story} {}
-
-  /// Also checks what holds in every story.
-  const Verdict& run(World& world) {
-    const bool returned = world.run();
-    const Verdict& verdict = world.summary.verdict;
-    cause_ = verdict.cause.value_or(Finding{});
-    ++told.runs;
-    told.replacements += world.was_replaced ? 1 : 0;
-    told.outcomes.push_back(verdict.outcome);
-    check(returned, "it returns");
-    check(!world.launched_too_early, "no worker starts before every host is ready");
-    check(!world.met_too_early, "no worker leaves a meeting before all have come");
-    check(!world.replacement_differs, "a supervisor made from the journal is in the same state");
-    check(verdict.cause.has_value() == (verdict.exit_code != 0), "every failure has a cause");
-    for (const Worker& worker : world.workers) {
-      const Machine& machine = world.machines[static_cast<size_t>(worker.host)];
-      check(verdict.exit_code != 0 || !worker.failed, "a failure never becomes 0");
-      check(verdict.exit_code != 0 || !worker.cut_off, "work that is cut off is no success");
-      // An agent that tpurun could not reach stops its workers when its lease runs out.
-      check(!worker.alive || worker.on_term == OnTerm::survives_kill || (!machine.quit && machine.cut_at),
-            "nothing is left");
-    }
-    return verdict;
+std::optional<Ending> Teller::run(World& world) {
+  const bool returned = world.run();
+  ++told.runs;
+  told.replacements += world.was_replaced ? 1 : 0;
+  check(returned, "it returns");
+  if (!world.ending) return std::nullopt;
+  const Verdict& verdict = world.ending->verdict;
+  const bool is_success = verdict.exit_code() == 0;
+  cause_ = verdict.cause().value_or(Finding{});
+  told.outcomes.push_back(verdict.outcome());
+  check(!world.launched_too_early, "no worker starts before every host is ready");
+  check(!world.met_too_early, "no worker leaves a meeting before all have come");
+  check(!world.replacement_differs, "a supervisor made from the journal is in the same state");
+  check(verdict.cause().has_value() != is_success, "every failure has a cause");
+  check(verdict.kind() != Problem::no_evidence, "a policy explains every ending");
+  check(!is_success || world.plan.outputs.empty() || world.has_saved, "a success has its outputs");
+  check(!is_success || !world.service_failed, "a service that dies while it is needed is a failure");
+  const bool was_preempted =
+      !world.plan.tpu.slices.empty() && world.cloud && world.cloud->kind == Problem::preempted;
+  check(!is_success || !was_preempted, "a preempted job is no success");
+  for (const Worker& worker : world.workers) {
+    const Machine& machine = world.machines[static_cast<size_t>(worker.host)];
+    check(!is_success || !worker.failed, "a failure never becomes 0");
+    check(!is_success || !worker.cut_off, "work that is cut off is no success");
+    // An agent that tpurun could not reach stops its workers when its lease runs out.
+    check(!worker.alive || worker.on_term == OnTerm::survives_kill || (!machine.quit && machine.cut_at),
+          "nothing is left");
   }
+  return world.ending;
+}
 
-  void check(bool holds, const char* rule) {
-    if (!holds) told.broken.push_back(fmt::format("{}; the cause was `{}`", rule, cause_.message));
+void Teller::check(bool holds, const char* rule) {
+  if (!holds) told.broken.push_back(fmt::format("{}; the cause was `{}`", rule, cause_.message));
+}
+
+std::optional<Ending> Teller::tell_once(World& world, Story story) {
+  const size_t culprit = arrange(world, story);
+  std::optional<Ending> ending = run(world);
+  if (!ending) return ending;
+  const int exit_code = ending->verdict.exit_code();
+  if (story == Story::healthy || story == Story::mesh_hang)
+    check(exit_code == 0, "a job that finishes gives 0");
+  if (story == Story::endless)
+    check(exit_code == exit_status::kTimedOut || world.is_declared, "a job that never ends gives 124");
+  if (story == Story::worker_fault) {
+    check(cause_.rank == static_cast<Rank>(culprit), "the rank that failed first is named");
+    check(exit_code == status_of(world.workers[culprit].fate), "its status is the job's");
   }
-
-  void tell_once(World& world, Story story) {
-    const size_t culprit = arrange(world, story);
-    const int exit_code = run(world).exit_code;
-    if (story == Story::healthy || story == Story::mesh_hang)
-      check(exit_code == 0, "a job that finishes gives 0");
-    if (story == Story::worker_fault) {
-      check(cause_.rank == static_cast<int>(culprit), "the rank that failed first is named");
-      check(exit_code == status_of(world.workers[culprit].fate), "its status is the job's");
-    }
-    if (story == Story::host_crash || story == Story::partition) {
-      const auto named =
-          std::ranges::find(world.plan.hosts, cause_.host, &Host::name) - world.plan.hosts.begin();
-      check(exit_code == exit_status::kHostLost, "a lost host gives 75");
-      check(cause_.kind == "away" || (named < std::ssize(world.machines) &&
-                                      world.machines[static_cast<size_t>(named)].cut_for > 60s),
-            "a host that was lost is named");
-    }
-    if (story == Story::login_refused)
-      check(exit_code == exit_status::kNotStarted && cause_.host == world.plan.hosts[culprit].name,
-            "the host that refused is named, with 125");
+  if (story == Story::host_crash || story == Story::partition) {
+    const auto named =
+        std::ranges::find(world.plan.hosts, cause_.host, &Host::name) - world.plan.hosts.begin();
+    check(exit_code == exit_status::kHostLost, "a lost host gives 75");
+    check(cause_.kind == Problem::away || (named < std::ssize(world.machines) &&
+                                           world.machines[static_cast<size_t>(named)].cut_for > 60s),
+          "a host that was lost is named");
   }
+  if (story == Story::login_refused)
+    check(exit_code == exit_status::kNotStarted && cause_.host == world.plan.hosts[culprit].name,
+          "the host that refused is named, with 125");
+  return ending;
+}
 
-  /// The same run again and again, with the signal one step later each time.
-  void interrupt_at_every_step(uint64_t seed) {
-    for (int step = 0;; ++step) {
-      World world(seed);
-      arrange(world, Story::healthy);
-      world.interrupt = any_interrupt(world.dice, step);
-      const int signal = world.interrupt->signal == run_request::kStop ? SIGTERM : world.interrupt->signal;
-      const int exit_code = run(world).exit_code;
-      if (world.steps < step) return;
-      check(exit_code == 128 + signal || exit_code == 0,
-            "an interrupt gives its status, unless the work was over");
-    }
+void Teller::interrupt_at_every_step(uint64_t seed) {
+  for (int step = 0;; ++step) {
+    World world(seed);
+    arrange(world, Story::healthy);
+    world.interrupt = any_interrupt(world.dice, step);
+    const int signal = world.interrupt->signal == run_request::kStop ? SIGTERM : world.interrupt->signal;
+    const std::optional<Ending> ending = run(world);
+    if (!ending || world.steps < step) return;
+    const int exit_code = ending->verdict.exit_code();
+    check(exit_code == 128 + signal || exit_code == 0,
+          "an interrupt gives its status, unless the work was over");
   }
-
-  void restart(uint64_t seed) {
-    Dice dice(seed);
-    const Restart policy{.most = dice.between(1, 3)};
-    constexpr std::array kAttempts{Story::healthy, Story::worker_fault, Story::host_crash, Story::partition,
-                                   Story::chaos};
-    std::vector<Verdict> verdicts;
-    while (true) {
-      World world(dice.below(SIZE_MAX));
-      tell_once(world, kAttempts.at(dice.below(kAttempts.size())));
-      const Outcome outcome = verdicts.emplace_back(world.summary.verdict).outcome;
-      const RestartChoice choice = choose_restart(policy, verdicts);
-      if (!choice.restarts)
-        return check(outcome != Outcome::host_lost || std::ssize(verdicts) > policy.most,
-                     "a lost host is restarted");
-      check(std::ssize(verdicts) <= policy.most, "restarts are bounded");
-      check(outcome != Outcome::succeeded && outcome != Outcome::interrupted, "only a failure is restarted");
-      check(world.now + std::max(choice.pause, world.summary.unsafe_for) >= world.last_worker_gone(),
-            "two attempts never overlap");
-    }
-  }
-
-  Told told;
-
- private:
-  Finding cause_;
-};
-
-}  // namespace
+}
 
 Told tell(uint64_t seed) {
   // A seed of that story is dozens of runs, so it gets fewer.
@@ -213,9 +227,13 @@ Told tell(uint64_t seed) {
   if (story == Story::interrupt && seed / kStoryNames.size() % 32 != 0) story = Story::chaos;
   Teller teller(story);
   World world(seed);
-  story == Story::interrupt  ? teller.interrupt_at_every_step(seed)
-  : story == Story::restarts ? teller.restart(seed)
-                             : teller.tell_once(world, story);
+  if (story == Story::interrupt) {
+    teller.interrupt_at_every_step(seed);
+  } else if (story == Story::whole_run) {
+    tell_whole_run(teller, seed);
+  } else {
+    teller.tell_once(world, story);
+  }
   return teller.told;
 }
 

@@ -18,7 +18,8 @@ enum class Story : uint8_t {
   partition,
   login_refused,
   interrupt,
-  restarts,
+  whole_run,
+  endless,
   chaos
 };
 inline constexpr std::array kStoryNames{"healthy",
@@ -28,7 +29,8 @@ inline constexpr std::array kStoryNames{"healthy",
                                         "a partition",
                                         "a login is refused",
                                         "an interrupt at every step",
-                                        "restarts",
+                                        "a whole run, with hooks, restarts and detaching",
+                                        "a worker never ends",
                                         "all at once"};
 
 struct Told {
@@ -38,6 +40,33 @@ struct Told {
   std::vector<Outcome> outcomes;
   Strings broken;  ///< The rules that did not hold.
 };
+
+class World;
+
+/// Sets a world up for a story, and returns the rank or host that must be named.
+size_t arrange(World& world, Story story);
+
+class Teller {
+ public:
+  explicit Teller(Story story) : told{story} {}
+
+  /// Runs one attempt, and checks what holds in its story. Nothing if it never ends.
+  std::optional<Ending> tell_once(World& world, Story story);
+  /// The same run again and again, with a signal one step later each time.
+  void interrupt_at_every_step(uint64_t seed);
+  void check(bool holds, const char* rule);
+
+  Told told;
+
+ private:
+  /// Checks what holds in every story.
+  std::optional<Ending> run(World& world);
+
+  Finding cause_;
+};
+
+/// The run machine, with modelled hooks, fetching and detaching around simulated attempts.
+void tell_whole_run(Teller& teller, uint64_t seed);
 
 /// The seed decides everything, the story too.
 Told tell(uint64_t seed);

@@ -34,7 +34,7 @@ bool World::run() {
     }
     if (inbox_.empty()) now = wake;
   }
-  summary = supervisor_->summary();
+  ending = supervisor_->ending();
   return done_;
 }
 
@@ -118,7 +118,7 @@ void World::dial(int host) {
     for (size_t rank = 0; rank < workers.size(); ++rank) {
       if (workers[rank].host != host || !workers[rank].alive) continue;
       workers[rank].alive = machines[static_cast<size_t>(host)].cut_for < kNever;
-      workers[rank].cut_off = workers[rank].at_work;
+      workers[rank].cut_off = workers[rank].at_work && !workers[rank].is_stuck;
       if (workers[rank].at_work) echo_all_but(static_cast<TaskId>(rank));
     }
   });
@@ -136,14 +136,18 @@ void World::carry_out(const Action& action) {
                    deliver(launch.host, launch.order);
                  },
                  [&](const HangUp& hang_up) { machines[static_cast<size_t>(hang_up.host)].gone = true; },
-                 [&](const Done&) { done_ = true; }, [](const auto&) {}},
+                 [&](const AskCloud&) {
+                   if (cloud) at(now + 100ms, [this, answer = *cloud] { inbox_.emplace_back(answer); });
+                 },
+                 [&](const Over&) { done_ = true; }, [](const auto&) {}},
       action);
 }
 
 void World::obey(int host, const Order& order) {
   Machine& machine = machines[static_cast<size_t>(host)];
   const auto each_worker = [&](TaskId task, const auto& act) {
-    for (TaskId rank = 0; rank < static_cast<TaskId>(workers.size()); ++rank) {
+    for (size_t i = 0; i < workers.size(); ++i) {
+      const auto rank = static_cast<TaskId>(i);
       if (worker(rank).host == host && (task == kAllTasks || task == rank)) act(rank);
     }
   };
@@ -155,15 +159,21 @@ void World::obey(int host, const Order& order) {
                                          .workers = prepare.slots.count});
                  },
                  [&](const Probe&) { report(host, Probed{{{"a", "b", "eth0"}}}); },
-                 [&](const Start& start_order) { start(start_order.task); },
+                 [&](const Start& start_order) {
+                   start_order.is_service ? serve(start_order.task) : start(start_order.task);
+                 },
                  [&](const Stop& stop_order) {
                    each_worker(stop_order.task, [&](TaskId rank) { stop(rank, stop_order.kill); });
+                   if (service_ && host == 0 && stop_order.task == kAllTasks)
+                     stop_service(*service_, {.signal = SIGTERM}, true);
                  },
                  [&](const Ask& ask) { answer(host, ask.what); },
                  [&](const Reply& reply) { hear(reply); },
                  [&](const MpiShare&) { each_worker(kAllTasks, [&](TaskId rank) { leave_meeting(rank); }); },
                  [&](const Nudge& nudge) {
-                   nudge.release ? exit(nudge.task, {}) : report(host, Held{nudge.task, true, "a thread"});
+                   const bool is_untimed = worker(nudge.task).fate == Fate::hangs_in_shutdown;
+                   nudge.release ? exit(nudge.task, {})
+                                 : report(host, Held{nudge.task, is_untimed, "a thread"});
                  },
                  [&](const Quit&) {
                    machine.quit = true;
@@ -177,13 +187,34 @@ void World::obey(int host, const Order& order) {
 
 void World::answer(int host, Ask::For what) {
   Answer reply{what};
-  if (what == Ask::For::saved_files) reply.saved_files = {"model.bin"};
+  if (host == 0 && has_saved && what == Ask::For::saved_files) reply.saved_files = {"model.bin"};
+  if (host == 0 && is_declared) reply.finish_file = FileState::written;
+  reply.outputs.assign(plan.outputs.size(), host == 0 && has_saved ? FileState::written : FileState::missing);
   report(host, reply);
+}
+
+void World::serve(TaskId service) {
+  service_ = service;
+  report(0, Milestone{service, Milestone::Kind::awaited});
+  if (!service_dies_at) return;
+  at(now + *service_dies_at, [this, service] {
+    // It is only missed by a worker that has some time to go.
+    service_failed = service_ && std::ranges::any_of(workers, [&](const Worker& w) {
+                       return !w.exited && w.works_for > *service_dies_at + 1min;
+                     });
+    if (service_) stop_service(service, {.code = 6}, false);
+  });
+}
+
+void World::stop_service(TaskId service, Status status, bool is_stopped) {
+  service_.reset();
+  report(0, Exited{service, status, is_stopped});
+  report(0, Emptied{service});
 }
 
 void World::start(TaskId rank) {
   worker(rank).alive = worker(rank).at_work = true;
-  show(rank, {.busy = true});
+  show(rank, {{.pid = 100, .busy = true}});
   if (meeting == Meeting::none || worker(rank).skips_meeting) return work(rank);
   at(now + Duration(meeting_dice.between(0, 3000)), [this, rank] { come_to_meeting(rank); });
 }
@@ -194,82 +225,30 @@ void World::work(TaskId rank) {
   });
 }
 
-void World::show(TaskId rank, const ProcessView& process) {
-  Activity activity{rank, {process}, worker(rank).exited};
-  activity.processes[0].pid = 100;
+void World::show(TaskId rank, Processes processes, Activity activity) {
+  activity.task = rank;
+  activity.processes = std::move(processes);
+  activity.after_exit = worker(rank).exited;
   report(worker(rank).host, activity);
 }
 
-void World::exit(TaskId rank, Status status, bool empty, const std::string& tail) {
+void World::exit(TaskId rank, Exited exited, bool empty) {
   Worker& w = worker(rank);
   if (!w.alive) return;
-  if (!std::exchange(w.exited, true))
-    report(w.host, Exited{.task = rank, .status = status, .stopped = w.stopped, .tail = tail});
+  exited.task = rank;
+  exited.stopped = w.stopped;
+  if (!std::exchange(w.exited, true)) report(w.host, exited);
+  if (rank == TaskId{0} && exited.status.ok() && plan.finish.when == Finish::When::chief) is_declared = true;
   if (!empty) return;
   w.alive = w.at_work = false;
   if (w.has_come && meeting != Meeting::mpi_barrier) report(w.host, Called{rank});
   report(w.host, Emptied{rank});
 }
 
-void World::meet_fate(TaskId rank) {
-  Worker& w = worker(rank);
-  const auto finish_later = [&] {
-    at(now + Duration(dice.between(1, 200'000)), [this, rank] {
-      if (!worker(rank).stopped) exit(rank, {});
-    });
-  };
-  w.at_work = w.fate == Fate::leaves_working_leftover || w.fate == Fate::sleeps_then_exits ||
-              w.fate == Fate::deadlocks;
-  w.failed = w.fate >= Fate::fails && w.fate < Fate::leaves_early;
-  switch (w.fate) {
-    case Fate::exits:
-    case Fate::leaves_early:
-      exit(rank, {});
-      break;
-    case Fate::leaves_idle_leftover:
-    case Fate::leaves_working_leftover:
-      exit(rank, {}, false);
-      show(rank, {.busy = w.at_work, .has_worked = w.at_work});
-      if (w.at_work) finish_later();
-      break;
-    case Fate::hangs_in_shutdown:
-    case Fate::raises_and_hangs:
-      report(w.host, PythonEnded{rank, 100, true, w.failed, w.failed ? 1 : 0, w.failed ? "ValueError" : ""});
-      show(rank, {.main_ended = true});
-      break;
-    case Fate::waits_for_mesh:
-      show(rank, {.idle_since_mesh_line = true});
-      break;
-    case Fate::sleeps_then_exits:
-      finish_later();
-      [[fallthrough]];
-    case Fate::deadlocks:
-      show(rank, {});
-      break;
-    case Fate::fails:
-      exit(rank, {.code = 7});
-      break;
-    case Fate::aborts_mpi:
-      report(w.host, MpiCalled{rank, MpiCalled::Kind::abort, status_of(w.fate)});
-      break;
-    case Fate::skips_mpi_finalize:
-      report(w.host, MpiCalled{rank, MpiCalled::Kind::vanished});
-      exit(rank, {});
-      break;
-    case Fate::loses_its_launchers_rank:
-      report(w.host, ChildFailed{rank, 101, 0, {.signal = SIGSEGV}});
-      at(now + Duration(dice.between(0, 30'000)), [this, rank] { exit(rank, {.code = 1}); });
-      break;
-    case Fate::is_killed:
-      exit(rank, {.signal = SIGKILL});
-      break;
-  }
-  if (w.failed || w.fate == Fate::leaves_early) echo_all_but(rank);
-}
-
 /// Over a faster link, an echo outruns its cause.
 void World::echo_all_but(TaskId rank) {
-  for (TaskId other = 0; coupled && other < static_cast<TaskId>(workers.size()); ++other) {
+  for (size_t i = 0; coupled && i < workers.size(); ++i) {
+    const auto other = static_cast<TaskId>(i);
     if (other == rank) continue;
     at(now + Duration(dice.between(0, 50)), [this, other] {
       if (meeting == Meeting::group) return block_in_group(other);
@@ -282,16 +261,19 @@ void World::fail_as_echo(TaskId rank, const std::string& error) {
   Worker& w = worker(rank);
   if (!w.at_work || w.exited || w.stopped) return;
   w.failed = true;
-  exit(rank, {.code = 1}, true, "RuntimeError: " + error + "\n");
+  exit(rank, {.status = {.code = 1}, .tail = "RuntimeError: " + error + "\n"});
 }
 
 void World::stop(TaskId rank, bool kill) {
   Worker& w = worker(rank);
   if (!w.alive) return;
   w.stopped = true;
-  w.cut_off = w.cut_off || w.at_work;
+  const bool is_given_up = w.is_stuck && is_declared;
+  const bool has_lost_its_work = w.waits_for_mesh && !has_saved && !is_declared;
+  w.cut_off = w.cut_off || (w.at_work && !is_given_up) || has_lost_its_work;
   if (w.on_term == OnTerm::survives_kill || (w.on_term == OnTerm::ignores && !kill)) return;
-  exit(rank, w.on_term == OnTerm::exits_0 ? Status{} : Status{.signal = kill ? SIGKILL : SIGTERM});
+  const Status killed{.signal = kill ? SIGKILL : SIGTERM};
+  exit(rank, {.status = w.on_term == OnTerm::exits_0 ? Status{} : killed});
 }
 
 }  // namespace tpurun::simulation

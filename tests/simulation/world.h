@@ -7,37 +7,12 @@
 
 #include "launcher/deputy/journal.h"
 #include "launcher/supervisor/supervisor.h"
+#include "tests/simulation/fates.h"
 #include "tests/support/dice.h"
 
 namespace tpurun::simulation {
 
-/// What a worker does once it has worked for its time.
-enum class Fate : uint8_t {
-  exits,
-  leaves_idle_leftover,
-  leaves_working_leftover,
-  hangs_in_shutdown,
-  waits_for_mesh,
-  sleeps_then_exits,
-  // The faults.
-  fails,
-  is_killed,
-  raises_and_hangs,
-  aborts_mpi,
-  skips_mpi_finalize,
-  loses_its_launchers_rank,
-  leaves_early,
-  deadlocks,
-};
-
-/// The job's, where this fault is the first.
-inline int status_of(Fate fault) {
-  return fault == Fate::fails                      ? 7
-         : fault == Fate::is_killed                ? 137
-         : fault == Fate::aborts_mpi               ? 9
-         : fault == Fate::loses_its_launchers_rank ? 139
-                                                   : 1;
-}
+using Processes = std::vector<ProcessView>;
 
 /// Where the workers meet before they begin to work.
 enum class Meeting : uint8_t { none, barrier, mpi_barrier, group };
@@ -53,6 +28,7 @@ struct Worker {
 
   bool alive = false, exited = false, stopped = false;
   bool at_work = false;  ///< Stopping it now would cut work off.
+  bool is_stuck = false, waits_for_mesh = false;
   bool failed = false, cut_off = false;
   bool has_come = false, is_waiting = false;  ///< To the meeting, and in it.
 };
@@ -81,6 +57,9 @@ class World {
   bool run();
   /// When the last agent that tpurun could not reach will have stopped its workers.
   Time last_worker_gone() const;
+  bool may_be_declared() const {
+    return plan.finish.when == Finish::When::chief || !plan.finish.line.empty() || !plan.finish.file.empty();
+  }
 
   Dice dice, meeting_dice;
   Meeting meeting = Meeting::none;
@@ -90,9 +69,13 @@ class World {
   bool coupled = false;  ///< The others fail with an echo when one has gone.
   std::optional<Interrupt> interrupt;
   std::optional<int> replace_at_step;
+  bool saves = true;  ///< The chief writes a model, which is the declared output if there is one.
+  std::optional<Time> service_dies_at;
+  std::optional<CloudAnswered> cloud;  ///< Nothing if Google never answers.
 
   Time now{};
-  Summary summary;
+  std::optional<Ending> ending;
+  bool has_saved = false, is_declared = false, service_failed = false;
   int steps = 0;  ///< The supervisor's decisions.
   bool launched_too_early = false, was_replaced = false, replacement_differs = false, met_too_early = false;
 
@@ -112,12 +95,25 @@ class World {
   Worker& worker(TaskId rank) { return workers[static_cast<size_t>(rank)]; }
   void start(TaskId rank);
   void work(TaskId rank);
-  void meet_fate(TaskId rank);
-  void show(TaskId rank, const ProcessView& process);
-  void exit(TaskId rank, Status status, bool empty = true, const std::string& tail = {});
+  void show(TaskId rank, Processes processes, Activity activity = {});
+  void exit(TaskId rank, Exited exited, bool empty = true);
+  void serve(TaskId service);
+  void stop_service(TaskId service, Status status, bool is_stopped);
   void echo_all_but(TaskId rank);
   void stop(TaskId rank, bool kill);
   void fail_as_echo(TaskId rank, const std::string& error);
+
+  // fates.cpp
+  void meet_fate(TaskId task);
+  void finish_and_exit(TaskId task);
+  void finish_otherwise(TaskId task);
+  void go_wrong(TaskId task);
+  void go_wrong_later(TaskId task);
+  void never_end(TaskId task);
+  /// The worker is idle for a while, with work before it.
+  void after_pause(TaskId task, std::function<void()> step);
+  void fail(TaskId task);
+  void leave_traces();
 
   // meetings.cpp
   void come_to_meeting(TaskId rank);
@@ -132,7 +128,8 @@ class World {
   std::vector<Event> inbox_;
   std::vector<deputy::JournalEntry> journal_;
   std::string orders_sent_;
-  Duration clock_lag_{};  ///< Of a supervisor that has taken over.
+  Duration clock_lag_{};           ///< Of a supervisor that has taken over.
+  std::optional<TaskId> service_;  ///< While it runs, on the chief.
   bool done_ = false;
 };
 

@@ -12,10 +12,10 @@ namespace tpurun {
 
 TEST_CASE("a message survives its bytes, and no part of it passes for one") {
   const Start start{
-      7, {.arguments = {"a", std::string("\0\xff", 2)}}, {{"A", "$b", Variable::Mode::expanded}}};
+      TaskId{7}, {.arguments = {"a", std::string("\0\xff", 2)}}, {{"A", "$b", Variable::Mode::expanded}}};
   const std::string bytes = encode(Order(start));
   const auto read = std::get<Start>(decode_order(bytes));
-  CHECK(read.task == 7);
+  CHECK(read.task == TaskId{7});
   CHECK(read.command.arguments == start.command.arguments);
   CHECK(read.variables.at(0).mode == Variable::Mode::expanded);
   for (size_t length = 0; length < bytes.size(); ++length)
@@ -117,7 +117,7 @@ TEST_CASE("the bootstrap finds its markers however the bytes are cut") {
   const std::string printed =
       "Welcome\nTPURUN-BOOT upload\n" + std::string(9000, 'x') + "\nTPURUN-BOOT ready\nframes";
   for (const size_t size : {1U, 7U, 5000U, 20000U}) {
-    Bootstrap bootstrap({"agent", "hash", "x86_64"});
+    Bootstrap bootstrap({"agent", "hash", "x86_64"}, 1s);
     std::string replies;
     std::optional<std::string> frames;
     for (size_t at = 0; at < printed.size(); at += size) {
@@ -127,7 +127,7 @@ TEST_CASE("the bootstrap finds its markers however the bytes are cut") {
         continue;
       }
       const Bootstrap::Step step = bootstrap.feed(bytes);
-      replies += step.reply;
+      if (step.piece) replies += step.piece->bytes;
       frames = step.first_frames;
     }
     CHECK(replies == "agent");

@@ -10,9 +10,9 @@ TEST_CASE("an event log that was cut in the middle of a line loses only that lin
   folder.write(run_file::kEvents, R"({"time": 1, "eve)");
   const Plan plan;
   EventLog log(folder.path(), plan);
-  log.record_launch(2s, {3, "3", "h", "rank-3.log"});
+  log.record_launch(2s, {TaskId{3}, "3", "h", "rank-3.log"});
   log.flush();
-  CHECK(read_launched_tasks(folder.path()).labels.contains(3));
+  CHECK(read_launched_tasks(folder.path()).labels.contains(TaskId{3}));
 }
 
 }  // namespace tpurun

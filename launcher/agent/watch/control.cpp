@@ -22,7 +22,11 @@ std::optional<Datagram> ControlSocket::receive() {
   std::optional<Received> received = receive_with_sender(socket_.get());
   if (!received) return std::nullopt;
   if (received->uid != getuid() && received->uid != 0) return Datagram{};
-  return Datagram{received->pid, std::move(received->bytes)};
+  return Datagram{received->pid, std::move(received->bytes), std::move(received->address)};
+}
+
+void ControlSocket::acknowledge(const Datagram& datagram) {
+  tpurun::acknowledge(socket_.get(), datagram.address);
 }
 
 }  // namespace tpurun::agent

@@ -12,6 +12,7 @@ namespace tpurun::agent {
 struct Datagram {
   pid_t pid = 0;
   std::string text;
+  std::string address;
 };
 
 class ControlSocket {
@@ -25,6 +26,8 @@ class ControlSocket {
   Fd take_listener() { return std::move(listener_); }
   /// Nothing when none is waiting. One from another user comes without text.
   std::optional<Datagram> receive();
+  /// Lets a sender go on that waits to have been heard.
+  void acknowledge(const Datagram& datagram);
 
  private:
   std::string name_;

@@ -29,6 +29,12 @@ class Effort {
     return by_cpu || (by_data && !settling);
   }
 
+  /// Whether so much CPU time in `elapsed` is work, whatever credit a process has.
+  static bool is_surely_work(Duration cpu, Duration elapsed) {
+    return static_cast<double>(cpu.count()) >
+           kMostCpuMs + (static_cast<double>(elapsed.count()) / 1000 * kCpuMsPerSecond);
+  }
+
   /// For a process that is about to dial and then wait. Dialling loads libraries and looks names up.
   void let_settle() {
     cpu_ms_ = kMostCpuMs;

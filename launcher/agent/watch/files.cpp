@@ -20,7 +20,7 @@ namespace tpurun::agent {
 namespace {
 
 constexpr size_t kMostListed = 20;
-/// The agent sends no heartbeat while it searches, and a work folder may hold a whole data set.
+/// A work folder may hold a whole data set.
 constexpr Duration kSearchTime = 700ms;
 constexpr size_t kMostEntries = 100'000;
 
@@ -100,7 +100,7 @@ JobFiles::JobFiles(const std::string& home, const std::vector<DeclaredOutput>& o
 
 JobFiles::Declared JobFiles::declare(const std::string& pattern, const std::string& home) {
   const std::string full = expand_home(pattern, home);
-  return {full, fingerprints(full)};
+  return {full, std::make_shared<const Fingerprints>(fingerprints(full))};
 }
 
 void JobFiles::note(Paths& paths, const std::string& path) {
@@ -117,14 +117,13 @@ FileState JobFiles::state_of(const Declared& declared, const Paths& open, std::v
   if (declared.pattern.empty()) return FileState::missing;
   FileState state = FileState::missing;
   for (const auto& [path, fingerprint] : fingerprints(declared.pattern)) {
-    const auto before = declared.before.find(path);
-    const bool changed = before == declared.before.end() || differ(before->second, fingerprint);
+    const auto before = declared.before->find(path);
+    const bool changed = before == declared.before->end() || differ(before->second, fingerprint);
     // Of an output that stays here, one file shows that it was written.
     if (written != nullptr && changed && !open.contains(path) && (declared.fetch || written->empty()))
       written->push_back(fingerprint);
-    state = std::max(state, !changed              ? FileState::stale
-                            : open.contains(path) ? FileState::open
-                                                  : FileState::written);
+    if (!changed) state = std::max(state, FileState::stale);
+    if (changed) state = std::max(state, open.contains(path) ? FileState::open : FileState::written);
   }
   return state;
 }

@@ -4,14 +4,17 @@
 
 #include <ctime>
 #include <map>
+#include <memory>
 #include <set>
 
 #include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 
+/// A copy is cheap, so that the disk can be searched on another thread.
 class JobFiles {
  public:
+  JobFiles() = default;
   /// The current folder is the work folder.
   JobFiles(const std::string& home, const std::vector<DeclaredOutput>& outputs,
            const std::string& finish_file);
@@ -22,6 +25,7 @@ class JobFiles {
   /// It was open for writing when its writer was stopped, and so stays unfinished.
   void add_unfinished(const std::string& path) { note(unfinished_, path); }
 
+  bool has_finish_file() const { return !finish_file_.pattern.empty(); }
   bool has_outputs() const { return !outputs_.empty(); }
   bool finish_file_changed() const;
   void describe(Answer& answer) const;
@@ -31,7 +35,7 @@ class JobFiles {
   using Fingerprints = std::map<std::string, WrittenFile>;  ///< By their real paths.
   struct Declared {
     std::string pattern;
-    Fingerprints before;
+    std::shared_ptr<const Fingerprints> before;
     bool fetch = false;
   };
 

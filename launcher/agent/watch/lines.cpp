@@ -39,15 +39,18 @@ size_t find(std::string_view text, std::string_view part, size_t from = 0) {
                           : std::string_view::npos;
 }
 
+bool is_ordinary(std::string_view line) {
+  // TensorFlow lists its stragglers on lines of their own.
+  if (trim(line).empty() || line.starts_with("/job:")) return false;
+  return std::ranges::none_of(kWaitingLines,
+                              [&](auto known) { return contains(line.substr(0, kLongestLine), known); });
+}
+
 bool has_ordinary_line(std::string_view text) {
   while (!text.empty()) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
-    // TensorFlow lists its stragglers on lines of their own.
-    if (trim(line).empty() || line.starts_with("/job:")) continue;
-    if (std::ranges::none_of(kWaitingLines,
-                             [&](auto known) { return contains(line.substr(0, kLongestLine), known); }))
-      return true;
+    if (is_ordinary(line)) return true;
   }
   return false;
 }
@@ -58,6 +61,7 @@ LineReader::LineReader(const std::string& awaited_pattern)
     : awaited_(awaited_pattern.empty() ? nullptr : std::make_unique<LinePattern>(awaited_pattern)) {}
 
 LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
+  judge_lines(bytes);
   LinesSeen seen;
   size_t last = 0;
   for (size_t at = find(bytes, kMeshLine); at != std::string_view::npos;
@@ -73,6 +77,33 @@ LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
   seen.awaited = awaited_ && finds_awaited(bytes, is_stderr ? unfinished_err_ : unfinished_out_);
   if (seen.awaited) awaited_.reset();
   return seen;
+}
+
+void LineReader::judge_lines(std::string_view bytes) {
+  using News = Repeats::News;
+  // Once there is progress, a few more lines are only read in order to know them when they come again.
+  constexpr size_t kMostAfterProgress = 8192, kMostJudged = size_t{1} << 20;
+  printed_.anything = true;
+  const Time wall_clock = wall_clock_now();
+  while (!bytes.empty()) {
+    if (bytes_judged_ > (printed_.news == News::progress ? kMostAfterProgress : kMostJudged)) {
+      printed_.news = News::progress;
+      return repeated_line_.clear();
+    }
+    const std::string_view line = bytes.substr(0, bytes.find_first_of("\r\n\b"));
+    bytes.remove_prefix(std::min(line.size() + 1, bytes.size()));
+    bytes_judged_ += line.size() + 1;
+    const News news =
+        is_ordinary(line) ? repeats_.judge(line.substr(0, kLongestLine), wall_clock) : News::none;
+    printed_.news = std::max(printed_.news, news);
+    if (news != News::progress) printed_.repeated_bytes += line.size() + 1;
+    if (news != News::none) repeated_line_ = news == News::progress ? "" : line.substr(0, 200);
+  }
+}
+
+Printed LineReader::take_printed() {
+  bytes_judged_ = 0;
+  return std::exchange(printed_, {});
 }
 
 Strings LineReader::find_noise(std::string_view bytes) {

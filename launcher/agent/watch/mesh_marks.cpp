@@ -1,7 +1,8 @@
 #include "launcher/agent/watch/mesh_marks.h"
 
 #include <algorithm>
-#include <set>
+
+#include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
 namespace {
@@ -10,15 +11,15 @@ constexpr uint64_t kShortestLine = 40;
 /// gRPC wakes its own threads with small writes.
 constexpr uint64_t kWrittenAllowance = 512, kWrittenPerSecond = 256;
 
-bool passes_lines_on(const std::string& name) {
-  static const std::set<std::string> kFilters{"tee",  "cat",  "grep", "sed", "awk",
-                                              "gawk", "mawk", "tr",   "ts",  "logger"};
-  return kFilters.contains(name);
+/// The hook may know better than the line: that the rendezvous has returned, or that the process has no task.
+bool may_wait(const Member& member) {
+  return !member.python ||
+         (member.python->mesh != PythonState::Mesh::returned && !member.python->rests_in_pool);
 }
 
 uint64_t written_below(pid_t root, Tree& tree) {
   uint64_t sum = 0;
-  for (const auto& [pid, member] : tree.members()) sum += tree.descends(pid, root) ? member.written : 0;
+  for (const auto& [pid, member] : tree.members()) sum += tree.descends(pid, root) ? member.seen.written : 0;
   return sum;
 }
 
@@ -31,7 +32,8 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
   }
   std::vector<pid_t> writers;
   for (const auto& [pid, member] : tree.members()) {
-    if (member.written >= member.written_earlier[1] + kShortestLine && !passes_lines_on(member.stat.name))
+    if (member.seen.written >= member.written_earlier[1] + kShortestLine &&
+        !programs::is_filter(member.seen.stat.name) && may_wait(member))
       writers.push_back(pid);
   }
   // A parent is credited with what its reaped children wrote.
@@ -69,7 +71,7 @@ void MeshMarks::excuse_writes(Tree& tree) {
 void MeshMarks::review(Tree& tree, std::vector<ProcessView>& views) {
   std::erase_if(marks_, [&](const auto& entry) {
     const auto& [pid, mark] = entry;
-    if (tree.find(pid) == nullptr) return true;
+    if (tree.find(pid) == nullptr || !may_wait(*tree.find(pid))) return true;
     const bool busy = std::ranges::any_of(
         views, [&, root = pid](const ProcessView& v) { return v.busy && tree.descends(v.pid, root); });
     const auto seconds = static_cast<uint64_t>((monotonic_now() - mark.made) / 1s);

@@ -5,10 +5,26 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 
 #include "base/file.h"
+#include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
+namespace {
+
+bool is_in_mask(pid_t pid, const char* name, int signal) {
+  const std::string mask = proc_field(read_file(proc_path(pid, "status")).value_or(""), name);
+  return ((std::strtoull(mask.c_str(), nullptr, 16) >> (signal - 1)) & 1U) != 0;
+}
+
+}  // namespace
+
+Duration time_since_boot() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return Duration((now.tv_sec * 1000) + (now.tv_nsec / 1'000'000));
+}
 
 std::string proc_path(pid_t pid, std::string_view file) {
   return std::string("/proc/").append(std::to_string(pid)).append("/").append(file);
@@ -33,6 +49,26 @@ std::optional<ProcessStat> read_process(pid_t pid) {
                      .major_faults = static_cast<uint64_t>(field(12)),
                      .threads = static_cast<int>(field(20)),
                      .has_memory = field(23) > 0};
+}
+
+bool runs_shell(pid_t pid) {
+  const std::string program = read_link(proc_path(pid, "exe"));
+  return programs::is_shell(std::string_view(program).substr(program.rfind('/') + 1));
+}
+
+Identity read_identity(pid_t pid) {
+  std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
+  std::erase_if(command, [](char c) { return c >= '0' && c <= '9'; });
+  if (command.empty()) return {};
+  return {std::hash<std::string>{}(command), runs_shell(pid),
+          contains(command, "from multiprocessing.") && contains(command, "_tracker import main")};
+}
+
+bool is_below(pid_t pid, pid_t ancestor) {
+  constexpr int kDeepest = 1024;
+  for (int depth = 0; pid > 1 && pid != ancestor && depth < kDeepest; ++depth)
+    pid = read_process(pid).value_or(ProcessStat{}).parent;
+  return pid == ancestor;
 }
 
 std::vector<pid_t> list_pids() {
@@ -75,10 +111,11 @@ std::string proc_field(std::string_view text, std::string_view name) {
   return {};
 }
 
-bool catches_signal(pid_t pid, int signal) {
-  const std::string mask = proc_field(read_file(proc_path(pid, "status")).value_or(""), "SigCgt");
-  return ((std::strtoull(mask.c_str(), nullptr, 16) >> (signal - 1)) & 1U) != 0;
-}
+bool catches_signal(pid_t pid, int signal) { return is_in_mask(pid, "SigCgt", signal); }
+
+/// A script starts its background jobs with SIGINT and SIGQUIT ignored. Programs often take SIGINT back, and
+/// bash always ignores SIGQUIT.
+bool is_in_background(pid_t pid) { return is_in_mask(pid, "SigIgn", runs_shell(pid) ? SIGINT : SIGQUIT); }
 
 void signal_process(const ProcessStat& process, int signal) {
   const auto current = read_process(process.pid);

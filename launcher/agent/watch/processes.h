@@ -22,13 +22,28 @@ struct ProcessStat {
   int threads = 0;
   bool has_memory = false;  ///< Not so in the last moments of an exit.
 
+  bool is_stopped() const { return state == 'T' || state == 't'; }
   /// A process whose main thread alone has exited shows as a zombie too.
   bool dead() const { return state == 'X' || (state == 'Z' && threads <= 1); }
 };
 using ProcessStats = std::vector<ProcessStat>;
 
+/// What a process runs.
+struct Identity {
+  size_t kind = 0;  ///< Equal for command lines that differ only in their numbers; 0 if unknown.
+  bool is_shell = false;
+  bool is_python_helper = false;  ///< multiprocessing's tracker of resources.
+};
+
+/// In the clock of ProcessStat::started.
+Duration time_since_boot();
+
 std::string proc_path(pid_t pid, std::string_view file);
 std::optional<ProcessStat> read_process(pid_t pid);
+Identity read_identity(pid_t pid);
+bool runs_shell(pid_t pid);
+/// False also for a process that has gone.
+bool is_below(pid_t pid, pid_t ancestor);
 std::vector<pid_t> list_pids();
 ProcessStats read_all_processes();
 /// Those of `all` below `root`, parents before their children.
@@ -37,6 +52,8 @@ ProcessStats descendants_of(pid_t root, const ProcessStats& all);
 /// The value after "NAME:" in a file such as /proc/PID/status.
 std::string proc_field(std::string_view text, std::string_view name);
 bool catches_signal(pid_t pid, int signal);
+/// Whether a script has started it with `&`.
+bool is_in_background(pid_t pid);
 /// Does nothing if the pid has gone to another process since `process` was read.
 void signal_process(const ProcessStat& process, int signal);
 /// "python (pid 12)".

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "launcher/agent/watch/testimony.h"
 #include "runtime/wire.h"
 
 namespace tpurun::agent {
@@ -25,7 +26,7 @@ std::string dump_link(pid_t pid, int fd) { return read_link(proc_path(pid, "fd/"
 void Pythons::on_start(pid_t pid, std::string_view details) {
   const auto fields = words(details);
   if (fields.size() != 2) return;
-  Member& member = tree_.admit(pid);
+  Member& member = admit(tree_, pid);
   const auto fd = static_cast<int>(parse_integer(fields[0]).value_or(-1));
   const bool under_python = std::ranges::any_of(tree_.members(), [&](const auto& entry) {
     return entry.first != pid && entry.second.python && tree_.descends(pid, entry.first);
@@ -42,7 +43,7 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
 }
 
 void Pythons::note_end(const Member& member, const std::string& error, bool piped) {
-  if (!member.python || member.stat.pid != last_pid_) return;
+  if (!member.python || member.pid() != last_pid_) return;
   const uint64_t pipe = member.python->stdout_pipe;
   // `python ... | head` ends its Python with a broken pipe, on purpose.
   const bool hidden = piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 &&
@@ -56,9 +57,10 @@ PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
   const std::string_view flags = fields.size() > 1 ? fields[1] : "";
   PythonEnded ended{.pid = pid,
                     .crashed = contains(flags, "c"),
-                    .code = static_cast<int>(parse_integer(fields[0]).value_or(0) & 255)};
+                    .code = static_cast<int>(parse_integer(fields[0]).value_or(0) & 255),
+                    .relays = contains(flags, "r")};
   if (ended.code != 0 && fields.size() > 2) ended.error = details.substr(fields[0].size() + flags.size() + 2);
-  Member& member = tree_.admit(pid);
+  Member& member = admit(tree_, pid);
   if (!member.python) member.python.emplace();
   member.python->ended_with = ended.code;
   note_end(member, ended.error, contains(flags, "p"));
@@ -71,12 +73,11 @@ std::optional<PythonEnded> Pythons::on_vanished(const Member& member, std::strin
   if (fatal == std::string_view::npos && !out_of_memory) return std::nullopt;
   const std::string error(out_of_memory ? "killed for lack of memory"
                                         : tail.substr(fatal, tail.find('\n', fatal) - fatal));
-  const int signal = out_of_memory                     ? SIGKILL
-                     : contains(error, "Segmentation") ? SIGSEGV
-                     : contains(error, "Bus")          ? SIGBUS
-                                                       : SIGABRT;
+  int signal = out_of_memory ? SIGKILL : SIGABRT;
+  if (contains(error, "Segmentation")) signal = SIGSEGV;
+  if (contains(error, "Bus")) signal = SIGBUS;
   note_end(member, error, true);
-  return PythonEnded{.pid = member.stat.pid, .crashed = true, .code = 128 + signal, .error = error};
+  return PythonEnded{.pid = member.pid(), .crashed = true, .code = 128 + signal, .error = error};
 }
 
 std::string Pythons::piped_crash() const { return tree_.latest_start() > last_end_ ? "" : piped_crash_; }
@@ -84,12 +85,12 @@ std::string Pythons::piped_crash() const { return tree_.latest_start() > last_en
 void Pythons::request_stacks() {
   stacks_.clear();
   for (const auto& [pid, member] : tree_.members()) {
-    if (!member.python || member.stat.state == 'T' || member.stat.state == 'D') continue;
+    if (!member.python || member.seen.stat.is_stopped() || member.seen.stat.state == 'D') continue;
     // If the program has closed the hook's descriptor, a dump would land in whichever file has its number
     // now.
     const std::string link = dump_link(pid, member.python->dump_fd);
     if (link.starts_with("socket:") && link == member.python->dump_link &&
-        signal_if_caught(member.stat, wire::kDumpStacks))
+        signal_if_caught(member.seen.stat, wire::kDumpStacks))
       stacks_[pid];
   }
 }
@@ -114,22 +115,31 @@ std::vector<ProcessStack> Pythons::take_stacks() {
   for (const ProcessView& view : tree_.views()) {
     const std::string& dump = stacks_[view.pid];
     const size_t main_thread = dump.rfind("(most recent call first)");
-    stacks.push_back({view.pid, view.parent, view.name,
-                      view.suspended   ? 'T'
-                      : view.disk_wait ? 'D'
-                                       : 'S',
-                      read_file(proc_path(view.pid, "wchan")).value_or(""),
-                      main_thread == std::string::npos ? "" : dump.substr(main_thread, 8192)});
+    const char state = view.disk_wait ? 'D' : 'S';
+    stacks.push_back({view.pid, view.parent, view.name, view.suspended ? 'T' : state,
+                      tree_.find(view.pid)->seen.wait_channel,
+                      main_thread == std::string::npos ? "" : dump.substr(main_thread, 8192), view.wait});
   }
   stacks_.clear();
   return stacks;
 }
 
 void Pythons::nudge(bool release) {
-  for (const auto& [pid, member] : tree_.members()) {
-    if (member.python && member.python->ended_with)
-      signal_if_caught(member.stat, release ? wire::kLetGo : wire::kTellHolder);
+  for (auto& [pid, member] : tree_.members()) {
+    if (!member.python || !member.python->ended_with) continue;
+    member.is_disturbed = signal_if_caught(member.seen.stat, release ? wire::kLetGo : wire::kTellHolder);
   }
+}
+
+void Pythons::on_state(pid_t pid, std::string_view verb, std::string_view details) {
+  std::optional<PythonState>& python = admit(tree_, pid).python;
+  if (!python) return;
+  if (verb == "entered" || verb == "left") python->in_rendezvous = verb == "entered";
+  if (verb == "meshing") python->mesh = PythonState::Mesh::entered;
+  if (verb == "meshed") python->mesh = PythonState::Mesh::returned;
+  if (verb == "task" || verb == "rest") python->rests_in_pool = verb == "rest";
+  if (verb == "rest" && details == "returned") ++python->pool_tasks_returned;
+  if (verb == "exec") python.reset();
 }
 
 }  // namespace tpurun::agent

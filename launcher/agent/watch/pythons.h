@@ -15,6 +15,8 @@ class Pythons {
   explicit Pythons(Tree& tree) : tree_(tree) {}
 
   void on_start(pid_t pid, std::string_view details);
+  /// For the messages that only change what a Python is known to be doing.
+  void on_state(pid_t pid, std::string_view verb, std::string_view details);
   /// The report lacks what only the task knows: its id, `own` and `tail`.
   PythonEnded on_ended(pid_t pid, std::string_view details);
   /// For one that went without a word; nothing unless `tail` or the kernel shows that it was a crash.

@@ -1,32 +1,49 @@
-// One look at the host, shared by all its tasks.
+// What /proc showed of one task at one moment. It is a plain value, so that it can be read on another thread.
 #pragma once
 
-#include <unordered_set>
+#include <vector>
 
+#include "launcher/agent/watch/open_files.h"
 #include "launcher/agent/watch/processes.h"
 #include "launcher/agent/watch/sockets.h"
+#include "launcher/agent/watch/waits.h"
 
 namespace tpurun::agent {
 
-class Snapshot {
- public:
-  /// Reads the processes again. Those known to be strangers are skipped, so a crowded host costs little.
-  void refresh();
-
-  Time time() const { return time_; }
-  ProcessStats tree_of(pid_t keeper) const { return descendants_of(keeper, processes_); }
-  /// Read at the first call after a refresh.
-  const TcpSockets& sockets();
-
- private:
-  Time time_{};
-  ProcessStats processes_;
-  std::unordered_set<pid_t> strangers_;
-  TcpSockets sockets_;
-  bool sockets_fresh_ = false;
+/// What is wanted of a task, beyond each process's counters.
+struct Wanted {
+  pid_t keeper = 0;
+  std::vector<pid_t> known;  ///< Processes that are looked for even where their parent has just changed.
+  bool closely = false;      ///< Open files and sockets, even if the task is plainly busy.
+  bool waits = false;
+  bool leads = false;
+  bool mpi = false;
+  bool details = false;  ///< For a person: memory and wait channels.
 };
 
-/// In the clock of ProcessStat::started.
-Duration time_since_boot();
+struct ProcessSnapshot {
+  ProcessStat stat;
+  Identity identity;
+  bool readable = true;
+  uint64_t read = 0, written = 0, paged_in = 0;  ///< Bytes, over its life.
+  bool traps_sigterm = false;                    ///< Only of a shell.
+
+  OpenFiles open;
+  TcpSockets sockets;
+  bool listens = false;
+  Waits waits;
+  Strings leads;  ///< Its current folder, and the paths on its command line.
+  bool has_mpi = false;
+  int64_t memory_bytes = 0;
+  bool dumps_core = false;
+  std::string wait_channel;
+};
+
+struct Snapshot {
+  Time time{};
+  Duration uptime{};
+  bool is_close = false;                   ///< It has the open files and sockets.
+  std::vector<ProcessSnapshot> processes;  ///< The living, with parents before their children.
+};
 
 }  // namespace tpurun::agent

@@ -15,13 +15,13 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr unsigned kEstablished = 1;
+constexpr unsigned kEstablished = 1, kDialling = 2;
 constexpr unsigned kListening = 10;
 
 void add_socket(const nlmsghdr* header, TcpSockets& sockets) {
   const auto* message = static_cast<const inet_diag_msg*>(NLMSG_DATA(header));
-  TcpSocket socket{message->idiag_state == kListening, ntohs(message->id.idiag_sport),
-                   ntohs(message->id.idiag_dport)};
+  TcpSocket socket{message->idiag_state == kListening, message->idiag_state == kEstablished,
+                   ntohs(message->id.idiag_sport), ntohs(message->id.idiag_dport)};
   auto left = static_cast<unsigned>(header->nlmsg_len - NLMSG_LENGTH(sizeof *message));
   for (const auto* attribute = reinterpret_cast<const rtattr*>(message + 1); RTA_OK(attribute, left);
        attribute = RTA_NEXT(attribute, left)) {
@@ -43,7 +43,7 @@ void dump_family(int netlink, uint8_t family, TcpSockets& sockets) {
             {.sdiag_family = family,
              .sdiag_protocol = IPPROTO_TCP,
              .idiag_ext = 1U << (INET_DIAG_INFO - 1),
-             .idiag_states = (1U << kEstablished) | (1U << kListening)}};
+             .idiag_states = (1U << kEstablished) | (1U << kDialling) | (1U << kListening)}};
   if (send(netlink, &request, sizeof request, 0) < 0) return;
   alignas(nlmsghdr) std::array<char, 32768> buffer;
   for (ssize_t count = 0; (count = recv(netlink, buffer.data(), buffer.size(), MSG_DONTWAIT)) > 0;) {
@@ -58,17 +58,29 @@ void dump_family(int netlink, uint8_t family, TcpSockets& sockets) {
 
 }  // namespace
 
-TcpSockets read_tcp_sockets(const TcpSockets& before) {
+TcpSockets read_tcp_sockets() {
   TcpSockets sockets;
   const Fd netlink(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
   dump_family(netlink.get(), AF_INET, sockets);
   dump_family(netlink.get(), AF_INET6, sockets);
-  for (auto& [inode, socket] : sockets) {
-    const auto earlier = before.find(inode);
-    socket.new_bytes =
-        socket.bytes - (earlier != before.end() ? std::min(earlier->second.bytes, socket.bytes) : 0);
+  std::unordered_set<int> served_ports;
+  for (const auto& [inode, socket] : sockets) {
+    if (socket.listening) served_ports.insert(socket.local_port);
   }
+  for (auto& [inode, socket] : sockets) socket.was_accepted = served_ports.contains(socket.local_port);
   return sockets;
+}
+
+std::unordered_set<uint64_t> read_local_listeners() {
+  constexpr std::string_view kAcceptsConnections = "00010000";
+  std::unordered_set<uint64_t> inodes;
+  const std::string table = read_file("/proc/net/unix").value_or("");
+  for (const std::string_view line : split(table, '\n')) {
+    const auto fields = words(line);
+    if (fields.size() > 6 && fields[3] == kAcceptsConnections)
+      inodes.insert(static_cast<uint64_t>(parse_integer(fields[6]).value_or(0)));
+  }
+  return inodes;
 }
 
 bool port_is_open(int port) {

@@ -1,7 +1,6 @@
 // Everything that the agent observes of one task, turned into reports. It states facts and decides nothing.
 #pragma once
 
-#include <map>
 #include <set>
 
 #include "launcher/agent/watch/files.h"
@@ -9,6 +8,7 @@
 #include "launcher/agent/watch/memory.h"
 #include "launcher/agent/watch/mesh_marks.h"
 #include "launcher/agent/watch/pythons.h"
+#include "launcher/agent/watch/testimony.h"
 
 namespace tpurun::agent {
 
@@ -22,7 +22,15 @@ struct WatchedTask {
 
 class TaskWatch {
  public:
-  TaskWatch(const Start& order, WatchedTask task, ControlSocket control, Snapshot& snapshot, JobFiles& files);
+  /// Why a snapshot is taken.
+  enum class Purpose : uint8_t {
+    routine,
+    thorough,
+    question,     ///< tpurun has asked for something.
+    after_dumps,  ///< The stacks have just been dumped, which was work, but not the job's.
+  };
+
+  TaskWatch(const Start& order, WatchedTask task, ControlSocket control, Tracer& tracer, JobFiles& files);
   TaskWatch(const TaskWatch&) = delete;
   TaskWatch& operator=(const TaskWatch&) = delete;
 
@@ -32,57 +40,68 @@ class TaskWatch {
   void on_output(Stream stream, std::string_view bytes);
   /// Adds what is known of the reason.
   void on_exit(Exited& exited);
-  void on_orphan_exit(pid_t pid, Status status);
+  /// For a process that was still there when the command exited.
+  void on_leftover_exit(pid_t pid, Status status);
   void on_stop();
 
-  /// From a snapshot that has just been refreshed. `blocked` says that output waits for room on the link.
-  void sample(bool blocked, bool thorough);
-  /// When it wants a sample before the next regular one.
+  /// When it wants a snapshot before the next regular one.
   std::optional<Time> next_sample() const { return next_sample_; }
+  Wanted wanted(Purpose purpose);
+  /// `blocked` says that output waits for room on the link.
+  void sample(const Snapshot& snapshot, Purpose purpose, bool blocked);
 
   /// Whether it is a worker that has not been seen with an accelerator yet.
   bool lacks_device() const { return !order_.is_service && opened_.device.empty(); }
-  /// From a snapshot that has just been refreshed.
-  void look_for_devices();
-
+  bool has_had_sigterm(pid_t pid);
+  Done done_of_latest_program() const { return testimony_.has_latest_said_done() ? Done::yes : Done::no; }
   Pythons& pythons() { return pythons_; }
-  void add_status(TaskAnswer& answer);
-  bool dumping_core();
-  std::vector<ProcessStack> take_stacks();
+  /// From the latest snapshot.
+  void add_to(TaskAnswer& answer);
 
  private:
-  void on_message(pid_t pid, std::string_view verb, std::string_view details);
+  /// Mesh lines that wait for a snapshot to show who wrote them.
+  struct MeshLines {
+    int count = 0;
+    bool others_follow = false;
+    Time seen{};
+  };
+
+  // messages.cpp
+  void on_message(const Datagram& datagram, std::string_view verb, std::string_view details);
+  void on_python_start(pid_t pid, std::string_view details);
   void report_end(PythonEnded ended);
   void report_child(std::string_view details);
-  void look_for_mpi();
-  void update_tree();
+  void report_pool(pid_t pid, std::string_view details);
+
+  void report_vanished_pythons();
+  void watch_own_shell();
+  void report_activity(const Snapshot& snapshot, bool blocked);
   void look_at_open_files(Activity& activity);
   void note_devices(const ProcessStat& process, const Strings& files);
-  void follow_leads(pid_t pid);
   void reach(Milestone::Kind kind);
 
   Start order_;
   WatchedTask task_;
   ControlSocket control_;
-  Snapshot& snapshot_;
   JobFiles& files_;
   Tree tree_;
   Pythons pythons_{tree_};
+  Testimony testimony_;
   MeshMarks mesh_;
   LineReader lines_;
   OomCounter oom_;
 
   pid_t pid_ = 0;
-  bool stopped_ = false, exited_ = false, after_exit_ = false, reading_ = false;
-  bool deaf_ = false, talked_ = false, printed_ = false, beat_ = false;
-  int samples_ = 0;
+  std::optional<Time> exited_at_;
+  bool stopped_ = false, reading_ = false, deaf_ = false, beat_ = false;
+  int samples_ = 0, outputs_ = 0, mesh_lines_ = 0;
   unsigned close_looks_ = 0;
   std::optional<Time> next_sample_;
+  std::optional<MeshLines> unmatched_lines_;
   Activity sent_;
   Opened opened_;
   std::string step_;
   std::set<Milestone::Kind> reached_;
-  std::map<pid_t, std::string> working_leftovers_;
 };
 
 }  // namespace tpurun::agent

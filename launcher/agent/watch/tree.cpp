@@ -1,10 +1,11 @@
 #include "launcher/agent/watch/tree.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
-#include "base/file.h"
+#include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
 namespace {
@@ -12,26 +13,54 @@ namespace {
 /// Siblings that start within this time of each other, and live side by side, were started together.
 constexpr Duration kStartedTogether = 60s;
 constexpr size_t kMostDeparted = 1024;
+/// Longer than the longest time between two snapshots.
+constexpr Duration kDepartedKept = 10s;
+constexpr int kMostCounted = 65536;
 /// Less proves no idleness. Shorter looks add up, since `tpurun status` in a loop makes every look short.
 constexpr Duration kShortestSpan = 200ms;
 
-size_t read_kind(pid_t pid) {
-  std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
-  std::erase_if(command, [](char c) { return c >= '0' && c <= '9'; });
-  return command.empty() ? 0 : std::hash<std::string>{}(command);
-}
-
 bool are_peers(const Member& a, const Member& b) {
-  const bool alike = a.kind == 0 || b.kind == 0 ? a.python && b.python : a.kind == b.kind;
-  const bool siblings = a.stat.parent == b.stat.parent || a.stat.parent == 0 || b.stat.parent == 0;
-  return alike && siblings && std::chrono::abs(a.stat.started - b.stat.started) <= kStartedTogether &&
-         a.last_seen >= b.stat.started && b.last_seen >= a.stat.started;
+  const ProcessStat& first = a.seen.stat;
+  const ProcessStat& second = b.seen.stat;
+  const bool is_kind_known = a.seen.identity.kind != 0 && b.seen.identity.kind != 0;
+  const bool alike = is_kind_known ? a.seen.identity.kind == b.seen.identity.kind : a.python && b.python;
+  const bool siblings = first.parent == second.parent || first.parent == 0 || second.parent == 0;
+  const bool side_by_side = a.last_seen >= second.started && b.last_seen >= first.started;
+  return alike && siblings && side_by_side &&
+         std::chrono::abs(first.started - second.started) <= kStartedTogether;
 }
 
-/// These only wait for work that goes on elsewhere.
-bool hides_its_work(const std::string& name) {
-  static const std::set<std::string> kNames{"docker", "podman", "nerdctl", "kubectl", "sudo", "ssh", "srun"};
-  return kNames.contains(name);
+void count(const Member& gone, PeerTally& tally) {
+  int* counter = &tally.unaccounted;
+  if (gone.python) counter = gone.python->ended_with == 0 ? &tally.succeeded : &tally.failed;
+  *counter = std::min(*counter + 1, kMostCounted);
+}
+
+uint64_t bytes_moved_since(const TcpSockets& before, const TcpSockets& now) {
+  uint64_t bytes = 0;
+  for (const auto& [inode, socket] : now) {
+    const auto earlier = before.find(inode);
+    bytes += socket.bytes - (earlier != before.end() ? std::min(earlier->second.bytes, socket.bytes) : 0);
+  }
+  return bytes;
+}
+
+void measure(Member& member, ProcessSnapshot process, bool is_close) {
+  // A shell is credited with all that its children have read, and even `sleep` reads its libraries.
+  const uint64_t read = process.identity.is_shell ? 0 : process.read;
+  const Usage total{process.stat.cpu, read + process.written + process.paged_in};
+  member.unjudged.cpu += total.cpu - std::min(member.total.cpu, total.cpu);
+  member.unjudged.bytes += total.bytes - std::min(member.total.bytes, total.bytes);
+  member.total = total;
+  if (is_close) {
+    member.unjudged.bytes += bytes_moved_since(member.seen.sockets, process.sockets);
+  } else {
+    process.open = std::move(member.seen.open);
+    process.sockets = std::move(member.seen.sockets);
+    process.listens = member.seen.listens;
+  }
+  if (std::exchange(member.is_disturbed, false)) member.unjudged = {};
+  member.seen = std::move(process);
 }
 
 void take_look(Member& member, Duration elapsed) {
@@ -44,8 +73,40 @@ void take_look(Member& member, Duration elapsed) {
   member.span.cpu += used.cpu;
   if (member.span.length < kShortestSpan) return;
   member.cpu_percent = static_cast<int>(member.span.cpu * 100 / member.span.length);
-  member.written_earlier = {member.written, member.written_earlier[0]};
+  member.written_earlier = {member.seen.written, member.written_earlier[0]};
   member.span = {};
+}
+
+Python role_of(const Member& member) {
+  if (member.seen.identity.is_python_helper) return Python::helper;
+  if (!member.python) return Python::none;
+  return member.python->top_level ? Python::program : Python::child;
+}
+
+ProcessView view_of(const Member& member) {
+  const ProcessSnapshot& seen = member.seen;
+  const PythonState python = member.python.value_or(PythonState{});
+  const auto is_dialled = [](const auto& entry) { return !entry.second.was_accepted; };
+  return {.pid = member.pid(),
+          .parent = seen.stat.parent,
+          .name = seen.stat.name,
+          .is_shell = seen.identity.is_shell,
+          .busy = member.busy,
+          .has_worked = member.total.cpu >= 500ms || seen.written >= size_t{1} << 20,
+          .disk_wait = seen.stat.state == 'D',
+          .suspended = seen.stat.is_stopped(),
+          .unseen = programs::hides_its_work(seen.stat.name) ||
+                    (!seen.readable && !programs::is_key_agent(seen.stat.name)),
+          .engaged = !seen.open.accelerators.empty() || python.in_rendezvous,
+          .main_ended = python.ended_with.has_value(),
+          .python = role_of(member),
+          .done = member.done,
+          .in_mesh_call = python.mesh == PythonState::Mesh::entered,
+          .rests_in_pool = python.rests_in_pool,
+          .wait = seen.waits.main_thread,
+          .cannot_wake = seen.waits.cannot_wake,
+          .listens = seen.listens,
+          .calls_out = std::ranges::any_of(seen.sockets, is_dialled)};
 }
 
 }  // namespace
@@ -55,99 +116,91 @@ Member* Tree::find(pid_t pid) {
   return found != members_.end() ? &found->second : nullptr;
 }
 
-Member& Tree::admit(pid_t pid) {
-  const auto [entry, is_new] = members_.try_emplace(pid);
+const Member* Tree::find_recent(pid_t pid) const {
+  if (const auto live = members_.find(pid); live != members_.end()) return &live->second;
+  for (const Member& gone : std::views::reverse(departed_)) {
+    if (gone.pid() == pid) return &gone;
+  }
+  return nullptr;
+}
+
+Member& Tree::add(const ProcessStat& stat, Time now, Duration uptime) {
+  const Member* known = find(stat.pid);
+  if (known != nullptr && known->seen.stat.started != stat.started) retire(stat.pid);
+  const auto [entry, is_new] = members_.try_emplace(stat.pid);
   Member& member = entry->second;
   if (is_new) {
-    member.stat =
-        read_process(pid).value_or(ProcessStat{.pid = pid, .name = "python", .started = time_since_boot()});
-    member.kind = read_kind(pid);
-    member.measured = monotonic_now();
+    member.seen.stat = stat;
+    member.measured = now - (uptime - stat.started);
+    latest_start_ = std::max(latest_start_, stat.started);
   }
-  member.last_seen = time_since_boot();
+  if (const Member* parent = find(stat.parent); parent != nullptr && parent->done == Done::yes)
+    member.done = Done::yes;
+  member.last_seen = std::max(member.last_seen, uptime);
   return member;
 }
 
-void Tree::update(const Snapshot& snapshot, const std::function<void()>& hear_last_words) {
-  std::vector<pid_t> present;
-  for (const ProcessStat& stat : snapshot.tree_of(keeper_)) {
-    if (stat.dead()) continue;
-    if (const Member* known = find(stat.pid); known != nullptr && known->stat.started != stat.started)
-      members_.erase(stat.pid);
-    const auto [entry, is_new] = members_.try_emplace(stat.pid);
-    if (is_new) entry->second.measured = snapshot.time() - (time_since_boot() - stat.started);
-    measure(entry->second, stat);
-    present.push_back(stat.pid);
-    latest_start_ = std::max(latest_start_, stat.started);
+Member& Tree::admit(const ProcessStat& stat, Identity identity, Time now, Duration uptime) {
+  Member& member = add(stat, now, uptime);
+  member.seen.identity = identity;
+  return member;
+}
+
+void Tree::update(const Snapshot& snapshot) {
+  order_.clear();
+  for (const ProcessSnapshot& process : snapshot.processes) {
+    // It has been seen to go since the snapshot was taken.
+    const Member* recent = members_.contains(process.stat.pid) ? nullptr : find_recent(process.stat.pid);
+    if (recent != nullptr && recent->seen.stat.started == process.stat.started) continue;
+    measure(add(process.stat, snapshot.time, snapshot.uptime), process, snapshot.is_close);
+    order_.push_back(process.stat.pid);
   }
-  const std::set<pid_t> seen(present.begin(), present.end());
+  const std::set<pid_t> present(order_.begin(), order_.end());
   std::vector<pid_t> gone;
   for (const auto& [pid, member] : members_) {
-    if (seen.contains(pid)) continue;
-    // One that spoke after the snapshot was taken, or whose parent went while it was, is still there.
-    const auto now = read_process(pid);
-    (now && !now->dead() && now->started == member.stat.started ? present : gone).push_back(pid);
+    // One that has spoken since the snapshot was taken may be too young to be in it.
+    if (!present.contains(pid) && member.last_seen < snapshot.uptime) gone.push_back(pid);
   }
-  order_ = std::move(present);
-  if (!gone.empty()) hear_last_words();
-  for (const pid_t pid : gone) {
-    if (auto entry = members_.extract(pid)) retire(std::move(entry.mapped()));
-  }
+  for (const pid_t pid : gone) retire(pid);
+  forget_departed(snapshot.uptime);
 }
 
-void Tree::measure(Member& member, const ProcessStat& stat) {
-  const Duration now = time_since_boot();
-  // A young process may not have called exec yet. Reading the command line of one in disk wait can block.
-  const bool may_have_changed =
-      member.kind == 0 || stat.name != member.stat.name || member.last_seen - stat.started < 1s;
-  if (may_have_changed && stat.state != 'D') member.kind = read_kind(stat.pid);
-  member.stat = stat;
-  member.last_seen = now;
-
-  const std::optional<std::string> io = read_file(proc_path(stat.pid, "io"));
-  member.readable = io || errno != EACCES || !read_process(stat.pid).value_or(ProcessStat{}).has_memory;
-  const auto field = [&](const char* name) {
-    return static_cast<uint64_t>(parse_integer(proc_field(io.value_or(""), name)).value_or(0));
-  };
-  const uint64_t written = field("wchar");
-  // The last two see reads from mapped files.
-  const Usage total{stat.cpu, field("rchar") + written + field("read_bytes") + (stat.major_faults * 4096)};
-  member.unjudged.cpu += total.cpu - std::min(member.total.cpu, total.cpu);
-  member.unjudged.bytes += total.bytes - std::min(member.total.bytes, total.bytes);
-  member.total = total;
-  member.written = written;
-}
-
-void Tree::retire(Member member) {
-  member.open = {};
+void Tree::retire(pid_t pid) {
+  auto entry = members_.extract(pid);
+  if (!entry) return;
+  Member& member = entry.mapped();
+  member.seen = {member.seen.stat, member.seen.identity};
   if (member.python && !member.python->ended_with) vanished_.push_back(member);
-  const Duration now = time_since_boot();
-  const auto matters = [&](const Member& gone) {
-    return now - gone.last_seen < 5s ||
-           std::ranges::any_of(members_, [&](auto& live) { return are_peers(gone, live.second); });
-  };
-  if (++retirements_ % 64 == 0) std::erase_if(departed_, [&](const Member& gone) { return !matters(gone); });
-  if (departed_.size() < kMostDeparted) departed_.push_back(std::move(member));
+  departed_.push_back(std::move(member));
 }
 
-bool Tree::judge(Snapshot& snapshot, bool thorough) {
-  const auto elapsed = [&](const Member& member) {
-    return std::max<Duration>(snapshot.time() - member.measured, 0ms);
-  };
-  const bool look_closer =
-      thorough || std::ranges::none_of(members_, [&](const auto& entry) {
-        return Effort(entry.second.effort).spend(entry.second.unjudged, elapsed(entry.second));
-      });
-  for (auto& [pid, member] : members_) {
-    if (look_closer) member.open = read_open_files(pid);
-    for (const uint64_t inode : look_closer ? member.open.sockets : std::vector<uint64_t>{}) {
-      const auto socket = snapshot.sockets().find(inode);
-      if (socket != snapshot.sockets().end()) member.unjudged.bytes += socket->second.new_bytes;
+void Tree::forget_departed(Duration uptime) {
+  for (; !departed_.empty(); departed_.pop_front()) {
+    const Member& gone = departed_.front();
+    if (departed_.size() <= kMostDeparted && uptime - gone.last_seen < kDepartedKept) return;
+    for (auto& [pid, member] : members_) {
+      if (are_peers(member, gone)) count(gone, member.forgotten_peers);
     }
-    take_look(member, elapsed(member));
-    member.measured = snapshot.time();
   }
-  return look_closer;
+}
+
+void Tree::mark_done(pid_t pid) {
+  for (auto& [other, member] : members_) {
+    if (descends(other, pid)) {
+      member.done = Done::yes;
+    } else if (member.done == Done::no && descends(pid, other)) {
+      member.done = Done::above;
+    }
+  }
+}
+
+void Tree::judge(Time now, uint64_t repeated_bytes) {
+  for (auto& [pid, member] : members_) {
+    // `tee` reads each byte once, and writes it twice.
+    member.unjudged.bytes -= std::min(member.unjudged.bytes, 3 * repeated_bytes);
+    take_look(member, std::max<Duration>(now - member.measured, 0ms));
+    member.measured = std::max(member.measured, now);
+  }
 }
 
 void Tree::restart_measuring(Time now) {
@@ -161,53 +214,57 @@ bool Tree::descends(pid_t pid, pid_t ancestor) const {
   for (size_t depth = 0; pid != ancestor && depth <= members_.size(); ++depth) {
     const auto found = members_.find(pid);
     if (found == members_.end()) return false;
-    pid = found->second.stat.parent;
+    pid = found->second.seen.stat.parent;
   }
   return pid == ancestor;
 }
 
+PeerTally Tree::tally_of(const Member& member) const {
+  PeerTally tally = member.forgotten_peers;
+  for (const Member& gone : departed_) {
+    if (are_peers(member, gone)) count(gone, tally);
+  }
+  return tally;
+}
+
 bool Tree::has_lost_peers(pid_t pid) const {
-  return std::ranges::any_of(departed_,
-                             [&](const Member& gone) { return are_peers(members_.at(pid), gone); });
+  ProcessView view;
+  count_peers(members_.at(pid), view);
+  return view.peers_succeeded + view.peers_failed + view.peers_unaccounted > 0;
 }
 
 void Tree::count_peers(const Member& member, ProcessView& view) const {
-  pid_t lowest = member.stat.pid;
-  bool any = false;
+  PeerTally tally = tally_of(member);
+  pid_t lowest = member.pid();
+  bool has_live_peer = false;
   for (const auto& [pid, other] : members_) {
-    if (pid == member.stat.pid || !are_peers(member, other)) continue;
+    if (pid != member.pid() && !are_peers(member, other)) continue;
     lowest = std::min(lowest, pid);
-    any = true;
+    has_live_peer = has_live_peer || pid != member.pid();
+    // A pool's process outlives its tasks, so there the end of a task is the end of a peer.
+    if (other.python)
+      tally.succeeded = std::min(tally.succeeded + other.python->pool_tasks_returned, kMostCounted);
   }
-  for (const Member& gone : departed_) {
-    if (!are_peers(member, gone)) continue;
-    any = true;
-    ++(!gone.python                   ? view.peers_unaccounted
-       : gone.python->ended_with == 0 ? view.peers_succeeded
-                                      : view.peers_failed);
-  }
-  view.peer_group = any ? lowest : 0;
+  view.peers_succeeded = tally.succeeded;
+  view.peers_failed = tally.failed;
+  view.peers_unaccounted = tally.unaccounted;
+  view.peer_group = has_live_peer || tally.succeeded + tally.failed + tally.unaccounted > 0 ? lowest : 0;
 }
 
 std::vector<ProcessView> Tree::views() const {
   std::vector<ProcessView> views;
+  const auto add_view = [&](const Member& member) {
+    count_peers(member, views.emplace_back(view_of(member)));
+  };
   for (const pid_t pid : order_) {
-    if (!members_.contains(pid)) continue;
-    const Member& member = members_.at(pid);
-    const ProcessStat& stat = member.stat;
-    ProcessView view{
-        .pid = pid,
-        .parent = stat.parent,
-        .name = stat.name,
-        .busy = member.busy,
-        .has_worked = member.total.cpu >= 500ms || member.written >= size_t{1} << 20,
-        .disk_wait = stat.state == 'D',
-        .suspended = stat.state == 'T' || stat.state == 't',
-        .unseen = hides_its_work(stat.name) || !member.readable,
-        .engaged = !member.open.accelerators.empty() || (member.python && member.python->in_rendezvous),
-        .main_ended = member.python && member.python->ended_with};
-    count_peers(member, view);
-    views.push_back(std::move(view));
+    if (members_.contains(pid)) add_view(members_.at(pid));
+  }
+  // A process that is too young to have been measured has only just done something.
+  const std::set<pid_t> measured(order_.begin(), order_.end());
+  for (const auto& [pid, member] : members_) {
+    if (measured.contains(pid)) continue;
+    add_view(member);
+    views.back().busy = true;
   }
   return views;
 }

@@ -39,8 +39,8 @@ def heartbeat(step: "int | None" = None) -> None:
 
 
 def done() -> None:
-    """Says that this worker's work is complete, whatever happens to it afterwards."""
-    tell("done")
+    """Says that this process's work is complete, whatever happens to it afterwards."""
+    tell("done", until_heard=True)
 
 
 def put(key: str, value: "str | bytes") -> None:

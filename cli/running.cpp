@@ -1,0 +1,84 @@
+#include "cli/running.h"
+
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cli/agent_image.h"
+#include "cli/result_file.h"
+#include "launcher/record/ci.h"
+#include "launcher/session/runner.h"
+#include "resolver/frameworks/environment.h"
+
+namespace tpurun {
+namespace {
+
+/// The job is over, so a signal now only cuts short the wait for a slow reader.
+void exit_on_signals(int exit_code) {
+  static volatile sig_atomic_t code = 0;
+  code = exit_code;
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(code); });
+}
+
+CloudAnswered answer_of(const TpuFate& fate) { return {fate.kind, fate.message, fate.hint}; }
+
+ResolverCalls resolver_calls(const Plan& plan, const Resolution& resolution) {
+  return {[&plan, hosts = folded_hosts(plan)](const Layout& layout, size_t host, TaskId task) {
+            if (number(task) >= layout.world_size) return service_variables(plan, layout, host, hosts);
+            return worker_variables({plan, layout, host, number(task) - layout.hosts[host].first_rank},
+                                    hosts);
+          },
+          [cloud = resolution.cloud(), tpu = plan.tpu](Duration persistence) {
+            return answer_of(cloud ? cloud->fate_of(tpu, persistence) : TpuFate{});
+          }};
+}
+
+std::variant<Plan, Finding> find_plan(Resolution& resolution, bool rereads_hosts, RunRecord& record) {
+  const Remark remark = [&](const TpuRemark& said) {
+    record.say({said.kind == Problem::none ? Notice::Level::info : Notice::Level::warning,
+                {.kind = said.kind, .message = said.message, .hint = said.hint}});
+  };
+  try {
+    if (rereads_hosts) resolution.read_hosts_again();
+    Plan plan = resolution.find_plan(remark);
+    resolution.match_runtime(plan, true, remark);
+    return plan;
+  } catch (const TpuError& error) {
+    return Finding{.kind = error.kind, .message = error.what(), .hint = error.hint};
+  }
+}
+
+}  // namespace
+
+void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, Resolution resolution,
+                     RunDirectory& directory, Detachment state, ConsoleOptions shown) {
+  std::optional<ResultFile> report_file;
+  std::optional<ResultFile> junit_file;
+  if (options.report) report_file.emplace(*options.report, "--report");
+  if (options.junit) junit_file.emplace(*options.junit, "--junit");
+  Plan plan = resolution.draft();
+  Console console(std::move(shown), directory.path(), directory.id());
+  RunRecord record(directory, plan, std::move(state), console);
+  Runner runner(plan, record, embedded_agent(),
+                {[&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
+                 [&](const Plan& found) { return resolver_calls(found, resolution); },
+                 [&](const Tpu& tpu) { return answer_of(resolution.fate_of(tpu, 0ms)); }});
+  const auto [leave, report, errors] = runner.run(purpose);
+
+  for (const std::string& error : errors) console.error(error);
+  if (!leave.error.empty()) console.error(leave.error);
+  if (leave.has_detached) console.print_to_stdout(directory.id() + "\n");
+  const RunFacts& run = record.state.run;
+  std::optional<Verdict> verdict;
+  if (const std::optional<Ending>& ending = leave.ending) {
+    if (report_file) report_file->write(report, console);
+    if (junit_file) junit_file->write(junit_xml(run, *ending), console);
+    if (environment_value("GITHUB_ACTIONS") == "true") console.say(github_annotations(run, *ending));
+    verdict = ending->verdict;
+  }
+  exit_on_signals(leave.exit_code);
+  console.close(verdict, run.attempts > 1 ? std::optional(run.length) : std::nullopt);
+  _exit(leave.exit_code);
+}
+
+}  // namespace tpurun

@@ -1,0 +1,17 @@
+// What `run`, `attach` and `stop` share: giving a run its console and its resolver, and exiting as it says.
+#pragma once
+
+#include "cli/commands.h"
+#include "cli/console/console.h"
+#include "cli/resolving.h"
+#include "launcher/run/machine.h"
+
+namespace tpurun {
+
+/// `state` has no run facts for a new run. Throws UsageError before anything is started. It exits without
+/// unwinding, since helper threads may still be stuck in a name lookup or a write.
+[[noreturn]] void see_run_through(run::Machine::Purpose purpose, const RunOptions& options,
+                                  Resolution resolution, RunDirectory& directory, Detachment state,
+                                  ConsoleOptions shown);
+
+}  // namespace tpurun

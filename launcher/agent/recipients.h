@@ -1,0 +1,32 @@
+// Which of a task's processes get a signal, so that a program that handles it can save its work.
+#pragma once
+
+#include <sys/types.h>
+
+#include <vector>
+
+namespace tpurun::agent {
+
+struct Candidate {
+  pid_t pid = 0, parent = 0;
+  bool handles = false;
+  bool is_shell = false;
+  bool is_in_background = false;  ///< A script has started it with `&`.
+  bool has_had_it = false;        ///< To many programs a second SIGTERM means that there is no time to save.
+};
+/// With parents before their children.
+using Candidates = std::vector<Candidate>;
+
+/// The processes that handle the signal, and are below no other that does.
+std::vector<pid_t> topmost_handlers(const Candidates& tree);
+
+/// Stopping goes in rounds. The next begins once all that are awaited have exited.
+struct Round {
+  std::vector<pid_t> recipients;
+  std::vector<pid_t> awaited;  ///< None in the last round.
+};
+
+/// The topmost handlers of SIGTERM come first, and their data loaders, pipes and parents live on meanwhile.
+Round next_round(const Candidates& tree);
+
+}  // namespace tpurun::agent

@@ -1,0 +1,117 @@
+// What a task's processes say to the agent; runtime/wire.h has the words.
+#include <utility>
+
+#include "launcher/agent/watch/accelerators.h"
+#include "launcher/agent/watch/task_watch.h"
+#include "launcher/protocol/programs.h"
+
+namespace tpurun::agent {
+namespace {
+
+using Kind = Milestone::Kind;
+
+int number_in(std::string_view text, int otherwise = 0) {
+  return static_cast<int>(parse_integer(text).value_or(otherwise));
+}
+
+/// Takes what stands before the first `separator` off `text`.
+std::string_view take_until(std::string_view& text, char separator) {
+  const std::string_view head = text.substr(0, text.find(separator));
+  text.remove_prefix(std::min(head.size() + 1, text.size()));
+  return head;
+}
+
+}  // namespace
+
+void TaskWatch::read_messages() {
+  if (std::exchange(reading_, true)) return;  // A message makes the task drain its pipes, which leads here.
+  for (int i = 0; i < 4096; ++i) {
+    const std::optional<Datagram> datagram = control_.receive();
+    if (!datagram) break;
+    if (!datagram->text.starts_with('\0')) {
+      pythons_.on_stack_piece(*datagram);
+      continue;
+    }
+    std::string_view text = std::string_view(datagram->text).substr(1);
+    const std::string_view verb = take_until(text, ' ');
+    on_message(*datagram, verb, text);
+  }
+  reading_ = false;
+}
+
+void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std::string_view details) {
+  const pid_t pid = datagram.pid;
+  if (programs::is_one_of(verb, {"entered", "left", "meshing", "meshed", "task", "rest", "exec"}))
+    pythons_.on_state(pid, verb, details);
+  if (verb == "entered" || verb == "left")
+    reach(verb == "entered" ? Kind::entered_rendezvous : Kind::left_rendezvous);
+  if (verb == "heartbeat") beat_ = true;
+  if (verb == "heartbeat" && !details.empty()) step_ = details.substr(0, 40);
+  if (verb == "done") {
+    // tpurun-ctl speaks for whatever has called it.
+    testimony_.on_done(details == "caller" ? read_process(pid).value_or(ProcessStat{}).parent : pid);
+    reach(Kind::said_done);
+    control_.acknowledge(datagram);
+  }
+  if (verb == "sigterm" && !stopped_) testimony_.on_sigterm(pid, number_in(details));
+  if (verb == "torch") reach(Kind::imported_torch);
+  if (verb == "mesh" || verb == "meshing") reach(Kind::uses_mesh);
+  if (verb == "deaf" || verb == "hearing") deaf_ = verb == "deaf";
+  if (deaf_ && stopped_) reach(Kind::ignores_stop);
+  if (verb == "saved") files_.add_lead(std::string(details));
+  if (verb == "start") on_python_start(pid, details);
+  if ((verb == "ended" || verb == "backend") && !accelerators().empty())
+    note_devices(admit(tree_, pid).seen.stat, read_open_files(pid).accelerators);
+  if (const auto fields = words(details); verb == "backend" && fields.size() == 2)
+    task_.report(Backend{order_.task, std::string(fields[0]), number_in(fields[1])});
+  if (verb == "ended") report_end(pythons_.on_ended(pid, details));
+  if (verb == "child") report_child(details);
+  if (verb == "pool") report_pool(pid, details);
+  if (verb == "held") {
+    admit(tree_, pid).is_disturbed = true;
+    const bool is_untimed = take_until(details, ' ') == "untimed";
+    task_.report(Held{order_.task, is_untimed, std::string(details)});
+  }
+}
+
+void TaskWatch::on_python_start(pid_t pid, std::string_view details) {
+  pythons_.on_start(pid, details);
+  for (const char* fd : {"fd/1", "fd/2"}) {
+    if (const std::string path = read_link(proc_path(pid, fd)); path.starts_with('/'))
+      files_.add_console(path);
+  }
+}
+
+void TaskWatch::report_end(PythonEnded ended) {
+  const Member* member = tree_.find(ended.pid);
+  if (member != nullptr) testimony_.on_python_ended(*member, ended.code);
+  // Data loaders and pools come and go all the time.
+  const bool routine = ended.code == 0 && member != nullptr && member->python && !member->python->top_level;
+  if (stopped_ || routine) return;
+  ended.task = order_.task;
+  ended.own = ended.pid == pid_;
+  ended.done = testimony_.done_of(ended.pid);
+  if (ended.code != 0) ended.tail = task_.tail();
+  task_.report(std::move(ended));
+}
+
+void TaskWatch::report_child(std::string_view details) {
+  const auto fields = words(details);
+  if (fields.size() != 3 || stopped_) return;
+  const pid_t pid = number_in(fields[0]);
+  const int code = number_in(fields[2]);
+  const Status status = code < 0 ? Status{.signal = -(code % 128)} : Status{.code = code & 255};
+  if (!status.ok())
+    task_.report(
+        ChildFailed{order_.task, pid, number_in(fields[1]), status, task_.tail(), testimony_.done_of(pid)});
+}
+
+void TaskWatch::report_pool(pid_t pid, std::string_view details) {
+  if (stopped_) return;
+  PoolFailed failed{.task = order_.task, .pid = pid, .is_awaited = take_until(details, ' ') == "awaited"};
+  failed.error = take_until(details, '\0');
+  failed.traceback = details;
+  task_.report(std::move(failed));
+}
+
+}  // namespace tpurun::agent

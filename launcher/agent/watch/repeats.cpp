@@ -1,0 +1,119 @@
+#include "launcher/agent/watch/repeats.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <utility>
+#include <vector>
+
+#include "base/text.h"
+
+namespace tpurun::agent {
+namespace {
+
+/// Enough for a traceback that is printed again and again by each of several processes.
+constexpr size_t kMostKnown = 1024;
+
+constexpr std::array<std::string_view, 7> kCounters{"step",  "epoch", "iter", "iteration",
+                                                    "batch", "round", "shard"};
+constexpr std::array<std::string_view, 13> kTimeUnits{
+    "ms", "s", "sec", "secs", "second", "seconds", "min", "mins", "minute", "minutes", "h", "hour", "hours"};
+constexpr std::array<std::string_view, 5> kRetryWords{"retry", "retrying", "reconnecting", "backoff",
+                                                      "redialing"};
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_letter(char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; }
+bool is_number(std::string_view token) { return !token.empty() && is_digit(token[0]); }
+bool is_in(const auto& list, std::string_view token) { return std::ranges::find(list, token) != list.end(); }
+
+/// Words, numbers with their inner punctuation, and single other characters. Blanks, dots and the characters
+/// of a turning spinner are left out. Any other spinner comes round again after a few frames.
+std::vector<std::string_view> tokens_of(std::string_view text) {
+  std::vector<std::string_view> tokens;
+  while (!text.empty()) {
+    size_t length = 1;
+    const auto is_inner = [&](size_t i) {
+      return contains(".:,", text.substr(i, 1)) && i + 1 < text.size() && is_digit(text[i + 1]);
+    };
+    while (is_letter(text[0]) && length < text.size() && is_letter(text[length])) ++length;
+    while (is_digit(text[0]) && length < text.size() && (is_digit(text[length]) || is_inner(length)))
+      ++length;
+    if (!contains(" \t|/-\\.", text.substr(0, 1))) tokens.push_back(text.substr(0, length));
+    text.remove_prefix(length);
+  }
+  return tokens;
+}
+
+bool is_time(std::string_view number, std::string_view next, std::string_view after_next, Time wall_clock) {
+  // As in 12:00:03 or 00:41, but not in an address such as 10.0.0.1:80.
+  if (const size_t colon = number.find(':'); colon != std::string_view::npos)
+    return colon <= 2 || number.size() > colon + 5;
+  if (is_in(kTimeUnits, next) || (next == "m" && is_number(after_next))) return true;
+  const int64_t whole = parse_integer(number.substr(0, number.find('.'))).value_or(0);
+  const auto is_now = [&](int64_t milliseconds) {
+    return std::chrono::abs(Duration(milliseconds) - wall_clock) < 10min;
+  };
+  return whole < INT64_MAX / 1000 && (is_now(whole) || is_now(whole * 1000));
+}
+
+bool says_retry(const std::vector<std::string_view>& tokens) {
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const std::string_view next = i + 1 < tokens.size() ? tokens[i + 1] : "";
+    // `retry_count` and `retry=0` are only figures that a healthy line may have.
+    if (is_in(kRetryWords, tokens[i]) && next != "_" && next != "=") return true;
+    if ((tokens[i] == "try" || tokens[i] == "trying") && next == "again") return true;
+    if (tokens[i] == "backing" && next == "off") return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+std::string plain_text(std::string_view line) {
+  std::string text;
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (line[i] != '\x1b') {
+      text += line[i];
+      continue;
+    }
+    while (i + 1 < line.size() && !is_letter(line[i])) ++i;
+  }
+  return text;
+}
+
+Repeats::News Repeats::judge(std::string_view line, Time wall_clock) {
+  const std::string text = lower(plain_text(line));
+  const std::vector<std::string_view> tokens = tokens_of(text);
+  const auto at = [&](size_t i) { return i < tokens.size() ? tokens[i] : std::string_view(); };
+  std::string essence;
+  std::map<std::string, std::string> counters;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    if (is_number(tokens[i]) && is_time(tokens[i], at(i + 1), at(i + 2), wall_clock)) {
+      i += is_in(kTimeUnits, at(i + 1)) || at(i + 1) == "m" ? 1U : 0U;
+      continue;
+    }
+    essence.append(tokens[i]).push_back(' ');
+    const std::string_view value = at(i + 1) == ":" || at(i + 1) == "=" ? at(i + 2) : at(i + 1);
+    if (is_in(kCounters, tokens[i]) && is_number(value)) counters.emplace(tokens[i], value);
+  }
+  // Steps are often counted from the beginning again in each epoch, so a known line may still be a new step.
+  bool has_advanced = false;
+  for (const auto& [name, value] : counters)
+    has_advanced = std::exchange(counters_[name], value) != value || has_advanced;
+  if (says_retry(tokens)) return has_advanced ? News::progress : News::retry;
+  if (trim(text).empty()) return News::none;
+  return remember(essence) || has_advanced ? News::progress : News::repeat;
+}
+
+bool Repeats::remember(const std::string& essence) {
+  const size_t hash = std::hash<std::string>{}(essence);
+  if (!known_.insert(hash).second) return false;
+  oldest_first_.push_back(hash);
+  if (oldest_first_.size() > kMostKnown) {
+    known_.erase(oldest_first_.front());
+    oldest_first_.pop_front();
+  }
+  return true;
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,38 @@
+// Whether a task's output is progress, or only repeats itself.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+#include <unordered_set>
+
+#include "base/time.h"
+
+namespace tpurun::agent {
+
+class Repeats {
+ public:
+  /// From the least to the most that a line says.
+  enum class News : uint8_t {
+    none,
+    repeat,  ///< It is an earlier line, but for a spinner or the time.
+    retry,   ///< It says that something is being tried again.
+    progress,
+  };
+
+  /// `line` has no line end. `wall_clock` tells a time stamp from any other large number.
+  News judge(std::string_view line, Time wall_clock);
+
+ private:
+  /// Whether the line was new.
+  bool remember(const std::string& essence);
+
+  std::unordered_set<size_t> known_;
+  std::deque<size_t> oldest_first_;
+  std::map<std::string, std::string> counters_;  ///< The number that last followed `step` and its like.
+};
+
+/// Without a terminal's escape sequences.
+std::string plain_text(std::string_view line);
+
+}  // namespace tpurun::agent

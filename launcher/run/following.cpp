@@ -1,0 +1,98 @@
+// The run machine while the job is detached: following the hosts' records to the end of the attempt.
+#include <fmt/core.h>
+
+#include "launcher/protocol/leases.h"
+#include "launcher/run/machine.h"
+
+namespace tpurun::run {
+namespace {
+
+constexpr Duration kBetweenLooks = 200ms;
+
+Fault loss_of_chief(const std::string& chief, const Seen& seen) {
+  const std::string why =
+      seen.sight == Sight::vanished
+          ? "it has no trace of the run's end: it restarted, or tpurun was killed while it supervised"
+          : seen.trouble;
+  return {Outcome::host_lost,
+          {Problem::host_lost, std::nullopt, chief, fmt::format("{} was lost: {}", chief, why),
+           "check the host, and run the job again"}};
+}
+
+}  // namespace
+
+Step Machine::on(const HandedOver& /*event*/) {
+  if (!plan_.detach || purpose_ != Purpose::start) return begin_following();
+  say(fmt::format("detached; `tpurun attach {}` gives its logs, its outputs and its exit status", run_id_));
+  return Leave{.has_detached = true};
+}
+
+Step Machine::begin_following() {
+  has_seen_it_run_ = false;
+  give_up_at_ = now_ + leases_of(plan_).silence();
+  return look();
+}
+
+Step Machine::look() {
+  stage_ = Stage::following;
+  return Look{is_to_stop_};
+}
+
+Step Machine::on(const Seen& event) {
+  seen_ = event;
+  if (event.sight == Sight::running) {
+    give_up_at_ = now_ + leases_of(plan_).silence();
+    has_seen_it_run_ = true;
+    return Pause{kBetweenLooks};
+  }
+  // What has become of the TPU since says nothing about a job that ended long ago.
+  const bool is_lost = !event.ending || event.ending->verdict.outcome() == Outcome::host_lost;
+  const bool has_just_ended = event.ending && has_seen_it_run_ && Arbiter::needs_cloud(event.ending->verdict);
+  if (!plan_.tpu.slices.empty() && (is_lost || has_just_ended)) return AskGoogle{};
+  return on(CloudAnswered{});
+}
+
+Step Machine::on(const CloudAnswered& event) {
+  const bool is_overdue = now_ > give_up_at_;
+  const bool tpu_is_gone = event.kind != Problem::none;
+  const bool chief_is_gone =
+      seen_.sight == Sight::vanished || (seen_.sight == Sight::chief_lost && is_overdue);
+  if (seen_.ending && !tpu_is_gone) {
+    ending_ = seen_.ending;
+    notes_.emplace_back(Show{seen_.ending->verdict});
+  } else if (seen_.ending) {
+    Summary summary = seen_.ending->summary;
+    summary.unsafe_for = 0ms;
+    ending_ = decide({.so_far = seen_.ending->verdict, .cloud = event}, std::move(summary));
+  } else if (tpu_is_gone || chief_is_gone) {
+    ending_ = decide({.faults = {loss_of_chief(plan_.hosts[0].name, seen_)}, .cloud = event},
+                     {.unsafe_for = tpu_is_gone ? 0ms : stopping_lease(plan_)});
+  } else if (is_overdue) {
+    return Leave{
+        .exit_code = exit_status::kHostLost,
+        .error = fmt::format("no host of the run answers ({}: {}), so this machine may be cut off. The job "
+                             "may be running on: try `tpurun attach {}` later",
+                             plan_.hosts[0].name, seen_.trouble, run_id_)};
+  } else {
+    return Pause{kBetweenLooks};
+  }
+  stage_ = Stage::keeping;
+  is_kept_ = true;
+  return KeepEnding{ending()};
+}
+
+/// To the tpurun that started the job Ctrl-C means stop, and to one that has attached it means leave.
+Step Machine::interrupt_following(const Interruption& event) {
+  if (!event.is_request && (purpose_ != Purpose::start || is_to_stop_)) return leave_as_it_is(event.signal);
+  is_to_stop_ = true;
+  return stage_ == Stage::keeping ? fetch(ending()) : look();
+}
+
+Step Machine::leave_as_it_is(int signal) {
+  say(fmt::format(
+      "leaving the run as it is; `tpurun attach {0}` takes it up again, and `tpurun stop {0}` ends it",
+      run_id_));
+  return Leave{.exit_code = 128 + signal};
+}
+
+}  // namespace tpurun::run

@@ -1,0 +1,209 @@
+#include "launcher/run/machine.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "launcher/run/restart.h"
+#include "launcher/supervisor/endings.h"
+
+namespace tpurun::run {
+namespace {
+
+constexpr Duration kFirstRetryPause = 500ms, kLongestRetryPause = 15s;
+
+Finding describe_hook(const char* name, const HookEnded& hook, const Plan& plan) {
+  Finding finding{.kind = Problem::hook, .evidence = hook.last_lines};
+  std::string how = fmt::format("failed with status {}", hook.code);
+  if (hook.how == HookEnded::How::fell_silent) {
+    finding.kind = Problem::stall;
+    how = fmt::format("printed nothing for {} (`timeouts.stall`)",
+                      format_duration(plan.timeouts.stall.value_or(kNever)));
+  }
+  if (hook.how == HookEnded::How::ran_over)
+    how = fmt::format("still ran after {} (`finish.limit`)", format_duration(plan.finish.limit));
+  finding.message = fmt::format("`hooks.{}` {}", name, how);
+  return finding;
+}
+
+Fault fault_of_before_hook(const HookEnded& hook, const Plan& plan) {
+  if (hook.how != HookEnded::How::ran_over) {
+    const bool has_exited = hook.how == HookEnded::How::exited;
+    return {has_exited ? Outcome::not_started : Outcome::stalled,
+            describe_hook("before_attempt", hook, plan)};
+  }
+  Fault fault = job_timeout(plan.timeouts);
+  fault.cause.message += " while `hooks.before_attempt` still ran";
+  fault.cause.evidence = hook.last_lines;
+  return fault;
+}
+
+}  // namespace
+
+Machine::Machine(const Plan& plan, std::string run_id, Purpose purpose, History history)
+    : plan_(plan),
+      run_id_(std::move(run_id)),
+      purpose_(purpose),
+      history_(std::move(history)),
+      is_to_stop_(purpose == Purpose::stop) {}
+
+Move Machine::start(Time now) {
+  now_ = now;
+  return make_move(begin_attempt());
+}
+
+Move Machine::take_up(Time origin, std::optional<Ending> kept, Time now) {
+  now_ = now;
+  origin_ = origin;
+  if (!kept) return make_move(begin_following());
+  is_kept_ = true;
+  notes_.emplace_back(Show{kept->verdict});
+  return make_move(fetch(std::move(*kept)));
+}
+
+Move Machine::resume(const Event& event, Time now) {
+  now_ = now;
+  return make_move(std::visit([this](const auto& alternative) { return on(alternative); }, event));
+}
+
+const Ending& Machine::ending() const {
+  if (!ending_) throw std::logic_error("the attempt has not ended");
+  return *ending_;
+}
+
+Duration Machine::time_spent() const {
+  Duration spent = history_.hook_time;
+  for (const Verdict& earlier : history_.verdicts) spent += earlier.at();
+  return spent;
+}
+
+Ending Machine::decide(const Case& facts, Summary summary) {
+  const Verdict verdict = Arbiter::settle(facts, now_ - origin_);
+  notes_.emplace_back(Decided{verdict});
+  return {verdict, std::move(summary)};
+}
+
+Step Machine::on(const Resumed& /*event*/) {
+  if (stage_ == Stage::restart_pause) return begin_attempt();
+  if (stage_ == Stage::retry_pause) return launch();
+  return stage_ == Stage::keeping ? fetch(ending()) : look();
+}
+
+Step Machine::begin_attempt() {
+  origin_ = now_;
+  stage_ = Stage::before_hook;
+  if (plan_.hooks.before_attempt.empty()) return on(HookEnded{});
+  RunHook hook{.limit = plan_.timeouts.job ? *plan_.timeouts.job - time_spent() : kNever};
+  if (!history_.verdicts.empty()) hook.outcome = history_.verdicts.back().outcome();
+  return hook;
+}
+
+Step Machine::on(const HookEnded& event) {
+  const bool has_succeeded = event.how == HookEnded::How::exited && event.code == 0;
+  if (stage_ == Stage::after_hook) {
+    if (has_succeeded) return leave_with_report();
+    warn(describe_hook("after", event, plan_));
+    notes_.emplace_back(WriteReport{ending()});
+    return leave_with_report();
+  }
+  if (!has_succeeded) return fetch(decide({.faults = {fault_of_before_hook(event, plan_)}}));
+  history_.hook_time += now_ - origin_;
+  notes_.emplace_back(history_);
+  give_up_at_ = now_ + (history_.verdicts.empty() ? 0ms : plan_.restart.wait);
+  retry_pause_ = kFirstRetryPause;
+  return launch();
+}
+
+Step Machine::launch() {
+  origin_ = now_;
+  stage_ = Stage::attempt;
+  return Attempt{!plan_.hooks.before_attempt.empty() || !history_.verdicts.empty(), time_spent()};
+}
+
+Step Machine::on(const AttemptEnded& event) {
+  is_to_stop_ = is_to_stop_ || event.was_signalled;
+  return end_or_retry(event.ending);
+}
+
+Step Machine::on(const AttemptBroke& event) {
+  return end_or_retry(
+      decide({.faults = {{event.had_started ? Outcome::failed : Outcome::not_started, event.cause}}}));
+}
+
+Step Machine::end_or_retry(Ending ending) {
+  if (is_to_stop_ || !may_mend_by_waiting(ending.verdict) || now_ >= give_up_at_)
+    return fetch(std::move(ending));
+  say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
+                  format_duration(give_up_at_ - now_)));
+  stage_ = Stage::retry_pause;
+  return Pause{std::exchange(retry_pause_, std::min(retry_pause_ * 2, kLongestRetryPause))};
+}
+
+Step Machine::fetch(Ending ending) {
+  if (!is_kept_) notes_.emplace_back(ForgetDetachment{});
+  safe_at_ = now_ + ending.summary.unsafe_for;
+  for (const auto& files : ending.summary.written) {
+    for (const WrittenFile& file : files) {
+      if (std::ranges::count(history_.outputs_written, file.output) == 0)
+        history_.outputs_written.push_back(file.output);
+    }
+  }
+  stage_ = Stage::fetching;
+  return Fetch{ending_.emplace(std::move(ending)).summary.written};
+}
+
+Step Machine::on(const Fetched& event) {
+  if (event.problem && ending().verdict.cause()) {
+    warn(*event.problem);
+  } else if (event.problem) {
+    ending_ =
+        decide({.so_far = ending().verdict, .faults = {{Outcome::failed, *event.problem}}}, ending().summary);
+  }
+  return restart_or_conclude();
+}
+
+Step Machine::restart_or_conclude() {
+  std::vector<Verdict> verdicts = history_.verdicts;
+  verdicts.push_back(ending().verdict);
+  const RestartChoice choice = is_to_stop_ ? RestartChoice{} : choose_restart(plan_.restart, verdicts);
+  if (!choice.reason.empty()) say("no restart: " + choice.reason);
+  if (!choice.restarts) return conclude();
+
+  is_kept_ = false;
+  history_.verdicts = std::move(verdicts);
+  notes_.insert(notes_.end(), {ForgetDetachment{}, CloseAttempt{ending()}, history_});
+  const Duration pause = std::max(choice.pause, safe_at_ - now_);
+  say(fmt::format("restart {} of {}{}{}", history_.verdicts.size(), plan_.restart.most,
+                  pause > 0ms ? " in " + format_duration(pause) : "",
+                  pause > choice.pause ? ", when a host that is cut off will have stopped its workers" : ""));
+  stage_ = Stage::restart_pause;
+  return Pause{pause};
+}
+
+Step Machine::conclude() {
+  notes_.insert(notes_.end(), {WriteReport{ending()}, ForgetDetachment{}});
+  if (plan_.hooks.after.empty()) return leave_with_report();
+  // It must still run when the job has used up `timeouts.job`, since it may be what deletes the pod.
+  stage_ = Stage::after_hook;
+  return RunHook{true, plan_.finish.limit, ending().verdict.outcome()};
+}
+
+Step Machine::leave_with_report() {
+  return Leave{purpose_ == Purpose::stop ? 0 : ending().verdict.exit_code(), ending_};
+}
+
+Step Machine::on(const Interruption& event) {
+  if (stage_ == Stage::following || stage_ == Stage::keeping) return interrupt_following(event);
+  if (stage_ == Stage::fetching && is_kept_) return leave_as_it_is(event.signal);
+  is_to_stop_ = true;
+  if (stage_ == Stage::fetching)
+    return on(Fetched{
+        Finding{.kind = Problem::output_unfetched, .message = "fetching the outputs was interrupted"}});
+  if (stage_ != Stage::after_hook) return fetch(decide({.faults = {interruption_by(event.signal)}}));
+  warn({.kind = Problem::hook, .message = "`hooks.after` was interrupted"});
+  notes_.emplace_back(WriteReport{ending()});
+  return leave_with_report();
+}
+
+}  // namespace tpurun::run

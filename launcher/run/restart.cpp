@@ -1,0 +1,66 @@
+#include "launcher/run/restart.h"
+
+#include <algorithm>
+#include <array>
+
+namespace tpurun {
+namespace {
+
+constexpr Duration kQuick = 30s, kFirstPause = 1s, kLongestPause = 60s;
+
+bool is_same_quick_error(const Verdict& a, const Verdict& b) {
+  const std::optional<Finding>& first = a.cause();
+  const std::optional<Finding>& second = b.cause();
+  if (!first || !second || a.exit_code() != b.exit_code() || std::max(a.at(), b.at()) > kQuick) return false;
+  // It does not matter which rank happened to be first.
+  const auto error = [](const Finding& cause) { return cause.deed.empty() ? cause.message : cause.deed; };
+  return first->kind == second->kind && error(*first) == error(*second) &&
+         first->evidence == second->evidence;
+}
+
+bool is_wanted(const Restart& policy, const Verdict& last, bool is_first) {
+  switch (last.outcome()) {
+    case Outcome::failed:
+      // Training again would not mend this machine's disk.
+      if (last.kind() == Problem::output_unfetched) return false;
+      return policy.exit_codes.empty() ? policy.after_failure
+                                       : std::ranges::count(policy.exit_codes, last.exit_code()) > 0;
+    case Outcome::stalled:
+      return policy.after_stall;
+    case Outcome::host_lost:
+      return policy.after_host_lost;
+    case Outcome::preempted:
+      return policy.after_preemption;
+    default:
+      // A hook that creates a pod again often fails for want of capacity.
+      return !is_first && last.kind() == Problem::hook;
+  }
+}
+
+}  // namespace
+
+RestartChoice choose_restart(const Restart& policy, const std::vector<Verdict>& attempts) {
+  const Verdict& last = attempts.back();
+  const size_t count = attempts.size();
+  if (policy.most == 0 || !is_wanted(policy, last, count == 1)) return {};
+  if (std::ssize(attempts) > policy.most)
+    return {.reason = "all " + counted(count, "attempt") + " are used up (`restart.max`)"};
+  if (count == 1) return {true};
+  if (last.outcome() == Outcome::failed && policy.exit_codes.empty() &&
+      is_same_quick_error(last, attempts[count - 2]))
+    return {.reason =
+                "it has failed quickly in the same way twice; to go on regardless, list the status under "
+                "`restart.exit_codes`"};
+  return {true, std::min(kFirstPause * (int64_t{1} << std::min<size_t>(count - 2, 10)), kLongestPause)};
+}
+
+bool may_mend_by_waiting(const Verdict& refusal) {
+  using enum Problem;
+  constexpr std::array kPassing{
+      unknown_host,  refused,       unreachable, connect_timeout, dropped,       host_lost,
+      agent_gone,    key_rejected,  ssh,         transport,       tpu_not_found, tpu_not_ready,
+      tpu_unhealthy, tpu_preempted, tpu_stopped, api_unreachable, api_error};
+  return refusal.outcome() == Outcome::not_started && std::ranges::count(kPassing, refusal.kind()) > 0;
+}
+
+}  // namespace tpurun

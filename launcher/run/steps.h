@@ -1,0 +1,124 @@
+// What the run machine asks for, and what it is told in return.
+#pragma once
+
+#include <variant>
+
+#include "launcher/supervisor/events.h"
+
+namespace tpurun::run {
+
+/// What the earlier attempts have left. A detached run stores it.
+struct History {
+  std::vector<Verdict> verdicts;
+  std::vector<int> outputs_written;
+  Duration hook_time{};  ///< Of the `before_attempt` hooks that succeeded.
+};
+
+/// What a look at the hosts of a detached run shows.
+enum class Sight : uint8_t {
+  running,
+  ended,       ///< The logs are complete as far as the hosts can be reached.
+  vanished,    ///< The chief has neither a deputy nor a result.
+  chief_lost,  ///< Only the others answer.
+  nobody,      ///< No host answers, which may be this machine's fault.
+};
+
+// A step takes time, and is answered by its own event or by Interruption.
+
+struct Pause {
+  Duration length{};
+};
+struct Resumed {};
+
+struct RunHook {
+  bool is_after = false;
+  Duration limit{};
+  std::optional<Outcome> outcome;  ///< Of the run for `after`, and of the last attempt for `before_attempt`.
+};
+struct HookEnded {
+  enum class How : uint8_t { exited, fell_silent, ran_over };
+  How how = How::exited;
+  int code = 0;
+  Strings last_lines;
+};
+
+/// Find the hosts, and supervise one attempt on them.
+struct Attempt {
+  bool rereads_hosts = false;
+  Duration time_spent{};
+};
+struct AttemptEnded {
+  Ending ending;
+  bool was_signalled = false;  ///< tpurun has been told to stop meanwhile.
+};
+/// No supervisor could see the attempt through.
+struct AttemptBroke {
+  Finding cause;
+  bool had_started = false;
+};
+struct HandedOver {};
+
+struct Look {
+  bool stops = false;  ///< Tell the deputy to stop the job.
+};
+struct Seen {
+  Sight sight = Sight::running;
+  std::optional<Ending> ending;
+  std::string trouble;  ///< Why the chief does not answer.
+};
+
+/// It is answered by CloudAnswered.
+struct AskGoogle {};
+
+/// Store how a detached attempt ended, and clear its hosts. It is answered by Resumed.
+struct KeepEnding {
+  Ending ending;
+};
+
+struct Fetch {
+  std::vector<std::vector<WrittenFile>> written;
+};
+struct Fetched {
+  std::optional<Finding> problem;
+};
+
+struct Interruption {
+  int signal = 0;
+  bool is_request = false;  ///< From `tpurun stop`.
+};
+
+/// The last step, which has no answer.
+struct Leave {
+  int exit_code = 0;
+  std::optional<Ending> ending;  ///< Nothing if the run goes on without this tpurun.
+  bool has_detached = false;
+  std::string error;
+};
+
+using Step = std::variant<Pause, RunHook, Attempt, Look, AskGoogle, KeepEnding, Fetch, Leave>;
+using Event = std::variant<Resumed, HookEnded, AttemptEnded, AttemptBroke, HandedOver, Seen, CloudAnswered,
+                           Fetched, Interruption>;
+
+// A note is written down or shown at once, before the step.
+
+/// A verdict that a deputy has made and logged.
+struct Show {
+  Verdict verdict;
+};
+/// The attempt is followed by another.
+struct CloseAttempt {
+  Ending ending;
+};
+struct WriteReport {
+  Ending ending;
+};
+struct ForgetDetachment {};
+
+using Note = std::variant<Notice, Decided, Show, History, CloseAttempt, WriteReport, ForgetDetachment>;
+
+struct Move {
+  std::vector<Note> notes;
+  Step step;
+};
+
+}  // namespace tpurun::run

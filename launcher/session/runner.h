@@ -1,0 +1,63 @@
+// The I/O around the run machine. It takes each step that the machine names, and decides nothing.
+#pragma once
+
+#include <system_error>
+
+#include "launcher/run/machine.h"
+#include "launcher/session/follower.h"
+#include "launcher/session/session.h"
+
+namespace tpurun {
+
+/// What a run needs of the resolver. The calls block, and may throw Interrupted.
+struct RunResolver {
+  /// The plan for the next attempt, or why there is none.
+  std::function<std::variant<Plan, Finding>(bool rereads_hosts)> find_plan;
+  std::function<ResolverCalls(const Plan&)> calls_for;
+  std::function<CloudAnswered(const Tpu&)> ask_cloud;
+};
+
+/// For an error of this machine's, while an attempt was being prepared or supervised.
+Finding cause_of(const std::system_error& error);
+
+/// How a tpurun leaves its run.
+struct Departure {
+  run::Leave leave;
+  std::string report;  ///< As it was last written.
+  Strings errors;
+};
+
+class Runner {
+ public:
+  /// `plan` is the one that `record` refers to, and is replaced for each attempt.
+  Runner(Plan& plan, RunRecord& record, AgentImage agent, RunResolver resolver)
+      : plan_(plan), record_(record), agent_(agent), resolver_(std::move(resolver)) {}
+
+  /// Blocks until the machine leaves.
+  Departure run(run::Machine::Purpose purpose);
+
+ private:
+  run::Event take(const run::Pause& step);
+  run::Event take(const run::RunHook& step);
+  run::Event take(const run::Attempt& step);
+  run::Event take(const run::Look& step);
+  run::Event take(const run::AskGoogle& step);
+  run::Event take(const run::KeepEnding& step);
+  run::Event take(const run::Fetch& step);
+  run::Event take_or_be_interrupted(const run::Step& step);
+
+  void write(const run::Note& note);
+  void write_report(const Ending& ending);
+  Summary with_all_warnings(Summary summary) const;
+  Follower& follower();
+
+  Plan& plan_;
+  RunRecord& record_;
+  AgentImage agent_;
+  RunResolver resolver_;
+  std::optional<Follower> follower_;
+  bool is_taken_up_ = false;
+  Departure departure_;
+};
+
+}  // namespace tpurun

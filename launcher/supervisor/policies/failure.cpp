@@ -1,0 +1,145 @@
+// Failure: finding the first cause.
+//
+// A lost host comes first; then a signal; a worker's own error; a worker that left early; last the echoes.
+// A clear cause ends the search at once. With only echoes the rest is stopped within a second, but the
+// verdict waits until every host has answered or is lost.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "launcher/supervisor/policies/suspects.h"
+
+namespace tpurun::supervision {
+namespace {
+
+using Order = Suspect::Order;
+
+/// An error of no known kind may be the echo of a kill whose report is just behind it.
+constexpr Duration kErrorGathering = 100ms;
+constexpr Duration kAskAfter = 700ms;
+constexpr Duration kEchoGathering = 1s;
+
+/// Adds a line on what the cause did to the other workers.
+Findings with_echoes(const Job& job, Fault fault, const Suspects& suspects) {
+  const std::optional<Rank> culprit = fault.cause.rank;
+  Ranks ranks;
+  for (const Suspect& suspect : suspects) {
+    const std::optional<Rank> rank = suspect.finding.rank;
+    if (suspect.order == Order::echo && rank && rank != culprit) ranks.push_back(*rank);
+  }
+  const auto runs_on = [&](const TaskState& w) { return w.launched && !w.exit && w.rank() != culprit; };
+  if (!ranks.empty()) {
+    fault.cause.notes.push_back(fmt::format("{} then lost {} connection to it; all are being stopped",
+                                            name_ranks(ranks), ranks.size() == 1 ? "its" : "their"));
+  } else if (std::ranges::any_of(job.workers(), runs_on)) {
+    fault.cause.notes.emplace_back("the other workers are being stopped");
+  }
+  return found(std::move(fault));
+}
+
+/// Empty unless it was tpurun that went, and not the host.
+std::string describe_own_absence(const Job& job, const HostState& host, const Refused& trouble) {
+  if (host.link != LinkState::lost) return {};
+  if (job.longest_absence >= job.plan.timeouts.host) {
+    return fmt::format(
+        "tpurun itself was away for {}, suspended or asleep, and after `timeouts.host` the hosts stop their "
+        "workers",
+        format_duration(job.longest_absence));
+  }
+  const bool none_is_heard = std::ranges::count(job.hosts, LinkState::up, &HostState::link) == 0;
+  if (job.hosts.size() == 1 || !none_is_heard || trouble.kind != Problem::host_lost) return {};
+  return fmt::format(
+      "tpurun was away from all {} hosts at once, so it is probably this machine that was cut off; they stop "
+      "their workers by themselves",
+      job.hosts.size());
+}
+
+Findings blame_lost_host(const Job& job, const Suspects& suspects) {
+  for (int i = 0; i < job.host_count(); ++i) {
+    const std::optional<Refused>& trouble = job.host(i).trouble;
+    if (!trouble) continue;
+    if (std::string absence = describe_own_absence(job, job.host(i), *trouble); !absence.empty()) {
+      return found(Outcome::host_lost,
+                   {.kind = Problem::away,
+                    .message = std::move(absence),
+                    .hint = "with --detach or `on_disconnect: continue`, a job goes on without tpurun"});
+    }
+    const std::string& name = job.host_name(i);
+    const Finding cause{Problem::host_lost, std::nullopt, name,
+                        fmt::format("{} was lost: {}", name, trouble->reason),
+                        "check the host, and run the job again"};
+    return with_echoes(job, {Outcome::host_lost, cause}, suspects);
+  }
+  return {};
+}
+
+/// Every failure so far is an echo, so the cause is something that has not shown as one.
+Findings explain_echoes(const Job& job, const Suspects& echoes, const Answers* answers) {
+  if (const Suspects hidden = find_hidden_failures(job, answers); !hidden.empty())
+    return with_echoes(job, fault_of(strongest(hidden)), echoes);
+  const Suspect& echo = strongest(echoes);
+  if (std::optional<Finding> cause = name_leavers(job, "while the others still needed it")) {
+    if (!echo.finding.evidence.empty())
+      cause->evidence = {
+          fmt::format("{}: {}", job.name_of(job.task(echo.task)), echo.finding.evidence.back())};
+    return with_echoes(job, {Outcome::failed, std::move(*cause)}, echoes);
+  }
+  Fault unexplained = fault_of(echo);
+  if (job.layout.world_size > 1)
+    unexplained.cause.notes.emplace_back("no other worker or host had failed before it");
+  return with_echoes(job, std::move(unexplained), {});
+}
+
+class FailurePolicy final : public Policy {
+ public:
+  Findings review(const Job& job, Clerk& clerk) override {
+    if (job.phase < Phase::serving || find_cancellation(job)) return {};
+    const Suspects suspects = gather(job, clerk);
+    if (job.has_lost_host()) return blame_lost_host(job, suspects);
+    if (suspects.empty()) return {};
+
+    const Time since = job.failing_since.value_or(job.now);
+    const bool others_run = std::ranges::any_of(
+        job.tasks, [&](const TaskState& task) { return task.running() && !failed_.contains(task.id); });
+    const bool is_hurried = job.stop_signal || clerk.due(job.time_limit());
+    if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
+      Duration gathering = best.order == Order::error && others_run ? kErrorGathering : 0ms;
+      if (job.plan.in_slurm) gathering = std::max(gathering, kSlurmsSignalLag);
+      if (!is_hurried && !clerk.due(since + gathering)) return {.is_pending = true};
+      return with_echoes(job, fault_of(best), suspects);
+    }
+
+    if (others_run && !is_hurried && !clerk.due(since + kAskAfter)) return {.is_pending = true};
+    const Answers* answers = clerk.consult(Ask::For::logs, since);
+    if (answers != nullptr || is_hurried) return explain_echoes(job, suspects, answers);
+    return {.is_pending = true, .is_hopeless = clerk.due(since + kEchoGathering)};
+  }
+
+ private:
+  Suspects gather(const Job& job, Clerk& clerk) {
+    for (const TaskState& task : job.tasks) {
+      Suspects failures = failures_of(job, clerk, task);
+      const auto counted = std::ranges::find(failures, false, &Suspect::is_excused);
+      if (counted != failures.end()) {
+        failed_.insert_or_assign(task.id, std::move(*counted));
+      } else if (!failures.empty() &&
+                 clerk.first_time(fmt::format("failed after done {}", number(task.id)))) {
+        clerk.warn(job.finding(Problem::failed_after_done, task,
+                               failures[0].finding.message + ", but had said that it was done"));
+      }
+    }
+    Suspects suspects;
+    for (const auto& [task, suspect] : failed_) suspects.push_back(suspect);
+    return suspects;
+  }
+
+  /// Once a task has failed, nothing that follows undoes that.
+  std::map<TaskId, Suspect> failed_;
+};
+
+}  // namespace
+
+PolicyPtr failure_policy() { return std::make_unique<FailurePolicy>(); }
+
+}  // namespace tpurun::supervision

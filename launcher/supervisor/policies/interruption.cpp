@@ -1,0 +1,43 @@
+// Ending a job that has neither finished nor failed: on a signal to tpurun, or at `timeouts.job`.
+#include <csignal>
+
+#include "launcher/supervisor/endings.h"
+#include "launcher/supervisor/policies/shared.h"
+
+namespace tpurun::supervision {
+namespace {
+
+class InterruptionPolicy final : public Policy {
+ public:
+  Findings review(const Job& job, Clerk& clerk) override {
+    if (std::optional<Fault> cancellation = find_cancellation(job)) return found(std::move(*cancellation));
+    // Once the work is over, a signal only cuts short the wait for the results.
+    const bool is_work_over = job.phase > Phase::running;
+    if (job.stop_signal && (!is_work_over || (job.emptied_at && !job.plan.outputs.empty()))) {
+      Fault fault = interruption_by(*job.stop_signal);
+      if (job.stop_requested) fault.cause.message = "it was ended by `tpurun stop`";
+      if (job.stop_signal == SIGINT && job.phase == Phase::running)
+        fault.cause.notes = {"stopping the workers; Ctrl-C again kills them at once"};
+      return found(std::move(fault));
+    }
+    if (!is_work_over && clerk.due(job.time_limit())) return found(job_timeout(job.plan.timeouts));
+    return {};
+  }
+};
+
+}  // namespace
+
+std::optional<Fault> find_cancellation(const Job& job) {
+  // Slurm signals tpurun too, and that may be heard before any agent's word.
+  const bool by_own_signal = job.plan.in_slurm && job.stop_signal == SIGTERM && !job.stop_requested;
+  if (!job.cancelled && !by_own_signal) return std::nullopt;
+  return Fault{
+      Outcome::interrupted,
+      {.kind = Problem::cancelled,
+       .message = "the job was sent SIGTERM, as Slurm does on scancel, at its time limit and on preemption"},
+      {.signal = SIGTERM}};
+}
+
+PolicyPtr interruption_policy() { return std::make_unique<InterruptionPolicy>(); }
+
+}  // namespace tpurun::supervision

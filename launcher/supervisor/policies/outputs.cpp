@@ -1,0 +1,76 @@
+// The last step of a success, once the workers have gone: every declared output must have been written in
+// this run, on some host.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "launcher/diagnosis/evidence.h"
+#include "launcher/supervisor/policies/shared.h"
+
+namespace tpurun::supervision {
+namespace {
+
+void warn_of_crashes_passed_over(const Job& job, Clerk& clerk) {
+  Ranks ranks;
+  std::optional<Finding> warning;
+  for (const TaskState& worker : job.workers()) {
+    const auto& failure = worker.python_failure;
+    const bool piped = worker.exit && !worker.exit->piped_crash.empty();
+    if (!failure || failure->what.own || (!failure->what.crashed && !piped)) continue;
+    if (is_excused(job, worker, *failure)) continue;
+    ranks.push_back(worker.rank());
+    if (warning) continue;
+    warning = job.finding(Problem::crash_passed_over, worker,
+                          fmt::format("{} went on after a Python had crashed: {}", job.name_of(worker),
+                                      headline_of(failure->what.error)),
+                          "if that should have failed the job, put `set -eo pipefail` in the script");
+  }
+  if (!warning) return;
+  if (ranks.size() > 1) warning->notes.push_back("this happened on " + name_ranks(ranks));
+  clerk.warn(*warning);
+}
+
+const char* describe(FileState state) {
+  if (state == FileState::missing) return "is missing";
+  return state == FileState::stale ? "is older than this run" : "was still open for writing";
+}
+
+class ResultsPolicy final : public Policy {
+ public:
+  Findings review(const Job& job, Clerk& clerk) override {
+    if (job.plan.in_slurm && !clerk.due(job.phase_began + kSlurmsSignalLag)) return {.is_pending = true};
+    if (!job.plan.outputs.empty()) {
+      const Answers* answers = clerk.consult(Ask::For::declared_files, job.emptied_at.value_or(job.now));
+      if (answers == nullptr) return {.is_pending = true};
+      if (auto problem = check_outputs(job, *answers)) return found(Outcome::failed, std::move(*problem));
+    }
+    if (auto problem = check_device_use(job, clerk)) return found(Outcome::failed, std::move(*problem));
+    warn_of_crashes_passed_over(job, clerk);
+    warn_if_never_met(job, clerk);
+    warn_of_unserved_mpi(job, clerk);
+    return {};
+  }
+};
+
+}  // namespace
+
+std::optional<Finding> check_outputs(const Job& job, const Answers& answers) {
+  Strings problems;
+  for (size_t i = 0; i < job.plan.outputs.size(); ++i) {
+    FileState state = FileState::missing;
+    for (const Answer& answer : answers)
+      state = std::max(state, i < answer.outputs.size() ? answer.outputs[i] : FileState::missing);
+    const bool was_written_earlier =
+        std::ranges::count(job.plan.outputs_written_earlier, static_cast<int>(i)) > 0;
+    if (state == FileState::written || (state == FileState::stale && was_written_earlier)) continue;
+    problems.push_back(fmt::format("the output {} {}", job.plan.outputs[i].pattern, describe(state)));
+  }
+  if (problems.empty()) return std::nullopt;
+  return Finding{.kind = Problem::output_missing,
+                 .message = join(problems, "; "),
+                 .hint = "the job must write each of `outputs`, relative to its work folder, on some host"};
+}
+
+PolicyPtr results_policy() { return std::make_unique<ResultsPolicy>(); }
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,78 @@
+// Readings of the facts that several policies share.
+#pragma once
+
+#include "launcher/supervisor/policies/policy.h"
+
+namespace tpurun::supervision {
+
+// done.cpp
+/// Whether a `done` excuses this failure of one of the task's Pythons.
+bool is_excused(const Job& job, const TaskState& task, const Timed<PythonEnded>& failure);
+/// Whether a `done` excuses the status with which the task's command has exited.
+bool is_exit_excused(const Job& job, const TaskState& task);
+/// For a process that speaks only for itself.
+bool is_excused(const Job& job, Done done);
+/// What the way in which the worker's command has ended shows.
+Evidence evidence_of_exit(const Job& job, const TaskState& worker);
+
+// leavers.cpp
+/// When the worker's main program ended with 0, if it has.
+std::optional<Time> left_at(const TaskState& worker);
+/// The cause that names the ranks that have left with 0; nothing if there are none.
+std::optional<Finding> name_leavers(const Job& job, const std::string& consequence);
+
+// interruption.cpp
+/// Nothing unless Slurm has ended the job.
+std::optional<Fault> find_cancellation(const Job& job);
+/// Slurm signals a step's processes one by one, so a worker may end this long before its agent has heard.
+inline constexpr Duration kSlurmsSignalLag = 100ms;
+
+// finishing.cpp
+/// The job has outlasted `finish.limit`. `what` follows the worker's name, and `since` the length.
+Findings exceeds_limit(const Job& job, const TaskState& worker, const std::string& what, const char* since,
+                       const char* hint);
+
+// mesh.cpp
+bool waits_for_mesh(const TaskState& task);
+inline constexpr const char* kMeshHint =
+    "xm.save and xm.rendezvous must be called on every core, not only on the master: each call waits for all "
+    "of them";
+
+// outputs.cpp
+/// What is wrong with the declared outputs; nothing if all were written.
+std::optional<Finding> check_outputs(const Job& job, const Answers& answers);
+
+// rendezvous.cpp
+void warn_if_never_met(const Job& job, Clerk& clerk);
+inline constexpr const char* kRendezvousHint =
+    "see what holds it up before the rendezvous, or raise `timeouts.rendezvous`";
+
+// mpi.cpp
+void warn_of_unserved_mpi(const Job& job, Clerk& clerk);
+
+// waiting.cpp
+/// Who waits for whom in tpurun's own calls, with the rank that holds them up if there is one.
+std::optional<Finding> describe_waits(const Job& job);
+
+// devices.cpp
+/// Once the job has finished: what is wrong under `require.device`, if anything.
+std::optional<Finding> check_device_use(const Job& job, Clerk& clerk);
+/// "tpu", "gpu" or "cpu"; empty when unknown.
+std::string device_of(const Job& job, const TaskState& worker);
+
+// stall.cpp
+/// Asks for the stacks that go with a stall.
+class StackRequest {
+ public:
+  /// Null until they are in.
+  const Answers* answers(const Job& job, Clerk& clerk);
+
+ private:
+  std::optional<Time> asked_;
+};
+/// A stall whose cause shows where these ranks are stuck.
+Findings stall_with_stacks(const Job& job, Finding cause, const Answers& answers, const Ranks& ranks);
+/// When a job in which nothing moves ends at the latest, whatever the policies make of it.
+Time last_deadline(const Job& job);
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,26 @@
+// `tpurun status` and `tpurun stacks`: a look at the job as it runs. A host that is slow to answer is left
+// out.
+#include "launcher/diagnosis/stacks.h"
+#include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/steps.h"
+
+namespace tpurun::supervision {
+
+void StatusRequests::answer(const Job& job, Clerk& clerk) {
+  constexpr Duration kPatience = 3s;
+  std::erase_if(asked_, [&](const std::pair<const Ask::For, Time>& request) {
+    const auto [what, since] = request;
+    const bool has_workers = job.phase == Phase::running || job.phase == Phase::stopping;
+    if (has_workers && clerk.consult(what, since) == nullptr && !clerk.due(since + kPatience)) return false;
+    LiveStatus status{what};
+    if (has_workers)
+      status.workers =
+          answers_of(clerk.answers_so_far(what), [&](TaskId task) { return job.is_worker(task); });
+    if (what == Ask::For::stacks) status.stacks = stack_lines(group_stacks(status.workers));
+    if (const std::optional<Finding> waits = describe_waits(job)) status.waits = waits->message;
+    clerk.act(std::move(status));
+    return true;
+  });
+}
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,76 @@
+// The supervisor's own steps. Unlike a policy they change the facts, by noting what was heard or done. None
+// of them makes a verdict: what goes wrong in one is a finding like any other.
+#pragma once
+
+#include <map>
+
+#include "launcher/supervisor/policies/policy.h"
+
+namespace tpurun::supervision {
+
+// observing.cpp
+void observe_report(Job& job, Clerk& clerk, int host, const Report& report);
+void observe_link(Job& job, Clerk& clerk, const LinkChanged& change);
+void observe_stop_signal(Job& job, int signal);
+
+// unheard.cpp
+void discount_unheard_time(Job& job);
+/// When `host` is heard again.
+void keep_evidence_fresh(Job& job, int host);
+
+// declaration.cpp
+void note_declaration(Job& job, Clerk& clerk);
+
+// startup.cpp
+class Startup {
+ public:
+  /// Takes the job from the logins to the start of its workers.
+  Findings advance(Job& job, Clerk& clerk);
+
+ private:
+  void tell_progress(const Job& job, Clerk& clerk);
+
+  Time next_notice_{};
+  Strings told_;
+};
+
+// addresses.cpp
+/// Asks the hosts to try the chief's addresses, where that is needed.
+void begin_probing(const Job& job, Clerk& clerk);
+/// Puts each host's addresses into the layout. It is pending until the hosts have answered.
+Findings finish_probing(Job& job, Clerk& clerk);
+
+// services.cpp
+void launch_services(Job& job, Clerk& clerk);
+/// It is pending until all are ready.
+Findings await_services(const Job& job, Clerk& clerk);
+
+// cloud.cpp
+/// Announces the verdict, or first asks Google about it.
+void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict);
+void on_cloud_answer(Job& job, Clerk& clerk, const CloudAnswered& answer);
+void await_cloud(Job& job, Clerk& clerk);
+
+// stopping.cpp
+/// Whether the job is sound, so that a worker that catches SIGTERM gets its time and its collectives.
+bool may_checkpoint(const Job& job);
+void stop_task(Job& job, Clerk& clerk, TaskState& task);
+/// SIGTERM now, and SIGKILL once the workers have had the time that the verdict gives them.
+void stop_all(Job& job, Clerk& clerk);
+/// Kills the tasks whose time is up, and notes when none is worth waiting for any more.
+void press_tasks(Job& job, Clerk& clerk);
+/// Once the job has its verdict and is empty, ends the agents.
+void close_links(Job& job, Clerk& clerk);
+
+// status.cpp
+/// `tpurun status` and `tpurun stacks`.
+class StatusRequests {
+ public:
+  void add(Ask::For what, Time now) { asked_.emplace(what, now); }
+  void answer(const Job& job, Clerk& clerk);
+
+ private:
+  std::map<Ask::For, Time> asked_;
+};
+
+}  // namespace tpurun::supervision

@@ -1,0 +1,154 @@
+// The first cause.
+#include <csignal>
+
+#include "tests/unit/scene.h"
+
+namespace tpurun {
+namespace {
+
+using Kind = Milestone::Kind;
+
+const Exited kEcho{.status = {.code = 1}, .tail = "RuntimeError: Connection closed by peer\n"};
+const PoolFailed kRaised{.pid = 1, .error = "ValueError: bad batch", .is_awaited = true};
+
+}  // namespace
+
+TEST_CASE("kinds rank before times") {
+  check_rows({
+      {"a worker's own status",
+       [](Scene& s) {
+         s.rank(0).exits();
+         s.rank(1).exits(7);
+       },
+       {7, Problem::exit, 10s, 1}},
+      {"a signal before an error",
+       [](Scene& s) {
+         s.rank(0).exits(1);
+         s.rank(1).at(10s + 50ms).exits({.status = {.signal = SIGKILL}});
+       },
+       {137, Problem::signal, 10s, 1}},
+      {"an error before an echo",
+       [](Scene& s) {
+         s.rank(0).exits(kEcho);
+         s.rank(1).at(10s + 500ms).exits(3);
+       },
+       {3, Problem::exit, 10s, 1}},
+      {"a rank that left early before an echo",
+       [](Scene& s) {
+         s.rank(0).exits(kEcho);
+         s.rank(1).exits();
+       },
+       {1, Problem::left_early, 10s, 1}},
+      {"a lost host before an echo",
+       [](Scene& s) {
+         s.rank(0).exits(kEcho);
+         s.rank(1);
+         s.happens(10s + 500ms, LinkChanged{1, LinkState::lost, Problem::host_lost});
+       },
+       {75, Problem::host_lost, 10s}},
+      {"a launcher's rank before the launcher",
+       [](Scene& s) { s.rank(0).reports(ChildFailed{.status = {.signal = SIGSEGV}}).exits(1); },
+       {139, Problem::signal, 10s}},
+      {"even where a cut link holds the launcher's exit up",
+       [](Scene& s) {
+         s.rank(0).reports(ChildFailed{.status = {.signal = SIGSEGV}}).at(61s).exits(1);
+         s.happens(12s, LinkChanged{0, LinkState::quiet});
+         s.happens(60s, LinkChanged{0});
+       },
+       {139, Problem::signal, 61s}},
+      {"a crash that a pipe has hidden",
+       [](Scene& s) { s.rank(0).exits({.piped_crash = "ValueError"}); },
+       {1, Problem::exception, 10s}},
+      {"MPI_Abort",
+       [](Scene& s) { s.rank(0).reports(MpiCalled{.kind = MpiCalled::Kind::abort, .code = 9}); },
+       {9, Problem::mpi_abort, 10s}},
+  });
+}
+
+TEST_CASE("a pool's exception is the cause once all has been idle") {
+  check_rows({
+      {"while the program waits for the pool",
+       [](Scene& s) { s.rank(0).reports(kRaised).shows({program()}); },
+       {1, Problem::exception, 40s, 0, "ValueError: bad batch"}},
+      {"not while another rank works",
+       [](Scene& s) {
+         s.rank(0).reports(kRaised).shows({program()});
+         s.rank(1).at(5min).shows({program()});
+       },
+       {1, Problem::exception, 5min + 30s, 0}},
+      {"not once the program has dealt with it",
+       [](Scene& s) {
+         s.rank(0).reports(kRaised).shows({program()}).at(20s).reports(PoolFailed{.pid = 1}).at(5min).exits();
+       },
+       {0, Problem::none, 5min}},
+      {"not while the program does something else",
+       [](Scene& s) {
+         s.rank(0).reports(PoolFailed{.pid = 1, .error = "ValueError"}).shows({program()}).at(5min).exits();
+       },
+       {0, Problem::none, 5min}},
+      {"even in a job that is declared finished",
+       [](Scene& s) { s.rank(0).reaches(Kind::awaited).reports(kRaised).shows({program()}); },
+       {1, Problem::exception, 40s}},
+      {"at once where it explains another rank's echo",
+       [](Scene& s) {
+         s.rank(0).reports(kRaised);
+         s.rank(1).exits(kEcho);
+       },
+       {1, Problem::exception, 10s, 0}},
+  });
+}
+
+TEST_CASE("a worker that leaves on a SIGTERM from outside has not finished") {
+  check_rows({
+      {"it exits 0",
+       [](Scene& s) { s.rank(0).reaches(Kind::terminated).at(20s).exits(); },
+       {75, Problem::terminated, 20s, 0}},
+      {"the others then lose it",
+       [](Scene& s) {
+         s.rank(0).exits(kEcho);
+         s.rank(1).reaches(Kind::terminated).exits();
+       },
+       {75, Problem::terminated, 10s, 1}},
+      {"it prints the finish line on its way out, and hangs",
+       [](Scene& s) {
+         s.rank(0).reaches(Kind::terminated).at(11s).reaches(Kind::awaited).shows({program()});
+       },
+       {75, Problem::terminated, 41s}},
+      {"it keeps a status of its own",
+       [](Scene& s) { s.rank(0).reaches(Kind::terminated).exits(3); },
+       {3, Problem::exit, 10s}},
+      {"the job had finished before",
+       [](Scene& s) { s.rank(0).reaches(Kind::awaited).at(20s).reaches(Kind::terminated).exits(); },
+       {0, Problem::none, 20s}},
+  });
+}
+
+TEST_CASE("a success must pass its last checks") {
+  check_rows({
+      {"an output is missing",
+       [](Scene& s) {
+         s.plan.outputs = {{"model"}};
+         s.rank(0).exits();
+       },
+       {1, Problem::output_missing, 10s}},
+      {"the device was never opened",
+       [](Scene& s) {
+         s.plan.require.device = "gpu";
+         s.gpus = 1;
+         s.rank(0).exits();
+       },
+       {1, Problem::device_unused, 10s}},
+      {"Google says that the TPU was preempted",
+       [](Scene& s) {
+         s.plan.tpu.slices = {{}};
+         s.cloud = {Problem::preempted};
+         s.rank(0).exits();
+       },
+       {75, Problem::preempted, 10s}},
+      {"a worker was stopped, and nobody knows why",
+       [](Scene& s) { s.rank(0).exits({.stopped = true}); },
+       {1, Problem::no_evidence, 10s}},
+  });
+}
+
+}  // namespace tpurun

@@ -1,0 +1,126 @@
+// The run machine, step by step.
+#include <csignal>
+
+#include "launcher/run/machine.h"
+#include "launcher/session/runner.h"
+#include "tests/unit/support.h"
+
+namespace tpurun::run {
+namespace {
+
+using How = HookEnded::How;
+
+Ending success() { return {Arbiter::settle({.workers = {{Rank{0}, Evidence::exited_0}}}, 1min)}; }
+Ending ending_by(Outcome outcome, Problem kind = Problem::exit) {
+  return {Arbiter::settle({.faults = {{outcome, {kind}}}}, 1min)};
+}
+
+class Driver {
+ public:
+  /// Each throws unless the machine's next step is a `Next`.
+  template <class Next>
+  Next start(Machine::Purpose purpose = Machine::Purpose::start) {
+    machine_ = std::make_unique<Machine>(plan, "run", purpose);
+    return std::get<Next>(
+        (purpose == Machine::Purpose::start ? machine_->start(now_) : machine_->take_up(0s, {}, now_)).step);
+  }
+  template <class Next>
+  Next then(const Event& event, Duration after = {}) {
+    return std::get<Next>(machine_->resume(event, now_ += after).step);
+  }
+
+  Plan plan{.hosts = {{.name = "chief"}}};
+
+ private:
+  std::unique_ptr<Machine> machine_;
+  Time now_{};
+};
+
+}  // namespace
+
+TEST_CASE("`before_attempt` counts toward `timeouts.job`, and `after` has a deadline of its own") {
+  Driver run;
+  run.plan.hooks = {"before", "after"};
+  run.plan.timeouts.job = 10min;
+  run.plan.restart.most = 5;
+  CHECK(run.start<RunHook>().limit == 10min);
+  CHECK(run.then<Attempt>(HookEnded{}, 2min).time_spent == 2min);
+  run.then<Fetch>(AttemptEnded{ending_by(Outcome::stalled)}, 1min);
+  run.then<Pause>(Fetched{});
+  CHECK(run.then<RunHook>(Resumed{}).limit == 7min);
+  run.then<Fetch>(HookEnded{How::ran_over}, 7min);
+  CHECK(run.then<RunHook>(Fetched{}).limit == run.plan.finish.limit);
+  const auto leave = run.then<Leave>(HookEnded{How::ran_over});
+  CHECK(leave.exit_code == 124);
+  CHECK(must(leave.ending).verdict.kind() == Problem::job_timeout);
+}
+
+TEST_CASE("outputs that cannot be fetched spoil a success, but hide no cause and bring no restart") {
+  for (const bool has_succeeded : {true, false}) {
+    Driver run;
+    run.plan.restart = {.most = 1, .after_stall = false};
+    run.start<Attempt>();
+    run.then<Fetch>(AttemptEnded{has_succeeded ? success() : ending_by(Outcome::stalled)});
+    CHECK(run.then<Leave>(Fetched{Finding{Problem::output_unfetched}}).exit_code ==
+          (has_succeeded ? 1 : 124));
+  }
+}
+
+TEST_CASE("a restart waits until a lost host must have stopped, and then for the host") {
+  Driver run;
+  run.plan.restart.most = 1;
+  run.start<Attempt>();
+  Ending lost = ending_by(Outcome::host_lost);
+  lost.summary.unsafe_for = 70s;
+  run.then<Fetch>(AttemptEnded{lost});
+  CHECK(run.then<Pause>(Fetched{}, 10s).length == 1min);
+  run.then<Attempt>(Resumed{}, 1min);
+  run.then<Pause>(AttemptBroke{{Problem::tpu_not_ready}});
+  run.then<Attempt>(Resumed{});
+  run.then<Fetch>(AttemptBroke{{Problem::tpu_not_ready}}, run.plan.restart.wait);
+  CHECK(run.then<Leave>(Fetched{}).exit_code == 125);
+}
+
+TEST_CASE("a signal between attempts ends the run") {
+  Driver run;
+  run.plan.restart.most = 3;
+  run.start<Attempt>();
+  run.then<Fetch>(AttemptEnded{ending_by(Outcome::failed)});
+  run.then<Pause>(Fetched{});
+  run.then<Fetch>(Interruption{SIGINT});
+  CHECK(run.then<Leave>(Fetched{}).exit_code == 130);
+}
+
+TEST_CASE("following a detached run") {
+  Driver run;
+  run.start<Look>(Machine::Purpose::attach);
+  run.then<Pause>(Seen{Sight::running});
+  run.then<Look>(Resumed{});
+  SUBCASE("gives its ending") {
+    run.then<KeepEnding>(Seen{Sight::ended, ending_by(Outcome::stalled)});
+    run.then<Fetch>(Resumed{});
+    CHECK(run.then<Leave>(Fetched{}).exit_code == 124);
+  }
+  SUBCASE("asks Google about a success that it has just seen") {
+    run.plan.tpu.slices = {{}};
+    run.then<AskGoogle>(Seen{Sight::ended, success()});
+    CHECK(run.then<KeepEnding>(CloudAnswered{Problem::preempted}).ending.verdict.exit_code() == 75);
+  }
+  SUBCASE("calls a chief without a trace lost") {
+    CHECK(run.then<KeepEnding>(Seen{Sight::vanished}).ending.verdict.kind() == Problem::host_lost);
+  }
+  SUBCASE("makes no verdict when no host answers") {
+    CHECK(!run.then<Leave>(Seen{Sight::nobody}, 1h).ending);
+  }
+  SUBCASE("is left by Ctrl-C") { CHECK(run.then<Leave>(Interruption{SIGINT}).exit_code == 130); }
+  SUBCASE("passes a request to stop on") { CHECK(run.then<Look>(Interruption{SIGTERM, true}).stops); }
+}
+
+TEST_CASE("only an error in the tree that is synced is blamed on `sync`") {
+  CHECK(cause_of(sync::SourceError(EACCES, "cannot read data")).kind == Problem::sync);
+  const Finding other = cause_of(std::system_error(EMFILE, std::generic_category(), "cannot make a pipe"));
+  CHECK(other.kind == Problem::system);
+  CHECK_SAYS(other.message, "cannot make a pipe: Too many open files");
+}
+
+}  // namespace tpurun::run

@@ -1,0 +1,139 @@
+// Jobs that do not get on.
+#include <csignal>
+
+#include "tests/unit/scene.h"
+
+namespace tpurun {
+namespace {
+
+using P = ProcessView;
+using Kind = Milestone::Kind;
+
+const P kBusy = with(program(), &P::busy);
+
+Scene::Actor meets(Scene& scene, int rank) {
+  return scene.rank(rank).reaches(Kind::entered_rendezvous).reaches(Kind::left_rendezvous);
+}
+
+ProcessStack stack(Wait wait) {
+  return {.pid = 1, .python = "  File \"train.py\", line 3 in step\n", .wait = wait};
+}
+
+}  // namespace
+
+TEST_CASE("a job in which nothing moves has a deadline") {
+  check_rows({
+      {"all are idle", [](Scene& s) { s.rank(0).shows({program()}); }, {124, Problem::stall, 10s + 15min}},
+      {"its output only repeats itself",
+       [](Scene& s) {
+         s.about[0].repeated_line = "Network error";
+         s.rank(0).shows({program()}, {.talking = true, .repeating = true});
+       },
+       {124, Problem::stall, 10s + 15min, {}, "only repeated `Network error`"}},
+      {"a new line is progress",
+       [](Scene& s) { s.rank(0).shows({program()}, {.printing = true}).at(1h).exits(); },
+       {0, Problem::none, 1h}},
+      {"its heartbeats have ended",
+       [](Scene& s) { s.rank(0).shows({kBusy}, {.beating = true}).at(20s).shows({kBusy}); },
+       {124, Problem::stall, 20s + 15min}},
+      {"it is busy but silent for too long",
+       [](Scene& s) {
+         s.plan.timeouts.silence = 1min;
+         s.rank(0);
+       },
+       {124, Problem::stall, 1min}},
+      {"a process is stopped, in a job that is declared finished",
+       [](Scene& s) {
+         s.plan.finish.limit = kNever;
+         s.rank(0).reaches(Kind::awaited).shows({with(program(), &P::suspended)});
+       },
+       {124, Problem::stall, 10s + 15min}},
+      {"a leftover sleeps, and there is no limit",
+       [](Scene& s) {
+         s.plan.finish.limit = kNever;
+         s.rank(0).exits({}, {program()});
+       },
+       {124, Problem::stall, 10s + 15min}},
+      {"time in which a host is not heard does not count",
+       [](Scene& s) {
+         s.rank(0).shows({program()});
+         s.happens(1min, LinkChanged{0, LinkState::quiet});
+         s.happens(2min, LinkChanged{0});
+       },
+       {124, Problem::stall, 10s + 16min}},
+  });
+}
+
+TEST_CASE("a rank has only left early if another is seen to wait for it") {
+  check_rows({
+      {"the other idles a moment, and ends too",
+       [](Scene& s) {
+         meets(s, 1).exits();
+         meets(s, 0).shows({program()}).at(11s).exits();
+       },
+       {0, Problem::none, 11s, {}, "", "left early"}},
+      {"the other sleeps for ever",
+       [](Scene& s) {
+         s.about[0].stacks = {stack(Wait::timer)};
+         meets(s, 1).exits();
+         meets(s, 0).shows({program()});
+       },
+       {124, Problem::stall, 10s + 15min, 0, "", "left early"}},
+      {"the other waits inside its framework",
+       [](Scene& s) {
+         s.about[0].stacks = {stack(Wait::lock)};
+         meets(s, 1).exits();
+         meets(s, 0).shows({program()});
+       },
+       {124, Problem::left_early, 10s + 15min, 1, "the others wait for it"}},
+  });
+}
+
+TEST_CASE("a rendezvous that cannot be met") {
+  check_rows({
+      {"a rank is idle and never comes",
+       [](Scene& s) {
+         s.rank(0).reaches(Kind::entered_rendezvous).shows({program()}, {.listening = true});
+         s.rank(1).shows({program()});
+       },
+       {124, Problem::rank_missing, 10s + 10min, 1}},
+      {"it has exited",
+       [](Scene& s) {
+         s.rank(0).reaches(Kind::entered_rendezvous).shows({program()}, {.listening = true});
+         s.rank(1).exits();
+       },
+       {124, Problem::left_early, 40s, 1}},
+      {"a rank never joins a group of tpurun's",
+       [](Scene& s) {
+         s.rank(0).reports(Called{.fields = {"join", "world", "0", "2", "", "x"}}).shows({program()});
+         s.rank(1).shows({program()});
+       },
+       {124, Problem::rank_missing, 10s + 10min, 1}},
+  });
+}
+
+TEST_CASE("a job that is ended from outside") {
+  check_rows({
+      {"by Ctrl-C",
+       [](Scene& s) {
+         s.rank(0);
+         s.happens(1min, Signalled{SIGINT});
+       },
+       {130, Problem::interrupted, 1min}},
+      {"by `timeouts.job`, which earlier attempts have drawn on",
+       [](Scene& s) {
+         s.plan.timeouts.job = 5min;
+         s.plan.time_spent = 1min;
+         s.rank(0);
+       },
+       {124, Problem::job_timeout, 4min}},
+      {"by Slurm, although its workers exit 0",
+       [](Scene& s) {
+         s.happens(10s, FromAgent{0, Cancelled{}});
+         s.rank(0).exits();
+       },
+       {143, Problem::cancelled, 10s}},
+  });
+}
+
+}  // namespace tpurun
