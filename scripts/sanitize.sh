@@ -20,4 +20,4 @@ cmake --build "$build" --parallel "$(nproc)" --target "${targets[@]}"
 # What is left out bounds memory, links a plain program, or needs an agent that is static or is uploaded within two seconds.
 TPURUN_SANITIZED=1 TPURUN_BINARY=$build/bin/tpurun /usr/bin/python3 -m pytest -q -n "$(nproc)" \
   --ignore tests/e2e/test_installing.py --ignore tests/e2e/test_containers.py \
-  -k 'not (memory or a_reader_that_pauses or lost_with_nobody_attached or ctrl_c_during_activate or installed_library)' "$@"
+  -k 'not (memory or a_reader_that_pauses or lost_with_nobody_attached or ctrl_c_during_activate or installed_library or an_upload_that)' "$@"

@@ -48,7 +48,10 @@ Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, Resolver
     Link::Handlers handlers{
         [this, index](Report report) { on_report(index, std::move(report)); },
         [this, index](LinkState state, const Failure& why) { on_link_change(index, state, why); },
-        [this] { return record_.audience.has_room(); }};
+        [this] { return record_.audience.has_room(); },
+        [this, index](const std::string& step, const std::string& progress) {
+          observe(DialProgress{index, step, progress});
+        }};
     links_.emplace_back(dial_context_, host, fmt::format("{}-{}", agents, index), std::move(handlers));
   }
 }

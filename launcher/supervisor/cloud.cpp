@@ -34,7 +34,9 @@ void on_cloud_answer(Job& job, Clerk& clerk, const CloudAnswered& answer) {
 }
 
 void await_cloud(Job& job, Clerk& clerk) {
-  if (job.verdict_held_until && (job.hurry || clerk.due(*job.verdict_held_until)))
+  // Not even a second Ctrl-C lets a success go unchecked.
+  const bool is_hurried = job.hurry && job.verdict && job.verdict->cause();
+  if (job.verdict_held_until && (is_hurried || clerk.due(*job.verdict_held_until)))
     on_cloud_answer(job, clerk, {.message = "Google did not say in time what has become of the TPU"});
 }
 

@@ -22,6 +22,12 @@ struct LinkChanged {
   bool is_handover = false;  ///< It only comes of the deputy taking over.
 };
 
+/// A host is getting on before it has an agent. This is no FromAgent, because the deputy counts those.
+struct DialProgress {
+  int host = 0;
+  std::string step, progress;
+};
+
 /// tpurun itself did not run for this long.
 struct WasAway {
   Duration length{};
@@ -32,7 +38,7 @@ struct Signalled {
   int signal = 0;
 };
 
-using Event = std::variant<FromAgent, LinkChanged, WasAway, Signalled, CloudAnswered>;
+using Event = std::variant<FromAgent, LinkChanged, DialProgress, WasAway, Signalled, CloudAnswered>;
 
 struct Send {
   int host = 0;

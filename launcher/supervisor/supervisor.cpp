@@ -40,6 +40,9 @@ void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
   std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, clerk_, e.host, e.report); },
                         [&](const LinkChanged& e) { observe_link(job_, clerk_, e); },
+                        [&](const DialProgress& e) {
+                          observe_report(job_, clerk_, e.host, Preparing{e.step, e.progress});
+                        },
                         [&](const Signalled& e) { observe_signal(e.signal); },
                         [&](const CloudAnswered& e) { on_cloud_answer(job_, clerk_, e); },
                         [&](const WasAway& e) {

@@ -36,9 +36,7 @@ Link::Link(DialContext& context, const Host& host, std::string agent_name, Handl
       ticker_(context.loop),
       redial_pause_(context.loop) {
   dialer_.on_reached = [this](auto shell, auto first_frames) { on_reached(std::move(shell), first_frames); };
-  dialer_.on_progress = [this](const std::string& step, const std::string& progress) {
-    handlers_.on_report(Preparing{step, progress});
-  };
+  dialer_.on_progress = handlers_.on_progress;
   dialer_.on_failed = [this](const Failure& failure) { on_dial_failed(failure); };
 }
 

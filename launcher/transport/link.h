@@ -16,6 +16,8 @@ class Link {
     std::function<void(LinkState, const Failure&)> on_change;
     /// While it is false, output goes unacknowledged, which slows the workers that write it.
     std::function<bool()> has_room;
+    std::function<void(const std::string& step, const std::string& progress)> on_progress = [](auto&, auto&) {
+    };
   };
 
   Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers);

@@ -194,7 +194,7 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
   const bool on_pod = found != nullptr && found->tpu.hosts_the_workers();
   std::optional<Nodes> named = on_pod ? pod_nodes(request, spec, *found, diagnostics)
                                       : named_nodes(request, spec_folder, spec, diagnostics);
-  // Until the lookup, a deputy lets the rest of the spec be checked.
+  // Until the lookup, a placeholder lets the rest of the spec be checked.
   const bool awaits_lookup = found == nullptr && (spec.tpu || request.hosts_may_be_unknown);
   if (awaits_lookup && !named) named = as_nodes({{"tpu"}});
   const bool local = request.local || !named;

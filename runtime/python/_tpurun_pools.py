@@ -59,7 +59,9 @@ def _watch_worker(module: "Any", name: str, has_raised: "Callable[[Any], bool]")
 
     @functools.wraps(original)
     def worker(tasks: "Any", results: "Any", *args: "Any", **kwargs: "Any") -> "Any":
-        if type(tasks).__module__.startswith("multiprocessing"):  # A pool of threads runs the same function.
+        if type(results).__module__.startswith(
+            "multiprocessing"
+        ):  # A pool of threads runs the same function.
             _report_tasks(tasks, results, has_raised)
         return original(tasks, results, *args, **kwargs)
 
@@ -82,7 +84,9 @@ def _report_exceptions() -> None:
         time.sleep(0.25)
         message = "pool"
         for error, traceback in list(_open.values())[:1]:
-            message = f"pool {'awaited' if _is_pool_awaited() else 'unawaited'} {error[:500]}\0{traceback[-3000:]}"
+            message = (
+                f"pool {'awaited' if _is_pool_awaited() else 'unawaited'} {error[:500]}\0{traceback[-3000:]}"
+            )
         if message != told:
             tell(message)
             told = message
@@ -170,7 +174,11 @@ def _note_collection(kind: "Any", name: str) -> None:
 def _patch_pool(module: "Any") -> None:
     for kind in (module.ApplyResult, module.MapResult, module.IMapIterator, module.IMapUnorderedIterator):
         _note_failed_results(kind)
-    for kind, name in [(module.ApplyResult, "get"), (module.IMapIterator, "next"), (module.IMapIterator, "__next__")]:
+    for kind, name in [
+        (module.ApplyResult, "get"),
+        (module.IMapIterator, "next"),
+        (module.IMapIterator, "__next__"),
+    ]:
         _note_collection(kind, name)
     _watch_worker(module, "worker", lambda result: not result[2][0])
 

@@ -33,6 +33,27 @@ def test_the_agent_is_uploaded_once(cluster):
     assert (agent.stat().st_ino, agent.stat().st_mtime_ns) == (before.st_ino, before.st_mtime_ns)
 
 
+def shape_uplink(bed, rate):
+    bed.as_root("h0", f"tc qdisc add dev eth0 root tbf rate {rate} burst 16kb latency 400ms")
+
+
+@pytest.mark.parametrize("transport", ["auto", "openssh"])
+def test_an_upload_that_moves_is_no_timeout(network, transport):
+    bed = network(3)
+    shape_uplink(bed, "3mbit")
+    run = bed.job("echo up", transport=transport, timeouts={"connect": "6s"}).expect(0)
+    assert len(run.lines) == 3 and "uploading the agent to" in run.err
+
+
+def test_an_upload_that_is_cut_is_named_and_leaves_nothing(network):
+    bed = network(1)
+    shape_uplink(bed, "1mbit")
+    run = bed.start_job("true", timeouts={"connect": "5s"}).wait_for("uploading the agent to")
+    bed.cut("h1")
+    assert "the upload of the agent stopped moving" in run.wait(clean=False).expect(125).err
+    assert agents_in(bed.home("h1")) == []
+
+
 def test_hosts_that_share_a_home_upload_at_the_same_time(network):
     bed = network(6, shared_home=True)
     assert len(bed.job("echo up").expect(0).lines) == 6

@@ -21,6 +21,30 @@ def test_a_stall_shows_grouped_stacks_with_the_odd_one_first(cluster):
     assert (run.cause["rank"], run.warnings) == (2, ["idle"])
 
 
+@pytest.mark.parametrize(
+    ("command", "quoted"),
+    [
+        (
+            "while :; do echo $(date +%T) Network error, entering retry loop; sleep 0.5; done",
+            "entering retry loop`",
+        ),
+        (
+            "while :; do for c in / - + '|'; do printf '\\r%s uploading' $c; sleep 0.25; done; done",
+            "uploading`",
+        ),
+    ],
+)
+def test_output_that_only_repeats_itself_is_a_stall(here, command, quoted):
+    cause = here.job(command, timeouts={"stall": "3s"}).expect(124).cause
+    assert cause["kind"] == "stall" and quoted in cause["message"]
+
+
+def test_a_new_step_now_and_then_is_progress(here):
+    here.job(
+        "for i in 1 2 3 4 5 6; do echo step $i loss 0.31; sleep 1; done", timeouts={"stall": "3s"}
+    ).expect(0)
+
+
 def test_a_stopped_process_is_named(cluster):
     bed = cluster(2)
     run = bed.start_job("echo ready; exec sleep 1000", timeouts={"stall": "4s"}).wait_for("ready", 2)

@@ -12,11 +12,60 @@ CHIEF = {"when": "chief", **LINGER}
 
 
 @pytest.mark.parametrize(
-    "leftover", ["sleep 1000", "setsid sleep 1000", "(while echo gpu 0%; do sleep 1; done)"]
+    ("leftover", "linger"),
+    [
+        ("sleep 1000", "1h"),
+        ("setsid sleep 1000", "1h"),
+        ("(cd /; python3 -m http.server 0; true)", "1h"),
+        ("tail -f /dev/null", "1h"),
+        ("ssh-agent -s", "1h"),
+        ("(while echo gpu 0%; do sleep 1; done)", "1s"),
+    ],
 )
-def test_idle_leftovers_are_ended_and_named(cluster, leftover):
-    run = cluster(3).job(f"if [ $RANK = 1 ]; then {leftover} & fi", finish={"linger": "1h"}).expect(0)
+def test_idle_leftovers_are_ended_and_named(cluster, leftover, linger):
+    run = cluster(3).job(f"if [ $RANK = 1 ]; then {leftover} & fi", finish={"linger": linger}).expect(0)
     assert run.warnings == ["leftover"] and "of rank 1 on h2" in run.err
+
+
+@pytest.mark.parametrize(
+    ("leftover", "code"),
+    [
+        ("(sleep 3; touch uploaded)", 0),
+        ("(sleep 3; touch uploaded; exit 4)", 4),
+        ("(for i in 1 2 3; do sleep 1; done; touch uploaded)", 0),
+        ("nohup python3 -c \"import time; time.sleep(3); open('uploaded', 'w'); 1 / 0\"", 1),
+        ("nohup python3 -c \"open('uploaded', 'w'); 1 / 0\"", 1),
+    ],
+)
+def test_a_leftover_that_only_pauses_is_awaited_and_its_failure_counts(here, leftover, code):
+    here.job(f"{leftover} &", finish=LINGER).expect(code)
+    assert (here.work / "uploaded").exists()
+
+
+def test_a_leftover_that_waits_for_its_server_is_awaited(network):
+    bed = network(0)
+    with bed.listen(29870) as server:
+        run = bed.start_job(
+            "(exec 3<>/dev/tcp/127.0.0.1/29870; read -r code <&3; exit $code) &", finish=LINGER
+        )
+        with server.accept()[0] as client:
+            run.wait_for("at work; waiting")
+            client.sendall(b"5\n")
+            run.wait().expect(5)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "python3 -c 'import time; time.sleep(1000)' & sleep 0.3; kill $!",
+        "python3 helper.py & until [ -e up ]; do sleep 0.01; done; kill $!",
+        "false & exec sleep 0.3",
+    ],
+)
+def test_a_helper_that_the_script_has_stopped_or_outlived_is_no_failure(here, script):
+    source = "import signal; signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1), sys.exit(1))); save('up'); forever()"
+    python(here, source, "helper.py")
+    here.job(script).expect(0)
 
 
 @pytest.mark.parametrize(("ending", "code"), [("save()", 0), ("sys.exit(3)", 3)])
@@ -88,6 +137,55 @@ def test_done_speaks_for_one_worker_alone(cluster):
     bed.job("tpurun-ctl done; sleep 1000", finish={**LINGER, "when": "all"}, timeouts={"stall": "3s"}).expect(
         124
     )
+
+
+CHILDREN = """
+    import multiprocessing, tpurun
+    def first(): tpurun.done(); sys.exit({first})
+    def second(): time.sleep(0.2); {second}
+    children = [multiprocessing.Process(target=target) for target in (first, second)]
+    for child in children: child.start()
+    for child in children: child.join()
+    sys.exit(max(child.exitcode for child in children))
+"""
+DONE = "python3 -c 'import ctypes, sys, time, tpurun; tpurun.done(); {}'"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "code"), [(0, "1 / 0", 1), (1, "1 / 0", 1), (0, "sys.exit(3)", 3), (9, "pass", 0)]
+)
+def test_done_does_not_speak_for_a_sibling(here, first, second, code):
+    here.job(python(here, CHILDREN.format(first=first, second=second))).expect(code)
+
+
+@pytest.mark.parametrize(
+    ("script", "code"),
+    [
+        (DONE.format("") + "; python3 -c '1 / 0'", 1),
+        (DONE.format("") + "; exit 3", 3),
+        (DONE.format("") + "; sleep 3; exit 3", 3),
+        (DONE.format("sys.exit(1)") + " || true; python3 -c '1 / 0'", 1),
+        ("sh -c 'tpurun-ctl done; true'; exit 5", 5),
+        ("sh -c 'tpurun-ctl done; exit 5' | cat", 0),
+        ("tpurun-ctl done; python3 -c '1 / 0'; true", 0),
+        (DONE.format("sys.exit(9)") + "; true", 0),
+        (DONE.format("ctypes.string_at(0)") + " 2>&1 | tee log", 0),
+        (DONE.format("time.sleep(1000)") + " | tee log", 0),
+    ],
+)
+def test_done_speaks_for_a_script_only_where_that_passes_its_status_on(here, script, code):
+    here.job(script, finish=LINGER).expect(code)
+
+
+def test_a_program_that_is_done_raises_and_hangs_still_ends(here):
+    source = """
+        import tpurun
+        def doze():
+            while True: time.sleep(0.2)
+        say("finished"); tpurun.done(); threading.Thread(target=doze).start(); 1 / 0
+    """
+    run = here.job(python(here, source), finish={"line": "^finished", **LINGER}).expect(0)
+    assert "failed-after-done" in run.warnings
 
 
 @pytest.mark.parametrize("command", ["sleep 1000", "exec 3> DONE; echo half >&3; sleep 1000"])

@@ -18,6 +18,14 @@ MAY_INCLUDE = {
         "launcher/protocol/",
         "runtime/wire.h",
     ],
+    "launcher/run/": ["launcher/run/", "launcher/supervisor/", "launcher/protocol/"],
+    "launcher/deputy/": [
+        "base/",
+        "launcher/deputy/",
+        "launcher/protocol/",
+        "launcher/record/",
+        "launcher/supervisor/",
+    ],
     "launcher/": [
         "base/",
         "resolver/plan/",
@@ -41,3 +49,14 @@ def test_the_include_graph():
             assert included.startswith(allowed), f"{name} includes {included}"
             checked += 1
     assert checked > 100
+
+
+def test_only_the_machines_ask_the_arbiter_and_only_records_restore_a_verdict():
+    def folders_with(words):
+        sources = [path for folder in ("cli", "launcher") for path in (REPOSITORY / folder).rglob("*.cpp")]
+        return {
+            str(path.parent.relative_to(REPOSITORY)) for path in sources if re.search(words, path.read_text())
+        }
+
+    assert folders_with(r"Arbiter::(weigh|settle)") == {"launcher/run", "launcher/supervisor"}
+    assert folders_with("Verdict::restore") == {"launcher/record"}

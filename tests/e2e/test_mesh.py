@@ -46,11 +46,34 @@ def test_one_waiter_on_each_host_of_a_pod(cluster):
 
 
 def test_a_rank_that_waits_after_the_chief_has_gone(cluster):
-    run = cluster(3).job(f"if [ $RANK = 1 ]; then echo '{MESH_LINE}' >&2; sleep 1000; fi").expect(0)
+    bed = cluster(3)
+    command = f"if [ $RANK = 1 ]; then echo '{MESH_LINE}' >&2; sleep 1000; fi"
+    bed.job(command, finish=LINGER).expect(124)
+    run = bed.job("[ $RANK != 0 ] || echo weights >model.bin; " + command).expect(0)
     assert run.states == ["succeeded", "stopped", "succeeded"]
 
 
-def test_a_wait_without_the_line_is_found_in_the_stack(here):
+@pytest.mark.parametrize("flags", ["", "-E"], ids=["with the hook", "without"])
+def test_a_rendezvous_that_was_met_is_no_evidence(here, flags):
+    here.copy_example("mesh-master")
+    source = """
+        import xm
+        def train(ordinal):
+            if ordinal == 0: save()
+            xm.rendezvous()
+            if ordinal == 0: time.sleep(6); sys.exit(3)
+        xm.spawn(train, cores=4)
+    """
+    python(here, source)
+    here.job(f"python3 {flags} job.py", finish=LINGER).expect(1)
+
+
+def test_the_example_ends_without_the_hook(here):
+    here.copy_example("mesh-master")
+    assert here.job("python3 -E train.py --output-dir out").expect(0).warnings == ["mesh-wait"]
+
+
+def test_a_wait_without_the_line_is_seen_by_the_hook(here):
     here.write("torch_xla/__init__.py", "")
     here.write("torch_xla/xla_model.py", "import time\ndef rendezvous(): time.sleep(1000)")
     here.job(

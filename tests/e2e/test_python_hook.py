@@ -30,6 +30,8 @@ def test_an_untimed_wait_in_the_shutdown_is_ended_with_the_true_status(cluster, 
         "threading.Thread(target=upload).start()",
         "import atexit; done = threading.Event(); atexit.register(done.wait)\n"
         "threading.Thread(target=lambda: (upload(), done.set()), daemon=True).start()",
+        "import atexit, queue; work = queue.Queue(); work.put(1); atexit.register(work.join)\n"
+        "threading.Thread(target=lambda: (threading.Event().wait(4), say('uploaded'), work.task_done()), daemon=True).start()",
     ],
 )
 def test_a_thread_that_backs_off_is_left_to_finish(here, source):
@@ -93,3 +95,18 @@ def test_the_users_own_sitecustomize_still_loads(here):
     assert (
         here.job(command, "--no-prefix", env={"PYTHONPATH": f"{here.work}/site"}).expect(0).out == "mine 1\n"
     )
+
+
+SPINNER = """
+    import atexit, itertools
+    def upload():
+        for frame in itertools.cycle("/-\\\\|"): os.write(2, f"{frame} 38 MB of 38 MB uploaded\\r".encode()); time.sleep(0.2)
+    atexit.register(upload)
+    say("trained")
+"""
+
+
+@pytest.mark.parametrize(("finish", "code"), [({"limit": "6s"}, 124), ({"line": "^trained"}, 0)])
+def test_a_trackers_spinner_is_named_and_bounded(here, finish, code):
+    run = here.job(python(here, SPINNER), finish={**LINGER, **finish}).expect(code)
+    assert "held by the exit handler upload" in run.err

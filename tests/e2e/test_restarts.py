@@ -68,6 +68,13 @@ def test_the_job_limit_covers_all_attempts(here):
     assert run.report["attempts"] <= 2
 
 
+def test_a_hook_that_keeps_printing_has_a_deadline(here):
+    chatter = "while :; do echo $RANDOM; sleep 0.1; done"
+    hooks = {"before_attempt": chatter, "after": chatter}
+    run = here.job("true", hooks=hooks, timeouts={"job": "1s"}, finish={"limit": "1s"}).expect(124)
+    assert (run.cause["kind"], run.warnings) == ("job-timeout", ["hook"])
+
+
 def test_the_after_hook_runs_on_every_ending(here):
     hooks = {"after": LOG_HOOKS["after"]}
     here.job("true", hooks=hooks, activate="false").expect(125)

@@ -4,6 +4,8 @@ import signal
 
 import pytest
 
+from support.programs import python
+
 # Descendants that escape a process group, an exit of their parent, and SIGTERM.
 SLIPPERY = """
     sleep 1000 &
@@ -113,6 +115,61 @@ def test_the_job_limit_allows_the_grace_time_for_a_checkpoint(cluster):
     command = "trap 'sleep 0.5; echo saved; exit 0' TERM; sleep 1000 & wait"
     run = cluster(1).job(command, timeouts={"job": "3s", "kill": "0", "grace": "1m"}).expect(124)
     assert (run.out, run.report["outcome"]) == ("[0 h1] saved\n", "timed-out")
+
+
+SAVES_ONE_STEP_LATER = """
+    import multiprocessing, signal
+    def load(batches):
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        while True: batches.send(1); time.sleep(0.2)
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.Process(target=load, args=(theirs,), daemon=True).start(); theirs.close()
+    stopping = []
+    signal.signal(signal.SIGTERM, lambda *_: stopping.append(1))
+    say("ready")
+    while not stopping: ours.recv()
+    for _ in range(3): ours.recv()
+    say(f"saved after {len(stopping)} signal")
+"""
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "{}",
+        "{} | tee log; echo next command",
+        "trap 'echo bye' TERM; {}",
+        "{} & trap 'kill $!; wait' TERM; wait",
+    ],
+)
+def test_stopping_lets_the_handler_save_while_its_children_live(here, script):
+    run = here.start_job(script.format(python(here, SAVES_ONE_STEP_LATER))).wait_for("ready")
+    here.start("stop").wait(clean=False).expect(0)
+    assert "saved after 1 signal" in run.wait().expect(143).out and "next command" not in run.out
+
+
+@pytest.mark.parametrize(
+    ("script", "victim"),
+    [("{}", "python3"), ("{}; true", "python3"), ("trap 'kill $!; wait; exit 0' TERM; {} & wait", "bash")],
+)
+def test_workers_that_exit_0_on_a_sigterm_from_outside_were_preempted(cluster, script, victim):
+    bed = cluster(2)
+    run = bed.start_job(script.format(python(bed, SAVES_ONE_STEP_LATER))).wait_for("ready", 2)
+    for rank in range(2):
+        min(bed.rank_processes(rank, victim), key=lambda process: process.pid).kill(signal.SIGTERM)
+    assert run.wait().expect(75).report["outcome"] == "preempted"
+    assert run.cause["kind"] == "terminated" and run.out.count("saved after 1 signal") == 2
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "{} >log & until [ -s log ]; do sleep 0.01; done; kill $!; wait",
+        "timeout --foreground --preserve-status 3 {}",
+    ],
+)
+def test_a_sigterm_from_inside_the_job_is_its_own_business(here, script):
+    here.job(script.format(python(here, SAVES_ONE_STEP_LATER))).expect(0)
 
 
 def test_a_stopped_worker_still_gets_its_sigterm(here):

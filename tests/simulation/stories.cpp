@@ -168,6 +168,7 @@ std::optional<Ending> Teller::run(World& world) {
   for (const Worker& worker : world.workers) {
     const Machine& machine = world.machines[static_cast<size_t>(worker.host)];
     check(!is_success || !worker.failed, "a failure never becomes 0");
+
     check(!is_success || !worker.cut_off, "work that is cut off is no success");
     // An agent that tpurun could not reach stops its workers when its lease runs out.
     check(!worker.alive || worker.on_term == OnTerm::survives_kill || (!machine.quit && machine.cut_at),

@@ -101,7 +101,7 @@ void World::report(int host, const Report& message) {
 void World::link(int host, LinkState state, Time time) {
   at(time, [this, host, state] {
     if (is_over(state)) machines[static_cast<size_t>(host)].gone = true;
-    inbox_.emplace_back(LinkChanged{host, state, "modelled", "a modelled reason"});
+    inbox_.emplace_back(LinkChanged{host, state, Problem::host_lost, "a modelled reason"});
   });
 }
 
@@ -118,7 +118,7 @@ void World::dial(int host) {
     for (size_t rank = 0; rank < workers.size(); ++rank) {
       if (workers[rank].host != host || !workers[rank].alive) continue;
       workers[rank].alive = machines[static_cast<size_t>(host)].cut_for < kNever;
-      workers[rank].cut_off = workers[rank].at_work && !workers[rank].is_stuck;
+      workers[rank].cut_off = workers[rank].at_work && !workers[rank].is_stuck && !workers[rank].is_waiting;
       if (workers[rank].at_work) echo_all_but(static_cast<TaskId>(rank));
     }
   });
@@ -268,7 +268,7 @@ void World::stop(TaskId rank, bool kill) {
   Worker& w = worker(rank);
   if (!w.alive) return;
   w.stopped = true;
-  const bool is_given_up = w.is_stuck && is_declared;
+  const bool is_given_up = (w.is_stuck || w.is_waiting) && is_declared;
   const bool has_lost_its_work = w.waits_for_mesh && !has_saved && !is_declared;
   w.cut_off = w.cut_off || (w.at_work && !is_given_up) || has_lost_its_work;
   if (w.on_term == OnTerm::survives_kill || (w.on_term == OnTerm::ignores && !kill)) return;

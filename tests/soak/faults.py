@@ -4,6 +4,8 @@ import collections
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+from soak.seeds import chosen_seeds
+
 from support.bed import supplies
 from support.faults import FAULTS, trial
 from support.table import print_table
@@ -18,8 +20,7 @@ def attempt(seed):
 
 
 def main():
-    first, _, last = os.environ.get("TPURUN_SEEDS", "500").rpartition("-")
-    seeds = range(int(first), int(last) + 1) if first else range(int(last))
+    seeds = chosen_seeds(500)
     supplies()  # Once, before the threads ask.
     with ThreadPoolExecutor(2 * os.cpu_count()) as pool:
         results = list(pool.map(attempt, seeds))

@@ -117,6 +117,12 @@ TEST_CASE("a worker that leaves on a SIGTERM from outside has not finished") {
       {"it keeps a status of its own",
        [](Scene& s) { s.rank(0).reaches(Kind::terminated).exits(3); },
        {3, Problem::exit, 10s}},
+      {"the finish line may have overtaken the news of the signal",
+       [](Scene& s) {
+         s.rank(0).reaches(Kind::awaited).exits();
+         s.rank(1).at(11s).reaches(Kind::terminated).exits();
+       },
+       {75, Problem::terminated, 11s, 1}},
       {"the job had finished before",
        [](Scene& s) { s.rank(0).reaches(Kind::awaited).at(20s).reaches(Kind::terminated).exits(); },
        {0, Problem::none, 20s}},

@@ -30,6 +30,13 @@ TEST_CASE("what follows the main program is bounded") {
          ends(s, 0);
        },
        {124, Problem::hung_shutdown, 40s}},
+      {"so it is where another member of the rendezvous has said done, and hangs",
+       [](Scene& s) {
+         s.holder = {.untimed = true};
+         ends(s, 0).reaches(Kind::entered_rendezvous).reaches(Kind::left_rendezvous);
+         s.rank(1).shows({with(program(), &P::done, Done::yes)}, {.connected = true});
+       },
+       {0, Problem::none, 70s}},
       {"a thread that backs off is left to finish",
        [](Scene& s) { ends(s, 0).at(5min).exits(); },
        {0, Problem::none, 5min, {}, "left alone"}},

@@ -33,6 +33,12 @@ TEST_CASE("a job in which nothing moves has a deadline") {
       {"a new line is progress",
        [](Scene& s) { s.rank(0).shows({program()}, {.printing = true}).at(1h).exits(); },
        {0, Problem::none, 1h}},
+      {"one rank has waited long for another, which has only just exited",
+       [](Scene& s) {
+         s.rank(0).shows({program()}).at(1h + 5s).exits();
+         s.rank(1).at(1h).exits();
+       },
+       {0, Problem::none, 1h + 5s}},
       {"its heartbeats have ended",
        [](Scene& s) { s.rank(0).shows({kBusy}, {.beating = true}).at(20s).shows({kBusy}); },
        {124, Problem::stall, 20s + 15min}},

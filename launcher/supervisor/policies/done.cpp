@@ -51,6 +51,10 @@ bool is_exit_excused(const Job& job, const TaskState& task) {
          only_passes_on(task, task.exit->status.as_exit_code(), task.exited_at);
 }
 
+Time done_since(const Job& job, const TaskState& worker) {
+  return job.accepts_only_exits() ? kNever : worker.all_done.end(0ms);
+}
+
 Evidence evidence_of_exit(const Job& job, const TaskState& worker) {
   if (worker.exited_ok()) return Evidence::exited_0;
   return worker.exited_badly() && is_exit_excused(job, worker) ? Evidence::said_done : Evidence::none;

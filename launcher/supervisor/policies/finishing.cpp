@@ -14,8 +14,7 @@ constexpr Duration kForHolder = 2s;
 
 /// Since when its work is known to be over.
 Time released_at(const Job& job, const TaskState& worker) {
-  if (job.accepts_only_exits()) return kNever;
-  return std::min(worker.all_done.end(0ms), job.declared ? job.declared->at : kNever);
+  return std::min(done_since(job, worker), job.declared ? job.declared->at : kNever);
 }
 
 /// A worker with a failure that is still to be judged is the failure policy's.

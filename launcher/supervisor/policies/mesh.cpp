@@ -210,9 +210,7 @@ class MeshPolicy final : public Policy {
     const Traces traces = read_traces(job, *files);
     const bool is_over = is_training_over(job, *census, traces);
     // Workers whose work is known to be over go by that rule, unless a peer of theirs has failed.
-    const auto is_done = [&](Rank rank) {
-      return job.worker(rank).all_done.since && !job.accepts_only_exits();
-    };
+    const auto is_done = [&](Rank rank) { return done_since(job, job.worker(rank)) < kNever; };
     const bool is_released =
         (job.declared || std::ranges::all_of(census->ranks, is_done)) && census->failed == 0;
     if (!is_over && (is_released || !clerk.due(waiting_.end(linger, job.all_heard_since)))) return {};

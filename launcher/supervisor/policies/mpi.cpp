@@ -55,11 +55,14 @@ std::optional<Suspect> judge_call(const Job& job, Clerk& clerk, const TaskState&
 }  // namespace
 
 std::optional<Suspect> find_mpi_failure(const Job& job, Clerk& clerk, const TaskState& task) {
-  if (const auto& call = task.mpi_failure) {
-    std::optional<Suspect> found = judge_call(job, clerk, task, call->what, call->at);
-    if (found) found->is_excused = is_excused(job, call->what.done);
-    return found;
-  }
+  const auto& call = task.mpi_failure;
+  if (!call) return std::nullopt;
+  std::optional<Suspect> found = judge_call(job, clerk, task, call->what, call->at);
+  if (found) found->is_excused = is_excused(job, call->what.done);
+  return found;
+}
+
+std::optional<Suspect> find_absence_from_mpi(const Job& job, const TaskState& task) {
   if (!task.exited_ok() || !task.empty) return std::nullopt;
   if (const std::set<TaskId>& waiting = job.meetings.at_mpi_barrier;
       !waiting.empty() && !waiting.contains(task.id)) {

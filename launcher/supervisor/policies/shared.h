@@ -12,6 +12,8 @@ bool is_excused(const Job& job, const TaskState& task, const Timed<PythonEnded>&
 bool is_exit_excused(const Job& job, const TaskState& task);
 /// For a process that speaks only for itself.
 bool is_excused(const Job& job, Done done);
+/// Since when all that matters in the worker has said `done`; never if it has not, or that does not count.
+Time done_since(const Job& job, const TaskState& worker);
 /// What the way in which the worker's command has ended shows.
 Evidence evidence_of_exit(const Job& job, const TaskState& worker);
 

@@ -47,11 +47,10 @@ Findings check_limit(const Job& job, Clerk& clerk) {
   for (const TaskState& worker : job.workers()) {
     if (worker.exit && !worker.exit->stopped) all_ended = std::max(all_ended, worker.exited_at);
     if (!worker.running()) continue;
-    all_ended = std::max(all_ended, worker.only_shuts_down.end(0ms));
+    all_ended = std::max(all_ended, std::min(worker.only_shuts_down.end(0ms), done_since(job, worker)));
     // One that is idle in a job that is declared finished is about to go by that rule.
-    const bool will_go =
-        worker.idle.since && (job.declared || worker.all_done.since) && !job.accepts_only_exits();
-    if (held == nullptr && !will_go) held = &worker;
+    const bool will_go = worker.idle.since && (job.declared || done_since(job, worker) < kNever);
+    if (held == nullptr && worker.only_shuts_down.since && !will_go) held = &worker;
   }
   if (held == nullptr || !clerk.due(all_ended + job.plan.finish.limit)) return {};
   const auto& python = held->python_failure;
@@ -65,11 +64,13 @@ Findings check_limit(const Job& job, Clerk& clerk) {
 class ShutdownPolicy final : public Policy {
  public:
   Findings review(const Job& job, Clerk& clerk) override {
-    const auto may_work = [](const TaskState& worker) { return worker.running() && !is_in_shutdown(worker); };
+    const auto may_work = [&](const TaskState& worker) {
+      return worker.running() && !is_in_shutdown(worker) && done_since(job, worker) >= kNever;
+    };
     const bool all_have_ended = std::ranges::none_of(job.workers(), may_work);
     for (const TaskState& worker : job.workers()) {
       if (!worker.running() || !is_in_shutdown(worker)) continue;
-      if (!all_have_ended && !job.declared && !worker.all_done.since) continue;
+      if (!all_have_ended && !job.declared && done_since(job, worker) >= kNever) continue;
       Nudging& nudging = nudgings_[worker.id];
       if (worker.held && worker.held->at >= nudging.at && std::exchange(nudging.awaits_answer, false)) {
         Findings findings = act_on_holder(job, clerk, worker, worker.held->what);

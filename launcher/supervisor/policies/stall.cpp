@@ -28,6 +28,8 @@ Standstill find_standstill(const Job& job) {
   Standstill still{.is_finishing = job.declared || only_leftovers};
   bool may_end_well = still.is_finishing;
   for (const TaskState& worker : job.workers()) {
+    // A worker's exit is movement, and may be what the others have been waiting for.
+    if (worker.exit) still.stalled_since = std::max(still.stalled_since, worker.exited_at);
     if (only_leftovers ? !worker.has_leftovers() : !worker.running()) continue;
     still.ranks.push_back(worker.rank());
     // Nobody sends heartbeats once the work is over.

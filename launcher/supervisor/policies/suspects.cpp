@@ -107,6 +107,7 @@ Suspects failures_of_worker(const Job& job, Clerk& clerk, const TaskState& task)
     add(suspect_python(job, task, *python), python_is_excused);
   add(find_pool_failure(job, clerk, task));
   add(find_termination(job, task));
+  add(find_absence_from_mpi(job, task));
   return all;
 }
 

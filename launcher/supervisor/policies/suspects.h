@@ -43,6 +43,8 @@ std::optional<Suspect> find_failed_child(const Job& job, const TaskState& task, 
 // mpi.cpp
 /// How a worker has failed its MPI job, where its own status does not tell.
 std::optional<Suspect> find_mpi_failure(const Job& job, Clerk& clerk, const TaskState& task);
+/// A worker that has exited 0 without having joined it.
+std::optional<Suspect> find_absence_from_mpi(const Job& job, const TaskState& task);
 
 // pools.cpp
 Suspect suspect_pool(const Job& job, const TaskState& task, const Timed<PoolFailed>& failure);

@@ -8,7 +8,9 @@ namespace tpurun::supervision {
 
 std::optional<Suspect> find_termination(const Job& job, const TaskState& task) {
   const std::optional<Time> signalled = task.reached_at(Milestone::Kind::terminated);
-  if (!signalled || (job.declared && job.declared->at < *signalled)) return std::nullopt;
+  if (!signalled) return std::nullopt;
+  // One host's report can overtake another's, so the job must have finished clearly before the signal.
+  if (job.declared && job.declared->at + leases_of(job.plan).slack() < *signalled) return std::nullopt;
   const bool has_left = task.dismissed || (task.exit && !task.exit->stopped);
   // A process that the command has left behind may still be saving.
   const bool is_saving = task.has_leftovers() && task.exited_at < *signalled;
