@@ -162,9 +162,8 @@ std::optional<Ending> Teller::run(World& world) {
   check(verdict.kind() != Problem::no_evidence, "a policy explains every ending");
   check(!is_success || world.plan.outputs.empty() || world.has_saved, "a success has its outputs");
   check(!is_success || !world.service_failed, "a service that dies while it is needed is a failure");
-  const bool was_preempted =
-      !world.plan.tpu.slices.empty() && world.cloud && world.cloud->kind == Problem::preempted;
-  check(!is_success || !was_preempted, "a preempted job is no success");
+
+  check(!is_success || !world.was_preempted(), "a preempted job is no success");
   for (const Worker& worker : world.workers) {
     const Machine& machine = world.machines[static_cast<size_t>(worker.host)];
     check(!is_success || !worker.failed, "a failure never becomes 0");

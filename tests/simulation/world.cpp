@@ -72,6 +72,7 @@ void World::replace_supervisor() {
 
 Time World::last_worker_gone() const {
   Time last{};
+  if (was_preempted()) return last;
   for (const Worker& w : workers) {
     const Machine& machine = machines[static_cast<size_t>(w.host)];
     if (!w.alive || machine.quit || w.on_term == OnTerm::survives_kill) continue;

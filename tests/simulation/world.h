@@ -57,6 +57,10 @@ class World {
   bool run();
   /// When the last agent that tpurun could not reach will have stopped its workers.
   Time last_worker_gone() const;
+  /// Google has taken the hosts away, and their workers with them.
+  bool was_preempted() const {
+    return !plan.tpu.slices.empty() && cloud && cloud->kind == Problem::preempted;
+  }
   bool may_be_declared() const {
     return plan.finish.when == Finish::When::chief || !plan.finish.line.empty() || !plan.finish.file.empty();
   }
