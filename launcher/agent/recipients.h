@@ -11,8 +11,9 @@ struct Candidate {
   pid_t pid = 0, parent = 0;
   bool handles = false;
   bool is_shell = false;
-  bool is_in_background = false;  ///< A script has started it with `&`.
-  bool has_had_it = false;        ///< To many programs a second SIGTERM means that there is no time to save.
+  bool is_in_background =
+      false;                ///< Its script does not wait for it: it has a `&`, or takes the script's output.
+  bool has_had_it = false;  ///< To many programs a second SIGTERM means that there is no time to save.
 };
 /// With parents before their children.
 using Candidates = std::vector<Candidate>;
@@ -24,6 +25,7 @@ std::vector<pid_t> topmost_handlers(const Candidates& tree);
 struct Round {
   std::vector<pid_t> recipients;
   std::vector<pid_t> awaited;  ///< None in the last round.
+  std::vector<pid_t> paused;   ///< Shells that are stopped until the next round.
 };
 
 /// The topmost handlers of SIGTERM come first, and their data loaders, pipes and parents live on meanwhile.

@@ -19,6 +19,13 @@ uint64_t inode_of(int fd) {
   return fstat(fd, &status) == 0 ? status.st_ino : 0;
 }
 
+/// As the `tee` of `exec > >(tee log)` does.
+bool reads_output_of(pid_t reader, pid_t writer) {
+  const std::string input = read_link(proc_path(reader, "fd/0"));
+  return input.starts_with("pipe:") &&
+         (input == read_link(proc_path(writer, "fd/1")) || input == read_link(proc_path(writer, "fd/2")));
+}
+
 }  // namespace
 
 Task::Task(TaskId id, const Program& program, std::function<void(Report)> report)
@@ -168,7 +175,8 @@ Candidates Task::candidates(const ProcessStats& tree, int signal) const {
     // PyTorch's data loaders catch SIGTERM only in order to die quietly.
     const bool handles = catches_signal(pid, signal) && process.name != "pt_data_worker";
     const bool has_had_it = terminated_.contains(pid) || (watcher_ && watcher_->has_had_sigterm(pid));
-    found.push_back({pid, process.parent, handles, runs_shell(pid), is_in_background(pid), has_had_it});
+    found.push_back({pid, process.parent, handles, runs_shell(pid),
+                     is_in_background(pid) || reads_output_of(pid, process.parent), has_had_it});
   }
   return found;
 }
@@ -182,9 +190,15 @@ void Task::send_next_round(const ProcessStats& all) {
   const Round round = next_round(candidates(tree, SIGTERM));
   terminated_.insert(round.recipients.begin(), round.recipients.end());
   const std::set<pid_t> recipients(round.recipients.begin(), round.recipients.end());
+  const auto is_paused = [&](const ProcessStat& process) {
+    return std::ranges::count(round.paused, process.pid) > 0;
+  };
+  for (const ProcessStat& process : tree) {
+    if (is_paused(process)) signal_process(process, SIGSTOP);
+  }
   for (const ProcessStat& process : tree) {
     if (recipients.contains(process.pid)) signal_process(process, SIGTERM);
-    if (process.is_stopped()) signal_process(process, SIGCONT);
+    if (process.is_stopped() && !is_paused(process)) signal_process(process, SIGCONT);
     if (std::ranges::count(round.awaited, process.pid) > 0) awaited_.push_back(process);
   }
 }

@@ -139,6 +139,7 @@ SAVES_ONE_STEP_LATER = """
         "{}",
         "{} | tee log; echo next command",
         "trap 'echo bye' TERM; {}",
+        "exec > >(tee log); {} & trap 'kill $!; wait $!' TERM; wait $!",
         "{} & trap 'kill $!; wait' TERM; wait",
     ],
 )
@@ -146,6 +147,13 @@ def test_stopping_lets_the_handler_save_while_its_children_live(here, script):
     run = here.start_job(script.format(python(here, SAVES_ONE_STEP_LATER))).wait_for("ready")
     here.start("stop").wait(clean=False).expect(0)
     assert "saved after 1 signal" in run.wait().expect(143).out and "next command" not in run.out
+
+
+def test_a_trap_of_exit_runs_once_the_handler_has_saved(here):
+    script = f"trap 'echo cleaning up' EXIT; {python(here, SAVES_ONE_STEP_LATER)}; echo next command"
+    run = here.start_job(script, "--no-prefix").wait_for("ready")
+    here.start("stop").wait(clean=False).expect(0)
+    assert run.wait().expect(143).out.splitlines()[-2:] == ["saved after 1 signal", "cleaning up"]
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ FAULTS = {
         "not keeps_house",
         "not thread.daemon",
     ),
-    "Every process gets SIGTERM at once": ("launcher/agent/recipients.cpp", "round.awaited.empty()", "true"),
+    "Every process gets SIGTERM at once": ("launcher/agent/recipients.cpp", "handlers.empty()", "true"),
     "A SIGTERM from outside is ignored": (POLICIES + "suspects.cpp", "add(find_termination(job, task));", ""),
     "A hook runs past `timeouts.job`": (
         "launcher/run/machine.cpp",

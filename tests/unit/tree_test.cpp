@@ -126,7 +126,7 @@ TEST_CASE("who gets SIGTERM first") {
   struct Row {
     const char* story;
     Candidates tree;
-    std::vector<pid_t> recipients, awaited;
+    std::vector<pid_t> recipients, awaited, paused;
   };
   const Candidate script{.pid = 1, .is_shell = true};
   const Candidate trap{.pid = 1, .handles = true, .is_shell = true};
@@ -136,7 +136,8 @@ TEST_CASE("who gets SIGTERM first") {
       {"the trainer, and not its data loaders", {{1, 0, true}, {2, 1, true}, {3, 1}}, {1}, {1}},
       {"its script too, but not the tee beside it", {script, trainer, {3, 1}}, {1, 2}, {2}},
       {"not a Python that has spawned it", {{1, 0}, trainer}, {2}, {2}},
-      {"the command in front of a trap", {trap, trainer, {3, 1}}, {1, 2}, {1}},
+      {"the command in front of a trap, whose shell waits", {trap, trainer, {3, 1}}, {2}, {2}, {1}},
+      {"that shell, once the command has gone", {trap}, {1}, {1}},
       {"the same without a handler", {trap, {2, 1}}, {1, 2}, {1}},
       {"not a background job, to which the trap may pass it", {trap, {2, 1, true, false, true}}, {1}, {1}},
       {"not one that has had it from outside",
@@ -149,6 +150,7 @@ TEST_CASE("who gets SIGTERM first") {
     const Round round = next_round(row.tree);
     CHECK(round.recipients == row.recipients);
     CHECK(round.awaited == row.awaited);
+    CHECK(round.paused == row.paused);
   }
 }
 
