@@ -6,7 +6,8 @@
 //   sigterm SENDER            it has a handler for SIGTERM, and has been sent one
 //   start FD INODE            a Python has started: its socket for stack dumps, and its stdout's pipe
 //   ended CODE FLAGS TEXT     its main program has ended; flag c for a crash, p for stdout in a pipeline,
-//                             r for an exception that only relays a child's failure
+//                             r for an exception that only relays a child's failure. With 0 and p, it
+//                             waits for an empty datagram
 //   child PID RANK STATUS     it is a launcher, and one of its ranks has failed; minus N is the signal N
 //   exec                      it is about to become another program
 //   held untimed|timed TEXT   what keeps it in its shutdown
@@ -14,10 +15,10 @@
 //   entered | left            a framework's rendezvous
 //   meshing | meshed          a rendezvous of PyTorch/XLA's mesh
 //   task | rest returned|raised|new    a process of a pool has begun a task, or has none
-//   pool awaited|unawaited ERROR NUL TRACEBACK    a task of its pool has raised; a bare `pool` takes that
-//   back deaf | hearing            JAX's exit barrier, in which SIGTERM has no effect backend PLATFORM INDEX
-//   JAX has chosen its platform, and knows its process index saved PATH                torch.save has written
-//   this
+//   pool awaited|unawaited ERROR NUL TRACEBACK    a task of its pool has raised; `pool` alone takes it back
+//   deaf | hearing            JAX's exit barrier, in which SIGTERM has no effect
+//   backend PLATFORM INDEX    JAX has chosen its platform, and knows its process index
+//   saved PATH                torch.save has written this
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.
 //

@@ -71,17 +71,23 @@ def _begin() -> None:
     tell(f"start {_dump_socket} {_stdout_pipe()}")
 
 
+def _may_be_piped() -> bool:
+    """A quick test that rules out the worker's command itself, and children that inherit their stdout."""
+    return os.getpgrp() != os.getpid() and os.stat(f"/proc/{os.getppid()}/fd/1").st_ino != os.fstat(1).st_ino
+
+
 def _end(code: int, error: str = "", flags: str = "-") -> None:
     global _ended
     if _ended:
         return
     _ended = True
     try:
-        if code != 0 and _shutdown_module().writes_into_pipeline(_stdout_pipe()):
+        if (code != 0 or _may_be_piped()) and _shutdown_module().writes_into_pipeline(_stdout_pipe()):
             flags += "p"
     except Exception:
         pass
-    tell(f"ended {code} {flags} {error}")
+    # A `raise SystemExit(1)` looks like a 0 from here, so the agent gets the chance to see the true status.
+    tell(f"ended {code} {flags} {error}", until_heard=code == 0 and "p" in flags)
 
 
 def _shutdown_module() -> "Any":

@@ -75,6 +75,13 @@ def test_what_only_looks_like_a_failure_is_none(here, source):
     ("script", "code", "warnings"),
     [
         ("python3 raises.py | tee log", 1, []),
+        ("python3 -c 'raise SystemExit(3)' | tee log", 1, []),
+        ("python3 -c 'raise SystemExit(0)' | tee log", 0, []),
+        ("python3 mistyped.py 2>&1 | tee log", 1, []),
+        ("python3 -c 'import os; os.kill(os.getpid(), 9)' | tee log", 1, []),
+        ("python3 -c 'import os; os.kill(os.getpid(), 9)'; echo finished", 0, ["crash-passed-over"]),
+        ("x=$(python3 -c 'raise SystemExit(3)')\ntrue", 0, []),
+        ("python3 -c 'import os; os.system(\"python3 raises.py | cat\")'", 0, ["crash-passed-over"]),
         ("python3 crashes.py 2>&1 | tee log", 1, []),
         ("python3 raises.py || python3 -c pass", 0, ["crash-passed-over"]),
         ("python3 raises.py | tee log; python3 -c pass", 0, ["crash-passed-over"]),

@@ -64,7 +64,7 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
     note_devices(admit(tree_, pid).seen.stat, read_open_files(pid).accelerators);
   if (const auto fields = words(details); verb == "backend" && fields.size() == 2)
     task_.report(Backend{order_.task, std::string(fields[0]), number_in(fields[1])});
-  if (verb == "ended") report_end(pythons_.on_ended(pid, details));
+  if (verb == "ended") on_python_end(datagram, details);
   if (verb == "child") report_child(details);
   if (verb == "pool") report_pool(pid, details);
   if (verb == "held") {
@@ -80,6 +80,18 @@ void TaskWatch::on_python_start(pid_t pid, std::string_view details) {
     if (const std::string path = read_link(proc_path(pid, fd)); path.starts_with('/'))
       files_.add_console(path);
   }
+}
+
+void TaskWatch::on_python_end(const Datagram& datagram, std::string_view details) {
+  const pid_t pid = datagram.pid;
+  const PythonEnded ended = pythons_.on_ended(pid, details);
+  report_end(ended);
+  if (ended.code == 0 && pid != pid_ && pythons_.hides_status(pid) && testimony_.done_of(pid) == Done::no) {
+    tracer_.await_end(pid, [this, pid](Status status) {
+      if (const auto failure = pythons_.on_exit(pid, status)) report_end(*failure);
+    });
+  }
+  if (!datagram.address.empty()) control_.acknowledge(datagram);
 }
 
 void TaskWatch::report_end(PythonEnded ended) {

@@ -29,10 +29,11 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
   Member& member = admit(tree_, pid);
   const auto fd = static_cast<int>(parse_integer(fields[0]).value_or(-1));
   const bool under_python = std::ranges::any_of(tree_.members(), [&](const auto& entry) {
-    return entry.first != pid && entry.second.python && tree_.descends(pid, entry.first);
+    return entry.first != pid && entry.second.python &&
+           (tree_.descends(pid, entry.first) || is_below(pid, entry.first));
   });
   member.python = {fd, dump_link(pid, fd), static_cast<uint64_t>(parse_integer(fields[1]).value_or(0)),
-                   !under_python};
+                   !under_python, is_in_background(pid)};
   // By the order of the messages, since start times are too coarse. In `python a.py | python b.py`,
   // the second does not come after the first.
   const bool reads_last = read_link(proc_path(pid, "fd/0")) == "pipe:[" + std::to_string(last_stdout_) + "]";
@@ -40,15 +41,16 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
   last_pid_ = pid;
   last_stdout_ = member.python->stdout_pipe;
   piped_crash_.clear();
+  silent_death_.reset();
 }
 
 void Pythons::note_end(const Member& member, const std::string& error, bool piped) {
   if (!member.python || member.pid() != last_pid_) return;
   const uint64_t pipe = member.python->stdout_pipe;
   // `python ... | head` ends its Python with a broken pipe, on purpose.
-  const bool hidden = piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 &&
-                      !error.starts_with("BrokenPipeError");
-  if (hidden) piped_crash_ = error;
+  last_is_piped_ = piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 &&
+                   !error.starts_with("BrokenPipeError");
+  if (last_is_piped_) piped_crash_ = error;
   last_end_ = time_since_boot();
 }
 
@@ -70,7 +72,14 @@ PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
 std::optional<PythonEnded> Pythons::on_vanished(const Member& member, std::string_view tail,
                                                 bool out_of_memory) {
   const size_t fatal = tail.rfind("Fatal Python error");
-  if (fatal == std::string_view::npos && !out_of_memory) return std::nullopt;
+  if (fatal == std::string_view::npos && !out_of_memory) {
+    // A script often ends its helpers in the background so.
+    if (member.pid() != last_pid_ || !member.python || member.python->is_in_background) return std::nullopt;
+    silent_death_ = {
+        .pid = member.pid(), .crashed = true, .code = 128 + SIGKILL, .error = "killed by a signal"};
+    note_end(member, silent_death_->error, true);
+    return std::nullopt;
+  }
   const std::string error(out_of_memory ? "killed for lack of memory"
                                         : tail.substr(fatal, tail.find('\n', fatal) - fatal));
   int signal = out_of_memory ? SIGKILL : SIGABRT;
@@ -78,6 +87,18 @@ std::optional<PythonEnded> Pythons::on_vanished(const Member& member, std::strin
   if (contains(error, "Bus")) signal = SIGBUS;
   note_end(member, error, true);
   return PythonEnded{.pid = member.pid(), .crashed = true, .code = 128 + signal, .error = error};
+}
+
+std::optional<PythonEnded> Pythons::on_exit(pid_t pid, Status status) {
+  // With these a Python ends whose reader has gone, as in `python ... | head`.
+  constexpr int kCannotFlush = 120;
+  if (status.ok() || status.code == kCannotFlush || status.signal == SIGPIPE || pid != last_pid_)
+    return std::nullopt;
+  piped_crash_ = status.signal != 0 ? "killed by " + signal_name(status.signal)
+                                    : "SystemExit(" + std::to_string(status.code) + ")";
+  last_end_ = time_since_boot();
+  return PythonEnded{
+      .pid = pid, .crashed = status.signal != 0, .code = status.as_exit_code(), .error = piped_crash_};
 }
 
 std::string Pythons::piped_crash() const { return tree_.latest_start() > last_end_ ? "" : piped_crash_; }

@@ -21,6 +21,12 @@ class Pythons {
   PythonEnded on_ended(pid_t pid, std::string_view details);
   /// For one that went without a word; nothing unless `tail` or the kernel shows that it was a crash.
   std::optional<PythonEnded> on_vanished(const Member& member, std::string_view tail, bool out_of_memory);
+  /// Whether only a trace can tell if this Python, which has said that it ends with 0, fails into a pipe.
+  bool hides_status(pid_t pid) const { return pid == last_pid_ && last_is_piped_; }
+  /// For such a one; nothing if it has not failed.
+  std::optional<PythonEnded> on_exit(pid_t pid, Status status);
+  /// The task's last Python, if a signal has ended it without a trace.
+  const std::optional<PythonEnded>& silent_death() const { return silent_death_; }
   /// How the task's last Python failed, if it wrote into a pipeline and nothing was started after it.
   std::string piped_crash() const;
   /// The task's own stdout and stderr are no pipeline.
@@ -39,7 +45,9 @@ class Pythons {
   std::array<uint64_t, 2> own_pipes_{};
   pid_t last_pid_ = 0;
   uint64_t last_stdout_ = 0;
+  bool last_is_piped_ = false;
   std::string piped_crash_;
+  std::optional<PythonEnded> silent_death_;
   Duration last_end_{};
   std::map<pid_t, std::string> stacks_;
   Time last_piece_{};

@@ -40,6 +40,7 @@ TaskWatch::TaskWatch(const Start& order, WatchedTask task, ControlSocket control
              .tpu_port = order.tpu_port},
       task_(std::move(task)),
       control_(std::move(control)),
+      tracer_(tracer),
       files_(files),
       testimony_(order.task, task_.keeper, tree_, tracer, task_.report),
       lines_(order.awaited_line) {
@@ -103,6 +104,8 @@ void TaskWatch::on_exit(Exited& exited) {
   if (!gone.empty()) read_messages();
   for (const pid_t pid : gone) tree_.retire(pid);
   report_vanished_pythons();
+  // Any other status tells of that death by itself.
+  if (const auto& death = pythons_.silent_death(); death && exited.status.ok()) report_end(*death);
   exited.done = testimony_.done_of(pid_);
   exited.has_other_work = testimony_.has_other_work();
   if (exited.status.ok()) exited.piped_crash = pythons_.piped_crash();

@@ -69,6 +69,7 @@ class TaskWatch {
   // messages.cpp
   void on_message(const Datagram& datagram, std::string_view verb, std::string_view details);
   void on_python_start(pid_t pid, std::string_view details);
+  void on_python_end(const Datagram& datagram, std::string_view details);
   void report_end(PythonEnded ended);
   void report_child(std::string_view details);
   void report_pool(pid_t pid, std::string_view details);
@@ -83,6 +84,7 @@ class TaskWatch {
   Start order_;
   WatchedTask task_;
   ControlSocket control_;
+  Tracer& tracer_;
   JobFiles& files_;
   Tree tree_;
   Pythons pythons_{tree_};

@@ -20,6 +20,7 @@ struct PythonState {
   std::string dump_link;
   uint64_t stdout_pipe = 0;
   bool top_level = false;  ///< No Python of the task started it.
+  bool is_in_background = false;
   bool in_rendezvous = false;
   Mesh mesh = Mesh::unseen;  ///< Its latest call of a mesh rendezvous.
   bool rests_in_pool = false;
