@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include <fnmatch.h>
+#include <sys/stat.h>
 #include <array>
 #include <climits>
 #include <cstdio>
+#include <filesystem>
 #include <system_error>
 
 namespace tpurun {
@@ -66,6 +68,34 @@ bool write_all(int fd, std::string_view bytes) {
   return true;
 }
 
+bool write_at(int fd, uint64_t offset, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno != EINTR) return false;
+    offset += static_cast<uint64_t>(std::max<ssize_t>(count, 0));
+    bytes.remove_prefix(static_cast<size_t>(std::max<ssize_t>(count, 0)));
+  }
+  return true;
+}
+
+std::string read_at(int fd, uint64_t offset, size_t most_bytes) {
+  std::string bytes(most_bytes, '\0');
+  bytes.resize(static_cast<size_t>(
+      std::max<ssize_t>(pread(fd, bytes.data(), most_bytes, static_cast<off_t>(offset)), 0)));
+  return bytes;
+}
+
+uint64_t size_of_file(int fd) {
+  struct stat status{};
+  return fstat(fd, &status) == 0 ? static_cast<uint64_t>(status.st_size) : 0;
+}
+
+bool is_still_at(int fd, const std::string& path) {
+  struct stat opened{};
+  struct stat named{};
+  return fstat(fd, &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
+}
+
 bool replace_file(const std::string& path, std::string_view bytes, mode_t mode) {
   const std::string draft = path + "." + random_word(8) + ".tmp";
   const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
@@ -75,6 +105,26 @@ bool replace_file(const std::string& path, std::string_view bytes, mode_t mode) 
   unlink(draft.c_str());
   errno = reason;
   return false;
+}
+
+std::string unused_name(const std::string& path) {
+  std::string name = path;
+  struct stat status{};
+  for (int i = 1; lstat(name.c_str(), &status) == 0; ++i) name = path + "." + std::to_string(i);
+  return name;
+}
+
+bool move_path(const std::string& from, const std::string& to) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  fs::create_directories(fs::path(to).parent_path(), error);
+  if (rename(from.c_str(), to.c_str()) == 0) return true;
+  if (errno != EXDEV) return false;
+  fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::copy_symlinks, error);
+  std::error_code ignored;
+  fs::remove_all(error ? to : from, ignored);
+  errno = error.value();
+  return !error;
 }
 
 Strings list_directory(const std::string& path) {
@@ -107,6 +157,10 @@ Strings expand_glob(const std::string& pattern) {
 
 std::string expand_home(const std::string& path, const std::string& home) {
   return path == "~" || path.starts_with("~/") ? home + path.substr(1) : path;
+}
+
+bool stays_inside(const std::string& path) {
+  return !path.starts_with('/') && !contains("/" + path + "/", "/../");
 }
 
 std::string state_folder() {

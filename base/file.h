@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -44,8 +45,20 @@ void set_nonblocking(int fd);
 std::optional<std::string> read_all(int fd, size_t most_bytes);
 std::optional<std::string> read_file(const std::string& path, size_t most_bytes = size_t{64} << 20);
 bool write_all(int fd, std::string_view bytes);
+bool write_at(int fd, uint64_t offset, std::string_view bytes);
 /// Readers see the old file or the whole new one.
 bool replace_file(const std::string& path, std::string_view bytes, mode_t mode = 0666);
+
+/// `path` if nothing has that name, or else the first of `path.1`, `path.2` and so on that is free.
+std::string unused_name(const std::string& path);
+/// Moves a file, link or folder, also to another disk, and makes the folders above `to`.
+bool move_path(const std::string& from, const std::string& to);
+
+/// Less at the file's end, and nothing after an error.
+std::string read_at(int fd, uint64_t offset, size_t most_bytes);
+uint64_t size_of_file(int fd);
+/// Whether `path` still names this open file.
+bool is_still_at(int fd, const std::string& path);
 
 Strings list_directory(const std::string& path);
 /// Where a symbolic link points; empty if it cannot be read.
@@ -54,6 +67,8 @@ std::string read_link(const std::string& path);
 Strings expand_glob(const std::string& pattern);
 /// Whether a relative shell pattern matches `path`, or a folder that it is in.
 bool is_named_by(const std::string& pattern, const std::string& path);
+/// Whether a path is relative and has no `..`, and so stays within the folder where it starts.
+bool stays_inside(const std::string& path);
 /// Where tpurun keeps what outlasts a run.
 std::string state_folder();
 /// Replaces a leading "~" with `home`.

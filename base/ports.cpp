@@ -1,6 +1,7 @@
 #include "base/ports.h"
 
 #include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "base/local_socket.h"
@@ -21,6 +22,15 @@ Fd bind_everywhere(int port, bool reuse) {
     if (errno == EADDRINUSE) break;
   }
   return {};
+}
+
+Fd listen_everywhere(int port, bool reuse) {
+  Fd socket = bind_everywhere(port, reuse);
+  if (!socket || listen(socket.get(), SOMAXCONN) != 0)
+    throw_errno("cannot listen on port " + std::to_string(port));
+  const int on = 1;
+  setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  return socket;
 }
 
 int PortClaims::claim() {

@@ -22,5 +22,7 @@ class PortClaims {
 /// A socket bound to `port` on every address; empty if the port is taken.
 /// With `reuse`, connections of an earlier listener that linger do not count.
 Fd bind_everywhere(int port, bool reuse = false);
+/// A socket that listens there, and whose connections send without delay. Throws std::system_error.
+Fd listen_everywhere(int port, bool reuse = false);
 
 }  // namespace tpurun

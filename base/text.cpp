@@ -152,6 +152,23 @@ std::string format_bytes(int64_t bytes) {
          kUnits.at(unit);
 }
 
+std::optional<int64_t> parse_bytes(std::string_view text) {
+  const std::string all = lower(trim(text));
+  const std::string digits = all.substr(0, all.find_first_not_of("0123456789."));
+  char* end = nullptr;
+  double bytes = std::strtod(digits.c_str(), &end);
+  if (digits.empty() || *end != '\0') return std::nullopt;
+  std::string_view unit = trim(std::string_view(all).substr(digits.size()));
+  if (const size_t power = std::string_view("kmgt").find_first_of(unit.substr(0, 1));
+      power != std::string::npos) {
+    unit.remove_prefix(1);
+    for (size_t i = 0; i <= power; ++i) bytes *= unit == "b" ? 1000 : 1024;
+    if (unit.starts_with('i')) unit.remove_prefix(1);
+  }
+  if ((!unit.empty() && unit != "b") || bytes > 1e18) return std::nullopt;
+  return static_cast<int64_t>(bytes);
+}
+
 std::string printable(std::string text) {
   std::ranges::replace_if(text, [](unsigned char c) { return c < ' '; }, ' ');
   return text;

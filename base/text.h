@@ -51,6 +51,8 @@ std::string format_ranges(std::vector<int> numbers);
 std::string name_ranks(const std::vector<int>& ranks);
 /// "1.5 GiB".
 std::string format_bytes(int64_t bytes);
+/// Reads "4096", "10MB" or "1.5 GiB".
+std::optional<int64_t> parse_bytes(std::string_view text);
 /// "1 host" or "4 hosts".
 std::string counted(size_t count, std::string_view noun);
 

@@ -23,10 +23,7 @@ void reset_on_close(int socket) {
 }  // namespace
 
 ProbeListener::ProbeListener(int port, std::string greeting)
-    : listener_(bind_everywhere(port, true)), greeting_(std::move(greeting)) {
-  if (!listener_ || listen(listener_.get(), SOMAXCONN) != 0)
-    throw_errno("cannot listen on port " + std::to_string(port));
-}
+    : listener_(listen_everywhere(port, true)), greeting_(std::move(greeting)) {}
 
 void ProbeListener::watch(Poller& poller) {
   if (!listener_) return;
