@@ -19,13 +19,9 @@ constexpr Duration kPause = 100ms, kStopPatience = 30min;
 /// Returns only if the run is not there for the taking.
 void take_up(const std::string& path, const ConsoleOptions& shown, bool stop) {
   std::optional<RunDirectory> directory = RunDirectory::reopen(path);
-  std::optional<Detachment> state = directory ? load_detachment(path) : std::nullopt;
+  std::optional<RunState> state = directory ? load_detachment(path) : std::nullopt;
   if (!directory || !state || read_verdict(path)) return;
-  if (chdir(state->folder.c_str()) != 0)
-    throw UsageError(fmt::format("the run was started in {}: {}", state->folder, error_text(errno)));
-  setenv("PWD", state->folder.c_str(), 1);
-  RunOptions options = parse_run_options(state->arguments);
-  options.request.spec_text = state->spec_text;
+  RunOptions options = options_of(*state);
   options.request.hosts_may_be_unknown = true;
   const std::optional<Resolution> resolution = Resolution::read(options.request);
   if (!resolution) throw UsageError("the run's spec no longer reads as it did");

@@ -78,20 +78,31 @@ void add_console_flags(CLI::App& app, Options& options) {
   app.add_flag("-q,--quiet", options.quiet, "Of tpurun's own words, only warnings and failures");
 }
 
-void add_run_flags(CLI::App& app, RunOptions& options) {
-  add_request_flags(app, options.request);
+/// Those that do not change the job.
+void add_attendance_flags(CLI::App& app, RunOptions& options) {
   add_text(app, "--report", options.report, "FILE", "Write report.json here too");
   add_text(app, "--junit", options.junit, "FILE", "Write the result as JUnit XML");
   add_text(app, "--run-dir", options.run_directory, "DIR", "Keep the logs and the report in this folder");
   add_console_flags(app, options);
   app.add_flag("-d,--detach", options.request.detach, "Start the job, print its id and leave it running");
-  add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
   app.add_flag("-v,--verbose", options.verbose, "Also how each host was reached, and its addresses");
 }
 
+void add_run_flags(CLI::App& app, RunOptions& options) {
+  add_request_flags(app, options.request);
+  add_attendance_flags(app, options);
+  add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
+}
+
+constexpr const char* kRunHelp = "A run id, a unique prefix or a name; the latest run by default";
+
+/// Any number of positional words, of which the first may be a run.
+void add_words(CLI::App& app, Strings& words, const std::string& type, const std::string& help) {
+  app.add_option("run", words, help)->type_name(type);
+}
+
 CLI::App& add_run_choice(CLI::App& app, RunChoice& run) {
-  app.add_option("run", run.wanted, "A run id, a unique prefix or a name; the latest run by default")
-      ->type_name("RUN");
+  app.add_option("run", run.wanted, kRunHelp)->type_name("RUN");
   add_text(app, "--run-dir", run.directory, "DIR", "The run in this folder");
   return app;
 }
@@ -120,6 +131,7 @@ class CommandLine {
     app_.require_subcommand(1);
     add_job_commands();
     add_run_commands();
+    add_result_commands();
     add_helpers();
     app_.footer(kExamples);
   }
@@ -213,6 +225,30 @@ class CommandLine {
         choice_);
   }
 
+  void add_result_commands() {
+    CLI::App& fetch = add("fetch", "Bring a run's outputs here, or any paths of its work folder",
+                          [this] { return fetch_command(fetch_); });
+    add_words(fetch, fetch_.words, "[RUN] [PATH]",
+              "The latest run by default, and its outputs without a path");
+    add_text(fetch, "--run-dir", fetch_.run_directory, "DIR", "The run in this folder");
+    add_text(fetch, "--to", fetch_.to, "DIR", "Put the files into this folder");
+
+    CLI::App& rerun = add("rerun", "Start a run's code and spec again", [this] {
+      if (!run_.request.command.empty())
+        throw UsageError("`rerun` repeats the run's own command, and takes none after `--`");
+      return rerun_command(word_, run_);
+    });
+    rerun.add_option("run", word_, kRunHelp)->type_name("RUN");
+    add_attendance_flags(rerun, run_);
+
+    CLI::App& rm =
+        add("rm", "Remove runs that have ended, with their snapshots and what they left on the hosts",
+            [this] { return rm_command(rm_); });
+    add_words(rm, rm_.runs, "RUN", "Run ids, unique prefixes or names");
+    add_text(rm, "--older-than", rm_.older_than, "TIME", "All that ended longer ago, such as 30d");
+    rm.add_flag("-f,--force", rm_.force, "Also runs whose hosts cannot be reached");
+  }
+
   void add_helpers() {
     const auto print = [](const std::string& text) {
       return write_all(STDOUT_FILENO, text) ? 0 : exit_status::kFailed;
@@ -257,6 +293,8 @@ class CommandLine {
   CleanOptions clean_{request_};
   LogsOptions logs_;
   AttachOptions attach_;
+  FetchCommandOptions fetch_;
+  RmOptions rm_;
   RunChoice choice_;
   std::string word_;
   bool json_ = false, once_ = false;

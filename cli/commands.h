@@ -14,7 +14,9 @@ struct RunOptions {
   Strings arguments;  ///< From which all this was parsed.
 };
 int run_command(const RunOptions& options);
-/// For taking a detached run up again.
+/// Of `given`, only the files and the console flags count.
+int rerun_command(const std::string& wanted, const RunOptions& given);
+/// For taking a run up again, or repeating it.
 RunOptions parse_run_options(const Strings& arguments);
 
 struct PlanOptions {
@@ -57,6 +59,19 @@ int stop_command(const RunChoice& run);
 int ls_command(bool json);
 int status_command(const RunChoice& run, bool json, bool once);
 int stacks_command(const RunChoice& run);
+
+struct FetchCommandOptions {
+  Strings words;  ///< A run, paths, or both.
+  std::optional<std::string> run_directory, to;
+};
+int fetch_command(FetchCommandOptions given);
+
+struct RmOptions {
+  Strings runs;
+  std::optional<std::string> older_than;
+  bool force = false;
+};
+int rm_command(const RmOptions& options);
 
 int init_command(const std::string& path);
 

@@ -29,7 +29,7 @@ class Puller {
   bool pull() {
     if (!follower_) {
       if (signal_owner(path_ + run_file::kOwner, 0)) return true;
-      std::optional<Detachment> state = read_verdict(path_) ? std::nullopt : load_detachment(path_);
+      std::optional<RunState> state = read_verdict(path_) ? std::nullopt : load_detachment(path_);
       if (!state) return false;
       for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
       directory_ = RunDirectory::reopen(path_);
@@ -66,9 +66,8 @@ class LogPrinter {
     if (stored > next_piece_ || present_.empty()) find_tasks();
     if (!ranks_.is_all() && shown_.size() == 1) {
       next_piece_ = stored;
-      for (std::string_view bytes; terminal_.error() == 0 &&
-                                   !(bytes = logs_.read(shown_.begin()->second, next_byte_, kBatch)).empty();
-           next_byte_ += bytes.size())
+      for (std::string bytes; terminal_.error() == 0 &&
+                              !(bytes = logs_.read(shown_.begin()->second, next_byte_, kBatch)).empty();)
         terminal_.write(bytes);
     }
     while (next_piece_ < stored && terminal_.error() == 0) {

@@ -1,28 +1,77 @@
-// tpurun run
+// tpurun run and tpurun rerun
+#include <fmt/core.h>
+
+#include <filesystem>
+
 #include "base/interruption.h"
 #include "cli/result_file.h"
 #include "cli/running.h"
+#include "launcher/sync/snapshots.h"
 
 namespace tpurun {
+namespace {
 
-int run_command(const RunOptions& options) {
+[[noreturn]] void start(const RunOptions& options, const Resolution& resolution, RunState state) {
   ConsoleOptions shown{RankFilter(options.logs, "--logs"), !options.no_prefix, options.quiet,
                        options.verbose};
   // Its stdout is for the run's id alone.
   if (options.request.detach) shown.ranks = RankFilter("none", "--logs");
-  const std::optional<Resolution> resolution = Resolution::read(options.request);
-  if (!resolution) return exit_status::kUsage;
   // A path that will not do is refused before there is a run.
   if (options.report) ResultFile(*options.report, "--report");
   if (options.junit) ResultFile(*options.junit, "--junit");
   note_signals(run_request::kAll);
-  RunDirectory directory(resolution->draft().name, options.run_directory);
-  const Request& request = resolution->request();
-  see_run_through(run::Machine::Purpose::start, options, *resolution, directory,
-                  {.arguments = options.arguments,
-                   .folder = request.current_folder,
-                   .spec_text = request.spec_text.value_or("")},
-                  shown);
+  RunDirectory directory(resolution.draft().name, options.run_directory);
+  state.folder = resolution.request().current_folder;
+  state.spec_text = resolution.request().spec_text.value_or("");
+  see_run_through(run::Machine::Purpose::start, options, resolution, directory, std::move(state), shown);
+}
+
+/// With whole paths, since the run starts in the folder of the one that it repeats.
+Strings as_arguments(const RunOptions& options) {
+  Strings arguments{"run", "--logs", options.logs};
+  for (const auto& [flag, path] : {std::pair("--report", options.report),
+                                   {"--junit", options.junit},
+                                   {"--run-dir", options.run_directory}}) {
+    if (path)
+      arguments.insert(arguments.end(),
+                       {flag, path->empty() ? "" : std::filesystem::absolute(*path).string()});
+  }
+  for (const auto& [flag, is_given] : {std::pair("--detach", options.request.detach),
+                                       {"--no-prefix", options.no_prefix},
+                                       {"--quiet", options.quiet},
+                                       {"--verbose", options.verbose}}) {
+    if (is_given) arguments.emplace_back(flag);
+  }
+  return arguments;
+}
+
+}  // namespace
+
+int run_command(const RunOptions& options) {
+  const std::optional<Resolution> resolution = Resolution::read(options.request);
+  if (!resolution) return exit_status::kUsage;
+  start(options, *resolution, {.arguments = options.arguments});
+}
+
+int rerun_command(const std::string& wanted, const RunOptions& given) {
+  const std::string path = find_run(wanted);
+  const RunState earlier = require_state(path);
+  RunState state{.run = {.git = earlier.run.git},
+                 .arguments = earlier.arguments,
+                 .folder = earlier.folder,
+                 .spec_text = earlier.spec_text,
+                 .rerun_arguments = as_arguments(given),
+                 .snapshot = earlier.first_snapshot};
+  const RunOptions options = options_of(state);
+  const std::optional<Resolution> resolution = Resolution::read(options.request);
+  if (!resolution) return exit_status::kUsage;
+  const std::string& synced = resolution->draft().sync.from;
+  if (!synced.empty() && !sync::load_snapshot(state.snapshot, synced))
+    throw UsageError(fmt::format("there is no snapshot of the code that {} ran", earlier.run.id));
+  if (synced.empty() && !options.quiet)
+    fmt::print(stderr, "tpurun: {} synced no code, so its spec runs with the code as it is now\n",
+               earlier.run.id);
+  start(options, *resolution, std::move(state));
 }
 
 }  // namespace tpurun

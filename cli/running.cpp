@@ -1,5 +1,6 @@
 #include "cli/running.h"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -50,8 +51,22 @@ std::variant<Plan, Finding> find_plan(Resolution& resolution, bool rereads_hosts
 
 }  // namespace
 
+RunOptions options_of(const RunState& state) {
+  if (chdir(state.folder.c_str()) != 0)
+    throw UsageError(fmt::format("the run was started in {}: {}", state.folder, error_text(errno)));
+  setenv("PWD", state.folder.c_str(), 1);
+  RunOptions options = parse_run_options(state.arguments);
+  if (state.rerun_arguments) {
+    const Request request = std::exchange(options, parse_run_options(*state.rerun_arguments)).request;
+    const bool detaches = std::exchange(options.request, request).detach;
+    options.request.detach = detaches;
+  }
+  options.request.spec_text = state.spec_text;
+  return options;
+}
+
 void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, Resolution resolution,
-                     RunDirectory& directory, Detachment state, ConsoleOptions shown) {
+                     RunDirectory& directory, RunState state, ConsoleOptions shown) {
   std::optional<ResultFile> report_file;
   std::optional<ResultFile> junit_file;
   if (options.report) report_file.emplace(*options.report, "--report");
@@ -60,7 +75,8 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
   Console console(std::move(shown), directory.path(), directory.id());
   RunRecord record(directory, plan, std::move(state), console);
   Runner runner(plan, record, embedded_agent(),
-                {[&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
+                {[&]() -> const Plan& { return resolution.draft(); },
+                 [&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
                  [&](const Plan& found) { return resolver_calls(found, resolution); },
                  [&](const Tpu& tpu) { return answer_of(resolution.fate_of(tpu, 0ms)); }});
   const auto [leave, report, errors] = runner.run(purpose);
@@ -78,6 +94,7 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
   }
   exit_on_signals(leave.exit_code);
   console.close(verdict, run.attempts > 1 ? std::optional(run.length) : std::nullopt);
+  record.output.keep_within_limit();
   _exit(leave.exit_code);
 }
 

@@ -1,4 +1,5 @@
-// What `run`, `attach` and `stop` share: giving a run its console and its resolver, and exiting as it says.
+// What `run`, `rerun`, `attach` and `stop` share: giving a run its console and its resolver, and exiting as
+// it says.
 #pragma once
 
 #include "cli/commands.h"
@@ -8,10 +9,13 @@
 
 namespace tpurun {
 
+/// What the run was started with. It changes to the folder in which that happened. Throws UsageError.
+RunOptions options_of(const RunState& state);
+
 /// `state` has no run facts for a new run. Throws UsageError before anything is started. It exits without
 /// unwinding, since helper threads may still be stuck in a name lookup or a write.
 [[noreturn]] void see_run_through(run::Machine::Purpose purpose, const RunOptions& options,
-                                  Resolution resolution, RunDirectory& directory, Detachment state,
+                                  Resolution resolution, RunDirectory& directory, RunState state,
                                   ConsoleOptions shown);
 
 }  // namespace tpurun

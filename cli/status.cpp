@@ -25,7 +25,7 @@ int64_t modified(const std::string& path) {
 /// From whoever supervises the run; nothing if nobody does, or it is between attempts.
 std::optional<std::string> ask_run(const std::string& path, int request, const std::string& file) {
   if (modified(path + run_file::kReport) != 0) return std::nullopt;
-  const std::optional<Detachment> state = load_detachment(path);
+  const std::optional<RunState> state = load_detachment(path);
   if (state && (state->is_handed_over || !signal_owner(path + run_file::kOwner, 0)))
     return ask_deputy(*state, embedded_agent(), request, file);
   const int64_t before = modified(path + file);
@@ -44,7 +44,7 @@ Json stored_status(const std::string& path) {
       report.is_object())
     return report;
   Json json = Json::parse(report_json(read_run_facts(path), std::nullopt, {}));
-  const std::optional<Detachment> state = load_detachment(path);
+  const std::optional<RunState> state = load_detachment(path);
   const bool has_owner = signal_owner(path + run_file::kOwner, 0);
   json["outcome"] = state && (state->is_handed_over || !has_owner) ? "detached"
                     : has_owner                                    ? "running"
@@ -59,7 +59,7 @@ Json current_status(const std::string& path) {
       live.is_object())
     return live;
   Json stored = stored_status(path);
-  const std::optional<Detachment> state =
+  const std::optional<RunState> state =
       stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
   if (!state) return stored;
   const std::optional<Ending> result = state->result ? state->result : fetch_result(*state, embedded_agent());

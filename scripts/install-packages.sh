@@ -11,7 +11,7 @@ for set in "$@"; do
       if grep -qs '^VERSION_CODENAME=bookworm' /etc/os-release; then boost=libboost1.81-dev; fi
       wanted+=(g++ cmake ninja-build pkg-config python3 openssh-client "$boost" libcli11-dev libfmt-dev
         libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libxxhash-dev libzstd-dev zstd
-        liblz4-dev libyaml-cpp-dev nlohmann-json3-dev)
+        liblz4-dev libsodium-dev libyaml-cpp-dev nlohmann-json3-dev)
       ;;
     test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
       python3-jsonschema python3-yaml git openssl

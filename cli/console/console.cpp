@@ -66,6 +66,10 @@ bool Console::has_room() {
                              [](auto& printer) { return printer->bytes_in_memory() < kMostUnstoredBytes; });
 }
 
+uint64_t Console::count_shown() {
+  return std::min(printers_.front()->count_printed(), printers_.back()->count_printed());
+}
+
 void Console::on_notice(const Notice& notice) {
   const bool is_warning = notice.level == Notice::Level::warning;
   if (notice.level == Notice::Level::detail ? !options_.verbose : options_.quiet && !is_warning) return;

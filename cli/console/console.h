@@ -23,6 +23,7 @@ class Console final : public Audience {
   void on_stored(uint64_t pieces) override;
   void on_unstored(const Output& output) override;
   bool has_room() override;
+  uint64_t count_shown() override;
   void on_chief(TaskId task) override;
   void on_notice(const Notice& notice) override;
   void on_verdict(const Verdict& verdict) override;

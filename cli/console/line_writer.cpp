@@ -34,6 +34,7 @@ void LineWriter::forget_tasks() {
   begin_line(nullptr);
   unfinished_.clear();
   sources_.clear();
+  read_up_to_.clear();
 }
 
 LineWriter::Source* LineWriter::find(TaskId task, bool is_stderr) {
@@ -41,12 +42,27 @@ LineWriter::Source* LineWriter::find(TaskId task, bool is_stderr) {
   return found != sources_.end() && terminal_.error() == 0 ? &found->second : nullptr;
 }
 
-void LineWriter::write_stored(const Piece& piece) {
+void LineWriter::write_stored(const Piece& piece, bool is_shown) {
   Source* source = find(piece.task, piece.is_stderr != 0);
   if (source == nullptr) return;
   if (piece.size == 0) return end_task(piece.task);
-  const std::string bytes(logs_.read(source->log, piece.offset, piece.size));
-  write(*source, bytes, piece.offset);
+  uint64_t& offset = read_up_to_[piece.task];
+  const uint64_t end = piece.offset + piece.size;
+  // With the streams apart, the other one's printer shows the note.
+  if (!is_shown) offset = std::max(offset, end);
+  if (offset < piece.offset) {
+    // What is missing may reach into this piece, and should have a single note.
+    const uint64_t missing_from = std::exchange(offset, piece.offset);
+    logs_.read(source->log, offset, 0);
+    write(*source, left_out_note(offset - missing_from), std::nullopt);
+  }
+  while (offset < end) {
+    const uint64_t start = offset;
+    const std::string bytes = logs_.read(source->log, offset, end - offset);
+    // A full disk or a crash may have taken the log's end.
+    if (bytes.empty()) offset = end;
+    write(*source, bytes, start);
+  }
 }
 
 void LineWriter::write_unstored(const Output& output) {
@@ -94,10 +110,12 @@ void LineWriter::release(Source& source) {
   begin_line(&source);
   terminal_.write(source.head);
   source.head.clear();
-  for (const auto& [offset, size] : source.rest) {
-    for (uint64_t done = 0; done < size; done += kMostHeld) {
-      terminal_.write(logs_.read(source.log, offset + done, std::min<uint64_t>(kMostHeld, size - done)));
-    }
+  for (const Span& span : source.rest) {
+    std::string bytes;
+    for (uint64_t offset = span.offset, end = offset + span.size;
+         offset < end &&
+         !(bytes = logs_.read(source.log, offset, std::min<uint64_t>(kMostHeld, end - offset))).empty();)
+      terminal_.write(bytes);
   }
   source.rest.clear();
 }

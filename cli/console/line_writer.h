@@ -16,7 +16,8 @@ class LineWriter {
   /// Output of other tasks is ignored.
   void show_task(const TaskLabel& label);
   void forget_tasks();
-  void write_stored(const Piece& piece);
+  /// Every piece must pass here, so that a gap in a log shows.
+  void write_stored(const Piece& piece, bool is_shown = true);
   void write_unstored(const Output& output);
   /// tpurun's own words, which end with a newline.
   void write_message(std::string_view text);
@@ -50,6 +51,7 @@ class LineWriter {
   OutputReader& logs_;
   bool prefixed_;
   std::map<std::pair<TaskId, bool>, Source> sources_;
+  std::map<TaskId, uint64_t> read_up_to_;
   std::vector<Source*> unfinished_;
   const Source* open_line_ = nullptr;
   bool previewing_ = false;

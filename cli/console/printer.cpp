@@ -45,6 +45,11 @@ size_t Printer::bytes_in_memory() {
   return bytes_in_memory_;
 }
 
+uint64_t Printer::count_printed() {
+  const std::scoped_lock lock(mutex_);
+  return printed_;
+}
+
 bool Printer::drain(Duration patience) {
   std::unique_lock lock(mutex_);
   draining_ = true;
@@ -84,6 +89,7 @@ void Printer::follow() {
     if (!has_work) finishing ? lines_.finish() : lines_.pause();
     paused = !has_work;
     lock.lock();
+    printed_ = printed;
     if (finishing) {
       draining_ = false;
       changed_.notify_all();
@@ -94,7 +100,7 @@ void Printer::follow() {
 void Printer::print_stored(uint64_t first, size_t count) {
   for (const Piece& piece : count > 0 ? logs_.pieces(first, count) : std::vector<Piece>{}) {
     const Stream stream = piece.is_stderr != 0 ? Stream::err : Stream::out;
-    if (piece.size == 0 || stream_.value_or(stream) == stream) lines_.write_stored(piece);
+    lines_.write_stored(piece, stream_.value_or(stream) == stream);
   }
 }
 

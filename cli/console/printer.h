@@ -28,6 +28,7 @@ class Printer : public std::enable_shared_from_this<Printer> {
   /// Shown after everything that is stored by now.
   void add(Item item);
   size_t bytes_in_memory();
+  uint64_t count_printed();
   /// Waits until everything is written. False if the reader has taken nothing for `patience`.
   bool drain(Duration patience);
   const Terminal& terminal() const { return terminal_; }
@@ -44,7 +45,7 @@ class Printer : public std::enable_shared_from_this<Printer> {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  uint64_t stored_ = 0;
+  uint64_t stored_ = 0, printed_ = 0;
   std::deque<std::pair<uint64_t, Item>> items_;
   size_t bytes_in_memory_ = 0;
   bool draining_ = false;

@@ -9,8 +9,11 @@
 #include <csignal>
 #include <system_error>
 #include <utility>
+#include "launcher/agent/machine.h"
 #include "launcher/agent/peek.h"
+#include "launcher/agent/remains.h"
 #include "launcher/agent/survey.h"
+#include "launcher/agent/work_folder.h"
 #include "launcher/agent/worker_tools.h"
 #include "launcher/protocol/requests.h"
 
@@ -57,6 +60,8 @@ void Agent::run() {
     Poller poller;
     poller.on(signals_.get(), POLLIN, [this] { read_signals(); });
     advance_sync(poller);
+    if (!workers_.empty()) self_server_.reset();
+    if (self_server_) self_server_->watch(poller);
     if (input_.watch(poller)) uplink_.post(InputTaken{});
     if (workplace_) workplace_->watch(poller);
     if (const auto probed = prober_ ? prober_->watch(poller) : std::nullopt) {
@@ -100,6 +105,22 @@ void Agent::obey(const Peek& order) {
   post_from_disk([order] { return peek(order); });
 }
 
+void Agent::obey(const ListFiles& order) {
+  post_from_disk([order, agent = agent_path_] { return list_files(order, agent); });
+}
+
+void Agent::obey(const RemoveRun& order) {
+  post_from_disk([order, agent = agent_path_] { return remove_run(order, agent); });
+}
+
+void Agent::obey(const OfferAgent& /*order*/) {
+  try {
+    uplink_.post(AgentOffered{own_address(self_server_.emplace().port())});
+  } catch (const std::system_error&) {
+    uplink_.post(AgentOffered{});
+  }
+}
+
 void Agent::post_from_disk(std::function<Report()> look) {
   disk_.run(std::move(look), [this](const Report& report) { uplink_.post(report); });
 }
@@ -107,34 +128,55 @@ void Agent::post_from_disk(std::function<Report()> look) {
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
   preparation_ = order;
-  if (order.syncs) {
-    receiver_.emplace(expand_home(order.workdir.path, environment_value("HOME")), order.run_id,
-                      [this](const Report& report) {
-                        tell_progress("sync");
-                        uplink_.post(report);
-                      });
-    return tell_progress("sync");
-  }
-  workplace_.emplace(order, agent_path_);
-  advance_preparation({});
+  const std::string home = environment_of(order).get("HOME");
+  preparation_.workdir.path = find_work_folder(order.workdir, home);
+  if (order.outputs.empty()) return begin_sync();
+  disk_.run(
+      [folder = claims_folder(agent_path_), wish = preparation_, home] { return Claim(folder, wish, home); },
+      [this](Claim claim) {
+        claim_ = std::move(claim);
+        const std::optional<Refused>& refusal = claim_.refusal();
+        refusal ? uplink_.post(*refusal) : begin_sync();
+      });
 }
 
+void Agent::begin_sync() {
+  if (kill_all_at_) return;
+  if (!preparation_.syncs) return begin_workplace();
+  syncing_.emplace(preparation_, [this](const Report& report) { uplink_.post(report); });
+  if (listing_) syncing_->take(*listing_);
+  listing_.reset();
+}
+
+/// It follows Prepare at once, and so may come while the claim is being made.
 void Agent::obey(const SyncListing& order) {
-  if (receiver_) receiver_->take(order);
+  if (syncing_) return syncing_->take(order);
+  listing_ = order;
 }
 
 void Agent::obey(const SyncBlock& order) {
-  if (receiver_) receiver_->take(order);
+  if (syncing_) syncing_->take(order);
+}
+
+void Agent::obey(const SyncRelay& order) {
+  if (syncing_) syncing_->take(order);
 }
 
 void Agent::advance_sync(Poller& poller) {
-  if (!receiver_ || !preparation_.syncs) return;
-  if (const std::optional<Duration> pause = receiver_->work())
-    poller.due(poller.now() + std::max(*pause, 1ms));
-  if (!receiver_->has_ended()) return;
+  if (!syncing_) return;
+  if (!workers_.empty()) syncing_->stop_relaying();
+  syncing_->watch(poller, uplink_.moved_at());
+  if (!preparation_.syncs) return;
+  if (std::exchange(sync_moved_at_, syncing_->moved_at()) != syncing_->moved_at()) tell_progress("sync");
+  if (!syncing_->has_ended()) return;
   preparation_.syncs = false;
-  const std::optional<Refused>& refusal = receiver_->refusal();
-  refusal ? uplink_.post(*refusal) : obey(Prepare(preparation_));
+  const std::optional<Refused>& refusal = syncing_->refusal();
+  refusal ? uplink_.post(*refusal) : begin_workplace();
+}
+
+void Agent::begin_workplace() {
+  workplace_.emplace(preparation_, agent_path_);
+  advance_preparation({});
 }
 
 void Agent::tell_progress(const char* step) {
@@ -168,13 +210,13 @@ void Agent::advance_preparation(const Exited& last) {
 
 /// The declared files are noted before tpurun hears that a worker may start.
 void Agent::finish_preparation(const Report& result) {
-  const auto note_files = [home = workplace_ ? workplace_->home() : "", outputs = preparation_.outputs,
-                           finish_file = preparation_.finish_file] {
-    return JobFiles(home, outputs, finish_file);
-  };
+  const auto note_files = [home = workplace_ ? workplace_->home() : "", order = preparation_,
+                           lost_since = claim_.lost_since()] { return JobFiles(order, home, lost_since); };
   const auto begin = [this, result](JobFiles files) {
+    Report complete = result;
+    if (auto* prepared = std::get_if<Prepared>(&complete)) prepared->recovered = files.recovered();
     observer_.begin(std::move(files));
-    uplink_.post(result);
+    uplink_.post(complete);
   };
   const bool reads_disk = !preparation_.outputs.empty() || !preparation_.finish_file.empty();
   reads_disk ? disk_.run(note_files, begin) : begin(note_files());
@@ -254,7 +296,10 @@ void Agent::obey(const Reply& order) {
   if (task != tasks_.end()) task->pass_on(order);
 }
 
-void Agent::obey(const Quit& /*order*/) { kill_all_at_ = monotonic_now(); }
+void Agent::obey(const Quit& /*order*/) {
+  kill_all_at_ = monotonic_now();
+  was_told_to_quit_ = true;
+}
 
 void Agent::read_signals() {
   signalfd_siginfo info{};
@@ -312,8 +357,11 @@ void Agent::press_kills(Poller& poller) {
   has_strays_ = !strays.empty();
 }
 
-void Agent::say_bye(std::vector<WrittenFile> written) {
+void Agent::say_bye(std::optional<WrittenFiles> written) {
   if (said_bye_) return;
+  // While the hosts are being waited for, tpurun may come and go without taking what a lost attempt has left.
+  const bool has_passed_on_earlier = !claim_.lost_since() || !workers_.empty();
+  claim_.release(was_told_to_quit_ && written && has_passed_on_earlier);
   Bye bye{.written = std::move(written)};
   for (const ProcessStat& process :
        has_children() ? descendants_of(getpid(), read_all_processes()) : ProcessStats{}) {
@@ -332,11 +380,11 @@ bool Agent::finished(Poller& poller) {
     poller.due(*kill_all_at_);
     if (!clean && !poller.due(*kill_all_at_ + kLastWait)) return false;
     began_bye_ = poller.now();
-    observer_.find_written_files([this](std::vector<WrittenFile> written) { say_bye(std::move(written)); });
+    observer_.find_written_files([this](WrittenFiles written) { say_bye(std::move(written)); });
     uplink_.watch(poller);
   }
   const bool has_listener = uplink_.attached() || deputy_client_.is_in_effect();
-  if (!has_listener || poller.due(began_bye_.value_or(kNever) + kLongestLastLook)) say_bye({});
+  if (!has_listener || poller.due(began_bye_.value_or(kNever) + kLongestLastLook)) say_bye(std::nullopt);
   if (!said_bye_) return false;
   if (deputy_client_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && deputy_client_.may_exit();
   return uplink_.flushed() || !uplink_.attached() || poller.due(*said_bye_ + kLastWait);

@@ -4,12 +4,14 @@
 
 #include <list>
 
+#include "launcher/agent/claim.h"
 #include "launcher/agent/input_pipe.h"
 #include "launcher/agent/observer.h"
 #include "launcher/agent/pmi/host.h"
+#include "launcher/agent/self_server.h"
+#include "launcher/agent/syncing.h"
 #include "launcher/agent/workplace.h"
 #include "launcher/deputy/client.h"
-#include "launcher/sync/receiver.h"
 
 namespace tpurun::agent {
 
@@ -38,7 +40,11 @@ class Agent {
   void obey(const Input& order) { input_.add(order.bytes); }
   void obey(const SyncListing& order);
   void obey(const SyncBlock& order);
+  void obey(const SyncRelay& order);
+  void obey(const OfferAgent& order);
   void obey(const Peek& order);
+  void obey(const ListFiles& order);
+  void obey(const RemoveRun& order);
   void obey(const HandOver& order);
   // These are for the deputy's client.
   static void obey(const AppointDeputy& /*order*/) {}
@@ -47,7 +53,9 @@ class Agent {
   static void obey(const DeputyHeard& /*order*/) {}
   void dispatch(const Order& order);
 
+  void begin_sync();
   void advance_sync(Poller& poller);
+  void begin_workplace();
   void tell_progress(const char* step);
   /// Whether nobody supervises the workers any more.
   bool is_abandoned(Poller& poller);
@@ -58,7 +66,7 @@ class Agent {
   void leave();
   void press_kills(Poller& poller);
   bool finished(Poller& poller);
-  void say_bye(std::vector<WrittenFile> written);
+  void say_bye(std::optional<WrittenFiles> written);
   /// Posts the result of a look at the disk, which is made off the loop.
   void post_from_disk(std::function<Report()> look);
   bool has_children();
@@ -68,9 +76,12 @@ class Agent {
   deputy::Client deputy_client_{uplink_.leases(), [this](const Order& order) { dispatch(order); }};
   Fd signals_;
   Prepare preparation_;
-  std::optional<sync::Receiver> receiver_;
+  Claim claim_;
+  std::optional<SyncListing> listing_;
+  std::optional<Syncing> syncing_;
+  std::optional<SelfServer> self_server_;
   std::string step_told_;
-  Time next_progress_{};
+  Time next_progress_{}, sync_moved_at_{};
   InputPipe input_;
   std::optional<Workplace> workplace_;
   std::optional<Prober> prober_;
@@ -84,7 +95,7 @@ class Agent {
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
   std::optional<Time> began_bye_, said_bye_;
   Time next_kill_{};
-  bool has_strays_ = false, is_cancelled_ = false;
+  bool has_strays_ = false, was_told_to_quit_ = false, is_cancelled_ = false;
 };
 
 }  // namespace tpurun::agent

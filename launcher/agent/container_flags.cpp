@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 #include "launcher/agent/watch/accelerators.h"
+#include "launcher/agent/work_folder.h"
 
 namespace tpurun::agent {
 namespace {
@@ -39,10 +40,10 @@ void mount(Flags& flags, const std::string& source, const std::string& target) {
 /// image's packages, and it lasts, so that caches do.
 void add_folders(Flags& flags, const ContainerWish& wish, const fs::path& cache) {
   const std::string home = environment_value("HOME");
-  const fs::path workdir = expand_home(wish.workdir, home);
+  const fs::path workdir = find_work_folder(wish.workdir, home);
   const fs::path own_home = cache / "container-home";
   std::error_code ignored;
-  if (wish.creates_workdir) fs::create_directories(workdir, ignored);
+
   std::vector<fs::path> shared{cache};
   if (workdir != "/" && fs::is_directory(workdir, ignored)) shared.push_back(workdir);
 

@@ -38,8 +38,7 @@ std::string default_interface() {
   return {};
 }
 
-std::vector<HostAddress> ranked_addresses(const Environment& environment) {
-  const std::string connection = environment.get("SSH_CONNECTION");
+std::vector<HostAddress> ranked_addresses(const std::string& connection) {
   const auto fields = words(connection);
   const std::string_view reached = fields.size() == 4 ? fields[2] : "";
   const std::string usual = default_interface();
@@ -53,12 +52,25 @@ std::vector<HostAddress> ranked_addresses(const Environment& environment) {
   return addresses;
 }
 
+std::string network_name() {
+  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or(random_word(16));
+  return std::string(trim(boot)) + read_link("/proc/self/ns/net");
+}
+
 }  // namespace
 
+PeerAddress own_address(int port) {
+  constexpr size_t kMostAddresses = 8;
+  PeerAddress own{.port = port, .network = network_name()};
+  for (const HostAddress& each : ranked_addresses(environment_value("SSH_CONNECTION"))) {
+    if (own.addresses.size() < kMostAddresses) own.addresses.push_back(each.address);
+  }
+  return own;
+}
+
 Prepared survey_machine(const Environment& environment) {
-  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or(random_word(16));
-  return {.network = std::string(trim(boot)) + read_link("/proc/self/ns/net"),
-          .addresses = ranked_addresses(environment),
+  return {.network = network_name(),
+          .addresses = ranked_addresses(environment.get("SSH_CONNECTION")),
           .cpus = count_cpus(),
           .gpus = count_gpus(environment),
           .chips = accelerators().chips};

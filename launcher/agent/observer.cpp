@@ -40,6 +40,7 @@ void Observer::watch(Poller& poller) {
       soonest = std::min(soonest, task->watcher()->next_sample().value_or(soonest));
     if (poller.due(soonest)) scan(Purpose::routine);
   }
+  if (!is_ending_ && !observed().empty()) outputs_.watch(poller, files_);
   proc_.watch(poller);
 }
 
@@ -81,7 +82,8 @@ void Observer::look_for_finish_file() {
             });
 }
 
-void Observer::find_written_files(const std::function<void(std::vector<WrittenFile>)>& then) {
+void Observer::find_written_files(const std::function<void(WrittenFiles)>& then) {
+  is_ending_ = true;
   if (!files_.has_outputs()) return then({});
   disk_.run(
       [files = files_] {

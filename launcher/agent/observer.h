@@ -7,6 +7,7 @@
 
 #include "launcher/agent/device_alarm.h"
 #include "launcher/agent/errands.h"
+#include "launcher/agent/output_watch.h"
 #include "launcher/agent/task.h"
 #include "launcher/agent/uplink.h"
 #include "launcher/agent/watch/scanner.h"
@@ -23,7 +24,7 @@ class Observer {
   void adopt(Task& task, const Start& order, ControlSocket control);
   void ask(const Ask& question) { questions_.push_back(question); }
   /// Gives the files of the declared outputs that have been written, at once if none were declared.
-  void find_written_files(const std::function<void(std::vector<WrittenFile>)>& then);
+  void find_written_files(const std::function<void(WrittenFiles)>& then);
   void watch(Poller& poller);
   /// When the look at /proc began that has not come back yet.
   std::optional<Time> scanning_since() const { return scanning_since_; }
@@ -47,10 +48,11 @@ class Observer {
   std::shared_ptr<Scanner> scanner_ = std::make_shared<Scanner>();
   DeviceAlarm device_alarm_;
   JobFiles files_;
+  OutputWatch outputs_{disk_, [this](const Report& report) { uplink_.post(report); }};
   std::optional<Time> next_sample_, scanning_since_, stacks_deadline_;
   std::deque<Ask> questions_;
   Duration last_period_{};
-  bool finish_file_seen_ = false, device_was_opened_ = false;
+  bool finish_file_seen_ = false, device_was_opened_ = false, is_ending_ = false;
 };
 
 }  // namespace tpurun::agent

@@ -6,5 +6,7 @@
 namespace tpurun::agent {
 
 Peeked peek(const Peek& order);
+/// It changes the current folder, and so is only for an agent that has no job.
+Listed list_files(const ListFiles& order, const std::string& agent_path);
 
 }  // namespace tpurun::agent

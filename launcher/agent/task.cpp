@@ -181,6 +181,11 @@ Candidates Task::candidates(const ProcessStats& tree, int signal) const {
   return found;
 }
 
+void Task::end_process(const ProcessStat& process, int signal) {
+  if (watcher_) watcher_->on_signalling(process.pid, signal);
+  signal_process(process, signal);
+}
+
 void Task::terminate(const ProcessStats& all) {
   if (begin_stop() && awaited_.empty()) send_next_round(all);
 }
@@ -197,7 +202,7 @@ void Task::send_next_round(const ProcessStats& all) {
     if (is_paused(process)) signal_process(process, SIGSTOP);
   }
   for (const ProcessStat& process : tree) {
-    if (recipients.contains(process.pid)) signal_process(process, SIGTERM);
+    if (recipients.contains(process.pid)) end_process(process, SIGTERM);
     if (process.is_stopped() && !is_paused(process)) signal_process(process, SIGCONT);
     if (std::ranges::count(round.awaited, process.pid) > 0) awaited_.push_back(process);
   }
@@ -216,7 +221,7 @@ void Task::await_round(Poller& poller) {
 void Task::kill(const ProcessStats& all) {
   if (!begin_stop()) return;
   killing_ = true;
-  for (const ProcessStat& process : descendants_of(keeper_, all)) signal_process(process, SIGKILL);
+  for (const ProcessStat& process : descendants_of(keeper_, all)) end_process(process, SIGKILL);
 }
 
 void Task::forward(int signal, const ProcessStats& all) const {

@@ -56,6 +56,7 @@ class Task {
   void read_news();
   void on_exit(Status status);
   void drain();
+  void end_process(const ProcessStat& process, int signal);
   Candidates candidates(const ProcessStats& tree, int signal) const;
   void send_next_round(const ProcessStats& all);
   void await_round(Poller& poller);

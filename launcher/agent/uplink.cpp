@@ -135,7 +135,11 @@ void Uplink::receive() {
   if (next_beat_ - last_heard_ < leases().heartbeat / 2) next_beat_ = last_heard_;
   channel_.feed({buffer.data(), static_cast<size_t>(count)});
   try {
-    while (const auto message = channel_.next()) on_order_(decode_order(*message));
+    while (const auto message = channel_.next()) {
+      moved_at_ = last_heard_;
+      on_order_(decode_order(*message));
+    }
+    if (channel_.is_midway()) moved_at_ = last_heard_;
   } catch (const ProtocolError&) {
     detach();
   }

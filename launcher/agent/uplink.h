@@ -43,6 +43,8 @@ class Uplink {
   /// Takes leave of tpurun, and then counts as expired.
   void hand_over();
   std::vector<Report> unacknowledged() const;
+  /// When bytes last came that were more than a heartbeat.
+  Time moved_at() const { return moved_at_; }
   const Leases& leases() const { return settings_.leases; }
 
  private:
@@ -58,7 +60,7 @@ class Uplink {
   Channel channel_;
   Fd listener_, new_relay_;
   Fd in_, out_, relay_;
-  Time lease_end_{}, next_beat_{}, last_heard_{};
+  Time lease_end_{}, next_beat_{}, last_heard_{}, moved_at_{};
   bool expired_ = false, may_go_on_ = true, hands_over_ = false;
 };
 

@@ -5,10 +5,10 @@
 
 #include <system_error>
 
-#include <filesystem>
 #include "base/process.h"
 #include "launcher/agent/activation.h"
 #include "launcher/agent/machine.h"
+#include "launcher/agent/remains.h"
 #include "launcher/agent/survey.h"
 #include "launcher/agent/versions.h"
 #include "launcher/agent/worker_tools.h"
@@ -21,11 +21,15 @@ int folder_error(const std::string& path) { return access((path + "/.").c_str(),
 
 }  // namespace
 
+Environment environment_of(const Prepare& order) {
+  return Environment(order.environment.empty() ? current_environment() : order.environment);
+}
+
 Workplace::Workplace(Prepare order, std::string agent_path)
     : order_(std::move(order)),
       agent_path_(std::move(agent_path)),
-      environment_(order_.environment.empty() ? current_environment() : order_.environment),
-      folder_(expand_home(order_.workdir.path, environment_.get("HOME"))),
+      environment_(environment_of(order_)),
+      folder_(order_.workdir.path),
       folder_error_(folder_error(folder_)) {
   if (folder_error_ != 0 && !order_.workdir.required) {
     const std::string home = environment_.get("HOME");
@@ -137,8 +141,7 @@ Report Workplace::take_stock(const Exited& versions) {
     prepared.coordinator_port = ports_.claim();
   }
   if (order_.may_detach) {
-    prepared.spool = std::filesystem::path(agent_path_).parent_path().parent_path() / "spool" /
-                     (order_.run_id + "." + random_word(8));
+    prepared.spool = spools_folder(agent_path_) + "/" + order_.run_id + "." + random_word(8);
     if (order_.is_chief) prepared.deputy_port = ports_.claim();
   }
   if (order_.expects_probes) {

@@ -10,8 +10,11 @@
 
 namespace tpurun::agent {
 
+Environment environment_of(const Prepare& order);
+
 class Workplace {
  public:
+  /// The order's work folder is the one that find_work_folder has given.
   Workplace(Prepare order, std::string agent_path);
 
   /// A program to run and wait for, or the end: Prepared or Refused. `last` is how the program before ended.

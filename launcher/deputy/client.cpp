@@ -1,14 +1,11 @@
 #include "launcher/deputy/client.h"
 
-#include <sys/socket.h>
-
 #include <filesystem>
 #include <system_error>
 #include <utility>
 
-#include "base/network.h"
 #include "base/owner_lock.h"
-#include "launcher/protocol/codec.h"
+#include "launcher/protocol/fields.h"
 #include "launcher/record/run_directory.h"
 
 namespace tpurun::deputy {
@@ -70,7 +67,7 @@ void Client::take_effect(const std::vector<Report>& unacknowledged) {
   if (deputy_) deputy_->take_over();
 }
 
-/// This link is not encrypted, so it can start nothing and read nothing.
+/// The deputy has no need to start or to read anything, so it is not allowed to.
 void Client::on_order(const Order& order) {
   if (const auto* heard = std::get_if<DeputyHeard>(&order);
       heard != nullptr && !std::exchange(is_heard_, true))
@@ -82,18 +79,16 @@ void Client::on_order(const Order& order) {
 
 void Client::dial(Poller& poller) {
   if (poller.due(next_dial_)) {
-    const std::optional<Endpoint> chief = Endpoint::parse(settings_.address, settings_.port);
-    dialling_ = chief ? begin_connect(*chief) : Fd();
+    dialling_ = peer::call(settings_.address, settings_.port, settings_.key);
+    dialling_->post(fields::encode(PeerHello{static_cast<uint64_t>(settings_.host), orders_obeyed_}));
+    // The old connection is only given up once the deputy has answered on the new one.
+    dialling_->on_message = [this](std::string_view frames) {
+      const peer::ConnectionPtr answered = std::move(dialling_);
+      link_.attach(answered, [this](std::string_view message) { on_order(decode_order(message)); });
+      answered->on_message(frames);
+    };
     poller.due(next_dial_ = poller.now() + std::min(kDialPatience, leases_.host_timeout / 4));
   }
-  if (!dialling_) return;
-  poller.on(dialling_.get(), POLLOUT, [this] {
-    Fd socket = std::move(dialling_);
-    PeerHello hello{.host = static_cast<uint64_t>(settings_.host), .orders_obeyed = orders_obeyed_};
-    settings_.secret.copy(hello.secret.data(), hello.secret.size());
-    if (send(socket.get(), &hello, sizeof hello, MSG_NOSIGNAL) == sizeof hello)
-      link_.attach(std::move(socket));
-  });
 }
 
 void Client::watch(Poller& poller) {
@@ -104,8 +99,8 @@ void Client::watch(Poller& poller) {
   if (has_failed_) return link_.detach();
   // TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
   if (link_.attached() ? heard && poller.due(*heard + leases_.slack()) : !has_said_bye_) dial(poller);
-  link_.watch(poller, leases_.heartbeat,
-              [this](std::string_view message) { on_order(decode_order(message)); });
+  if (dialling_) dialling_->watch(poller);
+  link_.watch(poller, leases_.heartbeat);
 }
 
 }  // namespace tpurun::deputy

@@ -46,7 +46,7 @@ class Client {
   std::optional<Time> began_;
   std::optional<SpoolWriter> spool_;
   PeerLink link_;
-  Fd dialling_;
+  peer::ConnectionPtr dialling_;
   Time next_dial_{};
   bool is_wanted_ = false, is_heard_ = false, has_failed_ = false, has_said_bye_ = false;
 };

@@ -1,25 +1,13 @@
 #include "launcher/deputy/deputy.h"
 
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <sys/socket.h>
-
-#include <array>
-#include <cstring>
 #include <utility>
 
-#include "base/ports.h"
 #include "launcher/deputy/journal.h"
 #include "launcher/deputy/spool.h"
-#include "launcher/protocol/codec.h"
-#include "launcher/record/detachment.h"
+#include "launcher/protocol/fields.h"
+#include "launcher/record/run_state.h"
 
 namespace tpurun::deputy {
-namespace {
-
-constexpr size_t kMostCallers = 1024;
-
-}  // namespace
 
 Deputy::Deputy(const AppointDeputy& order)
     : plan_(decode_plan(order.plan)),
@@ -28,6 +16,8 @@ Deputy::Deputy(const AppointDeputy& order)
       run_origin_(order.origin),
       peers_(plan_.hosts.size()) {
   run_.attempts = plan_.attempt + 1;
+  run_.git = plan_.git;
+  note_plan(run_, plan_);
 }
 
 void Deputy::follow(const Journal& journal) {
@@ -52,11 +42,9 @@ void Deputy::follow(const Journal& journal) {
 
 void Deputy::listen(const DeputyAddress& order) {
   settings_ = order;
-  listener_ = bind_everywhere(order.port);
-  const int on = 1;
-  setsockopt(listener_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-  if (::listen(listener_.get(), SOMAXCONN) != 0)
-    throw_errno("cannot listen on port " + std::to_string(order.port));
+  listener_.emplace(order.port, order.key, [this](const peer::ConnectionPtr& caller, std::string_view hello) {
+    admit(caller, fields::decode<PeerHello>(hello));
+  });
 }
 
 void Deputy::take_over() {
@@ -102,17 +90,8 @@ void Deputy::decide() {
   if (ending) replace_file(settings_.spool + kResult, encode_ending(*ending));
 }
 
-void Deputy::hear_out(Caller& caller) {
-  PeerHello hello;
-  std::array<char, sizeof hello> buffer{};
-  const ssize_t count = recv(caller.socket.get(), buffer.data(), sizeof hello - caller.heard.size(), 0);
-  if (count <= 0) return count == 0 || errno != EAGAIN ? caller.socket.reset() : void();
-  if (caller.heard.append(buffer.data(), static_cast<size_t>(count)).size() < sizeof hello) return;
-  std::memcpy(static_cast<void*>(&hello), caller.heard.data(), sizeof hello);
-  Fd socket = std::move(caller.socket);
-  if (!is_same_secret({hello.secret.data(), hello.secret.size()}, settings_.secret) ||
-      hello.host >= peers_.size() || is_over(peers_[hello.host].state))
-    return;
+void Deputy::admit(const peer::ConnectionPtr& caller, const PeerHello& hello) {
+  if (hello.host >= peers_.size() || is_over(peers_[hello.host].state)) return;
   Peer& peer = peers_[hello.host];
   if (!peer.has_come) {
     peer.link.post(encode(Order(DeputyHeard{peer.reports_heard})));
@@ -121,7 +100,11 @@ void Deputy::hear_out(Caller& caller) {
     change(hello.host, has_all ? LinkState::up : LinkState::lost,
            "it had been cut off from tpurun for too long");
   }
-  peer.link.attach(std::move(socket));
+  peer.link.attach(caller, [this, host = hello.host](std::string_view message) {
+    const Report report = decode_report(message);
+    observe(FromAgent{static_cast<int>(host), report});
+    if (std::holds_alternative<Bye>(report)) change(host, LinkState::closed);
+  });
 }
 
 void Deputy::watch_peer(Poller& poller, size_t host) {
@@ -147,20 +130,8 @@ void Deputy::watch(Poller& poller) {
   const auto is_due = [&] { return poller.due(origin_ + supervisor_.deadline().value_or(kNever)); };
   for (bool first = true; !is_done_ && (has_news_ || (is_due() && first)); first = false) decide();
 
-  for (size_t host = 0; host < peers_.size(); ++host) {
-    peers_[host].link.watch(poller, leases_.heartbeat, [this, host](std::string_view message) {
-      const Report report = decode_report(message);
-      observe(FromAgent{static_cast<int>(host), report});
-      if (std::holds_alternative<Bye>(report)) change(host, LinkState::closed);
-    });
-  }
-  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
-  while (callers_.size() > kMostCallers) callers_.pop_front();
-  for (Caller& caller : callers_)
-    poller.on(caller.socket.get(), POLLIN, [this, &caller] { hear_out(caller); });
-  poller.on(listener_.get(), POLLIN, [this] {
-    callers_.push_back({Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))});
-  });
+  for (Peer& peer : peers_) peer.link.watch(poller, leases_.heartbeat);
+  if (listener_) listener_->watch(poller);
 }
 
 }  // namespace tpurun::deputy

@@ -2,8 +2,6 @@
 // It never hands back. From then on tpurun only reads what it writes, and asks it things by signal.
 #pragma once
 
-#include <list>
-
 #include "launcher/deputy/backlog.h"
 #include "launcher/deputy/peer_link.h"
 #include "launcher/protocol/leases.h"
@@ -34,16 +32,12 @@ class Deputy {
     uint64_t reports_heard = 0;
     Backlog<Order> orders;
   };
-  struct Caller {
-    Fd socket;
-    std::string heard;
-  };
 
   Time now() const { return monotonic_now() - origin_; }
   void observe(const Event& event);
   void change(size_t host, LinkState state, const std::string& reason = {});
   void decide();
-  void hear_out(Caller& caller);
+  void admit(const peer::ConnectionPtr& caller, const PeerHello& hello);
   void watch_peer(Poller& poller, size_t host);
 
   Plan plan_;
@@ -54,8 +48,7 @@ class Deputy {
   Time origin_{}, run_origin_{};
   std::optional<Time> took_over_at_;
   std::optional<EventLog> events_;
-  Fd listener_;
-  std::list<Caller> callers_;
+  std::optional<peer::Listener> listener_;
   std::vector<Peer> peers_;
   std::vector<int> requests_;
   bool has_news_ = false, is_done_ = false;

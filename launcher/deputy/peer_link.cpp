@@ -1,44 +1,40 @@
 #include "launcher/deputy/peer_link.h"
 
-#include <sys/socket.h>
-
-#include <array>
-
-#include "launcher/protocol/codec.h"
-
 namespace tpurun::deputy {
+namespace {
 
-void PeerLink::attach(Fd socket) {
-  socket_ = std::move(socket);
+constexpr size_t kRecordBytes = size_t{256} << 10;
+
+}  // namespace
+
+void PeerLink::attach(peer::ConnectionPtr connection, OnMessage on_message) {
+  detach();
+  connection_ = std::move(connection);
   channel_.restart();
   next_beat_ = {};
+  connection_->on_message = [this, on_message = std::move(on_message)](std::string_view frames) {
+    last_heard_ = monotonic_now();
+    channel_.feed(frames);
+    while (const auto message = channel_.next()) on_message(*message);
+  };
 }
 
-void PeerLink::watch(Poller& poller, Duration heartbeat, const OnMessage& on_message) {
-  if (!socket_) return;
+void PeerLink::detach() {
+  if (connection_) connection_->close();
+}
+
+void PeerLink::watch(Poller& poller, Duration heartbeat) {
+  if (!attached()) return;
   if (poller.due(next_beat_)) {
     channel_.beat();
     poller.due(next_beat_ = poller.now() + heartbeat);
   }
-  const std::string_view bytes = channel_.unsent();
-  const ssize_t count = bytes.empty() ? 0 : send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-  channel_.mark_sent(static_cast<size_t>(std::max<ssize_t>(count, 0)));
-  poller.on(socket_.get(), channel_.unsent().empty() ? POLLIN : POLLIN | POLLOUT,
-            [this, on_message] { receive(on_message); });
-}
-
-void PeerLink::receive(const OnMessage& on_message) {
-  if (!socket_) return;
-  std::array<char, 65536> buffer;
-  const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
-  if (count <= 0) return count == 0 || errno != EAGAIN ? detach() : void();
-  last_heard_ = monotonic_now();
-  channel_.feed({buffer.data(), static_cast<size_t>(count)});
-  try {
-    while (const auto message = channel_.next()) on_message(*message);
-  } catch (const ProtocolError&) {
-    detach();
+  while (!channel_.unsent().empty()) {
+    const std::string_view frames = channel_.unsent().substr(0, kRecordBytes);
+    connection_->post(frames);
+    channel_.mark_sent(frames.size());
   }
+  connection_->watch(poller);
 }
 
 }  // namespace tpurun::deputy

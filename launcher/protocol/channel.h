@@ -28,6 +28,9 @@ class Channel {
   /// The next new message, valid until the next call of this, `feed` or `restart`. Throws ProtocolError.
   std::optional<std::string_view> next();
 
+  /// Whether a part of a message has come, and the rest has not.
+  bool is_midway() const { return in_done_ < in_.size(); }
+
   const std::deque<std::string>& kept_messages() const { return kept_; }
   // These count the messages as they are uncompressed, which is what it costs to work them off.
   size_t kept_bytes() const { return kept_bytes_; }

@@ -13,22 +13,25 @@ namespace tpurun {
 
 struct ContainerWish {
   Container container;
-  std::string workdir;
-  bool creates_workdir = false;
+  Workdir workdir;
 };
 
 inline Strings container_words(const ContainerWish& wish) {
   const Container& container = wish.container;
-  Strings words{container.image, container.engine, container.sudo ? "sudo" : "", wish.workdir,
-                wish.creates_workdir ? "create" : ""};
+  Strings words{container.image,
+                container.engine,
+                container.sudo ? "sudo" : "",
+                wish.workdir.path,
+                wish.workdir.is_made ? "create" : "",
+                wish.workdir.project};
   words.insert(words.end(), container.arguments.begin(), container.arguments.end());
   return words;
 }
 
 inline std::optional<ContainerWish> parse_container_words(std::span<const std::string> words) {
-  if (words.size() < 5) return std::nullopt;
-  return ContainerWish{
-      {words[0], words[1], {words.begin() + 5, words.end()}, !words[2].empty()}, words[3], !words[4].empty()};
+  if (words.size() < 6) return std::nullopt;
+  return ContainerWish{{words[0], words[1], {words.begin() + 6, words.end()}, !words[2].empty()},
+                       {words[3], false, !words[4].empty(), words[5]}};
 }
 
 inline constexpr const char* kContainerStep = "container";

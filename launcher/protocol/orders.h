@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "launcher/protocol/ids.h"
+#include "launcher/protocol/written_file.h"
 #include "resolver/plan/plan.h"
 
 namespace tpurun {
@@ -34,6 +35,8 @@ struct Prepare {
   Variables setup_variables;
   bool may_detach = false;
   bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
+  WrittenFiles unfetched;     ///< What earlier attempts have written on this host, and tpurun has not got.
+  std::vector<uint64_t> fetched;  ///< The fingerprints of what it has got, from any host.
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -125,12 +128,50 @@ struct Input {
   std::string bytes;
 };
 
-// Both are compressed.
+/// The hosts' links to each other are encrypted with it.
+using RunKey = std::string;
+inline RunKey new_run_key() { return random_word(48); }
+
+/// Where an agent listens for other hosts.
+struct PeerAddress {
+  Strings addresses;  ///< The best first.
+  int port = 0;
+  std::string network;  ///< Equal for hosts that share a network stack.
+};
+/// The addresses that a host on `network` should try.
+inline Strings addresses_for(const PeerAddress& peer, const std::string& network) {
+  return peer.network == network ? Strings{"127.0.0.1"} : peer.addresses;
+}
+
 struct SyncListing {
-  std::string bytes;
+  std::string bytes;  ///< Compressed.
+  RunKey key;         ///< Empty if the host has no peers.
 };
 struct SyncBlock {
-  std::string bytes;
+  std::string bytes;  ///< Compressed.
+};
+/// Get the wanted files from that host instead.
+struct SyncRelay {
+  int host = 0;
+  PeerAddress address;
+  Duration patience{};
+};
+
+/// Serve the agent's own program to the hosts that lack it. It is answered by AgentOffered.
+struct OfferAgent {};
+
+/// It is answered by Listed.
+struct ListFiles {
+  Workdir workdir;
+  Strings patterns;
+  std::string
+      run_id;  ///< If there is one, only files are listed that this run's last attempt here has written.
+};
+
+/// Remove what an ended run has left on the host. It is answered by Removed.
+struct RemoveRun {
+  std::string run_id;
+  std::string workdir;  ///< Empty unless it is that run's alone.
 };
 
 struct FileRange {
@@ -159,7 +200,8 @@ struct DeputyAddress {
   int host = 0;
   std::string address;
   int port = 0;
-  std::string secret, spool;
+  RunKey key;
+  std::string spool;
 };
 /// Do so now.
 struct HandOver {};
@@ -172,8 +214,8 @@ struct DeputyHeard {
 struct Quit {};
 
 using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey,
-                           Clear, Input, SyncListing, SyncBlock, Peek, AppointDeputy, Journal, DeputyAddress,
-                           HandOver, DeputyHeard>;
+                           Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, Peek, ListFiles,
+                           RemoveRun, AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

@@ -5,7 +5,8 @@
 namespace tpurun {
 
 Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages) {
-  Prepare order{.workdir = {plan.workdir.path, plan.workdir.required && plan.sync.from.empty()},
+  Prepare order{.workdir = {plan.workdir.path, plan.workdir.required && !plan.workdir.is_made, false,
+                            plan.workdir.project},
                 .activate = std::string(trim(plan.hosts[host].activate + "\n" + plan.activate)),
                 .slots = plan.hosts[host].slots,
                 .is_chief = host == 0,
@@ -37,6 +38,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
                            {"TPURUN_NUM_NODES", std::to_string(plan.hosts.size())},
                            {"TPURUN_RUN_ID", run_id},
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
+  if (!plan.git.commit.empty()) order.setup_variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
   order.may_detach = plan.may_detach();
   order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
   return order;

@@ -39,6 +39,7 @@ struct Prepared {
   std::string tools_error;        ///< Why the workers' tools are not all there.
   std::string spool;
   int deputy_port = 0;
+  Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
 };
 
 /// A step before the workers start has begun, or is getting on.
@@ -312,18 +313,18 @@ struct TaskAnswer {
 };
 
 /// In order of precedence between hosts.
-enum class FileState : uint8_t { missing, stale, written, open };
-
-/// A file of one of the declared outputs that this attempt has written and closed.
-struct WrittenFile {
-  int output = 0;
-  std::string name, path;  ///< As the output's pattern names it, and in full.
-  int64_t size = 0, modified = 0;
-  uint64_t inode = 0;
-  uint32_t mode = 0;
+enum class FileState : uint8_t {
+  missing,
+  stale,
+  unfinished,  ///< Its writer was killed, and not by tpurun.
+  written,
+  open,  ///< Or it was when tpurun stopped its writer.
 };
-/// A list that is longer has been cut.
-inline constexpr size_t kMostWrittenFiles = 30'000;
+
+/// The outputs so far, so that they can be named if the host is lost. A long list is cut.
+struct Wrote {
+  WrittenFiles files;
+};
 
 struct Answer {
   Ask::For what = Ask::For::logs;
@@ -331,7 +332,7 @@ struct Answer {
   std::vector<FileState> outputs;
   FileState finish_file = FileState::missing;
   Strings saved_files;  ///< The newest first.
-  std::vector<WrittenFile> written;
+  WrittenFiles written;
 };
 
 /// No process of the task is left, and all its output has been sent.
@@ -348,19 +349,40 @@ struct Leaving {
 struct Cancelled {};
 
 struct Bye {
-  Strings survivors;                 ///< Processes that SIGKILL did not end.
-  std::vector<WrittenFile> written;  ///< Empty also if the disk did not answer in time.
+  Strings survivors;                    ///< Processes that SIGKILL did not end.
+  std::optional<WrittenFiles> written;  ///< Nothing if the disk did not answer in time.
 };
 
 struct InputTaken {};
 
+/// It comes a second time if a relay has failed.
 struct SyncWanted {
   std::vector<uint32_t> files;  ///< Indices into the listing.
+  int64_t offset = 0;           ///< How much of the first is here already.
   Strings kept;
   uint32_t removed = 0;
   bool is_first = false;
+  PeerAddress relay;  ///< Where other hosts can get the files from this one; its port is 0 if they cannot.
 };
 struct SyncTaken {};
+struct Synced {
+  std::string folder;
+  Strings replaced;  ///< The host's own files, which are now in `replaced_folder`.
+  std::string replaced_folder;
+  Strings dangling_links;
+};
+
+struct AgentOffered {
+  PeerAddress address;
+};
+
+struct Listed {
+  WrittenFiles files;
+};
+struct Removed {
+  std::string error;
+  bool is_live = false;  ///< Then nothing was removed.
+};
 
 struct FileChunk {
   std::string error, bytes;
@@ -371,10 +393,11 @@ struct Peeked {
   bool is_live = false;  ///< The spool's agent still runs.
 };
 
-using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
-                            PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
-                            Called, Opened, Backend, Noise, Answer, Emptied, Leaving, Cancelled, Bye, Output,
-                            Surveyed, InputTaken, SyncWanted, SyncTaken, Peeked>;
+using Report =
+    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
+                 PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
+                 Backend, Noise, Wrote, Answer, Emptied, Leaving, Cancelled, Bye, Output, Surveyed,
+                 InputTaken, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked, Listed, Removed>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

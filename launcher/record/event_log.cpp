@@ -87,6 +87,11 @@ Json describe(const NewChief& a) { return {{"event", "chief"}, {"task", a.task}}
 Json describe(const CloudAnswered& e) {
   return {{"event", "cloud"}, {"kind", text_or_null(problem_name(e.kind))}, {"message", e.message}};
 }
+Json describe(const Wrote& w) {
+  Strings names;
+  for (const WrittenFile& file : w.files) names.push_back(file.name);
+  return {{"event", "wrote"}, {"files", join_some(names)}};
+}
 Json describe(const Emptied& e) { return {{"event", "emptied"}, {"task", e.task}}; }
 Json describe(const Leaving& l) { return {{"event", "leaving"}, {"reason", l.reason}}; }
 Json describe(const Bye& b) { return {{"event", "bye"}, {"survivors", b.survivors}}; }

@@ -23,6 +23,10 @@ Json value_or_null(const std::optional<T>& value) {
 
 inline double seconds(Duration duration) { return static_cast<double>(duration.count()) / 1000; }
 
+inline Json command_json(const Command& command) {
+  return command.arguments.empty() ? Json(command.shell) : Json(command.arguments);
+}
+
 Json finding_json(const Finding& finding);
 /// Throws Json::exception.
 Finding finding_of(const Json& json);

@@ -1,48 +1,36 @@
 #include "launcher/record/output_store.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "launcher/protocol/channel.h"
-#include "launcher/record/run_directory.h"
 
 namespace tpurun {
 namespace {
 
-bool write_at(int fd, uint64_t offset, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    if (count < 0 && errno != EINTR) return false;
-    offset += static_cast<uint64_t>(std::max<ssize_t>(count, 0));
-    bytes.remove_prefix(static_cast<size_t>(std::max<ssize_t>(count, 0)));
-  }
-  return true;
-}
-
-uint64_t file_size(int fd) { return static_cast<uint64_t>(std::max<off_t>(lseek(fd, 0, SEEK_END), 0)); }
-
-size_t read_at(int fd, uint64_t offset, void* buffer, size_t size) {
-  return static_cast<size_t>(std::max<ssize_t>(pread(fd, buffer, size, static_cast<off_t>(offset)), 0));
-}
+/// A log may pass its limit by this much for a moment, while the console is catching up.
+constexpr uint64_t kRoomForConsole = uint64_t{64} << 20;
+constexpr uint64_t kFewPieces = 256;
 
 }  // namespace
 
-int LogFiles::get(const std::string& name) {
+LogFile* LogFiles::get(const std::string& name) {
   constexpr size_t kMostOpen = 64;
-  if (const auto found = open_.find(name); found != open_.end()) return found->second.get();
+  if (const auto found = open_.find(name); found != open_.end()) return &found->second;
   if (open_.size() == kMostOpen) open_.clear();
-  Fd file(open((directory_ + "/" + name).c_str(), flags_ | O_CLOEXEC, 0666));
-  return file ? open_.emplace(name, std::move(file)).first->second.get() : -1;
+  LogFile file(directory_ + "/" + name, flags_);
+  return file ? &open_.emplace(name, std::move(file)).first->second : nullptr;
 }
 
-OutputWriter::OutputWriter(const std::string& directory)
-    : files_(directory, O_WRONLY | O_CREAT),
-      index_(open((directory + run_file::kOutputIndex).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666)),
+OutputWriter::OutputWriter(const std::string& directory, int64_t log_limit)
+    : files_(directory, O_RDWR | O_CREAT),
+      limit_(static_cast<uint64_t>(log_limit)),
+      index_(directory, O_RDWR | O_CREAT),
       index_error_(errno),
-      pieces_(file_size(index_.get()) / sizeof(Piece)) {}
+      pieces_(index_.count()) {}
 
 void OutputWriter::add_task(const TaskLabel& label) {
-  logs_[label.task] = {label.log, file_size(files_.get(label.log))};
+  const LogFile* file = files_.get(label.log);
+  logs_[label.task] = {label.log, file != nullptr ? file->length() : 0};
 }
 
 std::optional<uint64_t> OutputWriter::size_of(TaskId task) const {
@@ -53,39 +41,69 @@ std::optional<uint64_t> OutputWriter::size_of(TaskId task) const {
 bool OutputWriter::append(TaskId task, Stream stream, std::string_view bytes) {
   errno = index_error_;
   Log& log = logs_.at(task);
-  const int file = index_ ? files_.get(log.name) : -1;
-  if (file < 0) return false;
-  const Piece piece{task, static_cast<uint32_t>(bytes.size()) & 0x7fffffffU, stream == Stream::err, log.size};
-  if (!write_at(file, log.size, bytes) || !write_at(index_.get(), pieces_ * sizeof piece,
-                                                    {reinterpret_cast<const char*>(&piece), sizeof piece})) {
-    const int reason = errno;
-    [[maybe_unused]] const int cut = ftruncate(file, static_cast<off_t>(log.size));
-    errno = reason;
+  const LogFile* file = index_ ? files_.get(log.name) : nullptr;
+  if (file == nullptr || !file->write(log.size, bytes)) return false;
+  if (!index_.write(pieces_, {task, static_cast<uint32_t>(bytes.size()) & 0x7fffffffU, stream == Stream::err,
+                              log.size})) {
+    file->truncate(log.size);
     return false;
   }
   log.size += bytes.size();
-  ++pieces_;
+  log.first_piece = std::min(log.first_piece, pieces_++);
   return true;
 }
 
-OutputReader::OutputReader(const std::string& directory) : files_(directory, O_RDONLY) {}
+void OutputWriter::keep_within_limit(TaskId task, const std::function<uint64_t()>& count_shown) {
+  Log& log = logs_.at(task);
+  LogFile* file = log.size > std::max(limit_, log.no_cut_before) ? files_.get(log.name) : nullptr;
+  const uint64_t size = file != nullptr ? file->size_for(log.size) : 0;
+  if (size <= limit_) return;
+  // Once the console has read from this file it has it open, and a cut takes nothing from it.
+  const uint64_t shown = size < limit_ + kRoomForConsole ? count_shown() : UINT64_MAX;
+  if (shown < UINT64_MAX && shown <= std::max(log.first_piece, index_cut_at_)) return;
+  log.first_piece = UINT64_MAX;
+  if (!file->cut(limit_)) log.no_cut_before = log.size + limit_;
 
-uint64_t OutputReader::count_pieces() {
-  return file_size(files_.get(run_file::kOutputIndex)) / sizeof(Piece);
+  // Only when the index has doubled, so that rewriting it costs little for each piece.
+  if (pieces_ - index_cut_at_ < std::max(kFewPieces, (pieces_ - index_.dropped()) / 2)) return;
+  index_cut_at_ = pieces_;
+  index_.keep_only([this](const Piece& piece) {
+    const auto own = logs_.find(piece.task);
+    const LogFile* holder =
+        own != logs_.end() && own->second.size > limit_ ? files_.get(own->second.name) : nullptr;
+    return holder == nullptr || piece.size == 0 || holder->holds(piece.offset, piece.size);
+  });
 }
 
+void OutputWriter::keep_within_limit() {
+  for (const auto& entry : logs_) keep_within_limit(entry.first, [] { return UINT64_MAX; });
+}
+
+OutputReader::OutputReader(const std::string& directory)
+    : directory_(directory), files_(directory, O_RDONLY), index_(directory, O_RDONLY) {}
+
+uint64_t OutputReader::count_pieces() { return OutputIndex(directory_, O_RDONLY).count(); }
+
 std::vector<Piece> OutputReader::pieces(uint64_t first, size_t most) {
-  std::vector<Piece> found(most);
-  found.resize(
-      read_at(files_.get(run_file::kOutputIndex), first * sizeof(Piece), found.data(), most * sizeof(Piece)) /
-      sizeof(Piece));
+  std::vector<Piece> found = index_.read(first, first + most);
+  const uint64_t next = std::max(first, index_.dropped()) + found.size();
+  if (next >= first + most || !index_.is_outdated()) return found;
+  // It may have grown between the read and its replacement.
+  found = index_.read(first, first + most);
+  const uint64_t rest = std::max(first, index_.count());
+  index_ = OutputIndex(directory_, O_RDONLY);
+  for (const Piece& piece : index_.read(rest, first + most)) found.push_back(piece);
   return found;
 }
 
-std::string_view OutputReader::read(const std::string& log, uint64_t offset, size_t size) {
-  size = std::min(size, Channel::kLargestMessage);
-  if (buffer_.size() < size) buffer_.resize(size);
-  return {buffer_.data(), read_at(files_.get(log), offset, buffer_.data(), size)};
+std::string OutputReader::read(const std::string& log, uint64_t& offset, size_t most) {
+  most = std::min(most, Channel::kLargestMessage);
+  const LogFile* file = files_.get(log);
+  if (file == nullptr) return {};
+  if (std::string bytes = file->read(offset, most); !bytes.empty() || !file->is_outdated()) return bytes;
+  files_.close(log);
+  file = files_.get(log);
+  return file != nullptr ? file->read(offset, most) : "";
 }
 
 }  // namespace tpurun

@@ -27,6 +27,12 @@ Json rank_json(const RankSummary& rank) {
 
 }  // namespace
 
+void note_plan(RunFacts& run, const Plan& plan) {
+  run.command = plan.command;
+  run.hosts.clear();
+  for (const Host& host : plan.hosts) run.hosts.push_back(host.name);
+}
+
 const char* outcome_name(Outcome outcome) {
   constexpr std::array kNames{"succeeded", "failed",      "stalled",     "timed-out",
                               "host-lost", "not-started", "interrupted", "preempted"};
@@ -72,6 +78,11 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
   Json report{{"format", 1},
               {"run_id", run.id},
               {"name", run.name},
+              {"command", run.command.empty() ? Json() : command_json(run.command)},
+              {"hosts", run.hosts},
+              {"git", run.git.commit.empty()
+                          ? Json()
+                          : Json{{"commit", run.git.commit}, {"dirty", value_or_null(run.git.is_dirty)}}},
               {"outcome", verdict ? outcome_name(verdict->outcome()) : "running"},
               {"exit_code", verdict ? Json(verdict->exit_code()) : Json()},
               {"started", iso_time(run.started)},

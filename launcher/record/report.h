@@ -15,7 +15,13 @@ struct RunFacts {
   Duration length{};
   int attempts = 1;
   std::vector<Verdict> earlier_attempts;
+  Command command;
+  Strings hosts;  ///< Of the latest attempt.
+  GitState git;
 };
+
+/// Takes the command and the hosts.
+void note_plan(RunFacts& run, const Plan& plan);
 
 const char* outcome_name(Outcome outcome);
 std::string rank_log_name(Rank rank);

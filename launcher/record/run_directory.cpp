@@ -31,6 +31,11 @@ bool is_run_file(const std::string& name) {
                                  kDetached,
                                  kStatus,
                                  kStacks,
+                                 kState,
+                                 kSnapshots,
+                                 kArrivals,
+                                 "/run.drafts*",
+                                 "/*.log.cut",
                                  "/rank-[0-9]*.log",
                                  "/service-*.log",
                                  "/setup-[0-9]*.log",
@@ -38,6 +43,14 @@ bool is_run_file(const std::string& name) {
                                  "/attempt-[0-9]*.json"};
   return std::ranges::any_of(
       kPatterns, [&](const char* pattern) { return fnmatch(pattern, ("/" + name).c_str(), 0) == 0; });
+}
+
+void remove_links_to(const std::string& directory) {
+  for (const std::string& id : list_directory(runs_folder())) {
+    const std::string entry = runs_folder() + "/" + id;
+    if (std::error_code ignored; !read_link(entry).empty() && fs::equivalent(entry, directory, ignored))
+      unlink(entry.c_str());
+  }
 }
 
 }  // namespace
@@ -91,13 +104,26 @@ void RunDirectory::take_over_chosen_path() {
     if (!held_a_run)
       throw UsageError(
           fmt::format("{} holds a {} that is not from tpurun; choose another --run-dir", path_, name));
-    unlink((path_ + "/" + name).c_str());
+    fs::remove_all(path_ + "/" + name, ignored);
   }
   // The ids of the runs that were kept here must not lead to this one's logs.
-  for (const std::string& id : held_a_run ? list_directory(runs_folder()) : Strings{}) {
-    const std::string entry = runs_folder() + "/" + id;
-    if (read_link(entry) == path_) unlink(entry.c_str());
+  if (held_a_run) remove_links_to(path_);
+}
+
+void RunDirectory::remove() {
+  const fs::path real = fs::canonical(path_);
+  if (std::error_code ignored; fs::equivalent(real.parent_path(), runs_folder(), ignored)) {
+    fs::remove_all(real);
+    return;
   }
+  remove_links_to(real);
+  for (const std::string& name : list_directory(real)) {
+    if (is_run_file(name)) fs::remove_all(real / name);
+  }
+  const std::string replaced = real.string() + run_file::kReplaced;
+  fs::remove_all(replaced + "/" + id_);
+  rmdir(replaced.c_str());
+  rmdir(real.c_str());
 }
 
 void RunDirectory::reserve(size_t bytes) {
@@ -110,6 +136,15 @@ void RunDirectory::reserve(size_t bytes) {
 void RunDirectory::release_reserve() { reserve_.reset(); }
 
 std::string runs_folder() { return state_folder() + "/runs"; }
+
+bool is_run_directory(const Strings& names) {
+  const auto holds = [&](std::string_view file) { return std::ranges::count(names, file.substr(1)) > 0; };
+  return holds(run_file::kOutputIndex) && holds(run_file::kEvents) && holds(run_file::kOwner);
+}
+
+std::string id_pattern(const std::string& name) {
+  return id_stem(name) + "-" + std::string(kSuffixLength, '?');
+}
 
 std::string id_stem(const std::string& name) {
   std::string stem = name.substr(0, 40);

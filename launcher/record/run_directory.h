@@ -19,6 +19,12 @@ inline constexpr const char* kOwner = "/owner";
 inline constexpr const char* kDetached = "/detached";
 inline constexpr const char* kStatus = "/status.json";
 inline constexpr const char* kStacks = "/stacks.txt";
+inline constexpr const char* kState = "/run.state";
+inline constexpr const char* kSnapshots = "/run.snapshots";
+inline constexpr const char* kArrivals = "/run.arrivals";
+inline constexpr const char* kDrafts = "/run.drafts";
+/// It holds the user's own files, in a folder for each run that has used the directory.
+inline constexpr const char* kReplaced = "/replaced";
 }  // namespace run_file
 
 /// Something that the user asked for cannot be done; the text says what and why.
@@ -37,6 +43,9 @@ class RunDirectory {
   const std::string& id() const { return id_; }
   const std::string& path() const { return path_; }
 
+  /// Deletes the run. A folder that the user chose keeps whatever else it holds. Throws std::system_error.
+  void remove();
+
   /// Keeps disk space for the report, which is written when the logs may have taken all the rest.
   void reserve(size_t bytes);
   void release_reserve();
@@ -52,5 +61,9 @@ class RunDirectory {
 std::string runs_folder();
 /// A name as it stands in a run id, which is also a file name and a word in commands.
 std::string id_stem(const std::string& name);
+/// A shell pattern for the ids of all runs of that name.
+std::string id_pattern(const std::string& name);
+/// Whether a folder that holds these names is a run's.
+bool is_run_directory(const Strings& names);
 
 }  // namespace tpurun

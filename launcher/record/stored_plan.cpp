@@ -8,10 +8,6 @@
 namespace tpurun {
 namespace {
 
-Json command_json(const Command& command) {
-  return command.arguments.empty() ? Json(command.shell) : Json(command.arguments);
-}
-
 Json duration_json(std::optional<Duration> duration) {
   return duration && *duration < kNever ? Json(seconds(*duration)) : Json("off");
 }

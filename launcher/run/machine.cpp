@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "launcher/run/restart.h"
+#include "launcher/run/results.h"
 #include "launcher/supervisor/endings.h"
 
 namespace tpurun::run {
@@ -143,22 +144,23 @@ Step Machine::end_or_retry(Ending ending) {
 Step Machine::fetch(Ending ending) {
   if (!is_kept_) notes_.emplace_back(ForgetDetachment{});
   safe_at_ = now_ + ending.summary.unsafe_for;
-  for (const auto& files : ending.summary.written) {
-    for (const WrittenFile& file : files) {
-      if (std::ranges::count(history_.outputs_written, file.output) == 0)
-        history_.outputs_written.push_back(file.output);
-    }
-  }
+  Fetch step{files_of(plan_, ending), ending.summary.silent_hosts};
+  note_files(history_, step.files, ending.summary.recovered);
+  step.keeps_replaced = ending.verdict.cause() || !history_.unfetched.empty();
+  ending_ = std::move(ending);
   stage_ = Stage::fetching;
-  return Fetch{ending_.emplace(std::move(ending)).summary.written};
+  return step;
 }
 
 Step Machine::on(const Fetched& event) {
-  if (event.problem && ending().verdict.cause()) {
-    warn(*event.problem);
-  } else if (event.problem) {
-    ending_ =
-        decide({.so_far = ending().verdict, .faults = {{Outcome::failed, *event.problem}}}, ending().summary);
+  std::ranges::copy(event.missed, std::back_inserter(history_.unfetched));
+  notes_.emplace_back(history_);
+  std::optional<Finding> problem = event.problem;
+  if (!problem && !history_.unfetched.empty()) problem = describe_loss(history_.unfetched, run_id_);
+  if (problem && ending().verdict.cause()) {
+    warn(*problem);
+  } else if (problem) {
+    ending_ = decide({.so_far = ending().verdict, .faults = {{Outcome::failed, *problem}}}, ending().summary);
   }
   return restart_or_conclude();
 }
@@ -198,8 +200,9 @@ Step Machine::on(const Interruption& event) {
   if (stage_ == Stage::fetching && is_kept_) return leave_as_it_is(event.signal);
   is_to_stop_ = true;
   if (stage_ == Stage::fetching)
-    return on(Fetched{
-        Finding{.kind = Problem::output_unfetched, .message = "fetching the outputs was interrupted"}});
+    return on(Fetched{Finding{.kind = Problem::output_unfetched,
+                              .message = "fetching the outputs was interrupted",
+                              .hint = fmt::format("`tpurun fetch {}` goes on where it stopped", run_id_)}});
   if (stage_ != Stage::after_hook) return fetch(decide({.faults = {interruption_by(event.signal)}}));
   warn({.kind = Problem::hook, .message = "`hooks.after` was interrupted"});
   notes_.emplace_back(WriteReport{ending()});

@@ -12,6 +12,7 @@ struct History {
   std::vector<Verdict> verdicts;
   std::vector<int> outputs_written;
   Duration hook_time{};  ///< Of the `before_attempt` hooks that succeeded.
+  HostFiles unfetched;   ///< Outputs that were written, and are not here.
 };
 
 /// What a look at the hosts of a detached run shows.
@@ -76,10 +77,13 @@ struct KeepEnding {
 };
 
 struct Fetch {
-  std::vector<std::vector<WrittenFile>> written;
+  HostFiles files;
+  Strings silent_hosts;         ///< There is no use in calling these.
+  bool keeps_replaced = false;  ///< A local file is only replaced once it has been kept.
 };
 struct Fetched {
   std::optional<Finding> problem;
+  HostFiles missed;  ///< Those of the silent hosts too, which are no `problem` yet.
 };
 
 struct Interruption {

@@ -2,13 +2,11 @@
 
 #include <utility>
 
-#include "launcher/deputy/peer_link.h"
-
 namespace tpurun {
 
 void DeputyFeed::begin() {
   if (!plan_.may_detach()) return;
-  const Detachment& state = record_.state;
+  const RunState& state = record_.state;
   spools_.resize(plan_.hosts.size());
   links_[0].send(AppointDeputy{deputy::encode_plan(plan_), state.run.id, state.run.started, state.origin});
 }
@@ -30,8 +28,8 @@ void DeputyFeed::note(int host, const Prepared& prepared) {
 
 void DeputyFeed::arrange(const Layout& layout) {
   if (!plan_.may_detach() || std::exchange(is_arranged_, true)) return;
-  Detachment& state = record_.state;
-  state.plan = plan_;
+  RunState& state = record_.state;
+
   state.spools = spools_;
   state.events_read = 0;
   state.gaps.clear();
@@ -42,10 +40,10 @@ void DeputyFeed::arrange(const Layout& layout) {
                          .message = "the job cannot go on without tpurun, which cannot write in " +
                                     record_.directory.path() + ": " + error_text(errno)}});
   }
-  const std::string secret = random_word(deputy::PeerHello().secret.size());
+  const RunKey key = new_run_key();
   for (size_t i = 0; i < links_.size(); ++i)
     links_[i].send(
-        DeputyAddress{static_cast<int>(i), layout.hosts[i].master_address, port_, secret, spools_[i].folder});
+        DeputyAddress{static_cast<int>(i), layout.hosts[i].master_address, port_, key, spools_[i].folder});
   has_deputy_ = true;
   if (plan_.detach) hand_over();
 }

@@ -1,186 +1,217 @@
 #include "launcher/session/fetching.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
-#include <set>
-#include <utility>
 
-#include "launcher/session/visit.h"
-#include "launcher/sync/listing.h"
+#include "launcher/record/reading.h"
+#include "launcher/session/landing.h"
 
 namespace tpurun {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int64_t kBytesInRound = int64_t{4} << 20;
-constexpr size_t kFilesInRound = 256;
+struct Item {
+  Download download;
+  std::string folder, target;
 
-struct Download {
-  Download(WrittenFile remote, std::string host_name, fs::path place)
-      : file(std::move(remote)),
-        host(std::move(host_name)),
-        target(std::move(place)),
-        draft(target.parent_path() / (".tpurun-" + random_word(12))) {}
-  Download(const Download&) = delete;
-  Download& operator=(const Download&) = delete;
-  ~Download() { unlink(draft.c_str()); }
-
-  WrittenFile file;
-  std::string host;
-  fs::path target, draft;
-  int64_t bytes = 0;
-  bool has_begun = false;
-  std::string error;
-
-  bool is_settled() const { return !error.empty() || (has_begun && bytes == file.size); }
+  HostFile source() const { return {download.host, download.file}; }
 };
-using Queue = std::deque<Download>;
 
-/// A host only gets to name files that the spec has asked for.
-bool is_wanted(const Plan& plan, const WrittenFile& file) {
-  const fs::path name(file.name);
-  return name.is_relative() && std::count(name.begin(), name.end(), "..") == 0 &&
-         std::ranges::any_of(plan.outputs, [&](const DeclaredOutput& output) {
-           return output.fetch && is_named_by(output.pattern, file.name);
-         });
-}
+class Fetching {
+ public:
+  Fetching(const Plan& plan, const std::string& run_directory, const Say& say, const FetchOptions& options)
+      : plan_(plan),
+        say_(say),
+        options_(options),
+        run_id_(run_id_of(run_directory)),
+        landing_(run_directory, run_id_) {}
 
-/// On a shared disk, where the device's number may differ between machines.
-bool is_here_already(const WrittenFile& file, const fs::path& target) {
-  struct stat here{};
-  return stat(target.c_str(), &here) == 0 && here.st_ino == file.inode && here.st_size == file.size &&
-         sync::modified_at(here) == file.modified;
-}
-
-void append(Download& download, const FileChunk& chunk) {
-  if (!chunk.error.empty() || chunk.size != download.file.size || chunk.modified != download.file.modified) {
-    download.error = chunk.error.empty() ? "it has changed since the job ended" : chunk.error;
-    return;
-  }
-  std::error_code ignored;
-  if (!std::exchange(download.has_begun, true))
-    fs::create_directories(download.target.parent_path(), ignored);
-  Fd draft(open(download.draft.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC,
-                (download.file.mode & 0777) | 0600));
-  if (!draft || !write_all(draft.get(), chunk.bytes) || close(draft.release()) != 0)
-    download.error = "cannot write here: " + error_text(errno);
-  if (chunk.bytes.empty() && download.bytes < download.file.size)
-    download.error = "it cannot be read to its end";
-  download.bytes += std::ssize(chunk.bytes);
-}
-
-void download_all(const Plan& sources, std::deque<Queue>& queues, AgentImage agent, RunRecord& record,
-                  int64_t total) {
-  Visit visit(sources, agent, Visit::To::workplace);
-  std::vector<size_t> next(queues.size());
-  int64_t fetched = 0;
-  for (Time next_word = monotonic_now() + 2s;;) {
-    const auto answers = visit.ask<Peeked>(
-        [&](size_t host) -> std::optional<Order> {
-          Queue& queue = queues[host];
-          while (next[host] < queue.size() && queue[next[host]].is_settled()) ++next[host];
-          Peek order;
-          for (int64_t room = kBytesInRound;
-               room > 0 && order.ranges.size() < std::min(kFilesInRound, queue.size() - next[host]);) {
-            const Download& download = queue[next[host] + order.ranges.size()];
-            order.ranges.push_back(
-                {download.file.path, download.bytes, std::min(room, download.file.size - download.bytes)});
-            room -= order.ranges.back().most;
-          }
-          return order.ranges.empty() ? std::nullopt : std::optional(order);
-        },
-        sources.timeouts.stall.value_or(kNever));
-    bool moved = false;
-    for (size_t host = 0; host < queues.size(); ++host) {
-      const std::optional<Peeked>& answer = answers[host];
-      for (size_t i = 0; answer && i < std::min(answer->chunks.size(), queues[host].size() - next[host]);
-           ++i) {
-        append(queues[host][next[host] + i], answer->chunks[i]);
-        fetched += std::ssize(answer->chunks[i].bytes);
-        moved = true;
-      }
-      for (size_t i = next[host]; visit.trouble(host) && i < queues[host].size(); ++i) {
-        if (!queues[host][i].is_settled())
-          queues[host][i].error = visit.trouble(host).value_or(Refused{}).reason;
+  void choose(const run::Fetch& order) {
+    std::set<std::pair<uint64_t, std::string>> seen;
+    // Hosts that share a disk list the same files, and a silent one's may be had from another.
+    for (const bool from_silent : {false, true}) {
+      for (const HostFile& source : order.files) {
+        if ((std::ranges::count(order.silent_hosts, source.host) > 0) != from_silent) continue;
+        const std::optional<std::string> folder = folder_for(source.file);
+        if (folder && seen.emplace(fingerprint(source.file), *folder).second)
+          consider(source, *folder, from_silent);
       }
     }
-    if (!moved) return;
-    if (monotonic_now() < next_word) continue;
-    next_word = monotonic_now() + 5s;
-    record.say(fmt::format("fetching the outputs: {} of {}", format_bytes(fetched), format_bytes(total)));
   }
-}
 
-/// The first host's file gets the name, and one that differs from it has its own host's name added.
-void put_in_place(Download& download, std::set<fs::path>& taken, Strings& names) {
-  if (!download.is_settled()) download.error = "its host gave no answer";
-  if (!download.error.empty()) return;
-  fs::path target = download.target;
-  if (!taken.insert(target).second) {
-    if (sync::hash_file(target) == sync::hash_file(download.draft)) return;
-    target.replace_extension(replace_all(download.host, "/", "_") + target.extension().string());
+  void download(AgentImage agent) {
+    std::vector<Download*> downloads;
+    for (Item& item : items_) {
+      if (item.download.file.target.empty()) downloads.push_back(&item.download);
+    }
+    download_all(plan_, agent, downloads, say_);
   }
-  if (rename(download.draft.c_str(), target.c_str()) != 0)
-    download.error = "cannot write here: " + error_text(errno);
-  if (download.error.empty())
-    names.push_back(fs::path(download.file.name).replace_filename(target.filename()));
+
+  /// Links come last, so that nothing is written through them.
+  void land(bool keeps_replaced) {
+    const auto has_failed = [](const Item& item) { return !item.download.error.empty(); };
+    keeps_replaced = keeps_replaced || !result_.missed.empty() || std::ranges::any_of(items_, has_failed);
+    std::ranges::stable_partition(items_, [](const Item& item) { return item.download.file.target.empty(); });
+    for (Item& item : items_) {
+      try {
+        if (!has_failed(item)) land(item, keeps_replaced);
+      } catch (const std::system_error& error) {
+        item.download.error = error.what();
+      }
+      if (has_failed(item)) note_failure(item.download);
+    }
+    if (std::ranges::none_of(items_, [](const Item& item) { return item.download.is_cut; }))
+      landing_.remove_drafts();
+  }
+
+  run::Fetched conclude() {
+    for (const auto& [folder, names] : fetched_)
+      say_({Notice::Level::info, {.message = fmt::format("fetched {} into {}", join_some(names), folder)}});
+    if (items_.empty() && here_already_ > 0 && options_.is_asked_for)
+      say_({Notice::Level::info, {.message = "all of it is here already"}});
+    const char* why = options_.is_live
+                          ? "still open for writing"
+                          : "unfinished, since the writer may have been killed with the file open";
+    warn(Problem::output_unfinished, unfinished_, fmt::format("{}: {}", why, join_some(unfinished_, 8)));
+    warn(
+        Problem::link_left_out, outside_links_,
+        fmt::format("not fetched, since the link points outside the outputs: {}", join_some(outside_links_)));
+    warn(Problem::file_replaced, landing_.replaced(),
+         fmt::format("the earlier {} is kept in {}", join_some(landing_.replaced()),
+                     landing_.replaced_folder()));
+    return std::move(result_);
+  }
+
+ private:
+  void warn(Problem kind, const Strings& names, std::string message) {
+    if (!names.empty()) say_({Notice::Level::warning, {.kind = kind, .message = std::move(message)}});
+  }
+
+  /// A host only gets to name files that have been asked for.
+  std::optional<std::string> folder_for(const WrittenFile& file) const {
+    const auto names_it = [&](const std::string& pattern) { return is_asked_for(pattern, file.name); };
+    const DeclaredOutput* chosen = nullptr;
+    for (size_t i = 0; i < plan_.outputs.size(); ++i) {
+      const DeclaredOutput& output = plan_.outputs[i];
+      if (output.fetch && names_it(output.pattern) && (chosen == nullptr || std::cmp_equal(i, file.output)))
+        chosen = &output;
+    }
+    if (!stays_inside(file.name) || (chosen == nullptr && std::ranges::none_of(options_.paths, names_it)))
+      return std::nullopt;
+    if (!options_.folder.empty()) return options_.folder;
+    return chosen != nullptr && !chosen->to.empty() ? chosen->to : plan_.local_folder;
+  }
+
+  void consider(const HostFile& source, const std::string& folder, bool is_out_of_reach) {
+    const WrittenFile& file = source.file;
+    const bool is_whole = file.condition == Condition::whole;
+    const std::string plain = fs::path(folder) / file.name;
+    const std::string target = is_whole ? plain : plain + std::string(kUnfinishedSuffix);
+    const bool is_in_place = landing_.is_here(source, plain);
+    if (is_in_place || (!is_whole && landing_.is_here(source, target))) {
+      ++here_already_;
+      if (!is_whole)
+        unfinished_.push_back(is_in_place ? file.name : file.name + std::string(kUnfinishedSuffix));
+    } else if (is_out_of_reach && file.target.empty()) {
+      result_.missed.push_back(source);
+    } else {
+      items_.push_back(
+          {{source.host, file, landing_.draft_for(source, target), !is_whole && options_.is_live},
+           folder,
+           target});
+    }
+  }
+
+  /// Links that are here already may make a path lead elsewhere than it reads.
+  bool stays_within_outputs(const Item& link) const {
+    const WrittenFile& file = link.download.file;
+    const fs::path named =
+        (fs::path(file.name).parent_path() / file.target / "").lexically_normal().parent_path();
+    return folder_for({.name = named}) == link.folder &&
+           fs::weakly_canonical(fs::path(link.target).parent_path() / file.target / "") ==
+               fs::weakly_canonical(link.folder / named / "");
+  }
+
+  void land(const Item& item, bool keeps_replaced) {
+    const WrittenFile& file = item.download.file;
+    if (!file.target.empty()) {
+      if (!stays_within_outputs(item))
+        return outside_links_.push_back(
+            fmt::format("{} -> {} on {}", file.name, file.target, item.download.host));
+      fs::create_directories(fs::path(item.download.draft).parent_path());
+      fs::remove(item.download.draft);
+      fs::create_symlink(file.target, item.download.draft);
+    }
+    const fs::path path = landing_.land(item.source(), item.download.draft, item.target, keeps_replaced);
+    const std::string name = fs::path(file.name).replace_filename(path.filename());
+    if (file.condition == Condition::whole) landing_.withdraw(item.target + std::string(kUnfinishedSuffix));
+    if (!landed_.insert(path).second) return;
+    fetched_[item.folder].push_back(name);
+    if (file.condition != Condition::whole) unfinished_.push_back(name);
+  }
+
+  void note_failure(const Download& download) {
+    if (!download.is_cut) unlink(download.draft.c_str());
+    result_.missed.push_back({download.host, download.file});
+    if (result_.problem) {
+      if (result_.problem->notes.size() < kMostNamed)
+        result_.problem->notes.push_back(
+            fmt::format("nor {} from {}: {}", download.file.name, download.host, download.error));
+      return;
+    }
+    result_.problem = {
+        Problem::output_unfetched, std::nullopt, download.host,
+        fmt::format("the output {} could not be fetched from {}: {}", download.file.name, download.host,
+                    download.error),
+        fmt::format("there it is {}; `tpurun fetch {}` tries again", download.file.path, run_id_)};
+  }
+
+  static constexpr size_t kMostNamed = 8;
+
+  const Plan& plan_;
+  const Say& say_;
+  const FetchOptions& options_;
+  std::string run_id_;
+  Landing landing_;
+  std::vector<Item> items_;
+  run::Fetched result_;
+  std::map<std::string, Strings> fetched_;  ///< By their folders.
+  std::set<std::string> landed_;
+  Strings unfinished_, outside_links_;
+  size_t here_already_ = 0;
+};
+
+std::optional<Finding> check_count(const HostFiles& files) {
+  std::map<std::string, size_t> counts;
+  for (const auto& [host, file] : files) {
+    if (++counts[host] <= kMostWrittenFiles) continue;
+    return Finding{
+        Problem::output_unfetched, std::nullopt, host,
+        fmt::format("the outputs on {} are over {} files, too many to fetch", host, kMostWrittenFiles),
+        "have the job pack them, or say `fetch: false`; `tpurun fetch RUN PATH` takes them in parts"};
+  }
+  return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<Finding> fetch_outputs(const Plan& plan, const std::vector<std::vector<WrittenFile>>& written,
-                                     AgentImage agent, RunRecord& record) {
-  Plan sources = plan;
-  sources.hosts.clear();
-  std::deque<Queue> queues;
-  std::set<std::tuple<std::string, uint64_t, int64_t, int64_t>> seen;
-  std::set<fs::path> taken;
-  int64_t total = 0;
-  for (size_t host = 0; host < std::min(written.size(), plan.hosts.size()); ++host) {
-    if (written[host].size() > kMostWrittenFiles) {
-      return Finding{Problem::output_unfetched, std::nullopt, plan.hosts[host].name,
-                     fmt::format("the outputs on {} are over {} files, too many to fetch",
-                                 plan.hosts[host].name, kMostWrittenFiles),
-                     "have the job pack them, or say `fetch: false`"};
-    }
-    for (const WrittenFile& file : written[host]) {
-      const fs::path target = fs::path(plan.local_folder) / file.name;
-      if (!is_wanted(plan, file) || !seen.emplace(file.name, file.inode, file.size, file.modified).second)
-        continue;
-      if (is_here_already(file, target)) {
-        taken.insert(target);
-        continue;
-      }
-      if (sources.hosts.empty() || sources.hosts.back().name != plan.hosts[host].name) {
-        sources.hosts.push_back(plan.hosts[host]);
-        queues.emplace_back();
-      }
-      queues.back().emplace_back(file, plan.hosts[host].name, target);
-      total += file.size;
-    }
-  }
-  if (queues.empty()) return std::nullopt;
-  download_all(sources, queues, agent, record, total);
+bool is_asked_for(const std::string& pattern, const std::string& name) {
+  return pattern == "." || is_named_by(pattern, name);
+}
 
-  std::optional<Finding> problem;
-  Strings names;
-  for (Queue& queue : queues) {
-    for (Download& download : queue) {
-      put_in_place(download, taken, names);
-      if (download.error.empty() || problem) continue;
-      problem = {Problem::output_unfetched, std::nullopt, download.host,
-                 fmt::format("the output {} could not be fetched from {}: {}", download.file.name,
-                             download.host, download.error),
-                 "there it is " + download.file.path};
-    }
-  }
-  if (!names.empty()) record.say(fmt::format("fetched {} into {}", join_some(names), plan.local_folder));
-  return problem;
+run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, const run::Fetch& order,
+                         AgentImage agent, const Say& say, const FetchOptions& options) {
+  if (order.files.empty()) return {};
+  if (std::optional<Finding> problem = check_count(order.files)) return {problem};
+  Fetching fetching(plan, run_directory, say, options);
+  fetching.choose(order);
+  fetching.download(agent);
+  fetching.land(order.keeps_replaced);
+  return fetching.conclude();
 }
 
 }  // namespace tpurun

@@ -1,13 +1,23 @@
-// Bringing an attempt's outputs home. A file appears whole or not at all.
+// Bringing a run's files home. A file appears whole or not at all.
 #pragma once
 
-#include "launcher/session/run_record.h"
-#include "launcher/transport/bootstrap.h"
+#include "launcher/run/steps.h"
+#include "launcher/session/downloads.h"
 
 namespace tpurun {
 
-/// `written` has each host's files. Gives what could not be fetched, if anything. Blocks; throws Interrupted.
-std::optional<Finding> fetch_outputs(const Plan& plan, const std::vector<std::vector<WrittenFile>>& written,
-                                     AgentImage agent, RunRecord& record);
+struct FetchOptions {
+  bool is_asked_for = false;  ///< By `tpurun fetch`.
+  Strings paths;              ///< What was asked for in place of the outputs.
+  std::string folder;         ///< It takes the place of every local folder that the spec names.
+  bool is_live = false;       ///< The job is still writing its unfinished files.
+};
+
+/// Whether a pattern of `outputs`, or a path that was asked for, names the file.
+bool is_asked_for(const std::string& pattern, const std::string& name);
+
+/// Blocks; throws Interrupted.
+run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, const run::Fetch& order,
+                         AgentImage agent, const Say& say, const FetchOptions& options = {});
 
 }  // namespace tpurun

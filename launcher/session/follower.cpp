@@ -101,7 +101,7 @@ void Follower::catch_up(bool has_ended) {
 
 run::Seen Follower::look(int signal) {
   using run::Sight;
-  const Detachment& state = record_.state;
+  const RunState& state = record_.state;
   if (!visit_ || !visit_->reached(0)) {
     visit_.reset();
     visit_ = std::make_unique<Visit>(state.plan, agent_);
@@ -125,7 +125,7 @@ run::Seen Follower::look(int signal) {
 }
 
 void Follower::finish(const Ending& ending) {
-  Detachment& state = record_.state;
+  RunState& state = record_.state;
   Strings unread;
   for (size_t host = 0; host < state.spools.size(); ++host) {
     if (!visit_->reached(host)) unread.push_back(state.plan.hosts[host].name);
@@ -150,7 +150,7 @@ void Follower::finish(const Ending& ending) {
     pause_for(20ms);
 }
 
-std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, int signal,
+std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int signal,
                                       const std::string& file) {
   const Plan chief = chief_alone(run.plan);
   Visit visit(chief, agent);
@@ -178,7 +178,7 @@ std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, i
   return std::nullopt;
 }
 
-std::optional<Ending> fetch_result(const Detachment& run, AgentImage agent) {
+std::optional<Ending> fetch_result(const RunState& run, AgentImage agent) {
   const Plan chief = chief_alone(run.plan);
   const auto answer =
       Visit(chief, agent)

@@ -37,9 +37,9 @@ class Follower {
 /// Sends a request to a run's deputy, and gives the file that it writes in answer; nothing if the run has
 /// ended. With no `file`, it only says whether the run is live. Throws std::runtime_error if the chief is
 /// silent.
-std::optional<std::string> ask_deputy(const Detachment& run, AgentImage agent, int signal,
+std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int signal,
                                       const std::string& file);
 /// How the run has ended, if the chief says that it has.
-std::optional<Ending> fetch_result(const Detachment& run, AgentImage agent);
+std::optional<Ending> fetch_result(const RunState& run, AgentImage agent);
 
 }  // namespace tpurun

@@ -7,16 +7,18 @@
 
 namespace tpurun {
 
-RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, Detachment run_state,
+RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run_state,
                      Audience& run_audience)
     : directory(run_directory),
       state(std::move(run_state)),
       audience(run_audience),
       events(directory.path(), plan),
-      output(directory.path()),
+      output(directory.path(), state.run.started != 0 ? state.plan.log_limit : plan.log_limit),
       began_(monotonic_now()) {
   if (state.run.started == 0) {
-    state.run = {directory.id(), plan.name, std::time(nullptr)};
+    state.run = {
+        .id = directory.id(), .name = plan.name, .started = std::time(nullptr), .git = state.run.git};
+    note_plan(state.run, plan);
     events.begin(state.run);
     return;
   }
@@ -52,6 +54,7 @@ void RunRecord::add_task(const TaskLabel& label) {
 bool RunRecord::store(const Output& piece) {
   if (output.append(piece.task, piece.stream, piece.bytes)) {
     audience.on_stored(output.pieces());
+    output.keep_within_limit(piece.task, [this] { return audience.count_shown(); });
     return true;
   }
   if (!std::exchange(has_warned_of_storage_, true)) {

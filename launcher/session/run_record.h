@@ -1,9 +1,9 @@
 // A run's directory while one process writes to it, and whoever watches that.
 #pragma once
 
-#include "launcher/record/detachment.h"
 #include "launcher/record/event_log.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/record/run_state.h"
 
 namespace tpurun {
 
@@ -22,6 +22,8 @@ class Audience {
   virtual void on_unstored(const Output& /*output*/) {}
   /// Whether it can hold more of that.
   virtual bool has_room() { return true; }
+  /// How many pieces of the index it has shown.
+  virtual uint64_t count_shown() { return UINT64_MAX; }
   virtual void on_chief(TaskId /*task*/) {}
   virtual void on_notice(const Notice& /*notice*/) {}
   virtual void on_verdict(const Verdict& /*verdict*/) {}
@@ -31,7 +33,7 @@ class Audience {
 class RunRecord {
  public:
   /// `plan` must outlive it, and is that of the current attempt.
-  RunRecord(RunDirectory& run_directory, const Plan& plan, Detachment run_state, Audience& run_audience);
+  RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run_state, Audience& run_audience);
 
   /// Since the run began.
   Time now() const { return monotonic_now() - began_; }
@@ -47,7 +49,7 @@ class RunRecord {
   bool store(const Output& piece);
 
   RunDirectory& directory;
-  Detachment state;
+  RunState state;
   Audience& audience;
   EventLog events;
   OutputWriter output;

@@ -17,6 +17,11 @@ namespace {
 
 std::string attempt_file(size_t attempt) { return fmt::format("/attempt-{}.json", attempt); }
 
+void fill_in_run_id(Plan& plan, const std::string& id) {
+  plan.workdir.path = replace_all(plan.workdir.path, kRunMark, id);
+  for (DeclaredOutput& output : plan.outputs) output.to = replace_all(output.to, kRunMark, id);
+}
+
 }  // namespace
 
 Finding cause_of(const std::system_error& error) {
@@ -28,16 +33,20 @@ Finding cause_of(const std::system_error& error) {
 }
 
 Departure Runner::run(run::Machine::Purpose purpose) {
-  Detachment& state = record_.state;
+  RunState& state = record_.state;
   run::Machine machine(plan_, record_.directory.id(), purpose,
-                       {state.run.earlier_attempts, state.outputs_written, state.hook_time});
+                       {state.run.earlier_attempts, state.outputs_written, state.hook_time, state.unfetched});
   is_taken_up_ = purpose != run::Machine::Purpose::start;
   if (is_taken_up_) {
     plan_.hosts = state.plan.hosts;
     plan_.tpu = state.plan.tpu;
+    fill_in_run_id(plan_, record_.directory.id());
+    // The run's folder may have been found before any project owned it.
+    plan_.workdir.project = state.plan.workdir.project;
     record_.events.set_origin(state.origin);
   } else {
     replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
+    save_state(record_.directory.path(), state);
   }
   run::Move move = is_taken_up_ ? machine.take_up(state.origin, state.result, record_.now())
                                 : machine.start(record_.now());
@@ -76,6 +85,7 @@ run::Event Runner::take(const run::Pause& step) {
 run::Event Runner::take(const run::RunHook& step) {
   const size_t attempt = record_.state.run.earlier_attempts.size();
   if (!step.is_after) record_.begin_attempt();
+  if (!step.is_after) code_.note_before_hook(resolver_.draft());
   Strings variables{fmt::format("TPURUN_ATTEMPT={}", attempt), "TPURUN_OUTCOME=", "TPURUN_REPORT="};
   if (step.outcome) {
     variables[1] += outcome_name(*step.outcome);
@@ -86,20 +96,33 @@ run::Event Runner::take(const run::RunHook& step) {
                   plan_, record_);
 }
 
+void Runner::adopt(Plan found, Duration time_spent) {
+  RunState& state = record_.state;
+  plan_ = std::move(found);
+  fill_in_run_id(plan_, record_.directory.id());
+  replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
+  code_.describe(plan_);
+  plan_.attempt = state.run.attempts - 1;
+  plan_.outputs_written_earlier = state.outputs_written;
+  plan_.time_spent = time_spent;
+  note_plan(state.run, plan_);
+  state.plan = plan_;
+  save_state(record_.directory.path(), state);
+}
+
 run::Event Runner::take(const run::Attempt& step) {
   std::optional<Session> session;
   try {
     pause_for(0ms);
     record_.begin_attempt();
+    // Before the hosts are looked for, which may take an hour.
+    code_.settle(resolver_.draft());
     std::variant<Plan, Finding> found = resolver_.find_plan(step.rereads_hosts);
     if (const auto* cause = std::get_if<Finding>(&found)) return run::AttemptBroke{*cause};
-    plan_ = std::get<Plan>(std::move(found));
-    replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
-    plan_.attempt = record_.state.run.attempts - 1;
-    plan_.outputs_written_earlier = record_.state.outputs_written;
-    plan_.time_spent = step.time_spent;
+    adopt(std::get<Plan>(std::move(found)), step.time_spent);
     record_.begin_attempt();
-    std::optional<Ending> ending = session.emplace(plan_, record_, agent_, resolver_.calls_for(plan_)).run();
+    std::optional<Ending> ending =
+        session.emplace(plan_, record_, code_.tree(), agent_, resolver_.calls_for(plan_)).run();
     if (!ending) return run::HandedOver{};
     return run::AttemptEnded{std::move(*ending), take_stop_signal() != 0};
   } catch (const std::system_error& error) {
@@ -120,9 +143,23 @@ run::Event Runner::take(const run::KeepEnding& step) {
   return run::Resumed{};
 }
 
+/// Before they are fetched, so that `tpurun fetch` can go on if this tpurun does not get to the end.
+void Runner::note_outputs(const HostFiles& files) {
+  RunState& state = record_.state;
+  if (files.empty()) return;
+  std::ranges::move(std::exchange(state.outputs, files), std::back_inserter(state.earlier_outputs));
+  std::set<std::pair<std::string, std::string>> written;
+  for (const auto& [host, file] : files) written.emplace(host, file.name);
+  std::erase_if(state.earlier_outputs,
+                [&](const HostFile& each) { return written.contains({each.host, each.file.name}); });
+  save_state(record_.directory.path(), state);
+}
+
 run::Event Runner::take(const run::Fetch& step) {
+  note_outputs(step.files);
   try {
-    return run::Fetched{fetch_outputs(plan_, step.written, agent_, record_)};
+    return fetch_files(plan_, record_.directory.path(), step, agent_,
+                       [this](const Notice& notice) { record_.say(notice); });
   } catch (const std::system_error& error) {
     return run::Fetched{
         Finding{.kind = Problem::output_unfetched,
@@ -131,7 +168,7 @@ run::Event Runner::take(const run::Fetch& step) {
 }
 
 void Runner::write(const run::Note& note) {
-  Detachment& state = record_.state;
+  RunState& state = record_.state;
   const std::string& directory = record_.directory.path();
   std::visit(Overloaded{
                  [&](const Notice& notice) { record_.say(notice); },
@@ -143,6 +180,7 @@ void Runner::write(const run::Note& note) {
                    state.run.attempts = static_cast<int>(history.verdicts.size()) + 1;
                    state.outputs_written = history.outputs_written;
                    state.hook_time = history.hook_time;
+                   state.unfetched = history.unfetched;
                  },
                  [&](const run::CloseAttempt& order) {
                    const auto& [verdict, summary] = order.ending;

@@ -4,6 +4,7 @@
 #include <system_error>
 
 #include "launcher/run/machine.h"
+#include "launcher/session/code.h"
 #include "launcher/session/follower.h"
 #include "launcher/session/session.h"
 
@@ -11,6 +12,8 @@ namespace tpurun {
 
 /// What a run needs of the resolver. The calls block, and may throw Interrupted.
 struct RunResolver {
+  /// The plan as the spec gives it, which may lack its hosts.
+  std::function<const Plan&()> draft;
   /// The plan for the next attempt, or why there is none.
   std::function<std::variant<Plan, Finding>(bool rereads_hosts)> find_plan;
   std::function<ResolverCalls(const Plan&)> calls_for;
@@ -46,6 +49,8 @@ class Runner {
   run::Event take(const run::Fetch& step);
   run::Event take_or_be_interrupted(const run::Step& step);
 
+  void adopt(Plan found, Duration time_spent);
+  void note_outputs(const HostFiles& files);
   void write(const run::Note& note);
   void write_report(const Ending& ending);
   Summary with_all_warnings(Summary summary) const;
@@ -55,6 +60,7 @@ class Runner {
   RunRecord& record_;
   AgentImage agent_;
   RunResolver resolver_;
+  Code code_{record_};
   std::optional<Follower> follower_;
   bool is_taken_up_ = false;
   Departure departure_;

@@ -26,7 +26,8 @@ std::optional<std::string> read_input() {
 
 }  // namespace
 
-Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, ResolverCalls resolver)
+Session::Session(const Plan& plan, RunRecord& record, const sync::SourceTree* code, AgentImage agent,
+                 ResolverCalls resolver)
     : plan_(plan),
       record_(record),
       resolver_(std::move(resolver)),
@@ -37,8 +38,8 @@ Session::Session(const Plan& plan, RunRecord& record, AgentImage agent, Resolver
       next_decision_(loop_),
       next_relief_(loop_),
       next_tick_(loop_) {
-  if (!plan.sync.from.empty()) {
-    sender_.emplace(plan, sync::read_source_tree(plan))
+  if (code != nullptr) {
+    sender_.emplace(plan, *code)
         .connect([this](int host, const Order& order) { link(host).send(order); },
                  [this](const Notice& notice) { record_.say(notice); });
   }
@@ -103,6 +104,8 @@ void Session::on_report(int host, Report report) {
   if (const auto* wanted = std::get_if<SyncWanted>(&report); wanted != nullptr && sender_)
     sender_->on_wanted(host, *wanted);
   if (std::holds_alternative<SyncTaken>(report) && sender_) sender_->on_taken(host);
+  if (const auto* synced = std::get_if<Synced>(&report); synced != nullptr && sender_)
+    sender_->on_synced(host, *synced);
   if (std::holds_alternative<InputTaken>(report) && host == input_host_ && plan_.stdin_rank) pass_on_input();
   if (const auto* prepared = std::get_if<Prepared>(&report)) deputy_feed_.note(host, *prepared);
   if (const auto* emptied = std::get_if<Emptied>(&report);
@@ -147,30 +150,28 @@ void Session::decide() {
 }
 
 void Session::carry_out(const Action& action) {
-  std::visit(Overloaded{
-                 [&](const Send& send) {
-                   const bool prepares = std::holds_alternative<Prepare>(send.order);
-                   if (prepares && !plan_.setup.empty()) begin_setup(send.host);
-                   link(send.host).send(send.order);
-                   if (prepares && sender_) sender_->begin(send.host);
-                 },
-                 [&](const Launch& launch_action) { launch(launch_action); },
-                 [&](const HangUp& hang_up) { link(hang_up.host).hang_up(); },
-                 [&](const Notice& notice) { record_.audience.on_notice(notice); },
-                 [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
-                 [&](const NewChief& chief) { record_.audience.on_chief(chief.task); },
-                 [&](const LiveStatus& live) {
-                   record_.state.run.length = record_.now();
-                   write_live_status(record_.directory.path(), record_.state.run, live,
-                                     supervisor_.summary());
-                 },
-                 [&](const Decided& decided) {
-                   deputy_feed_.cancel();
-                   record_.audience.on_verdict(decided.verdict);
-                 },
-                 [&](const Over&) { loop_.stop(); },
-             },
-             action);
+  std::visit(
+      Overloaded{
+          [&](const Send& send) {
+            const auto* preparation = std::get_if<Prepare>(&send.order);
+            preparation != nullptr ? prepare(send.host, *preparation) : link(send.host).send(send.order);
+          },
+          [&](const Launch& launch_action) { launch(launch_action); },
+          [&](const HangUp& hang_up) { link(hang_up.host).hang_up(); },
+          [&](const Notice& notice) { record_.audience.on_notice(notice); },
+          [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
+          [&](const NewChief& chief) { record_.audience.on_chief(chief.task); },
+          [&](const LiveStatus& live) {
+            record_.state.run.length = record_.now();
+            write_live_status(record_.directory.path(), record_.state.run, live, supervisor_.summary());
+          },
+          [&](const Decided& decided) {
+            deputy_feed_.cancel();
+            record_.audience.on_verdict(decided.verdict);
+          },
+          [&](const Over&) { loop_.stop(); },
+      },
+      action);
 }
 
 void Session::ask_cloud(Duration persistence) {
@@ -179,9 +180,22 @@ void Session::ask_cloud(Duration persistence) {
                 [this, answer] { observe(*answer); });
 }
 
-void Session::begin_setup(int host) {
-  record_.add_task({setup_task(host), "setup", plan_.hosts[static_cast<size_t>(host)].name,
-                    fmt::format("setup-{}.log", host)});
+void Session::prepare(int host, Prepare order) {
+  const std::string& name = plan_.hosts[static_cast<size_t>(host)].name;
+  if (!plan_.setup.empty())
+    record_.add_task({setup_task(host), "setup", name, fmt::format("setup-{}.log", host)});
+  const RunState& state = record_.state;
+  std::set<uint64_t> unfetched;
+  for (const auto& [holder, file] : state.unfetched) {
+    unfetched.insert(fingerprint(file));
+    if (holder == name && order.unfetched.size() < kMostWrittenFiles) order.unfetched.push_back(file);
+  }
+  for (const HostFile& earlier : state.outputs) {
+    if (!unfetched.contains(fingerprint(earlier.file)) && order.fetched.size() < kMostWrittenFiles)
+      order.fetched.push_back(fingerprint(earlier.file));
+  }
+  link(host).send(order);
+  if (sender_) sender_->begin(host);
 }
 
 void Session::pass_on_input() {

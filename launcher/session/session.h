@@ -20,8 +20,9 @@ struct ResolverCalls {
 
 class Session {
  public:
-  /// Reads the tree that is to be synced. Throws std::system_error and Interrupted.
-  Session(const Plan& plan, RunRecord& record, AgentImage agent, ResolverCalls resolver);
+  /// `code` is null if nothing is synced. Throws std::system_error.
+  Session(const Plan& plan, RunRecord& record, const sync::SourceTree* code, AgentImage agent,
+          ResolverCalls resolver);
 
   /// Returns when nothing is left to wait for, or with nothing once the chief's deputy has the job.
   std::optional<Ending> run();
@@ -36,7 +37,7 @@ class Session {
   void decide();
   void carry_out(const Action& action);
   void launch(const Launch& action);
-  void begin_setup(int host);
+  void prepare(int host, Prepare order);
   void pass_on_input();
   void ask_cloud(Duration persistence);
   void relieve_links();

@@ -26,6 +26,8 @@ Visit::Visit(const Plan& plan, AgentImage agent, To where)
         host.trouble = *refused;
       if (const auto* output = std::get_if<Output>(&report); output != nullptr && on_output)
         on_output(i, *output);
+      if (const auto* peeked = std::get_if<Peeked>(&report); peeked != nullptr && on_streamed_)
+        return on_streamed_(i, *peeked);
       if (leaving_ || (report.index() != wanted_ && !std::holds_alternative<Refused>(report))) return;
       host.reply = std::move(report);
       settle(host);
@@ -45,6 +47,7 @@ Visit::Visit(const Plan& plan, AgentImage agent, To where)
 
 Visit::~Visit() {
   leaving_ = true;
+  on_streamed_ = nullptr;
   awaited_ = 0;
   for (size_t i = 0; i < hosts_.size(); ++i) {
     hosts_[i].is_awaited = reached(i);
@@ -65,6 +68,41 @@ void Visit::await(Duration patience, bool interruptible) {
     timer.set(kSignalPoll, [this] { loop_.stop(); });
     loop_.run();
   }
+}
+
+void Visit::stream(const OrderFor& order_for, size_t window,
+                   const std::function<void(size_t host, const Peeked&)>& take, Duration patience) {
+  std::vector<size_t> under_way(hosts_.size());
+  const auto refill = [&](size_t host) {
+    for (std::optional<Order> order; under_way[host] < window && (order = order_for(host)); ++under_way[host])
+      links_[host].send(*order);
+    if (under_way[host] == 0) settle(hosts_[host]);
+  };
+  on_streamed_ = [&](size_t host, const Peeked& answer) {
+    if (under_way[host] == 0) return;
+    --under_way[host];
+    take(host, answer);
+    refill(host);
+  };
+  awaited_ = 0;
+  for (size_t i = 0; i < hosts_.size(); ++i) {
+    hosts_[i].is_awaited = reached(i);
+    awaited_ += reached(i) ? 1U : 0U;
+    if (reached(i)) refill(i);
+  }
+  for (const Time began = monotonic_now(); awaited_ > 0 && noted_stop_signal() == 0;
+       await(kSignalPoll, true)) {
+    for (size_t i = 0; i < hosts_.size(); ++i) {
+      if (!hosts_[i].is_awaited || monotonic_now() < std::max(began, links_[i].moved_at()) + patience)
+        continue;
+      hosts_[i].trouble = {Problem::stall,
+                           "nothing came for " + format_duration(patience) + " (`timeouts.stall`)"};
+      under_way[i] = 0;
+      settle(hosts_[i]);
+    }
+  }
+  on_streamed_ = nullptr;
+  pause_for(0ms);
 }
 
 std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, size_t wanted,

@@ -33,6 +33,11 @@ class Visit {
     return replies;
   }
 
+  /// Keeps up to `window` orders under way to each host, until `order_for` has no more and all are answered.
+  /// A host is given up once nothing has come from it for `patience`.
+  void stream(const OrderFor& order_for, size_t window,
+              const std::function<void(size_t host, const Peeked&)>& take, Duration patience);
+
   std::function<void(size_t host, const Output&)> on_output;
 
   bool reached(size_t host) const { return !is_over(hosts_[host].state); }
@@ -56,6 +61,7 @@ class Visit {
   DialContext context_;
   std::vector<Guest> hosts_;
   std::deque<Link> links_;
+  std::function<void(size_t host, const Peeked&)> on_streamed_;
   size_t awaited_ = 0;
   std::optional<size_t> wanted_;
   bool leaving_ = false;

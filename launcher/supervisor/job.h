@@ -21,7 +21,7 @@ struct HostState {
   std::string step = "login";  ///< What it is doing before the start.
   std::string progress;
   Time got_on_at{};
-  std::vector<WrittenFile> written;
+  WrittenFiles written;
   std::optional<Prepared> prepared;
   std::optional<Probed> probed;
   Time probed_at{};

@@ -145,7 +145,7 @@ void note_prepared(Job& job, size_t host, const Prepared& prepared) {
 }
 
 void note_bye(Job& job, Clerk& clerk, int host, const Bye& bye) {
-  if (!bye.written.empty()) job.host(host).written = bye.written;
+  if (bye.written) job.host(host).written = *bye.written;
   if (bye.survivors.empty()) return;
   const std::string& name = job.host_name(host);
   clerk.warn({Problem::unkillable, std::nullopt, name,
@@ -167,6 +167,7 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
             if (!answer.outputs.empty()) state.written = std::exchange(answer.written, {});
             clerk.hear(host, std::move(answer));
           },
+          [&](const Wrote& wrote) { state.written = wrote.files; },
           [&](const Leaving& leaving) { state.trouble = {Problem::host_lost, leaving.reason}; },
           [&](const Cancelled&) { job.cancelled = true; },
           [&](const Preparing& preparing) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/overloaded.h"
+#include "launcher/diagnosis/left_out.h"
 #include "launcher/protocol/requests.h"
 #include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"
@@ -19,6 +20,10 @@ namespace {
 
 void add_faults(Case& facts, const Findings& findings) {
   facts.faults.insert(facts.faults.end(), findings.faults.begin(), findings.faults.end());
+}
+
+bool has_lost_only_agent(const HostState& host) {
+  return host.trouble && host.trouble->kind == Problem::agent_gone;
 }
 
 }  // namespace
@@ -147,7 +152,8 @@ void Supervisor::judge_results() {
   submit(facts);
 }
 
-void Supervisor::submit(const Case& facts) {
+void Supervisor::submit(Case facts) {
+  for (Fault& fault : facts.faults) hint_at_left_out(job_.plan, fault.cause);
   const std::optional<Verdict> verdict = Arbiter::weigh(facts, job_.now);
   if (!verdict) return;
   job_.verdict = verdict;
@@ -171,8 +177,8 @@ Duration Supervisor::unsafe_for() const {
   for (const HostState& host : job_.hosts) {
     if (host.link != LinkState::lost) continue;
     // An agent that takes no more calls is dead or is stopping its workers.
-    const bool has_answered = host.trouble && host.trouble->kind == Problem::agent_gone;
-    longest = std::max(longest, has_answered ? job_.plan.timeouts.kill : stopping_lease(job_.plan));
+    longest =
+        std::max(longest, has_lost_only_agent(host) ? job_.plan.timeouts.kill : stopping_lease(job_.plan));
   }
   return longest;
 }
@@ -198,7 +204,13 @@ RankSummary Supervisor::summarise(const TaskState& worker) const {
 
 Summary Supervisor::summary() const {
   Summary summary{.warnings = clerk_.warnings(), .unsafe_for = unsafe_for()};
-  for (const HostState& host : job_.hosts) summary.written.push_back(host.written);
+  for (int i = 0; i < job_.host_count(); ++i) {
+    const HostState& host = job_.host(i);
+    summary.written.push_back(host.written);
+    if (host.link == LinkState::lost && host.trouble && !has_lost_only_agent(host))
+      summary.silent_hosts.push_back(job_.host_name(i));
+    if (host.prepared) std::ranges::copy(host.prepared->recovered, std::back_inserter(summary.recovered));
+  }
   for (const TaskState& worker : job_.workers()) summary.ranks.push_back(summarise(worker));
   if (!job_.tasks.empty()) return summary;
   // Before the layout is known, the plan tells the ranks as far as it can.

@@ -39,7 +39,7 @@ class Supervisor {
   void judge_results();
   void dismiss(const supervision::Dismissal& dismissal);
   /// Puts the case to the arbiter, and takes up its verdict if there is one.
-  void submit(const Case& facts);
+  void submit(Case facts);
   RankSummary summarise(const supervision::TaskState& worker) const;
   Duration unsafe_for() const;
 

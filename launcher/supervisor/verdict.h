@@ -91,8 +91,10 @@ struct RankSummary {
 struct Summary {
   std::vector<Finding> warnings;
   std::vector<RankSummary> ranks;
-  std::vector<std::vector<WrittenFile>> written;  ///< For each host.
-  Duration unsafe_for{};  ///< So long, workers may still run on a host that is cut off.
+  std::vector<WrittenFiles> written;  ///< For each host.
+  Duration unsafe_for{};              ///< So long, workers may still run on a host that is cut off.
+  Strings silent_hosts;               ///< They were lost, and do not answer.
+  Strings recovered;  ///< The names of earlier attempts' unfetched files that the hosts still had.
 };
 
 struct Ending {

@@ -70,7 +70,8 @@ void Comparison::compare(const Entry& entry, uint32_t index) {
     if (record) records[index] = std::move(*record);
     return;
   }
-  if (exists && S_ISDIR(entry.mode) != S_ISDIR(here.st_mode)) to_remove.push_back(entry.path);
+  if (exists && !untouched) to_put_aside.push_back(entry.path);
+  if (untouched && S_ISDIR(entry.mode) != S_ISDIR(here.st_mode)) to_remove.push_back(entry.path);
   if (S_ISDIR(entry.mode) && !in_new_folder) replaced_ = entry.path + "/";
   to_write.push_back(index);
 }

@@ -30,6 +30,7 @@ class Comparison {
   std::vector<uint32_t> to_write, to_chmod;
   Strings to_remove;            ///< What is in a folder comes before it.
   Strings kept;                 ///< The host's own version is newer.
+  Strings to_put_aside;         ///< The host's own version is older, and is in the way.
   std::vector<Record> records;  ///< For each entry of the listing; empty where there is none yet.
   bool has_news = false;        ///< The records differ from the earlier ones.
 

@@ -41,7 +41,8 @@ IgnoreRules::IgnoreRules(std::string_view lines) {
     if (line.ends_with('\r')) line.remove_suffix(1);
     while (line.ends_with(' ') && !line.ends_with("\\ ")) line.remove_suffix(1);
     if (line.starts_with('#')) continue;
-    Rule rule{.negated = line.starts_with('!'), .only_folders = line.ends_with('/')};
+    Rule rule{
+        .text = std::string(line), .negated = line.starts_with('!'), .only_folders = line.ends_with('/')};
     line.remove_prefix(rule.negated ? 1 : 0);
     line.remove_suffix(rule.only_folders ? 1 : 0);
     rule.anchored = contains(line, "/");
@@ -53,13 +54,18 @@ IgnoreRules::IgnoreRules(std::string_view lines) {
   }
 }
 
-std::optional<bool> IgnoreRules::match(PathParts path, bool is_folder) const {
+const IgnoreRules::Rule* IgnoreRules::match(PathParts path, bool is_folder) const {
   for (const Rule& rule : rules_ | std::views::reverse) {
     if ((is_folder || !rule.only_folders) && path.back().ends_with(rule.ending) &&
         matches(rule.parts, rule.anchored ? path : path.last(1)))
-      return !rule.negated;
+      return &rule;
   }
-  return std::nullopt;
+  return nullptr;
+}
+
+const IgnoreRules::Rule* IgnoreRules::select(PathParts path, bool is_folder) const {
+  const Rule* rule = match(path, is_folder);
+  return rule != nullptr && !rule->negated ? rule : nullptr;
 }
 
 bool IgnoreRules::may_match_inside(PathParts folder) const {

@@ -12,13 +12,15 @@ namespace tpurun::sync {
 /// In a work folder, it holds what the syncs have to remember. It is never copied.
 inline constexpr const char* kOwnFolder = ".tpurun";
 
-/// Hosts keep these on disk, so a change needs a new name for their file.
+/// Hosts and snapshots keep these on disk, so a change needs new names for their files.
 struct Entry {
   std::string path;
   uint32_t mode = 0;  ///< With the kind of file.
   int64_t size = 0, modified = 0;
   uint64_t hash = 0;
   std::string target;  ///< Of a symbolic link.
+
+  bool operator==(const Entry&) const = default;
 };
 /// Every folder comes before what is in it.
 using Listing = std::vector<Entry>;
@@ -41,6 +43,8 @@ class Hasher {
 /// Nothing if it cannot be read, with the reason in errno.
 std::optional<uint64_t> hash_file(const std::string& path);
 uint64_t hash_of(std::string_view bytes);
+/// It only depends on the content.
+std::string content_name(const Entry& entry);
 
 std::string compress(std::string_view bytes);
 /// Throws ProtocolError.

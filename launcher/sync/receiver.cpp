@@ -17,6 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kRecords = "/records.1";
+constexpr size_t kMostNamed = 1000;
 constexpr Duration kSlice = 100ms, kLockPoll = 5ms;
 
 void check(bool worked, const char* operation, const std::string& path) {
@@ -30,6 +31,12 @@ Receiver::Receiver(std::string folder, std::string run_id, std::function<void(Re
       own_folder_(folder_ + "/" + kOwnFolder),
       run_id_(std::move(run_id)),
       report_(std::move(report)) {}
+
+Receiver::~Receiver() {
+  let_go();
+  // The run's other hosts may share the mark.
+  if (mark_ && flock(mark_.get(), LOCK_EX | LOCK_NB) == 0) unlink((own_folder_ + "/runs/" + run_id_).c_str());
+}
 
 void Receiver::attempt(const std::function<void()>& part) {
   try {
@@ -50,10 +57,31 @@ void Receiver::take(const SyncListing& listing) {
   step_ = Step::lock;
 }
 
-void Receiver::take(const SyncBlock& block) {
-  if (step_ != Step::receive) return;
-  attempt([&] { write_files(decompress(block.bytes)); });
-  if (!refusal_) report_(SyncTaken{});
+bool Receiver::take(const SyncBlock& block) {
+  bool is_right = true;
+  if (step_ == Step::receive) attempt([&] { is_right = write_files(decompress(block.bytes)); });
+  return is_right;
+}
+
+void Receiver::refuse_changed_file() {
+  attempt([&] {
+    refusal_ = {Problem::sync, listing_[wanted_[done_]].path + " changed while it was being copied",
+                "run the job again, or leave it out with `sync.exclude`"};
+  });
+}
+
+SyncWanted Receiver::still_wanted() const {
+  return {{wanted_.begin() + static_cast<ptrdiff_t>(done_), wanted_.end()}, written_};
+}
+
+Content Receiver::content_of(uint32_t index) const {
+  const Entry& entry = listing_[index];
+  if (std::ranges::binary_search(wanted_, index) && step_ < Step::ended) {
+    if (is_receiving() && index >= wanted_[done_])
+      return {staged(index), index == wanted_[done_] ? written_ : 0};
+    if (access(staged(index).c_str(), F_OK) == 0) return {staged(index), entry.size};
+  }
+  return {folder_ + "/" + entry.path, entry.size};
 }
 
 std::optional<Duration> Receiver::work() {
@@ -80,6 +108,7 @@ bool Receiver::advance() {
     ask_for_files();
   } else if (step_ == Step::receive && done_ == wanted_.size()) {
     if (changes_.changes_anything()) reserve_room();
+    put_aside();
     go_to(Step::remove);
   } else if (step_ == Step::remove && done_ < changes_.to_remove.size()) {
     remove((folder_ + "/" + changes_.to_remove[done_++])
@@ -141,31 +170,39 @@ void Receiver::ask_for_files() {
                        [&](uint32_t index) { return S_ISREG(listing_[index].mode); });
   fs::remove_all(own_folder_ + "/staging");
   if (changes_.changes_anything()) fs::create_directory(own_folder_ + "/staging");
-  changes_.kept.resize(std::min<size_t>(changes_.kept.size(), 1000));
-  report_(SyncWanted{wanted_, changes_.kept, static_cast<uint32_t>(changes_.to_remove.size()), is_first_});
+  changes_.kept.resize(std::min(changes_.kept.size(), kMostNamed));
+  report_(SyncWanted{wanted_, 0, changes_.kept, static_cast<uint32_t>(changes_.to_remove.size()), is_first_});
 }
 
-void Receiver::write_files(std::string_view bytes) {
+bool Receiver::write_files(std::string_view bytes) {
   for (; done_ < wanted_.size(); ++done_) {
     const Entry& entry = listing_[wanted_[done_]];
-    if (!file_) file_.reset(open(staged(wanted_[done_]).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+    if (!file_)
+      file_.reset(open(staged(wanted_[done_]).c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
     const std::string_view part = bytes.substr(0, static_cast<size_t>(entry.size - written_));
     bytes.remove_prefix(part.size());
     check(file_ && write_all(file_.get(), part), "cannot write ", entry.path);
     hasher_.add(part);
     written_ += std::ssize(part);
-    if (written_ < entry.size) return;
+    if (written_ < entry.size) break;
+    written_ = 0;
     if (hasher_.finish() != entry.hash) {
-      refusal_ = {Problem::sync, entry.path + " changed while it was being copied",
-                  "run the job again, or leave it out with `sync.exclude`"};
-      return;
+      file_.reset();
+      return false;
     }
     const std::array<timespec, 2> times{
         {{0, UTIME_OMIT}, {entry.modified / 1'000'000'000, entry.modified % 1'000'000'000}}};
     futimens(file_.get(), times.data());
     fchmod(file_.get(), entry.mode & 0777);
-    written_ = 0;
     check(close(file_.release()) == 0, "cannot write ", entry.path);  // NFS tells of a full disk only now.
+  }
+  return true;
+}
+
+void Receiver::put_aside() {
+  for (const std::string& path : changes_.to_put_aside) {
+    const std::string kept = replaced_folder() + "/" + path;
+    check(move_path(folder_ + "/" + path, unused_name(kept)), "cannot keep a copy of ", path);
   }
 }
 
@@ -209,8 +246,16 @@ void Receiver::finish() {
           own_folder_);
   mark_.reset(open((own_folder_ + "/runs/" + run_id_).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   check(mark_ && flock(mark_.get(), LOCK_SH | LOCK_NB) == 0, "cannot write in ", own_folder_);
+  Synced synced{folder_, changes_.to_put_aside, replaced_folder()};
+  synced.replaced.resize(std::min(synced.replaced.size(), kMostNamed));
+  for (const Entry& entry : listing_) {
+    if (S_ISLNK(entry.mode) && synced.dangling_links.size() < kMostNamed &&
+        access((folder_ + "/" + entry.path).c_str(), F_OK) != 0)
+      synced.dangling_links.push_back(entry.path);
+  }
   let_go();
   step_ = Step::ended;
+  report_(synced);
 }
 
 void Receiver::let_go() {
@@ -218,7 +263,7 @@ void Receiver::let_go() {
   file_.reset();
   if (lock_ && step_ > Step::lock) fs::remove_all(own_folder_ + "/staging", ignored);
   lock_.reset();
-  listing_ = {};
+
   changes_ = {};
 }
 

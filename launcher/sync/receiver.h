@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "launcher/protocol/reports.h"
+#include "launcher/sync/blocks.h"
 #include "launcher/sync/comparison.h"
 
 namespace tpurun::sync {
@@ -16,13 +17,21 @@ class Receiver {
   Receiver(std::string folder, std::string run_id, std::function<void(Report)> report);
   Receiver(const Receiver&) = delete;
   Receiver& operator=(const Receiver&) = delete;
-  ~Receiver() { let_go(); }
+  ~Receiver();
 
   void take(const SyncListing& listing);
-  void take(const SyncBlock& block);
+  /// False if a file has come out wrong; that file then begins again.
+  bool take(const SyncBlock& block);
+  /// For a file that was wrong at its very source.
+  void refuse_changed_file();
   /// Does a short part of the work, so that the agent's heartbeats go on. Returns when to call it again.
   std::optional<Duration> work();
 
+  const Listing& listing() const { return listing_; }
+  /// For passing files on, during the sync and after it.
+  Content content_of(uint32_t index) const;
+  bool is_receiving() const { return step_ == Step::receive && done_ < wanted_.size(); }
+  SyncWanted still_wanted() const;
   bool has_ended() const { return step_ == Step::ended; }
   const std::optional<Refused>& refusal() const { return refusal_; }
 
@@ -34,12 +43,14 @@ class Receiver {
   bool advance();
   bool lock();
   void ask_for_files();
-  void write_files(std::string_view bytes);
+  bool write_files(std::string_view bytes);
+  void put_aside();
   void reserve_room() const;
   void place(uint32_t index);
   void finish();
   void let_go();
   std::string other_live_run() const;
+  std::string replaced_folder() const { return own_folder_ + "/replaced/" + run_id_; }
   std::string staged(uint32_t index) const { return own_folder_ + "/staging/" + std::to_string(index); }
 
   std::string folder_, own_folder_, run_id_;

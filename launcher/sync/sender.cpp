@@ -1,6 +1,5 @@
 #include "launcher/sync/sender.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
@@ -14,14 +13,20 @@
 namespace tpurun::sync {
 namespace {
 
-constexpr int64_t kBlockBytes = int64_t{256} << 10;
-constexpr size_t kFilesInBlock = 512, kWindow = 6, kKeptBlocks = 128;
+constexpr size_t kWindow = 6, kKeptBlocks = 128;
+/// Sending this much for all hosts together takes less time than finding that they cannot reach each other.
+constexpr int64_t kLeastToRelay = int64_t{1} << 20;
+constexpr int kTakersOfRelay = 2;
+constexpr Duration kRelayPatience = 10s;
 
 }  // namespace
 
-Sender::Sender(const Plan& plan, SourceTree tree)
-    : plan_(plan), tree_(std::move(tree)), listing_(SyncListing{compress(fields::encode(tree_.listing))}) {
-  if (std::get<SyncListing>(listing_).bytes.size() + 64 > Channel::kLargestMessage)
+Sender::Sender(const Plan& plan, const SourceTree& tree)
+    : plan_(plan),
+      tree_(tree),
+      listing_(
+          SyncListing{compress(fields::encode(tree_.listing)), plan.hosts.size() > 1 ? new_run_key() : ""}) {
+  if (std::get<SyncListing>(listing_).bytes.size() + 256 > Channel::kLargestMessage)
     throw SourceError(EFBIG,
                       fmt::format("{} has {} files, too many to list", tree_.folder, tree_.listing.size()));
 }
@@ -32,16 +37,42 @@ void Sender::connect(std::function<void(int, const Order&)> send, std::function<
 }
 
 void Sender::on_wanted(int host, const SyncWanted& wanted) {
+  const bool has_relay_failed = streams_.contains(host);
   Stream& stream = streams_[host] = {wanted.files};
   std::erase_if(stream.files, [&](uint32_t index) { return index >= tree_.listing.size(); });
   stream.identity = hash_of(fields::encode(stream.files));
-  for (const uint32_t index : stream.files) bytes_wanted_ += tree_.listing[index].size;
+  if (!stream.files.empty())
+    stream.next.offset = std::clamp<int64_t>(wanted.offset, 0, tree_.listing[stream.files[0]].size);
+  int64_t bytes = -stream.next.offset;
+  for (const uint32_t index : stream.files) bytes += tree_.listing[index].size;
   most_files_ = std::max(most_files_, stream.files.size());
   most_removed_ = std::max<size_t>(most_removed_, wanted.removed);
-  fill_window(host);
 
+  if (has_relay_failed || !pass_to_relay(host, wanted, bytes)) {
+    bytes_wanted_ += bytes;
+    fill_window(host);
+  }
+  if (has_relay_failed && told_.insert("relay").second)
+    say_({Notice::Level::info,
+          {.message = fmt::format("{} cannot get the files from another host, and gets them from here",
+                                  plan_.hosts[static_cast<size_t>(host)].name)}});
+  if (wanted.relay.port != 0) relays_.push_back({host, wanted.relay});
+  tell_what_stays(host, wanted);
+}
+
+bool Sender::pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes) {
+  if (first_free_relay_ == relays_.size() || bytes * std::ssize(plan_.hosts) < kLeastToRelay) return false;
+  RelayHost& relay = relays_[first_free_relay_];
+  if (++relay.takers == kTakersOfRelay) ++first_free_relay_;
+  send_(host, SyncRelay{relay.host,
+                        {addresses_for(relay.address, wanted.relay.network), relay.address.port},
+                        std::min(kRelayPatience, plan_.timeouts.stall.value_or(kNever) / 2)});
+  return true;
+}
+
+void Sender::tell_what_stays(int host, const SyncWanted& wanted) {
   const std::string& name = plan_.hosts[static_cast<size_t>(host)].name;
-  if (!wanted.kept.empty() && kept_.insert(join(wanted.kept, "\n")).second) {
+  if (!wanted.kept.empty() && told_.insert("kept " + join(wanted.kept, "\n")).second) {
     say_(
         {Notice::Level::warning,
          {Problem::sync_kept, std::nullopt, name,
@@ -49,12 +80,37 @@ void Sender::on_wanted(int host, const SyncWanted& wanted) {
           "list what the job writes under `outputs` or `sync.exclude`; to replace a file, delete it there"}});
   }
   if (const Strings large =
-          wanted.is_first && !std::exchange(has_named_skipped_, true) ? name_large_skipped(tree_) : Strings{};
+          wanted.is_first && told_.insert("large").second ? name_large_skipped(tree_) : Strings{};
       !large.empty())
     say_({Notice::Level::info,
           {.message = fmt::format("not copied, being ignored or excluded: {}; `sync.include` overrides that",
                                   join_some(large, 8))}});
-  report_progress();
+}
+
+void Sender::on_synced(int host, const Synced& synced) {
+  const std::string& name = plan_.hosts[static_cast<size_t>(host)].name;
+  if (!synced.replaced.empty()) {
+    say_({Notice::Level::warning,
+          {Problem::file_replaced, std::nullopt, name,
+           fmt::format("the sync has replaced {}'s own, older {}; that is kept there in {}", name,
+                       join_some(synced.replaced), synced.replaced_folder)}});
+  }
+  Strings links;
+  for (const std::string& link : synced.dangling_links) {
+    // One that dangles here too may be waiting for the job's own files.
+    if (access((tree_.folder + "/" + link).c_str(), F_OK) == 0 && told_.insert("link " + link).second)
+      links.push_back(link);
+  }
+  if (!links.empty()) {
+    say_({Notice::Level::warning,
+          {Problem::dangling_link, std::nullopt, name,
+           fmt::format("{} is synced as a symbolic link, which leads nowhere on {}", join_some(links), name),
+           fmt::format("`sync: {{follow: [{}]}}` sends what it points to", links[0])}});
+  }
+  if (++hosts_synced_ < plan_.hosts.size() || most_files_ + most_removed_ == 0) return;
+  say_({Notice::Level::info,
+        {.message = fmt::format("synced {} to {}{}", counted(most_files_, "file"), synced.folder,
+                                most_removed_ > 0 ? fmt::format(", and removed {}", most_removed_) : "")}});
 }
 
 void Sender::on_taken(int host) {
@@ -76,26 +132,13 @@ void Sender::fill_window(int host) {
   }
 }
 
-/// What can no longer be read goes as zeros, and the host then finds that the hash is wrong.
-const Sender::Block& Sender::next_block(const Stream& stream) {
+const Block& Sender::next_block(const Stream& stream) {
   const auto [entry, is_new] = blocks_.try_emplace({stream.identity, stream.next});
   Block& block = entry->second;
   if (!is_new) return block;
-  std::string bytes;
-  Place& place = block.end = stream.next;
-  while (block.bytes < kBlockBytes &&
-         place.file < std::min(stream.files.size(), stream.next.file + kFilesInBlock)) {
-    const Entry& file = tree_.listing[stream.files[place.file]];
-    const int64_t length = std::min(file.size - place.offset, kBlockBytes - block.bytes);
-    bytes.resize(static_cast<size_t>(block.bytes + length));
-    const Fd source(open((tree_.folder + "/" + file.path).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-    [[maybe_unused]] const ssize_t count =
-        pread(source.get(), bytes.data() + block.bytes, static_cast<size_t>(length), place.offset);
-    block.bytes += length;
-    place =
-        place.offset + length == file.size ? Place{place.file + 1} : Place{place.file, place.offset + length};
-  }
-  block.order = {compress(bytes)};
+  block = read_block(tree_.listing, stream.files, stream.next, [this](uint32_t index) {
+    return Content{tree_.content_path(tree_.listing[index]), tree_.listing[index].size};
+  });
   block_order_.push_back(entry->first);
   if (block_order_.size() > kKeptBlocks) {
     blocks_.erase(block_order_.front());
@@ -105,18 +148,11 @@ const Sender::Block& Sender::next_block(const Stream& stream) {
 }
 
 void Sender::report_progress() {
-  if (bytes_taken_ < bytes_wanted_ && monotonic_now() >= next_word_) {
-    next_word_ = monotonic_now() + 5s;
-    say_({Notice::Level::info,
-          {.message = fmt::format("syncing: {} of {} are on the hosts", format_bytes(bytes_taken_),
-                                  format_bytes(bytes_wanted_))}});
-  }
-  if (bytes_taken_ < bytes_wanted_ || streams_.size() < plan_.hosts.size() ||
-      most_files_ + most_removed_ == 0 || std::exchange(has_summed_up_, true))
-    return;
+  if (bytes_taken_ >= bytes_wanted_ || monotonic_now() < next_word_) return;
+  next_word_ = monotonic_now() + 5s;
   say_({Notice::Level::info,
-        {.message = fmt::format("synced {} to {}{}", counted(most_files_, "file"), plan_.workdir.path,
-                                most_removed_ > 0 ? fmt::format(", and removed {}", most_removed_) : "")}});
+        {.message = fmt::format("syncing: {} of {} are sent", format_bytes(bytes_taken_),
+                                format_bytes(bytes_wanted_))}});
 }
 
 }  // namespace tpurun::sync

@@ -1,5 +1,5 @@
-// tpurun's end of a sync. Each host gets the listing, says what it lacks, and gets that as one compressed
-// stream.
+// tpurun's end of a sync. Each host gets the listing, says what it lacks, and gets that from here or from a
+// host that has asked earlier.
 #pragma once
 
 #include <deque>
@@ -8,6 +8,7 @@
 #include <set>
 
 #include "launcher/supervisor/events.h"
+#include "launcher/sync/blocks.h"
 #include "launcher/sync/source_tree.h"
 
 namespace tpurun::sync {
@@ -15,24 +16,15 @@ namespace tpurun::sync {
 class Sender {
  public:
   /// Throws std::system_error if the tree has too many files.
-  Sender(const Plan& plan, SourceTree tree);
+  Sender(const Plan& plan, const SourceTree& tree);
   void connect(std::function<void(int host, const Order&)> send, std::function<void(const Notice&)> say);
 
   void begin(int host) const { send_(host, listing_); }
   void on_wanted(int host, const SyncWanted& wanted);
   void on_taken(int host);
+  void on_synced(int host, const Synced& synced);
 
  private:
-  struct Place {
-    size_t file = 0;  ///< Among the wanted ones.
-    int64_t offset = 0;
-    auto operator<=>(const Place&) const = default;
-  };
-  struct Block {
-    SyncBlock order;
-    Place end;
-    int64_t bytes = 0;
-  };
   struct Stream {
     std::vector<uint32_t> files;
     uint64_t identity = 0;
@@ -40,23 +32,34 @@ class Sender {
     std::deque<int64_t> in_flight;
   };
 
+  struct RelayHost {
+    int host = 0;
+    PeerAddress address;
+    int takers = 0;
+  };
+
+  /// Returns whether the host has been sent to a relay.
+  bool pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes);
+  void tell_what_stays(int host, const SyncWanted& wanted);
   const Block& next_block(const Stream& stream);
   void fill_window(int host);
   void report_progress();
 
   const Plan& plan_;
-  SourceTree tree_;
+  const SourceTree& tree_;
   Order listing_;
   std::function<void(int, const Order&)> send_;
   std::function<void(const Notice&)> say_;
   std::map<int, Stream> streams_;
+  std::vector<RelayHost> relays_;  ///< In the order in which they have asked.
+  size_t first_free_relay_ = 0, hosts_synced_ = 0;
   /// Most hosts want the same files at about the same time, so each block is compressed once.
   std::map<std::pair<uint64_t, Place>, Block> blocks_;
   std::deque<std::pair<uint64_t, Place>> block_order_;
   int64_t bytes_wanted_ = 0, bytes_taken_ = 0;
   size_t most_files_ = 0, most_removed_ = 0;
-  std::set<std::string> kept_;
-  bool has_named_skipped_ = false, has_summed_up_ = false;
+  std::set<std::string> told_;
+
   Time next_word_ = monotonic_now() + 2s;
 };
 

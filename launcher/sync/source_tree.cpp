@@ -3,18 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <filesystem>
-#include <tuple>
-#include <unordered_map>
 
-#include <unistd.h>
-#include <ranges>
 #include "base/file.h"
 #include "base/interruption.h"
-#include "launcher/protocol/fields.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/sync/ignore_rules.h"
+#include "launcher/sync/hash_cache.h"
+#include "launcher/sync/selection.h"
 
 namespace tpurun::sync {
 namespace {
@@ -26,165 +21,92 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Hashes by what stat says of a file, so that an unchanged one is not read again.
-class HashCache {
- public:
-  explicit HashCache(const std::string& folder)
-      : path_(fmt::format("{}/hashes/{:016x}", state_folder(), hash_of(folder))) {
-    try {
-      for (const auto& [stamp, hash] : fields::decode<std::vector<Known>>(read_file(path_).value_or("")))
-        known_[stamp] = hash;
-    } catch (const ProtocolError&) {
-      known_.clear();
-    }
-  }
-
-  uint64_t hash(const std::string& path, const struct stat& status) {
-    const std::array<int64_t, 5> facts{static_cast<int64_t>(status.st_ino), status.st_size,
-                                       modified_at(status), status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
-    const uint64_t stamp = hash_of({reinterpret_cast<const char*>(facts.data()), sizeof facts});
-    const auto found = known_.find(stamp);
-    const std::optional<uint64_t> hash = found != known_.end() ? found->second : hash_file(path);
-    if (!hash) throw_unreadable(path);
-    // One that has just changed may change again within the same tick of its clock.
-    if (status.st_ctim.tv_sec < std::time(nullptr) - 2) {
-      seen_.push_back({stamp, *hash});
-      has_news_ = has_news_ || found == known_.end();
-    }
-    return *hash;
-  }
-
-  void save() const {
-    std::error_code ignored;
-    fs::create_directories(fs::path(path_).parent_path(), ignored);
-    if (has_news_) replace_file(path_, fields::encode(seen_));
-  }
-
- private:
-  struct Known {
-    uint64_t stamp = 0, hash = 0;
-  };
-
-  std::string path_;
-  std::unordered_map<uint64_t, uint64_t> known_;
-  std::vector<Known> seen_;
-  bool has_news_ = false;
-};
-
-IgnoreRules rules_of(Strings patterns) {
-  for (std::string& pattern : patterns) pattern.erase(0, pattern.starts_with("./") ? 1 : 0);
-  return IgnoreRules(join(patterns, "\n"));
-}
+constexpr size_t kMostLeftOut = 2000;
 
 class Walk {
  public:
-  explicit Walk(const Plan& plan)
-      : plan_(plan),
-        tree_{plan.sync.from},
-        cache_(tree_.folder),
-        include_(rules_of(plan.sync.include)),
-        exclude_(rules_of(plan.sync.exclude)) {}
+  explicit Walk(const Plan& plan) : tree_{plan.sync.from}, cache_(tree_.folder), selection_(plan) {}
 
   SourceTree run() {
     stat(state_folder().c_str(), &state_);
-    inherit_rules();
-    visit_folder("", Standing::plain);
+    stat(tree_.folder.c_str(), &above_.emplace_back());
+    visit_names("", list(tree_.folder, {}), {});
     cache_.save();
+    tree_.has_missed_git = selection_.has_missed_git();
     return std::move(tree_);
   }
 
  private:
-  enum class Standing : uint8_t { plain, included, skipped };
-
-  void read_rules(const std::string& file) {
-    if (const auto text = read_file(file)) gitignores_.emplace_back(parts_.size(), IgnoreRules(*text));
+  static bool is_same(const struct stat& a, const struct stat& b) {
+    return a.st_ino == b.st_ino && a.st_dev == b.st_dev;
   }
 
-  /// From the folders above, as far as the repository goes.
-  void inherit_rules() {
-    const fs::path folder = fs::canonical(tree_.folder);
-    fs::path top = folder;
-    std::error_code ignored;
-    while (!fs::exists(top / ".git", ignored) && top.has_relative_path()) top = top.parent_path();
-    if (!fs::exists(top / ".git", ignored)) return;
-    read_rules(top / ".git/info/exclude");
-    for (const fs::path& name : top == folder ? fs::path() : folder.lexically_relative(top)) {
-      read_rules(top / ".gitignore");
-      parts_.push_back(name);
-      top /= name;
-    }
-    depth_of_root_ = parts_.size();
-  }
-
-  Standing judge(Standing parent, bool is_folder) const {
-    const PathParts own = PathParts(parts_).subspan(depth_of_root_);
-    if (include_.match(own, is_folder) == true) return Standing::included;
-    if (exclude_.match(own, is_folder) == true) return Standing::skipped;
-    if (parent != Standing::plain) return parent;
-    for (const auto& [depth, rules] : gitignores_ | std::views::reverse) {
-      if (const auto ignored = rules.match(PathParts(parts_).subspan(depth), is_folder))
-        return *ignored ? Standing::skipped : parent;
-    }
-    return parent;
-  }
-
-  void visit_folder(const std::string& prefix, Standing standing) {
-    const std::string folder = tree_.folder + "/" + prefix;
+  static Strings list(const std::string& folder, const Judgement& judgement) {
     errno = 0;
     Strings names = list_directory(folder);
-    if (names.empty() && errno != 0 && standing != Standing::skipped) throw_unreadable(folder);
+    if (names.empty() && errno != 0 && judgement.is_sent()) throw_unreadable(folder);
     std::ranges::sort(names);
-    const size_t inherited = gitignores_.size();
-    if (std::ranges::binary_search(names, ".gitignore")) read_rules(folder + ".gitignore");
-    for (const std::string& name : names) {
-      if (noted_stop_signal() != 0) throw Interrupted();
-      parts_.push_back(name);
-      if (name != ".git" && name != kOwnFolder) visit(prefix + name, standing);
-      parts_.pop_back();
-    }
-    gitignores_.erase(gitignores_.begin() + static_cast<ptrdiff_t>(inherited), gitignores_.end());
+    return names;
   }
 
-  /// Its state, a run directory, or the copy itself on a shared disk.
-  bool is_tpuruns(const std::string& folder, const struct stat& status) const {
-    return (status.st_ino == state_.st_ino && status.st_dev == state_.st_dev) ||
-           access((folder + run_file::kOutputIndex).c_str(), F_OK) == 0 ||
-           access((folder + "/" + kOwnFolder).c_str(), F_OK) == 0;
+  void visit_names(const std::string& prefix, const Strings& names, const Judgement& folder) {
+    selection_.open(tree_.folder + "/" + prefix, names);
+    for (const std::string& name : names) {
+      if (noted_stop_signal() != 0) throw Interrupted();
+      selection_.enter(name);
+      if (name != kOwnFolder) visit(prefix + name, folder.standing);
+      selection_.leave();
+    }
+  }
+
+  /// A link that leads nowhere, or back to a folder above it, stays a link.
+  void follow(const std::string& link, struct stat& status) const {
+    struct stat behind{};
+    if (stat(link.c_str(), &behind) == 0 &&
+        std::ranges::none_of(above_, [&](auto& folder) { return is_same(folder, behind); }))
+      status = behind;
   }
 
   void visit(const std::string& path, Standing parent) {
     const std::string full = tree_.folder + "/" + path;
     struct stat status{};
     if (lstat(full.c_str(), &status) != 0) return;
+    if (S_ISLNK(status.st_mode) && selection_.follows_link()) follow(full, status);
     const bool is_folder = S_ISDIR(status.st_mode);
-    const bool is_output = std::ranges::any_of(
-        plan_.outputs, [&](const DeclaredOutput& output) { return is_named_by(output.pattern, path); });
-    if (is_output || (is_folder && is_tpuruns(full, status)) ||
-        (!is_folder && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
+    if (is_same(status, state_) || (!is_folder && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
       return;
-    const Standing standing = judge(parent, is_folder);
-    if (standing == Standing::skipped) {
-      if (parent != Standing::skipped) tree_.skipped.push_back(path);
-      if (is_folder && include_.may_match_inside(PathParts(parts_).subspan(depth_of_root_)))
-        visit_folder(path + "/", standing);
-      return;
-    }
-    Entry entry{path, status.st_mode & (S_IFMT | 0777U), 0, modified_at(status)};
-    if (S_ISLNK(status.st_mode)) entry.target = read_link(full);
-    if (S_ISREG(status.st_mode))
-      std::tie(entry.size, entry.hash) = std::pair(status.st_size, cache_.hash(full, status));
-    tree_.listing.push_back(std::move(entry));
-    if (is_folder) visit_folder(path + "/", standing);
+    const Judgement judgement = selection_.judge(path, parent, is_folder);
+    const bool is_named = !judgement.rule.empty() || judgement.standing == Standing::output;
+    if (is_named && tree_.left_out.size() < kMostLeftOut) tree_.left_out.push_back({path, judgement.rule});
+    if (!is_folder) return judgement.is_sent() ? add(path, status) : void();
+    if (!judgement.is_sent() && !judgement.is_searched) return;
+
+    const Strings names = list(full, judgement);
+    // The second is a work folder, such as the copy itself on a shared disk.
+    if (is_run_directory(names) || std::ranges::binary_search(names, kOwnFolder)) return;
+    if (judgement.is_sent()) add(path, status);
+    above_.push_back(status);
+    visit_names(path + "/", names, judgement);
+    above_.pop_back();
   }
 
-  const Plan& plan_;
+  void add(const std::string& path, const struct stat& status) {
+    const std::string full = tree_.folder + "/" + path;
+    Entry& entry =
+        tree_.listing.emplace_back(Entry{path, status.st_mode & (S_IFMT | 0777U), 0, modified_at(status)});
+    if (S_ISLNK(status.st_mode)) entry.target = read_link(full);
+    if (!S_ISREG(status.st_mode)) return;
+    const std::optional<uint64_t> hash = cache_.hash(full, status);
+    if (!hash) throw_unreadable(full);
+    entry.size = status.st_size;
+    entry.hash = *hash;
+  }
+
   SourceTree tree_;
   HashCache cache_;
-  IgnoreRules include_, exclude_;
+  Selection selection_;
   struct stat state_{};
-  Strings parts_;  ///< Of the current path, from the top of the repository.
-  size_t depth_of_root_ = 0;
-  std::vector<std::pair<size_t, IgnoreRules>> gitignores_;  ///< Each with the depth of its folder.
+  std::vector<struct stat> above_;
 };
 
 }  // namespace
@@ -195,7 +117,8 @@ Strings name_large_skipped(const SourceTree& tree) {
   constexpr int64_t kLarge = int64_t{10} << 20;
   const Time end_of_all = monotonic_now() + 300ms;
   Strings names;
-  for (const std::string& path : tree.skipped) {
+  for (const auto& [path, rule] : tree.left_out) {
+    if (rule.empty() || fs::path(path).filename() == ".git") continue;
     const Time end = std::min(monotonic_now() + 50ms, end_of_all);
     const auto size_of = [](const fs::path& file) {
       struct stat status{};

@@ -11,7 +11,13 @@ namespace tpurun::sync {
 struct SourceTree {
   std::string folder;
   Listing listing;
-  Strings skipped;
+  std::vector<LeftOut> left_out;  ///< Without what is in a folder that is left out. An output has no rule.
+  bool has_missed_git = false;    ///< Files that git tracks may be among them, since it could not be asked.
+  std::string store;              ///< The folder that holds the contents of a snapshot; empty for none.
+
+  std::string content_path(const Entry& entry) const {
+    return store.empty() ? folder + "/" + entry.path : store + "/" + content_name(entry);
+  }
 };
 
 /// Something in the tree cannot be sent.

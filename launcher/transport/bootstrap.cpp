@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/network.h"
 #include "launcher/protocol/markers.h"
 
 namespace tpurun {
@@ -12,7 +13,7 @@ namespace {
 // One compound command, so that sh has read all of it before the agent's bytes arrive. `[ -x ]` is false
 // on a noexec mount. The upload comes in pieces, each after its size, into a file that has no name, so one
 // that is cut leaves nothing. A full disk must still swallow it. `ln` never replaces a copy that another host
-// is running from a shared home.
+// is running from a shared home. A copy from another host is only run if its hash is right.
 constexpr std::string_view kScript = R"sh({
 tpurun_say() { printf '\n@PREFIX@%s\n' "$*"; }
 tpurun_own() { [ -O "$1" ] && { [ "$1" = "$tpurun_home" ] || [ ! -L "$1" ]; }; }
@@ -34,15 +35,26 @@ for tpurun_dir; do
     umask 077
     mkdir -p "$tpurun_dir/@HASH@" && tpurun_own "$tpurun_dir" && cd "$tpurun_dir/@HASH@" || exit
     draft=upload.@NONCE@
+    install_draft() {
+      exec 3>&- 4<&- && chmod 700 $draft &&
+        { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
+    }
     trap 'rm -f $draft' EXIT
     trap exit HUP PIPE TERM
     : >$draft && chmod 700 $draft && [ -x $draft ] && exec 3>$draft 4<$draft 5>&1 && rm $draft || exit
+    if @MAY_USE_SEED@; then
+      tpurun_say @LACKING@
+      read -r port addresses || exit 99
+      for address in $addresses; do
+        timeout 2 bash --norc -c 'exec cat </dev/tcp/$0/$1' "$address" "$port" </dev/null >$draft || continue
+        [ "$(sha256sum <$draft)" = '@SHA256@  -' ] && install_draft && exit
+      done
+    fi
     tpurun_say @UPLOAD@ $tpurun_unpack
     while read -r size && [ "$size" != 0 ]; do head -c "$size"; tpurun_say @TAKEN@ >&5; done |
       { cat >&3 || cat >/dev/null; }
     read -r size || exit 99
-    $tpurun_unpack <&4 >$draft && exec 3>&- 4<&- && chmod 700 $draft && [ $(wc -c <$draft) -eq @SIZE@ ] &&
-      { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
+    $tpurun_unpack <&4 >$draft && [ $(wc -c <$draft) -eq @SIZE@ ] && install_draft
   ) 2>/dev/null
   [ $? != 99 ] || exit 1
   tpurun_run "$tpurun_dir"
@@ -57,7 +69,7 @@ constexpr size_t kSmallestPiece = 8192;
 
 }  // namespace
 
-std::string Bootstrap::script(const Strings& agent_arguments) const {
+std::string Bootstrap::script(const Strings& agent_arguments, bool may_use_seed) const {
   Strings quoted;
   for (const std::string& argument : agent_arguments) quoted.push_back(shell_quote(argument));
   const std::string arguments = join(quoted, " ");
@@ -69,6 +81,9 @@ std::string Bootstrap::script(const Strings& agent_arguments) const {
            {"@PREFIX@", marker::kPrefix},
            {"@FOREIGN@", marker::kForeign},
            {"@UPLOAD@", marker::kUpload},
+           {"@LACKING@", marker::kLacking},
+           {"@MAY_USE_SEED@", may_use_seed ? "true" : "false"},
+           {"@SHA256@", image_.sha256},
            {"@NO_ROOM@", marker::kNoRoom},
            {"@HASH@", image_.hash},
            {"@ARCHITECTURE@", image_.architecture},
@@ -79,6 +94,16 @@ std::string Bootstrap::script(const Strings& agent_arguments) const {
     text = replace_all(std::move(text), name, value);
   }
   return text;
+}
+
+std::string Bootstrap::seed_line(const PeerAddress& seed) {
+  // Each address that does not answer costs its timeout.
+  constexpr size_t kMostTried = 2;
+  Strings words{std::to_string(seed.port)};
+  for (const std::string& address : seed.addresses) {
+    if (words.size() <= kMostTried && Endpoint::parse(address, seed.port)) words.push_back(address);
+  }
+  return join(words, " ") + "\n";
 }
 
 Bootstrap::Piece Bootstrap::next_piece() {
@@ -106,6 +131,8 @@ Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
                       "remove its -t flag"};
     } else if (said == marker::kReady) {
       step.first_frames = bytes;
+    } else if (said == marker::kLacking) {
+      step.asks_for_seed = true;
     } else if (said.starts_with(marker::kUpload)) {
       upload_ = image_.bytes;
       if (detail.starts_with("gzip")) upload_ = image_.gzip;

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "base/time.h"
 #include "launcher/protocol/link_state.h"
+#include "launcher/protocol/orders.h"
 #include "launcher/transport/failure.h"
 
 namespace tpurun {
@@ -17,6 +18,7 @@ struct AgentImage {
   std::string_view zstd, gzip;  ///< The same, for hosts that have those programs.
   std::string_view hash;
   std::string_view architecture;  ///< As `uname -m` gives it.
+  std::string_view sha256;
 };
 
 class Bootstrap {
@@ -27,6 +29,7 @@ class Bootstrap {
     std::string_view bytes;
   };
   struct Step {
+    bool asks_for_seed = false;  ///< It waits for `seed_line`.
     std::optional<Piece> piece;
     std::optional<int> percent_taken;
     std::optional<std::string> first_frames;  ///< Present once the agent is there.
@@ -37,7 +40,10 @@ class Bootstrap {
   /// Each piece of an upload is sized to take about `piece_time`.
   Bootstrap(AgentImage image, Duration piece_time) : image_(image), piece_time_(piece_time) {}
 
-  std::string script(const Strings& agent_arguments) const;
+  /// With `may_use_seed`, a host that lacks the agent first asks whether another host serves it.
+  std::string script(const Strings& agent_arguments, bool may_use_seed = false) const;
+  /// Without addresses, the agent is uploaded.
+  static std::string seed_line(const PeerAddress& seed);
   /// Takes what the host has printed, and says what comes next.
   Step feed(std::string_view bytes);
   /// What the host printed that was not meant for tpurun.

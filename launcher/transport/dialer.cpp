@@ -22,6 +22,9 @@ using Kind = Transport::Kind;
 
 constexpr Duration kPromptPatience = 2min;
 constexpr Duration kRedialPatience = 10s;
+constexpr size_t kFewestHostsForSeed = 4;
+/// How long the other hosts wait for a seed that is not getting on.
+constexpr Duration kSeedPatience = 3s, kSeedPoll = 5ms;
 /// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
 constexpr Duration kRedialConnectPatience = 2s;
 
@@ -136,7 +139,10 @@ void Dialer::attempt() {
   shell_->on_end = [this](const Failure& failure) { on_attempt_failed(failure); };
   percent_uploaded_.reset();
   const Duration piece_time = std::min<Duration>(context_.plan.timeouts.connect / 8, 1s);
-  shell_->send(bootstrap_.emplace(context_.agent, piece_time).script(agent_arguments()));
+  // In a container the seed's agent would only run once its image has been pulled.
+  const bool may_use_seed =
+      context_.plan.hosts.size() >= kFewestHostsForSeed && !is_contained() && !is_local();
+  shell_->send(bootstrap_.emplace(context_.agent, piece_time).script(agent_arguments(), may_use_seed));
 }
 
 Strings Dialer::agent_arguments() const {
@@ -144,9 +150,7 @@ Strings Dialer::agent_arguments() const {
   const Duration lease = has_one_life() ? 0ms : kRedialLease;
   Strings arguments{resuming_ ? "resume" : "start", agent_name_, std::to_string(plan.timeouts.host.count()),
                     std::to_string(leases_of(plan).heartbeat.count()), std::to_string(lease.count())};
-  for (std::string& word : is_contained()
-                               ? container_words({plan.container, plan.workdir.path, !plan.sync.from.empty()})
-                               : Strings{})
+  for (std::string& word : is_contained() ? container_words({plan.container, plan.workdir}) : Strings{})
     arguments.push_back(std::move(word));
   return arguments;
 }
@@ -156,6 +160,8 @@ void Dialer::on_data(std::string_view bytes) {
   last_drop_.reset();
   const Bootstrap::Step step = bootstrap_->feed(bytes);
   if (step.failure) return fail(*step.failure);
+  if (step.asks_for_seed) name_seed();
+  if (step.piece && is_seed()) context_.seed.moved_at = monotonic_now();
   if (step.piece) {
     shell_->send(step.piece->header);
     if (!step.piece->bytes.empty()) shell_->send_in_place(step.piece->bytes);
@@ -177,6 +183,18 @@ void Dialer::on_data(std::string_view bytes) {
   const std::shared_ptr<Shell> shell = std::exchange(shell_, nullptr);
   cancel();
   on_reached(shell, *step.first_frames);
+}
+
+void Dialer::name_seed() {
+  if (!shell_) return;
+  Seed& seed = context_.seed;
+  if (seed.host == nullptr) seed = {&host_, monotonic_now()};
+  const Duration patience = std::min(kSeedPatience, context_.plan.timeouts.connect / 4);
+  if (!is_seed() && !seed.address && monotonic_now() < seed.moved_at + patience)
+    return retry_.set(kSeedPoll, [this] { name_seed(); });
+  shell_->send(Bootstrap::seed_line(is_seed() ? PeerAddress{} : seed.address.value_or(PeerAddress{})));
+  // Trying the seed must not use up the time for an upload.
+  if (!is_seed()) set_deadline(context_.plan.timeouts.connect + 2 * kSeedPatience);
 }
 
 void Dialer::on_attempt_failed(Failure failure) {

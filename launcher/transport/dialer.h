@@ -10,6 +10,13 @@
 
 namespace tpurun {
 
+/// The first host that lacks the agent gets it from here, and then serves it to the others.
+struct Seed {
+  const Host* host = nullptr;
+  Time moved_at{};
+  std::optional<PeerAddress> address;  ///< Without any address, if it will serve nothing.
+};
+
 /// What all of a run's dialers share.
 struct DialContext {
   EventLoop& loop;
@@ -19,6 +26,7 @@ struct DialContext {
   std::shared_ptr<SshConfiguration> ssh = std::make_shared<SshConfiguration>();
   std::deque<Callback> prompt_queue;  ///< One host at a time may use the terminal: the first.
   std::optional<Time> upload_moved;   ///< When any host last took a piece of the agent.
+  Seed seed;
 };
 
 class Dialer {
@@ -38,6 +46,8 @@ class Dialer {
   /// closes when tpurun has died.
   bool has_one_life() const { return is_local() || context_.plan.transport.kind == Transport::Kind::srun; }
   bool is_contained() const { return context_.enters_container && !context_.plan.container.image.empty(); }
+  bool is_seed() const { return context_.seed.host == &host_; }
+  void on_offer(const PeerAddress& address) { context_.seed.address = address; }
   std::string transport_name() const;
 
   std::function<void(std::shared_ptr<Shell>, std::string_view first_frames)> on_reached;
@@ -50,6 +60,7 @@ class Dialer {
   void attempt();
   std::shared_ptr<Shell> open_shell();
   void on_data(std::string_view bytes);
+  void name_seed();
   void on_attempt_failed(Failure failure);
   void set_deadline(Duration patience);
   void time_out(Duration patience);

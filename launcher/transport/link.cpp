@@ -85,6 +85,7 @@ void Link::on_reached(std::shared_ptr<Shell> shell, std::string_view first_frame
   redial_problem_.clear();
   redial_pause_.cancel();
   channel_.restart();
+  if (state_ == LinkState::dialing && dialer_.is_seed()) send(OfferAgent{});
   flush();
   last_tick_ = monotonic_now();
   ticker_.set(until_next_tick(leases_.heartbeat), [this] { tick(); });
@@ -108,7 +109,10 @@ void Link::on_data(std::string_view bytes) {
   channel_.feed(bytes);
   try {
     while (const auto message = is_over(state_) ? std::nullopt : channel_.next()) {
+      moved_at_ = last_heard_;
       Report report = decode_report(*message);
+      if (const auto* offered = std::get_if<AgentOffered>(&report); offered != nullptr && dialer_.is_seed())
+        dialer_.on_offer(offered->address);
       said_bye_ = said_bye_ || std::holds_alternative<Bye>(report);
       handlers_.on_report(std::move(report));
     }
@@ -117,6 +121,7 @@ void Link::on_data(std::string_view bytes) {
                   {Problem::protocol, fmt::format("its link carried nonsense: {}", error.what()),
                    "a start-up file there may leave a program printing in the background"});
   }
+  if (channel_.is_midway()) moved_at_ = last_heard_;
   change(LinkState::up);
   acknowledge();
 }

@@ -31,6 +31,8 @@ class Link {
   void send(const Order& order);
   /// No handler runs afterwards.
   void hang_up();
+  /// When bytes last came that were more than a heartbeat.
+  Time moved_at() const { return moved_at_; }
   /// Lets held-back output flow again, if there is room for it.
   void acknowledge();
 
@@ -51,7 +53,7 @@ class Link {
   std::shared_ptr<Shell> shell_;
   Timer ticker_, redial_pause_;
   LinkState state_ = LinkState::dialing;
-  Time last_heard_{}, last_tick_{};
+  Time last_heard_{}, moved_at_{}, last_tick_{};
   std::optional<Time> closed_at_;
   std::string redial_problem_;
   bool said_bye_ = false;

@@ -25,6 +25,7 @@ void add_job_variables(const Plan& plan, const Layout& layout, size_t host, cons
                         {kFoldedHostsVariable, hosts},
                         {"PYTHONUNBUFFERED", "1"},
                     });
+  if (!plan.git.commit.empty()) variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
 }
 
 void add_tuning_variables(const Seat& seat, Variables& variables) {

@@ -92,9 +92,15 @@ struct Container {
 /// Who starts the processes that train. Any other than tpurun is the command, and runs once on a host.
 enum class Launcher : uint8_t { tpurun, torchrun, accelerate, deepspeed, mpirun };
 
+/// In a path, it stands for the run's id.
+inline constexpr const char* kRunMark = "{run}";
+
 struct Workdir {
   std::string path;
   bool required = false;  ///< Otherwise a host that lacks it uses the home folder.
+  bool is_made = false;   ///< tpurun makes it where it is missing.
+  /// For the default work folder, the synced folder here. Projects of one name are told apart by it.
+  std::string project;
 };
 
 struct Timeouts {
@@ -136,11 +142,26 @@ struct Service {
 struct DeclaredOutput {
   std::string pattern;
   bool fetch = true;
+  std::string to;  ///< The folder here that takes the place of the work folder; empty for `local_folder`.
+};
+
+/// Something here that a sync does not send.
+struct LeftOut {
+  std::string path;
+  std::string rule;  ///< As in "`*.csv` in .gitignore".
 };
 
 struct Sync {
   std::string from;  ///< Empty for none.
-  std::vector<std::string> exclude, include;
+  std::vector<std::string> exclude, include, follow;
+  bool refresh = false;
+  std::vector<LeftOut> left_out;  ///< Known once the folder has been read.
+};
+
+/// The state of the repository that the code is in.
+struct GitState {
+  std::string commit;  ///< Empty if there is none.
+  std::optional<bool> is_dirty;
 };
 
 struct Restart {
@@ -198,6 +219,8 @@ struct Plan {
   int master_port = 0;  ///< The user's own MASTER_PORT; 0 lets the chief pick one.
   bool detach = false, continues_on_disconnect = false;
   std::optional<int> stdin_rank;
+  int64_t log_limit = int64_t{1} << 30;  ///< In bytes, for each log.
+  GitState git;
 
   // What the earlier attempts of the run have left.
   int attempt = 0;

@@ -78,17 +78,22 @@ void place_folders(const Request& request, const std::string& spec_folder, Spec&
   const auto local_folder = [&](const std::string& path) {
     return std::filesystem::path(local_path(path + "/", spec_folder, request)).parent_path().string();
   };
+  const std::string name = replace_all(plan.name.starts_with('.') ? "_" + plan.name : plan.name, "/", "_");
+  plan.workdir.path = replace_all(plan.workdir.path, "{name}", name);
+  plan.workdir.is_made = !plan.sync.from.empty() || contains(plan.workdir.path, kRunMark);
+  for (DeclaredOutput& output : plan.outputs) {
+    if (!output.to.empty()) output.to = local_folder(replace_all(output.to, "{name}", name));
+  }
   plan.hooks.folder = spec_folder;
   plan.local_folder = request.command.empty() ? spec_folder : request.current_folder;
   if (!plan.sync.from.empty()) {
     plan.local_folder = plan.sync.from = local_folder(plan.sync.from);
-    if (std::error_code ignored; !std::filesystem::is_directory(plan.sync.from, ignored))
+    std::error_code ignored;
+    if (!std::filesystem::is_directory(plan.sync.from, ignored))
       diagnostics.error(spec.sync_place, plan.sync.from + " is not a folder",
                         "a relative path starts at the spec's folder");
     if (plan.workdir.path.empty())
-      plan.workdir = {
-          "~/tpurun/" + replace_all(plan.name.starts_with('.') ? "_" + plan.name : plan.name, "/", "_"),
-          true};
+      plan.workdir = {"~/tpurun/" + name, true, true, std::filesystem::canonical(plan.sync.from, ignored)};
     if (request.local) plan.workdir = {std::exchange(plan.sync, {}).from, true};
   }
   if (plan.workdir.path.empty()) {

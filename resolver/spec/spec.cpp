@@ -1,7 +1,6 @@
 #include "resolver/spec/spec.h"
 
 #include <array>
-#include <filesystem>
 #include "resolver/spec/requirements.h"
 #include "resolver/spec/workflow.h"
 
@@ -42,13 +41,6 @@ void read_timeouts(const Reader& reader, Timeouts& timeouts) {
   });
 }
 
-std::string read_path(const Reader& reader) {
-  std::string path = reader.text();
-  if (contains(path, "://"))
-    reader.mismatch("a path on the hosts", "tpurun cannot see what is written to a URL");
-  return path;
-}
-
 void read_finish(const Reader& reader, Spec& spec) {
   Finish& finish = spec.plan.finish;
   reader.fields({
@@ -62,25 +54,6 @@ void read_finish(const Reader& reader, Spec& spec) {
       {"linger", [&](const Reader& r) { finish.linger = r.duration(); }},
       {"limit", [&](const Reader& r) { finish.limit = r.duration(); }},
   });
-}
-
-std::vector<DeclaredOutput> read_outputs(const Reader& reader) {
-  std::vector<DeclaredOutput> outputs;
-  for (const Reader& item : reader.items()) {
-    DeclaredOutput output;
-    if (item.is_map()) {
-      item.fields({
-          {"path", [&](const Reader& r) { output.pattern = read_path(r); }},
-          {"fetch", [&](const Reader& r) { output.fetch = r.boolean(); }},
-      });
-      if (output.pattern.empty()) item.diagnostics().error(item.place(), "this output has no `path`");
-    } else {
-      output.pattern = read_path(item);
-    }
-    output.pattern = (std::filesystem::path(output.pattern) / "").lexically_normal().parent_path();
-    outputs.push_back(std::move(output));
-  }
-  return outputs;
 }
 
 Frameworks read_frameworks(const Reader& reader) {
@@ -181,7 +154,8 @@ Fields how_it_runs(Spec& spec) {
       {"env", [&](const Reader& r) { plan.env = r.variables(); }, "Variables; $VAR expands on the host."},
       {"forward_env", [&](const Reader& r) { spec.forward_env = read_forward_env(r); },
        "Names or globs to copy from tpurun's environment."},
-      {"workdir", [&](const Reader& r) { plan.workdir = {r.text(), true}; }, "Where the workers start."},
+      {"workdir", [&](const Reader& r) { plan.workdir = {r.text(), true}; },
+       "Where the workers start; it takes {name} and {run}."},
       {"sync", [&](const Reader& r) { plan.sync = read_sync(noting(r, spec.sync_place)); },
        "A folder that is copied to the work folder first."},
       {"setup", [&](const Reader& r) { plan.setup = r.lines(); }, "Shell that runs once on each host."},
@@ -189,6 +163,7 @@ Fields how_it_runs(Spec& spec) {
        "Shell whose environment the command gets."},
       {"outputs", [&](const Reader& r) { plan.outputs = read_outputs(r); },
        "What the job must write; it is fetched."},
+      {"logs", [&](const Reader& r) { read_logs(r, plan); }, "How large each log may grow."},
       {"framework", [&](const Reader& r) { plan.frameworks = read_frameworks(r); },
        "Whose variables are set."},
       {"services", [&](const Reader& r) { spec.services = read_services(r); },

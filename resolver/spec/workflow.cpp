@@ -1,11 +1,15 @@
 #include "resolver/spec/workflow.h"
 
 #include <array>
+#include <filesystem>
+
+#include "base/file.h"
 
 namespace tpurun {
 namespace {
 
 constexpr int kMostRestarts = 1'000'000;
+constexpr int64_t kSmallestLogLimit = 1000;
 
 Strings read_patterns(const Reader& reader) {
   Strings patterns;
@@ -27,7 +31,53 @@ void read_occasions(const Reader& reader, Restart& restart) {
   }
 }
 
+DeclaredOutput read_output(const Reader& item) {
+  if (!item.is_map()) return {read_path(item)};
+  DeclaredOutput output;
+  item.fields({
+      {"path", [&](const Reader& r) { output.pattern = read_path(r); }},
+      {"fetch", [&](const Reader& r) { output.fetch = r.boolean(); }},
+      {"to",
+       [&](const Reader& r) {
+         output.to = r.text();
+         if (contains(output.to, "://")) r.mismatch("a folder on this machine");
+       }},
+  });
+  if (output.pattern.empty()) item.diagnostics().error(item.place(), "this output has no `path`");
+  return output;
+}
+
 }  // namespace
+
+std::string read_path(const Reader& reader) {
+  std::string path = reader.text();
+  if (contains(path, "://"))
+    reader.mismatch("a path on the hosts", "tpurun cannot see what is written to a URL");
+  return path;
+}
+
+std::vector<DeclaredOutput> read_outputs(const Reader& reader) {
+  std::vector<DeclaredOutput> outputs;
+  for (const Reader& item : reader.items()) {
+    DeclaredOutput& output = outputs.emplace_back(read_output(item));
+    output.pattern = (std::filesystem::path(output.pattern) / "").lexically_normal().parent_path();
+    output.fetch = output.fetch && stays_inside(output.pattern) && !(output.pattern + "/").starts_with("~/");
+    if (!output.to.empty() && !output.fetch)
+      item.diagnostics().error(item.place(), "this output has a `to`, but stays on the hosts",
+                               "only a path inside the work folder is fetched, and none with `fetch: false`");
+  }
+  return outputs;
+}
+
+void read_logs(const Reader& reader, Plan& plan) {
+  const auto read_limit = [&](const Reader& r) {
+    const std::string text = lower(r.node().text);
+    plan.log_limit = text == "off" ? INT64_MAX : parse_bytes(text).value_or(0);
+    if (plan.log_limit < kSmallestLogLimit)
+      r.mismatch("a size of 1 kB or more", "write it as 500kB, 10MiB, 1GB or off");
+  };
+  reader.fields({{"limit", read_limit}});
+}
 
 Sync read_sync(const Reader& reader) {
   if (!reader.is_map()) return {reader.text()};
@@ -36,6 +86,8 @@ Sync read_sync(const Reader& reader) {
       {"from", [&](const Reader& r) { sync.from = r.text(); }},
       {"exclude", [&](const Reader& r) { sync.exclude = read_patterns(r); }},
       {"include", [&](const Reader& r) { sync.include = read_patterns(r); }},
+      {"follow", [&](const Reader& r) { sync.follow = read_patterns(r); }},
+      {"refresh", [&](const Reader& r) { sync.refresh = r.boolean(); }},
   });
   return sync;
 }

@@ -5,6 +5,10 @@
 
 namespace tpurun {
 
+/// A path on the hosts.
+std::string read_path(const Reader& reader);
+std::vector<DeclaredOutput> read_outputs(const Reader& reader);
+void read_logs(const Reader& reader, Plan& plan);
 Sync read_sync(const Reader& reader);
 Restart read_restart(const Reader& reader);
 Hooks read_hooks(const Reader& reader);

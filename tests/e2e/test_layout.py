@@ -19,9 +19,11 @@ MAY_INCLUDE = {
         "runtime/wire.h",
     ],
     "launcher/run/": ["launcher/run/", "launcher/supervisor/", "launcher/protocol/"],
+    "launcher/peer/": ["base/", "launcher/peer/", "launcher/protocol/"],
     "launcher/deputy/": [
         "base/",
         "launcher/deputy/",
+        "launcher/peer/",
         "launcher/protocol/",
         "launcher/record/",
         "launcher/supervisor/",

@@ -145,3 +145,26 @@ def test_on_a_terminal_a_progress_bar_updates_in_place(here, no_color):
     run.wait().expect(0)
     assert shown.count(b"\n") == 1 and b"\r\x1b[K" in shown
     assert bool(re.search(rb"\x1b\[\d+m", shown)) == (not no_color)
+
+
+@pytest.mark.parametrize("flags", [[], ["-d"]])
+def test_a_log_keeps_its_beginning_and_its_end(cluster, flags):
+    bed = cluster(2)
+    source = "import os\nfor i in range(100_000): os.write(1, b'line %d\\n' % i)"
+    run = (
+        bed.start_job(["python3", "-c", source], *flags, logs={"limit": "20 kB"}).wait(clean=False).expect(0)
+    )
+    directory = run.directory
+    shown = bed.run("attach").expect(0) if flags else run
+    assert len(shown.lines) == 200_000
+    log = (directory / "rank-1.log").read_text()
+    head, count, tail = re.fullmatch(
+        r"(.*)\n\[tpurun: (\d+) bytes are left out here.*?\]\n(.*)", log, re.S
+    ).groups()
+    whole = "".join(f"line {i}\n" for i in range(100_000))
+    assert whole.startswith(head + "\n") and whole.endswith("\n" + tail)
+    assert len(head) + int(count) + len(tail) == len(whole) and min(len(head), len(tail)) > 4000
+    assert len(log) <= 20_000 and (directory / "output.index").stat().st_size < 200_000
+    assert bed.run("logs", "--rank", "1").expect(0).out == log
+    lines = [line[7:] for line in bed.run("logs").expect(0).out.splitlines() if line.startswith("[1 h2] ")]
+    assert lines == log.splitlines()

@@ -51,6 +51,8 @@ class Maker {
                   : fields::take_bytes(input_, std::min(choice - kWords.size(), input_.size()));
     } else if constexpr (fields::List<T>) {
       for (size_t count = byte() % 8; count > 0; --count) fill(value.emplace_back());
+    } else if constexpr (fields::Optional<T>) {
+      if (byte() % 2 == 1) fill(value.emplace());
     } else if constexpr (!std::is_empty_v<T>) {
       boost::pfr::for_each_field(value, [&](auto& field) { fill(field); });
     }

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import json
 import os
 import signal
 import socket
@@ -36,10 +37,10 @@ class NamespaceBed(Bed):
             self._hold("switch", ["unshare", "--net", "sh", "-c", "echo ready; exec cat"])
             for host in ["h0", *self.hosts]:
                 self._boot(host)
-            for name, holder in self._holders.items():
-                assert holder.stdout.readline() == b"ready\n", f"{name} did not start"
-                self._pids[name] = self._init_pid(name, holder.pid)
-            self._wire()
+            for name in self._holders:
+                self._await_ready(name)
+            self.ip("switch", "link add br0 up type bridge mcast_snooping 0")
+            self._plug_in(["h0", *self.hosts])
         except BaseException:
             self.close()
             raise
@@ -90,22 +91,30 @@ class NamespaceBed(Bed):
             init.append(self.sshd_config(host))
         self._hold(host, command + init)
 
-    def _init_pid(self, name, holder):
-        return (
-            holder if name in ("switch", "h0") else int(subprocess.check_output(["pgrep", "-P", str(holder)]))
+    def _await_ready(self, name):
+        holder = self._holders[name]
+        assert holder.stdout.readline() == b"ready\n", f"{name} did not start"
+        has_own_processes = name not in ("switch", "h0")
+        self._pids[name] = (
+            int(subprocess.check_output(["pgrep", "-P", str(holder.pid)]))
+            if has_own_processes
+            else holder.pid
         )
 
-    def ip(self, name, *lines):
-        command = ["nsenter", "-t", str(self._pids[name]), "--net", "ip", "-batch", "-"]
-        subprocess.run(command, input="\n".join(lines) + "\n", text=True, check=True)
+    def _in_network(self, name, *command):
+        return ["nsenter", "-t", str(self._pids[name]), "--net", *command]
 
-    def _wire(self):
-        everyone = ["h0", *self.hosts]
-        cables = [
-            f"link add {h} up master br0 type veth peer name eth0 netns {self._pids[h]}" for h in everyone
-        ]
-        self.ip("switch", "link add br0 up type bridge mcast_snooping 0", *cables)
-        for host in everyone:
+    def ip(self, name, *lines):
+        subprocess.run(
+            self._in_network(name, "ip", "-batch", "-"), input="\n".join(lines) + "\n", text=True, check=True
+        )
+
+    def _plug_in(self, hosts):
+        self.ip(
+            "switch",
+            *(f"link add {h} up master br0 type veth peer name eth0 netns {self._pids[h]}" for h in hosts),
+        )
+        for host in hosts:
             addresses = [
                 f"addr add {self.address(host)}/16 dev eth0",
                 f"addr add {self.ipv6_address(host)}/64 dev eth0 nodad",
@@ -153,6 +162,39 @@ class NamespaceBed(Bed):
     def crash(self, host):
         self.cut(host)
         os.kill(self._pids[host], signal.SIGKILL)
+
+    def reboot(self, host):
+        """After a crash. It keeps its home."""
+        holder = self._holders[host]
+        holder.stdin.close()
+        holder.wait()
+        holder.stdout.close()
+        (self.root / host / "sshd.log").unlink()
+        self._hold(host, holder.args)
+        self._await_ready(host)
+        # The kernel takes its time over the cable of the namespace that has gone.
+        subprocess.run(self._in_network("switch", "ip", "link", "del", host), capture_output=True)
+        self._plug_in([host])
+        for other in self._pids:
+            self.ip(other, "neigh flush all")
+
+    def shape(self, host, rate):
+        """Limits what it sends; None ends that."""
+        limit = ["tbf", "rate", rate, "burst", "16kb", "latency", "200ms"] if rate else ["pfifo"]
+        subprocess.run(
+            self._in_network(host, "tc", "qdisc", "replace", "dev", "eth0", "root", *limit), check=True
+        )
+
+    def filter(self, host, rule):
+        """An nftables rule for what it receives; None ends that."""
+        table = f"table inet test {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}"
+        subprocess.run(self._in_network(host, "nft", table if rule else "flush ruleset"), check=True)
+
+    def bytes_sent(self, host):
+        (link,) = json.loads(
+            subprocess.check_output(self._in_network(host, "ip", "-s", "-j", "link", "show", "eth0"))
+        )
+        return link["stats64"]["tx"]["bytes"]
 
     def shut_down(self):
         for holder in self._holders.values():

@@ -1,6 +1,6 @@
 #include "launcher/supervisor/arbiter.h"
 
-#include "launcher/record/detachment.h"
+#include "launcher/record/run_state.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {

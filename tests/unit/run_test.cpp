@@ -66,6 +66,21 @@ TEST_CASE("outputs that cannot be fetched spoil a success, but hide no cause and
   }
 }
 
+TEST_CASE("what was lost with a host is no success, unless a later attempt finds it") {
+  for (const bool is_found : {true, false}) {
+    Driver run;
+    run.plan.restart.most = 1;
+    run.start<Attempt>();
+    CHECK(run.then<Fetch>(AttemptEnded{ending_by(Outcome::host_lost)}).keeps_replaced);
+    run.then<Pause>(Fetched{.missed = {{"chief", {.name = "metrics.csv"}}}});
+    run.then<Attempt>(Resumed{});
+    Ending second = success();
+    if (is_found) second.summary.recovered = {"metrics.csv"};
+    CHECK(run.then<Fetch>(AttemptEnded{second}).keeps_replaced == !is_found);
+    CHECK(run.then<Leave>(Fetched{}).exit_code == (is_found ? 0 : 1));
+  }
+}
+
 TEST_CASE("a restart waits until a lost host must have stopped, and then for the host") {
   Driver run;
   run.plan.restart.most = 1;

@@ -7,14 +7,10 @@
 
 #include <algorithm>
 #include <array>
-#include <climits>
-#include <deque>
-#include <functional>
 
 #include "base/file.h"
-#include "launcher/agent/watch/open_files.h"
-#include "launcher/agent/watch/processes.h"
-#include "launcher/sync/listing.h"
+#include "launcher/agent/watch/file_search.h"
+#include "launcher/record/run_directory.h"
 
 namespace tpurun::agent {
 namespace {
@@ -22,51 +18,7 @@ namespace {
 constexpr size_t kMostListed = 20;
 /// A work folder may hold a whole data set.
 constexpr Duration kSearchTime = 700ms;
-constexpr size_t kMostEntries = 100'000;
-
-using Visitor = std::function<void(const std::string& path, const struct stat&)>;
-
-std::string real_path(const std::string& path) {
-  std::array<char, PATH_MAX> resolved{};
-  return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : path;
-}
-
-/// Visits the regular files at or under the roots, shallow ones first, for as long as `enter` allows.
-void walk(const Strings& roots, const std::function<bool(const std::string&, const Strings&)>& enter,
-          const Visitor& visit) {
-  std::deque<std::string> queue(roots.begin(), roots.end());
-  for (size_t seen = 0; !queue.empty() && seen < kMostEntries; ++seen, queue.pop_front()) {
-    const std::string& path = queue.front();
-    struct stat status{};
-    if (lstat(path.c_str(), &status) != 0) continue;
-    if (S_ISREG(status.st_mode)) visit(path, status);
-    const Strings names = S_ISDIR(status.st_mode) ? list_directory(path) : Strings{};
-    if (names.empty() || !enter(path, names)) continue;
-    for (const std::string& name : names) queue.push_back(std::string(path).append("/").append(name));
-  }
-}
-
-std::map<std::string, WrittenFile> fingerprints(const std::string& pattern) {
-  Strings names = expand_glob(pattern);
-  if (std::ranges::count(names, pattern) == 0)
-    names.push_back(pattern);  // Brackets may be meant as they stand.
-  std::map<std::string, WrittenFile> found;
-  for (const std::string& name : names) {
-    const std::string root = real_path(name);
-    walk(
-        {root}, [](auto&, auto&) { return true; },
-        [&](const std::string& path, const struct stat& s) {
-          found[path] = {
-              0, name + path.substr(root.size()), path, s.st_size, sync::modified_at(s), s.st_ino, s.st_mode};
-        });
-  }
-  return found;
-}
-
-/// Not by the change time, which a chmod or a new link moves too.
-bool differ(const WrittenFile& a, const WrittenFile& b) {
-  return a.inode != b.inode || a.size != b.size || a.modified != b.modified;
-}
+constexpr size_t kMostEntries = 100'000, kMostKills = 256;
 
 std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
 
@@ -90,17 +42,11 @@ bool is_tpuruns_console(const std::string& path) {
 
 }  // namespace
 
-JobFiles::JobFiles(const std::string& home, const std::vector<DeclaredOutput>& outputs,
-                   const std::string& finish_file) {
+JobFiles::JobFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since)
+    : declared_(std::make_shared<DeclaredFiles>(order, home, lost_since)),
+      has_finish_file_(!order.finish_file.empty()),
+      has_outputs_(!order.outputs.empty()) {
   clock_gettime(CLOCK_REALTIME_COARSE, &started_);  // The clock that stamps files.
-  for (const DeclaredOutput& output : outputs)
-    outputs_.emplace_back(declare(output.pattern, home)).fetch = output.fetch;
-  if (!finish_file.empty()) finish_file_ = declare(finish_file, home);
-}
-
-JobFiles::Declared JobFiles::declare(const std::string& pattern, const std::string& home) {
-  const std::string full = expand_home(pattern, home);
-  return {full, std::make_shared<const Fingerprints>(fingerprints(full))};
 }
 
 void JobFiles::note(Paths& paths, const std::string& path) {
@@ -113,40 +59,36 @@ void JobFiles::add_lead(const std::string& path) {
   if (!is_system) note(leads_, path);
 }
 
-FileState JobFiles::state_of(const Declared& declared, const Paths& open, std::vector<WrittenFile>* written) {
-  if (declared.pattern.empty()) return FileState::missing;
-  FileState state = FileState::missing;
-  for (const auto& [path, fingerprint] : fingerprints(declared.pattern)) {
-    const auto before = declared.before->find(path);
-    const bool changed = before == declared.before->end() || differ(before->second, fingerprint);
-    // Of an output that stays here, one file shows that it was written.
-    if (written != nullptr && changed && !open.contains(path) && (declared.fetch || written->empty()))
-      written->push_back(fingerprint);
-    if (!changed) state = std::max(state, FileState::stale);
-    if (changed) state = std::max(state, open.contains(path) ? FileState::open : FileState::written);
-  }
-  return state;
+void JobFiles::add_stopped_writer(pid_t pid) {
+  for (std::string& path : read_open_files(pid).writing) interruptions_.stopped.insert(std::move(path));
 }
 
-bool JobFiles::finish_file_changed() const { return state_of(finish_file_, {}) == FileState::written; }
+void JobFiles::add_kill(const Kill& kill) {
+  std::vector<Kill>& kills = interruptions_.kills;
+  if (kills.size() == kMostKills) kills.erase(kills.begin());
+  kills.push_back(kill);
+}
 
-Strings JobFiles::saved_files(const Paths& open) const {
+Strings JobFiles::saved_files(const Writers& writers) const {
   const std::string root = real_path(".");
   Strings roots{root};
   for (const std::string& lead : leads_) roots.push_back(real_path(lead));
   const auto moment = [](const timespec& time) { return std::pair(time.tv_sec, time.tv_nsec); };
   const Time deadline = monotonic_now() + kSearchTime;
+  size_t entries = 0;
   const auto enter = [&](const std::string& path, const Strings& names) {
-    const bool is_run_directory = std::ranges::count(names, "output.index") > 0;
-    return monotonic_now() < deadline && !is_run_directory &&
+    entries += names.size();
+    return monotonic_now() < deadline && entries - names.size() < kMostEntries && !is_run_directory(names) &&
            (path == root || !is_incidental(base_name(path)));
   };
   std::set<std::pair<std::pair<time_t, long>, std::string>, std::greater<>> found;
   walk(roots, enter, [&](const std::string& path, const struct stat& status) {
-    if (status.st_size == 0 || moment(status.st_mtim) <= moment(started_) ||
+    if (!S_ISREG(status.st_mode) || status.st_size == 0 || moment(status.st_mtim) <= moment(started_) ||
         moment(status.st_ctim) <= moment(started_))
       return;
-    if (open.contains(path) || consoles_.contains(path) || is_incidental(base_name(path))) return;
+    if (writers.of_path.contains(path) || interruptions_.stopped.contains(path) || consoles_.contains(path) ||
+        is_incidental(base_name(path)))
+      return;
     found.emplace(moment(status.st_mtim), path);
   });
   Strings paths;
@@ -158,20 +100,9 @@ Strings JobFiles::saved_files(const Paths& open) const {
 }
 
 void JobFiles::describe(Answer& answer) const {
-  Paths open = unfinished_;
-  for (const pid_t pid : list_pids()) {
-    for (std::string& path : read_open_files(pid).writing) open.insert(std::move(path));
-  }
-  for (const Declared& output : outputs_) {
-    std::vector<WrittenFile> written;
-    answer.outputs.push_back(state_of(output, open, &written));
-    for (WrittenFile& file : written) {
-      file.output = static_cast<int>(answer.outputs.size() - 1);
-      if (answer.written.size() <= kMostWrittenFiles) answer.written.push_back(std::move(file));
-    }
-  }
-  answer.finish_file = state_of(finish_file_, open);
-  if (answer.what == Ask::For::saved_files) answer.saved_files = saved_files(open);
+  if (!declared_) return;
+  const Writers writers = declared_->describe(interruptions_, answer);
+  if (answer.what == Ask::For::saved_files) answer.saved_files = saved_files(writers);
 }
 
 }  // namespace tpurun::agent

@@ -1,54 +1,50 @@
-// The files that the job has written. Declared ones are compared with how they were before it started,
-// so no clock is trusted.
+// The files that the job has written: the declared ones, and any others that show that it has saved its work.
 #pragma once
 
 #include <ctime>
-#include <map>
 #include <memory>
-#include <set>
 
-#include "launcher/protocol/reports.h"
+#include "launcher/agent/watch/declared_files.h"
 
 namespace tpurun::agent {
 
-/// A copy is cheap, so that the disk can be searched on another thread.
+/// The agent's loop collects what it learns here, and gives a copy to each errand that searches the disk.
 class JobFiles {
  public:
   JobFiles() = default;
-  /// The current folder is the work folder.
-  JobFiles(const std::string& home, const std::vector<DeclaredOutput>& outputs,
-           const std::string& finish_file);
+  /// The arguments are those of DeclaredFiles.
+  JobFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since);
 
   /// A place outside the work folder where the job has written, or that its command line names.
   void add_lead(const std::string& path);
   void add_console(const std::string& path) { note(consoles_, path); }
-  /// It was open for writing when its writer was stopped, and so stays unfinished.
-  void add_unfinished(const std::string& path) { note(unfinished_, path); }
+  /// tpurun is about to signal this process, so what it has open for writing stays unfinished.
+  void add_stopped_writer(pid_t pid);
+  void add_kill(const Kill& kill);
+  /// When the latest kill was noticed.
+  Time last_kill() const {
+    return interruptions_.kills.empty() ? -kNever : interruptions_.kills.back().before;
+  }
 
-  bool has_finish_file() const { return !finish_file_.pattern.empty(); }
-  bool has_outputs() const { return !outputs_.empty(); }
-  bool finish_file_changed() const;
+  bool has_finish_file() const { return has_finish_file_; }
+  bool has_outputs() const { return has_outputs_; }
+  const Strings& recovered() const { return declared_->recovered(); }
+  // These are for errands.
+  bool finish_file_changed() const { return declared_->has_finish_file_changed(); }
+  WrittenFiles look_at_outputs() const { return declared_->look(interruptions_); }
   void describe(Answer& answer) const;
 
  private:
   using Paths = std::set<std::string>;
-  using Fingerprints = std::map<std::string, WrittenFile>;  ///< By their real paths.
-  struct Declared {
-    std::string pattern;
-    std::shared_ptr<const Fingerprints> before;
-    bool fetch = false;
-  };
 
   static void note(Paths& paths, const std::string& path);
-  static Declared declare(const std::string& pattern, const std::string& home);
-  static FileState state_of(const Declared& declared, const Paths& open,
-                            std::vector<WrittenFile>* written = nullptr);
-  Strings saved_files(const Paths& open) const;
+  Strings saved_files(const Writers& writers) const;
 
   timespec started_{};
-  std::vector<Declared> outputs_;
-  Declared finish_file_;
-  Paths leads_, consoles_, unfinished_;
+  std::shared_ptr<DeclaredFiles> declared_;
+  bool has_finish_file_ = false, has_outputs_ = false;
+  Paths leads_, consoles_;
+  Interruptions interruptions_;
 };
 
 }  // namespace tpurun::agent

@@ -14,6 +14,7 @@ OpenFiles read_open_files(pid_t pid) {
   OpenFiles files;
   const std::string folder = proc_path(pid, "fd/");
   for (const std::string& fd : list_directory(folder)) {
+    files.has_any = true;
     const std::string link = folder + fd;
     const std::string target = read_link(link);
     struct stat status{};
@@ -29,6 +30,19 @@ OpenFiles read_open_files(pid_t pid) {
     }
   }
   return files;
+}
+
+Writers find_writers() {
+  Writers writers;
+  for (const pid_t pid : list_pids()) {
+    const OpenFiles files = read_open_files(pid);
+    if (files.has_any) writers.living.insert(pid);
+    for (const std::string& path : files.writing) {
+      std::vector<pid_t>& pids = writers.of_path[path];
+      if (pids.empty() || pids.back() != pid) pids.push_back(pid);
+    }
+  }
+  return writers;
 }
 
 }  // namespace tpurun::agent

@@ -4,6 +4,8 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
+#include <set>
 #include <vector>
 
 #include "base/text.h"
@@ -11,6 +13,7 @@
 namespace tpurun::agent {
 
 struct OpenFiles {
+  bool has_any = false;           ///< A process that is exiting has none.
   std::vector<uint64_t> sockets;  ///< Their inodes.
   Strings accelerators;           ///< Paths.
   Strings writing;                ///< Paths.
@@ -18,5 +21,12 @@ struct OpenFiles {
 };
 
 OpenFiles read_open_files(pid_t pid);
+
+/// Who has which file open for writing, among all processes that can be seen.
+struct Writers {
+  std::map<std::string, std::vector<pid_t>> of_path;
+  std::set<pid_t> living;
+};
+Writers find_writers();
 
 }  // namespace tpurun::agent

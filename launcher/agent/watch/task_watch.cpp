@@ -15,6 +15,8 @@ using Kind = Milestone::Kind;
 /// How long the processes that a command leaves are watched before they are first judged.
 constexpr Duration kLeftoverWindow = 300ms;
 constexpr Duration kReadyPoll = 50ms;
+/// How long it may take until the agent hears that a process has died.
+constexpr Duration kNewsOfDeath = 200ms;
 /// A script sets its traps before it prints much.
 constexpr int kEarlyOutputs = 8;
 
@@ -82,6 +84,8 @@ void TaskWatch::watch_own_shell() {
 void TaskWatch::report_vanished_pythons() {
   for (const Member& member : tree_.take_vanished_pythons()) {
     if (member.pid() == pid_ || stopped_) continue;  // The task's exit tells that one's story.
+    const bool is_program = member.python && member.python->top_level;
+    files_.add_kill({last_sample_, monotonic_now(), member.pid(), is_program});
     if (member.done == Done::no && reached_.contains(Kind::said_done)) testimony_.on_python_lost();
     if (auto ended = pythons_.on_vanished(member, task_.tail(), oom_.check() != OutOfMemory::no))
       report_end(*ended);
@@ -92,6 +96,10 @@ void TaskWatch::on_exit(Exited& exited) {
   exited_at_ = monotonic_now();
   next_sample_ = monotonic_now() + kLeftoverWindow;
   exited.mesh_lines = mesh_lines_;
+  const int signal = exited.status.as_exit_code() - 128;
+  const bool is_own_doing = killed_ || (stopped_ && signal == SIGTERM);
+  if (signal > 0 && signal < NSIG && !is_own_doing)
+    files_.add_kill({monotonic_now() - kNewsOfDeath, monotonic_now(), pid_, exited.status.signal != 0});
   if (exited.stopped) return;
   if (exited.status.as_exit_code() == 128 + SIGKILL) exited.out_of_memory = oom_.check();
   // A Python that has crashed must be reported before the exit that it explains, so this cannot wait for a
@@ -113,6 +121,8 @@ void TaskWatch::on_exit(Exited& exited) {
 }
 
 void TaskWatch::on_leftover_exit(pid_t pid, Status status) {
+  if (status.signal != 0 && !stopped_)
+    files_.add_kill({monotonic_now() - kNewsOfDeath, monotonic_now(), pid});
   if (status.ok() || stopped_ || order_.is_service || status.as_exit_code() == 128 + SIGPIPE) return;
   read_messages();
   const Member* member = tree_.find_recent(pid);
@@ -125,9 +135,12 @@ void TaskWatch::on_leftover_exit(pid_t pid, Status status) {
 void TaskWatch::on_stop() {
   if (deaf_) reach(Kind::ignores_stop);
   if (std::exchange(stopped_, true) || order_.is_service) return;
-  for (const auto& entry : tree_.members()) {
-    for (const std::string& path : read_open_files(entry.first).writing) files_.add_unfinished(path);
-  }
+  for (const auto& entry : tree_.members()) files_.add_stopped_writer(entry.first);
+}
+
+void TaskWatch::on_signalling(pid_t pid, int signal) {
+  killed_ = killed_ || signal == SIGKILL;
+  if (!order_.is_service) files_.add_stopped_writer(pid);
 }
 
 bool TaskWatch::has_had_sigterm(pid_t pid) {
@@ -162,6 +175,7 @@ void TaskWatch::sample(const Snapshot& snapshot, Purpose purpose, bool blocked) 
   read_messages();  // The last words of those that the snapshot shows to be gone.
   tree_.update(snapshot);
   report_vanished_pythons();
+  last_sample_ = snapshot.time;
   if (order_.is_service) {
     if (order_.own_port == 0 || reached_.contains(Kind::awaited)) return;
     port_is_open(order_.own_port) ? reach(Kind::awaited) : void(next_sample_ = snapshot.time + kReadyPoll);

@@ -43,6 +43,8 @@ class TaskWatch {
   /// For a process that was still there when the command exited.
   void on_leftover_exit(pid_t pid, Status status);
   void on_stop();
+  /// Just before tpurun sends a process of the task a signal that may end it.
+  void on_signalling(pid_t pid, int signal);
 
   /// When it wants a snapshot before the next regular one.
   std::optional<Time> next_sample() const { return next_sample_; }
@@ -95,7 +97,8 @@ class TaskWatch {
 
   pid_t pid_ = 0;
   std::optional<Time> exited_at_;
-  bool stopped_ = false, reading_ = false, deaf_ = false, beat_ = false;
+  Time last_sample_ = monotonic_now();
+  bool stopped_ = false, killed_ = false, reading_ = false, deaf_ = false, beat_ = false;
   int samples_ = 0, outputs_ = 0, mesh_lines_ = 0;
   unsigned close_looks_ = 0;
   std::optional<Time> next_sample_;

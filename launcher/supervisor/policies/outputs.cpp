@@ -30,9 +30,12 @@ void warn_of_crashes_passed_over(const Job& job, Clerk& clerk) {
   clerk.warn(*warning);
 }
 
-const char* describe(FileState state) {
+const char* describe(FileState state, int attempt) {
   if (state == FileState::missing) return "is missing";
-  return state == FileState::stale ? "is older than this run" : "was still open for writing";
+  if (state == FileState::unfinished) return "is unfinished, since its writer was killed";
+  if (state == FileState::open) return "was still open for writing";
+  return attempt > 0 ? "is older than this run, or was left unfinished by an earlier attempt"
+                     : "is older than this run";
 }
 
 class ResultsPolicy final : public Policy {
@@ -63,7 +66,8 @@ std::optional<Finding> check_outputs(const Job& job, const Answers& answers) {
     const bool was_written_earlier =
         std::ranges::count(job.plan.outputs_written_earlier, static_cast<int>(i)) > 0;
     if (state == FileState::written || (state == FileState::stale && was_written_earlier)) continue;
-    problems.push_back(fmt::format("the output {} {}", job.plan.outputs[i].pattern, describe(state)));
+    problems.push_back(
+        fmt::format("the output {} {}", job.plan.outputs[i].pattern, describe(state, job.plan.attempt)));
   }
   if (problems.empty()) return std::nullopt;
   return Finding{.kind = Problem::output_missing,

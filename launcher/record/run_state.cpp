@@ -1,5 +1,6 @@
-// Both are CBOR, with named fields that may be missing. Unlike JSON, it keeps a file name that is not UTF-8.
-#include "launcher/record/detachment.h"
+// All of it is CBOR, with named fields that may be missing. Unlike JSON, it keeps a file name that is not
+// UTF-8.
+#include "launcher/record/run_state.h"
 
 #include <nlohmann/json.hpp>
 
@@ -48,20 +49,27 @@ namespace tpurun {
 STORED(Finding, kind, rank, host, message, hint, evidence, notes, deed)
 STORED(Status, code, signal)
 STORED(RankSummary, rank, host, state, status, device, process_index)
-STORED(WrittenFile, output, name, path, size, modified, inode, mode)
-STORED(Summary, warnings, ranks, written, unsafe_for)
-STORED(RunFacts, id, name, started, attempts, earlier_attempts)
+STORED(WrittenFile, output, name, path, size, modified, inode, mode, target, condition)
+STORED(HostFile, host, file)
+STORED(Summary, warnings, ranks, written, unsafe_for, silent_hosts, recovered)
+STORED(Command, shell, arguments)
+STORED(GitState, commit, is_dirty)
+STORED(RunFacts, id, name, started, attempts, earlier_attempts, command, hosts, git)
 STORED(CloudLogin, host_key_alias, host_keys, known_hosts_files, proxy_command, key_hint, unreachable_hint)
 STORED(Login, username, port, key_file, jump, host_keys, cloud)
 STORED(Host, name, address, login)
 STORED(Slice, name, project, zone, id, queued_resource)
 STORED(Tpu, slices)
 STORED(Transport, kind, command)
-STORED(Timeouts, connect, host)
-STORED(Plan, name, hosts, tpu, transport, timeouts)
+STORED(Timeouts, connect, host, stall)
+STORED(Container, image, engine, arguments, sudo)
+STORED(Workdir, path, required, project)
+STORED(DeclaredOutput, pattern, fetch, to)
+STORED(Plan, name, hosts, tpu, transport, timeouts, container, workdir, outputs, local_folder, log_limit)
 STORED(SpoolCursor, folder, segment, offset)
-STORED(Detachment, run, arguments, folder, spec_text, warnings, outputs_written, hook_time, origin,
-       is_handed_over, plan, spools, events_read, gaps, result)
+STORED(RunState, run, arguments, folder, spec_text, rerun_arguments, first_snapshot, snapshot, warnings,
+       outputs_written, outputs, earlier_outputs, unfetched, hook_time, origin, is_handed_over, plan, spools,
+       events_read, gaps, result)
 
 namespace {
 
@@ -81,13 +89,27 @@ std::optional<T> from_bytes(const std::string& bytes) {
   }
 }
 
+std::optional<RunState> read_state(const std::string& path) {
+  return from_bytes<RunState>(read_file(path, size_t{4} << 30).value_or(""));
+}
+
 }  // namespace
 
-bool save_detachment(const std::string& directory, const Detachment& detachment) {
+bool save_state(const std::string& directory, const RunState& state) {
+  return replace_file(directory + run_file::kState, to_bytes(state), 0600);
+}
+std::optional<RunState> load_state(const std::string& directory) {
+  return read_state(directory + run_file::kState);
+}
+RunState require_state(const std::string& directory) {
+  if (std::optional<RunState> state = load_state(directory)) return *std::move(state);
+  throw UsageError(directory + " does not say how its run was started, as those of earlier releases do not");
+}
+bool save_detachment(const std::string& directory, const RunState& detachment) {
   return replace_file(directory + run_file::kDetached, to_bytes(detachment), 0600);
 }
-std::optional<Detachment> load_detachment(const std::string& directory) {
-  return from_bytes<Detachment>(read_file(directory + run_file::kDetached).value_or(""));
+std::optional<RunState> load_detachment(const std::string& directory) {
+  return read_state(directory + run_file::kDetached);
 }
 std::string encode_ending(const Ending& ending) { return to_bytes(ending); }
 std::optional<Ending> decode_ending(const std::string& bytes) { return from_bytes<Ending>(bytes); }

@@ -1,0 +1,136 @@
+#include "launcher/agent/claim.h"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "launcher/agent/watch/file_search.h"
+#include "launcher/protocol/fields.h"
+
+namespace tpurun::agent {
+namespace {
+
+/// Of two runs that start at once, one gives way, and the other waits this long for that.
+constexpr Duration kRacePatience = 3s;
+
+/// Hosts keep these on disk, so a change needs a new name for their folder.
+struct Stored {
+  std::string run_id, host;
+  int64_t since = 0;
+  std::string folder;
+  uint64_t folder_inode = 0;
+  Strings patterns;  ///< In full.
+};
+
+struct Found {
+  Stored claim;
+  bool is_live = false;
+};
+
+int64_t file_clock_now() {
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &time);
+  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
+}
+
+std::string host_name() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
+}
+
+/// Hosts may share the folder.
+std::string claim_path(const std::string& folder, const std::string& run_id) {
+  return fmt::format("{}/{}.{}", folder, run_id, host_name());
+}
+
+std::optional<Found> read_claim(const std::string& path) try {
+  const Fd file(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (!file) return std::nullopt;
+  return Found{fields::decode<Stored>(read_all(file.get(), size_t{16} << 20).value_or("")),
+               flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK};
+} catch (const ProtocolError&) {
+  return std::nullopt;
+}
+
+/// One of `own`'s outputs that `other` writes too.
+std::optional<std::string> find_overlap(const Stored& own, const Stored& other) {
+  const bool shares_folder = own.folder == other.folder && own.folder_inode == other.folder_inode;
+  for (const std::string& pattern : own.patterns) {
+    if (own.host != other.host && !(shares_folder && pattern.starts_with(own.folder + "/"))) continue;
+    for (const std::string& others : other.patterns) {
+      if (is_named_by(pattern, others) || is_named_by(others, pattern)) return pattern;
+    }
+  }
+  return std::nullopt;
+}
+
+/// Also removes the claims of dead runs to the same files, which will no longer be theirs.
+std::optional<Refused> find_rival(const std::string& claims_folder, const Stored& own, bool& may_give_way) {
+  for (const std::string& name : list_directory(claims_folder)) {
+    const std::string path = fmt::format("{}/{}", claims_folder, name);
+    const std::optional<Found> other = name.starts_with('.') ? std::nullopt : read_claim(path);
+    if (!other || other->claim.run_id == own.run_id) continue;
+    const std::optional<std::string> overlap = find_overlap(own, other->claim);
+    if (overlap && !other->is_live) unlink(path.c_str());
+    if (!overlap || !other->is_live) continue;
+    const std::string& id = other->claim.run_id;
+    may_give_way =
+        id > own.run_id && std::chrono::nanoseconds(file_clock_now() - other->claim.since) < kRacePatience;
+    return Refused{
+        Problem::output_conflict, fmt::format("the live run {} writes {} too", id, *overlap),
+        fmt::format("wait for it, or end it with `tpurun stop {}`. For runs side by side, put {{run}} "
+                    "into `workdir`, and give each output `to: results/{{run}}`",
+                    id)};
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Claim::Claim(const std::string& claims_folder, const Prepare& order, const std::string& home)
+    : path_(claim_path(claims_folder, order.run_id)) {
+  if (const std::optional<Found> earlier = read_claim(path_); earlier && !earlier->is_live)
+    lost_since_ = earlier->claim.since;
+  struct stat folder{};
+  const bool has_folder = stat(order.workdir.path.c_str(), &folder) == 0;
+  Stored own{order.run_id, host_name(), lost_since_.value_or(file_clock_now()),
+             real_path(has_folder ? order.workdir.path : home), folder.st_ino};
+  for (const DeclaredOutput& output : order.outputs) {
+    const auto full = std::filesystem::path(own.folder) / expand_home(output.pattern, home) / "";
+    own.patterns.push_back(full.lexically_normal().parent_path());
+  }
+
+  // It is locked before it gets its name, so that nobody takes it for a dead run's.
+  mkdir(claims_folder.c_str(), 0700);
+  const std::string draft = claims_folder + "/." + random_word(12);
+  lock_.reset(open(draft.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  flock(lock_.get(), LOCK_EX | LOCK_NB);
+  if (!write_all(lock_.get(), fields::encode(own)) || rename(draft.c_str(), path_.c_str()) != 0)
+    unlink(draft.c_str());
+
+  const Time give_up = monotonic_now() + kRacePatience;
+  bool may_give_way = false;
+  while ((refusal_ = find_rival(claims_folder, own, may_give_way)) && may_give_way &&
+         monotonic_now() < give_up)
+    poll(nullptr, 0, 20);
+  if (refusal_) release(!lost_since_);
+}
+
+void Claim::release(bool is_settled) {
+  if (is_settled && lock_) unlink(path_.c_str());
+  lock_.reset();
+}
+
+std::optional<ClaimState> find_claim(const std::string& claims_folder, const std::string& run_id) {
+  const std::optional<Found> found = read_claim(claim_path(claims_folder, run_id));
+  return found ? std::optional(ClaimState{found->claim.since, found->is_live}) : std::nullopt;
+}
+
+}  // namespace tpurun::agent

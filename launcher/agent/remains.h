@@ -1,0 +1,14 @@
+// What a run keeps on a host beyond its workers' lives, and removing it.
+#pragma once
+
+#include "launcher/protocol/reports.h"
+
+namespace tpurun::agent {
+
+// Both are in tpurun's cache, which all releases share. Each entry's name is a run's id, a dot and more.
+std::string spools_folder(const std::string& agent_path);
+std::string claims_folder(const std::string& agent_path);
+
+Removed remove_run(const RemoveRun& order, const std::string& agent_path);
+
+}  // namespace tpurun::agent

@@ -1,0 +1,102 @@
+#include "launcher/agent/watch/declared_files.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "launcher/agent/watch/file_search.h"
+
+namespace tpurun::agent {
+namespace {
+
+bool is_open(const WrittenFile& file, const Writers& writers, const Interruptions& interruptions) {
+  return writers.of_path.contains(file.path) || interruptions.stopped.contains(file.path);
+}
+
+}  // namespace
+
+DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since)
+    : finish_file_{expand_home(order.finish_file, home)} {
+  const std::unordered_set<uint64_t> fetched(order.fetched.begin(), order.fetched.end());
+  std::unordered_map<std::string, const WrittenFile*> unfetched;
+  for (const WrittenFile& file : order.unfetched) unfetched[file.name] = &file;
+  for (const DeclaredOutput& output : order.outputs) {
+    Declared& declared = outputs_.emplace_back(Declared{expand_home(output.pattern, home), output.fetch});
+    find_files(declared.pattern, [&](WrittenFile file) {
+      const auto told = unfetched.find(file.name);
+      const bool is_as_told = told != unfetched.end() && fingerprint(*told->second) == fingerprint(file);
+      const bool is_of_lost_attempt = output.fetch && file.modified >= lost_since.value_or(INT64_MAX);
+      if (told != unfetched.end() && (is_as_told || is_of_lost_attempt)) recovered_.push_back(file.name);
+      if (is_as_told || (is_of_lost_attempt && !fetched.contains(fingerprint(file)))) {
+        file.condition = is_as_told ? told->second->condition : Condition::unfinished;
+        ledger_.inherit(file);
+      } else {
+        declared.before.insert(fingerprint(file));
+      }
+    });
+  }
+  if (!order.finish_file.empty())
+    find_files(finish_file_.pattern,
+               [&](const WrittenFile& file) { finish_file_.before.insert(fingerprint(file)); });
+}
+
+DeclaredFiles::Changes DeclaredFiles::find_changes(const Declared& declared) {
+  Changes changes;
+  if (declared.pattern.empty()) return changes;
+  find_files(declared.pattern, [&](WrittenFile file) {
+    if (declared.before.contains(fingerprint(file))) {
+      changes.has_unchanged = true;
+    } else if (changes.files.size() <= kMostWrittenFiles) {
+      changes.files.push_back(std::move(file));
+    }
+  });
+  return changes;
+}
+
+Writers DeclaredFiles::look_at_outputs(const Interruptions& interruptions, bool is_thorough, Answer& answer) {
+  const Time began = monotonic_now();
+  WrittenFiles files;
+  for (const Declared& output : outputs_) {
+    Changes changes = find_changes(output);
+    for (WrittenFile& file : changes.files) {
+      file.output = static_cast<int>(answer.outputs.size());
+      files.push_back(std::move(file));
+    }
+    answer.outputs.push_back(changes.has_unchanged ? FileState::stale : FileState::missing);
+  }
+  Writers writers = is_thorough || !ledger_.are_all_closed(files) ? find_writers() : Writers{};
+  ledger_.update(files, writers, began, monotonic_now());
+
+  std::set<std::pair<int, Condition>> listed;
+  for (WrittenFile& file : files) {
+    const auto output = static_cast<size_t>(file.output);
+    FileState state = FileState::open;
+    file.condition = Condition::unfinished;
+    if (!is_open(file, writers, interruptions)) {
+      file.condition = ledger_.condition_of(file, interruptions.kills);
+      state = file.condition == Condition::unfinished ? FileState::unfinished : FileState::written;
+    }
+    answer.outputs[output] = std::max(answer.outputs[output], state);
+    // Of an output that stays here, one file in each condition tells enough.
+    const bool is_listed = outputs_[output].fetch || listed.emplace(file.output, file.condition).second;
+    if (is_listed && answer.written.size() <= kMostWrittenFiles) answer.written.push_back(std::move(file));
+  }
+  return writers;
+}
+
+WrittenFiles DeclaredFiles::look(const Interruptions& interruptions) {
+  Answer answer;
+  look_at_outputs(interruptions, false, answer);
+  return std::move(answer.written);
+}
+
+Writers DeclaredFiles::describe(const Interruptions& interruptions, Answer& answer) {
+  const Changes finish = find_changes(finish_file_);
+  Writers writers = look_at_outputs(interruptions, true, answer);
+  answer.finish_file = finish.has_unchanged ? FileState::stale : FileState::missing;
+  for (const WrittenFile& file : finish.files)
+    answer.finish_file = std::max(
+        answer.finish_file, is_open(file, writers, interruptions) ? FileState::open : FileState::written);
+  return writers;
+}
+
+}  // namespace tpurun::agent

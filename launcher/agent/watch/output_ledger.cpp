@@ -1,0 +1,56 @@
+#include "launcher/agent/watch/output_ledger.h"
+
+#include <algorithm>
+
+namespace tpurun::agent {
+
+void OutputLedger::inherit(const WrittenFile& file) {
+  entries_[file.name] = {fingerprint(file), -kNever, -kNever, {}, file.condition};
+}
+
+bool OutputLedger::are_all_closed(const WrittenFiles& files) const {
+  return std::ranges::all_of(files, [&](const WrittenFile& file) {
+    const auto found = entries_.find(file.name);
+    return found != entries_.end() && found->second.fingerprint == fingerprint(file) &&
+           found->second.closed_before;
+  });
+}
+
+void OutputLedger::update(const WrittenFiles& files, const Writers& writers, Time began, Time ended) {
+  std::unordered_map<std::string, Entry> entries;
+  for (const WrittenFile& file : files) {
+    Entry entry = entries_[file.name];
+    if (entry.fingerprint != fingerprint(file))
+      entry = {fingerprint(file), last_look_, std::nullopt,
+               entry.closed_before ? std::vector<pid_t>() : entry.writers};
+    const auto open = writers.of_path.find(file.path);
+    if (!entry.closed_before && open != writers.of_path.end()) {
+      entry.closed_after = began;
+      entry.writers = open->second;
+    } else if (!entry.closed_before) {
+      // A link is made in one step.
+      entry.closed_before = file.target.empty() ? ended : -kNever;
+      // One that lives on has closed the file of its own accord.
+      if (std::ranges::any_of(entry.writers, [&](pid_t pid) { return writers.living.contains(pid); }))
+        entry.writers.clear();
+    }
+    entries[file.name] = std::move(entry);
+  }
+  entries_ = std::move(entries);
+  last_look_ = began;
+}
+
+Condition OutputLedger::condition_of(const WrittenFile& file, const std::vector<Kill>& kills) const {
+  const Entry& entry = entries_.at(file.name);
+  if (!entry.closed_before) return Condition::unfinished;
+  Condition condition = entry.inherited;
+  for (const Kill& kill : kills) {
+    const bool was_its_writer = std::ranges::count(entry.writers, kill.pid) > 0;
+    if (was_its_writer && kill.is_program && entry.writers.size() == 1) return Condition::unfinished;
+    const bool coincides = entry.closed_after <= kill.before && kill.after <= *entry.closed_before;
+    if (was_its_writer || coincides) condition = std::max(condition, Condition::doubtful);
+  }
+  return condition;
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,72 @@
+#include "launcher/peer/connection.h"
+
+#include <sys/socket.h>
+
+#include <array>
+
+#include "base/network.h"
+#include "base/ports.h"
+#include "launcher/protocol/codec.h"
+
+namespace tpurun::peer {
+namespace {
+
+constexpr size_t kMostCallers = 1024;
+
+}  // namespace
+
+void Connection::watch(Poller& poller, bool has_more) {
+  if (!socket_) return;
+  // While the connection is still being made, this fails with EAGAIN. Any other error shows in `receive`.
+  const std::string_view bytes = cipher_.unsent();
+  const ssize_t count = bytes.empty() ? 0 : send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  cipher_.mark_sent(static_cast<size_t>(std::max<ssize_t>(count, 0)));
+  poller.on(socket_.get(), has_more || unsent_bytes() > 0 ? POLLIN | POLLOUT : POLLIN,
+            [self = shared_from_this()] { self->receive(); });
+}
+
+void Connection::receive() {
+  if (!socket_) return;
+  std::array<char, 262144> buffer;
+  const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  if (count <= 0) return count == 0 || errno != EAGAIN ? close() : void();
+  cipher_.feed({buffer.data(), static_cast<size_t>(count)});
+  try {
+    while (const auto message = socket_ ? cipher_.next() : std::nullopt) {
+      const auto handler = on_message;
+      handler(*message);
+    }
+  } catch (const ProtocolError&) {
+    close();
+  }
+}
+
+ConnectionPtr call(const std::string& address, int port, const std::string& key) {
+  const std::optional<Endpoint> endpoint = Endpoint::parse(address, port);
+  return std::make_shared<Connection>(endpoint ? begin_connect(*endpoint) : Fd(), Side::caller, key);
+}
+
+Listener::Listener(int port, std::string key, OnCaller on_caller)
+    : socket_(listen_everywhere(port)), key_(std::move(key)), on_caller_(std::move(on_caller)) {}
+
+void Listener::watch(Poller& poller) {
+  std::erase_if(callers_, [](const ConnectionPtr& caller) { return !caller->is_open(); });
+  while (callers_.size() > kMostCallers) callers_.pop_front();
+  for (const ConnectionPtr& caller : callers_) caller->watch(poller);
+  poller.on(socket_.get(), POLLIN, [this] { accept(); });
+}
+
+void Listener::accept() {
+  Fd socket(accept4(socket_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!socket) return;
+  const auto place =
+      callers_.insert(callers_.end(), std::make_shared<Connection>(std::move(socket), Side::listener, key_));
+  (*place)->on_message = [this, place](std::string_view message) {
+    const ConnectionPtr caller = *place;
+    callers_.erase(place);
+    caller->on_message = [](std::string_view) {};
+    on_caller_(caller, message);
+  };
+}
+
+}  // namespace tpurun::peer

@@ -1,0 +1,61 @@
+// An encrypted TCP connection between two agents of a run. It carries whole messages.
+#pragma once
+
+#include <list>
+
+#include "base/file.h"
+#include "base/poller.h"
+#include "launcher/peer/cipher.h"
+
+namespace tpurun::peer {
+
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Fd socket, Side side, const std::string& key) : socket_(std::move(socket)), cipher_(side, key) {}
+
+  void post(std::string_view message) { cipher_.post(message); }
+  /// With `has_more`, the poller also wakes when there is room to send.
+  void watch(Poller& poller, bool has_more = false);
+  void close() { socket_.reset(); }
+
+  bool is_open() const { return static_cast<bool>(socket_); }
+  bool is_trusted() const { return cipher_.is_trusted(); }
+  size_t unsent_bytes() const { return cipher_.unsent().size(); }
+
+  /// It only hears those who have the key. It may replace itself, and may throw ProtocolError, which closes
+  /// the connection.
+  std::function<void(std::string_view)> on_message = [](std::string_view) {};
+
+ private:
+  void receive();
+
+  Fd socket_;
+  Cipher cipher_;
+};
+using ConnectionPtr = std::shared_ptr<Connection>;
+
+/// It does not wait. A call that fails gives a connection that is, or soon will be, closed.
+ConnectionPtr call(const std::string& address, int port, const std::string& key);
+
+class Listener {
+ public:
+  /// Gets a caller's first message. The connection closes unless it is kept.
+  using OnCaller = std::function<void(const ConnectionPtr&, std::string_view message)>;
+
+  /// Throws std::system_error.
+  Listener(int port, std::string key, OnCaller on_caller);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+
+  void watch(Poller& poller);
+
+ private:
+  void accept();
+
+  Fd socket_;
+  std::string key_;
+  OnCaller on_caller_;
+  std::list<ConnectionPtr> callers_;
+};
+
+}  // namespace tpurun::peer

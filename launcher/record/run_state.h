@@ -1,0 +1,53 @@
+// What a run keeps so that a later tpurun can take it up, fetch from it, repeat it or remove it.
+#pragma once
+
+#include <map>
+
+#include "launcher/record/report.h"
+
+namespace tpurun {
+
+/// How far a host's spool has been read.
+struct SpoolCursor {
+  std::string folder;
+  int64_t segment = 0, offset = 0;
+};
+
+struct RunState {
+  RunFacts run;
+  Strings arguments;  ///< tpurun's own.
+  std::string folder, spec_text;
+  /// If it repeats the run that those arguments started, the ones that replace their files and console flags.
+  std::optional<Strings> rerun_arguments;
+  std::string first_snapshot, snapshot;  ///< The ids of the first attempt's code and of the latest's.
+  std::vector<Finding> warnings;         ///< Those that no supervisor knows of.
+  std::vector<int> outputs_written;
+  HostFiles outputs, earlier_outputs;  ///< Of the latest attempt that wrote any, and of those before it.
+  HostFiles unfetched;
+  Duration hook_time{};
+  Duration origin{};  ///< When in the run this attempt began.
+
+  bool is_handed_over = false;  ///< Otherwise the deputy only follows.
+  Plan plan;                    ///< Only how to reach the hosts, which TPU they are, and where the files lie.
+  std::vector<SpoolCursor> spools;
+  int64_t events_read = 0;
+  std::map<TaskId, int64_t> gaps;  ///< How far each log is behind its worker's own count.
+  std::optional<Ending> result;    ///< Once the spools have been read to the end.
+};
+
+/// Every run has this file, unless an earlier release started it.
+bool save_state(const std::string& directory, const RunState& state);
+std::optional<RunState> load_state(const std::string& directory);
+/// Throws UsageError if it has none.
+RunState require_state(const std::string& directory);
+
+/// The same as the file `detached`, which only exists while the run may go on without tpurun.
+bool save_detachment(const std::string& directory, const RunState& detachment);
+/// Nothing if the run has none.
+std::optional<RunState> load_detachment(const std::string& directory);
+
+/// The deputy's result, in a form that does not depend on tpurun's version.
+std::string encode_ending(const Ending& ending);
+std::optional<Ending> decode_ending(const std::string& bytes);
+
+}  // namespace tpurun

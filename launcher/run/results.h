@@ -1,0 +1,16 @@
+// What the attempts of a run have written, and what of it has not reached this machine.
+#pragma once
+
+#include "launcher/run/steps.h"
+
+namespace tpurun::run {
+
+/// The attempt's files, each of them whole or unfinished.
+HostFiles files_of(const Plan& plan, const Ending& ending);
+/// Notes which outputs count as written from now on, and which unfetched files have been found again or
+/// written anew.
+void note_files(History& history, const HostFiles& files, const Strings& recovered);
+/// `unfetched` must not be empty.
+Finding describe_loss(const HostFiles& unfetched, const std::string& run_id);
+
+}  // namespace tpurun::run

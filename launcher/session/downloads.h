@@ -1,0 +1,30 @@
+// Copying files from the hosts into drafts on this machine.
+#pragma once
+
+#include <functional>
+
+#include "launcher/supervisor/events.h"
+#include "launcher/transport/bootstrap.h"
+
+namespace tpurun {
+
+using Say = std::function<void(const Notice&)>;
+
+struct Download {
+  std::string host;
+  WrittenFile file;
+  std::string draft;        ///< What it holds already is not copied again.
+  bool may_change = false;  ///< The job is writing it, so whatever is there will do.
+
+  int64_t bytes = 0;
+  bool is_complete = false;
+  std::string error;    ///< Why it is not.
+  bool is_cut = false;  ///< Only the connection is at fault, so the draft is worth keeping.
+};
+
+/// From all hosts at once. A host that drops out is called again for `timeouts.host`. Blocks; throws
+/// Interrupted.
+void download_all(const Plan& plan, AgentImage agent, const std::vector<Download*>& downloads,
+                  const Say& say);
+
+}  // namespace tpurun

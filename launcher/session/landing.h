@@ -1,0 +1,55 @@
+// Where fetched files land on this machine: their drafts, their names, and the local files that they replace.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "base/file.h"
+#include "launcher/protocol/written_file.h"
+
+namespace tpurun {
+
+class Landing {
+ public:
+  Landing(std::string run_directory, const std::string& run_id);
+  Landing(const Landing&) = delete;
+  Landing& operator=(const Landing&) = delete;
+  /// It leaves no draft outside the run's directory.
+  ~Landing();
+
+  /// Whether the file is at `target` already: on a shared disk, or from an earlier fetch.
+  bool is_here(const HostFile& source, const std::string& target);
+  /// The same file always has the same draft, so that a fetch can go on where another has stopped.
+  std::string draft_for(const HostFile& source, const std::string& target);
+  /// Gives the draft its name, and returns that. Of different files with one target the first gets it, and
+  /// the others have their host's name added. Throws std::system_error.
+  std::string land(const HostFile& source, const std::string& draft, const std::string& target,
+                   bool keeps_replaced);
+  /// Removes a file that this run has brought, unless it has been changed since.
+  void withdraw(const std::string& path);
+  /// Also those that earlier fetches have left.
+  void remove_drafts();
+
+  /// The local files that have been moved into `replaced_folder`.
+  const Strings& replaced() const { return replaced_; }
+  const std::string& replaced_folder() const { return replaced_folder_; }
+
+ private:
+  struct Arrival {
+    uint64_t source = 0, local = 0;  ///< Fingerprints.
+    std::string path;
+  };
+
+  void make_way(const HostFile& source, const std::string& draft, const std::string& target,
+                bool keeps_replaced);
+
+  std::string directory_, replaced_folder_, drafts_, drafts_name_;
+  Fd drafts_lock_;
+  Strings outside_drafts_, replaced_;
+  std::map<uint64_t, Arrival> arrivals_;  ///< By their sources.
+  std::set<uint64_t> own_files_;
+  std::set<std::string> taken_;
+  bool has_news_ = false;
+};
+
+}  // namespace tpurun

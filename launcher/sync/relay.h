@@ -1,0 +1,59 @@
+// Synced files from host to host. A host passes on each block as soon as it has it, so a whole tree of hosts
+// fills at the speed of its root.
+//
+// The caller sends the indices of the files that it wants. The relay answers with blocks, and with an empty
+// message whenever it has nothing to send but is getting on itself.
+#pragma once
+
+#include "launcher/peer/connection.h"
+#include "launcher/sync/blocks.h"
+
+namespace tpurun::sync {
+
+class Relay {
+ public:
+  /// Throws std::system_error.
+  Relay(int port, const RunKey& key, int host, const Listing& listing, FindContent find);
+
+  /// `moved_at` is when this host's own sync last got on.
+  void watch(Poller& poller, Time moved_at);
+
+ private:
+  struct Taker {
+    peer::ConnectionPtr connection;
+    std::vector<uint32_t> files;
+    Place next;
+    Time told_at{};
+  };
+
+  /// Returns whether more is ready.
+  bool feed(Taker& taker, Time now);
+
+  const Listing& listing_;
+  FindContent find_;
+  std::vector<Taker> takers_;
+  peer::Listener listener_;
+};
+
+class RelayCall {
+ public:
+  /// `take` gets each block, and returns whether it was good.
+  RelayCall(const SyncRelay& order, const RunKey& key, const std::vector<uint32_t>& files,
+            const std::function<bool(const SyncBlock&)>& take);
+  RelayCall(const RelayCall&) = delete;
+  RelayCall& operator=(const RelayCall&) = delete;
+  ~RelayCall() { keep_only(nullptr); }
+
+  /// False once the relay cannot be reached, has fallen silent, has hung up or has sent a wrong file.
+  bool watch(Poller& poller);
+  Time heard_at() const { return heard_at_; }
+
+ private:
+  void keep_only(const peer::Connection* kept);
+
+  std::vector<peer::ConnectionPtr> connections_;  ///< One for each address, until one has answered.
+  Duration patience_;
+  Time heard_at_ = monotonic_now();
+};
+
+}  // namespace tpurun::sync
