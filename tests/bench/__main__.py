@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import collectives, faults, launch, lines, lookup, overhead, scale, workflow
+from bench import collectives, faults, launch, lines, lookup, overhead, scale, transfers, workflow
 
 from support.namespace_bed import namespaces_allowed
 
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "faults": faults.main,
     "lookup": lookup.main,
     "workflow": workflow.main,
+    "transfers": transfers.main,
     "collectives": collectives.main,
 }
 

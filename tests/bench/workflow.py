@@ -10,9 +10,8 @@ from support.namespace_bed import NamespaceBed
 from support.table import print_table
 
 ROUNDS = 3
-RSYNC = (
-    "for host in {}; do rsync -az -e 'ssh -o KexAlgorithms=curve25519-sha256' code/ $host:copy/ & done; wait"
-)
+SSH = "ssh -o KexAlgorithms=curve25519-sha256"
+RSYNC = "for host in {}; do rsync -az -e '" + SSH + "' code/ $host:copy/ & done; wait"
 
 
 def seconds(run):
@@ -39,6 +38,7 @@ def main():
             for host in bed.hosts:
                 for folder in ["tpurun", "copy"]:
                     shutil.rmtree(bed.home(host) / folder, ignore_errors=True)
+            shutil.rmtree(bed.work / ".state/tpurun/snapshots", ignore_errors=True)
             for name in ["first", "again"]:
                 times[name].append(seconds(lambda: bed.start_job("true", sync="code")))
                 times[name + " rsync"].append(
