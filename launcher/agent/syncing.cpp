@@ -31,14 +31,14 @@ void Syncing::take(const SyncListing& order) {
 }
 
 void Syncing::take(const SyncBlock& order) {
-  if (!receiver_.take(order)) receiver_.refuse_changed_file();
+  if (!receiver_.take_block(sync::decompress(order.bytes))) receiver_.refuse_changed_file();
   if (!refusal()) report_(SyncTaken{});
 }
 
 void Syncing::take(const SyncRelay& order) {
   if (receiver_.is_receiving())
     call_.emplace(order, key_, receiver_.still_wanted().files,
-                  [this](const SyncBlock& block) { return receiver_.take(block); });
+                  [this](std::string_view bytes) { return receiver_.take_block(bytes); });
 }
 
 void Syncing::watch(Poller& poller, Time heard_at) {

@@ -19,6 +19,7 @@ namespace {
 /// Small enough to stay in the processors' caches, and enough of them to fill a long, fast link.
 constexpr int64_t kBytesInOrder = int64_t{256} << 10;
 constexpr size_t kFilesInOrder = 256, kWindow = 16;
+constexpr int64_t kBulk = int64_t{64} << 20;
 constexpr Duration kRedialPause = 500ms;
 
 bool is_settled(const Download* download) { return download->is_complete || !download->error.empty(); }
@@ -126,7 +127,8 @@ class Transfer {
     std::erase_if(sources.hosts, [&](const Host& host) { return queues_[host.name].downloads.empty(); });
     if (sources.hosts.empty()) return false;
     const auto queue_of = [&](size_t host) -> Queue& { return queues_[sources.hosts[host].name]; };
-    Visit visit(sources, agent, Visit::To::workplace);
+    Visit visit(sources, agent, Visit::To::workplace,
+                (total_ - fetched_) / std::ssize(sources.hosts) >= kBulk);
     visit.stream([&](size_t host) { return queue_of(host).next_order(); }, kWindow,
                  [&](size_t host, const Peeked& answer) { tell_progress(queue_of(host).take(answer)); },
                  plan_.timeouts.stall.value_or(kNever));

@@ -14,8 +14,8 @@ constexpr Duration kSignalPoll = 50ms;
 
 }  // namespace
 
-Visit::Visit(const Plan& plan, AgentImage agent, To where)
-    : context_{loop_, plan, agent, where == To::workplace},
+Visit::Visit(const Plan& plan, AgentImage agent, To where, bool carries_bulk)
+    : context_{loop_, plan, agent, where == To::workplace, carries_bulk},
       hosts_(plan.hosts.size(), {.is_awaited = true}),
       awaited_(hosts_.size()) {
   const std::string agents = random_word(16);

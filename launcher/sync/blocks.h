@@ -1,9 +1,8 @@
-// The files that a host wants, as one stream of compressed blocks. tpurun and a relay both send that.
+// The files that a host wants, as one stream of blocks. tpurun and a relay both send that.
 #pragma once
 
 #include <functional>
 
-#include "launcher/protocol/orders.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun::sync {
@@ -22,9 +21,8 @@ struct Content {
 using FindContent = std::function<Content(uint32_t index)>;
 
 struct Block {
-  SyncBlock order;
+  std::string bytes;
   Place end;  ///< Still the start, if nothing more is there yet.
-  int64_t bytes = 0;
 };
 
 /// `files` are indices into the listing. What cannot be read goes as zeros, and the receiver then finds that

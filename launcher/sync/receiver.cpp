@@ -57,9 +57,9 @@ void Receiver::take(const SyncListing& listing) {
   step_ = Step::lock;
 }
 
-bool Receiver::take(const SyncBlock& block) {
+bool Receiver::take_block(std::string_view bytes) {
   bool is_right = true;
-  if (step_ == Step::receive) attempt([&] { is_right = write_files(decompress(block.bytes)); });
+  if (step_ == Step::receive) attempt([&] { is_right = write_files(bytes); });
   return is_right;
 }
 

@@ -21,7 +21,7 @@ class Receiver {
 
   void take(const SyncListing& listing);
   /// False if a file has come out wrong; that file then begins again.
-  bool take(const SyncBlock& block);
+  bool take_block(std::string_view bytes);
   /// For a file that was wrong at its very source.
   void refuse_changed_file();
   /// Does a short part of the work, so that the agent's heartbeats go on. Returns when to call it again.

@@ -31,7 +31,7 @@ bool Relay::feed(Taker& taker, Time now) {
   for (int i = 0; i < kBlocksInTurn && taker.connection->unsent_bytes() < kMostUnsent; ++i) {
     const Block block = read_block(listing_, taker.files, taker.next, find_);
     if (block.end == taker.next) return false;
-    taker.connection->post(block.order.bytes);
+    taker.connection->post(block.bytes);
     taker.next = block.end;
     taker.told_at = now;
   }
@@ -52,7 +52,7 @@ void Relay::watch(Poller& poller, Time moved_at) {
 }
 
 RelayCall::RelayCall(const SyncRelay& order, const RunKey& key, const std::vector<uint32_t>& files,
-                     const std::function<bool(const SyncBlock&)>& take)
+                     const std::function<bool(std::string_view)>& take)
     : patience_(order.patience) {
   for (const std::string& address : order.address.addresses) {
     peer::Connection* connection =
@@ -62,7 +62,7 @@ RelayCall::RelayCall(const SyncRelay& order, const RunKey& key, const std::vecto
     connection->on_message = [this, connection, take](std::string_view bytes) {
       keep_only(connection);
       heard_at_ = monotonic_now();
-      if (!bytes.empty() && !take({std::string(bytes)})) connection->close();
+      if (!take(bytes)) connection->close();
     };
   }
 }

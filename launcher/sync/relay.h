@@ -2,10 +2,12 @@
 // fills at the speed of its root.
 //
 // The caller sends the indices of the files that it wants. The relay answers with blocks, and with an empty
-// message whenever it has nothing to send but is getting on itself.
+// message whenever it has nothing to send but is getting on itself. Nothing is compressed, since hosts are
+// close to each other.
 #pragma once
 
 #include "launcher/peer/connection.h"
+#include "launcher/protocol/orders.h"
 #include "launcher/sync/blocks.h"
 
 namespace tpurun::sync {
@@ -39,7 +41,7 @@ class RelayCall {
  public:
   /// `take` gets each block, and returns whether it was good.
   RelayCall(const SyncRelay& order, const RunKey& key, const std::vector<uint32_t>& files,
-            const std::function<bool(const SyncBlock&)>& take);
+            const std::function<bool(std::string_view)>& take);
   RelayCall(const RelayCall&) = delete;
   RelayCall& operator=(const RelayCall&) = delete;
   ~RelayCall() { keep_only(nullptr); }

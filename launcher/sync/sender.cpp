@@ -125,20 +125,21 @@ void Sender::on_taken(int host) {
 void Sender::fill_window(int host) {
   Stream& stream = streams_[host];
   while (stream.in_flight.size() < kWindow && stream.next.file < stream.files.size()) {
-    const Block& block = next_block(stream);
+    const Packed& block = next_block(stream);
     send_(host, block.order);
     stream.in_flight.push_back(block.bytes);
     stream.next = block.end;
   }
 }
 
-const Block& Sender::next_block(const Stream& stream) {
+const Sender::Packed& Sender::next_block(const Stream& stream) {
   const auto [entry, is_new] = blocks_.try_emplace({stream.identity, stream.next});
-  Block& block = entry->second;
+  Packed& block = entry->second;
   if (!is_new) return block;
-  block = read_block(tree_.listing, stream.files, stream.next, [this](uint32_t index) {
+  const Block plain = read_block(tree_.listing, stream.files, stream.next, [this](uint32_t index) {
     return Content{tree_.content_path(tree_.listing[index]), tree_.listing[index].size};
   });
+  block = {{compress(plain.bytes)}, plain.end, std::ssize(plain.bytes)};
   block_order_.push_back(entry->first);
   if (block_order_.size() > kKeptBlocks) {
     blocks_.erase(block_order_.front());

@@ -25,6 +25,11 @@ class Sender {
   void on_synced(int host, const Synced& synced);
 
  private:
+  struct Packed {
+    SyncBlock order;
+    Place end;
+    int64_t bytes = 0;
+  };
   struct Stream {
     std::vector<uint32_t> files;
     uint64_t identity = 0;
@@ -41,7 +46,7 @@ class Sender {
   /// Returns whether the host has been sent to a relay.
   bool pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes);
   void tell_what_stays(int host, const SyncWanted& wanted);
-  const Block& next_block(const Stream& stream);
+  const Packed& next_block(const Stream& stream);
   void fill_window(int host);
   void report_progress();
 
@@ -54,7 +59,7 @@ class Sender {
   std::vector<RelayHost> relays_;  ///< In the order in which they have asked.
   size_t first_free_relay_ = 0, hosts_synced_ = 0;
   /// Most hosts want the same files at about the same time, so each block is compressed once.
-  std::map<std::pair<uint64_t, Place>, Block> blocks_;
+  std::map<std::pair<uint64_t, Place>, Packed> blocks_;
   std::deque<std::pair<uint64_t, Place>> block_order_;
   int64_t bytes_wanted_ = 0, bytes_taken_ = 0;
   size_t most_files_ = 0, most_removed_ = 0;

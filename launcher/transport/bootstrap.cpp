@@ -35,26 +35,25 @@ for tpurun_dir; do
     umask 077
     mkdir -p "$tpurun_dir/@HASH@" && tpurun_own "$tpurun_dir" && cd "$tpurun_dir/@HASH@" || exit
     draft=upload.@NONCE@
-    install_draft() {
-      exec 3>&- 4<&- && chmod 700 $draft &&
-        { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
-    }
+    install_draft() { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
     trap 'rm -f $draft' EXIT
     trap exit HUP PIPE TERM
-    : >$draft && chmod 700 $draft && [ -x $draft ] && exec 3>$draft 4<$draft 5>&1 && rm $draft || exit
+    : >$draft && chmod 700 $draft && [ -x $draft ] || exit
     if @MAY_USE_SEED@; then
       tpurun_say @LACKING@
       read -r port addresses || exit 99
       for address in $addresses; do
-        timeout 2 bash --norc -c 'exec cat </dev/tcp/$0/$1' "$address" "$port" </dev/null >$draft || continue
-        [ "$(sha256sum <$draft)" = '@SHA256@  -' ] && install_draft && exit
+        timeout 2 bash --norc -c 'exec cat </dev/tcp/$0/$1' "$address" "$port" </dev/null >$draft &&
+          [ "$(b2sum <$draft)" = '@CHECKSUM@  -' ] && install_draft && exit
       done
     fi
+    exec 3>$draft 4<$draft 5>&1 && rm $draft || exit
     tpurun_say @UPLOAD@ $tpurun_unpack
     while read -r size && [ "$size" != 0 ]; do head -c "$size"; tpurun_say @TAKEN@ >&5; done |
       { cat >&3 || cat >/dev/null; }
     read -r size || exit 99
-    $tpurun_unpack <&4 >$draft && [ $(wc -c <$draft) -eq @SIZE@ ] && install_draft
+    $tpurun_unpack <&4 >$draft && exec 3>&- 4<&- && chmod 700 $draft && [ $(wc -c <$draft) -eq @SIZE@ ] &&
+      install_draft
   ) 2>/dev/null
   [ $? != 99 ] || exit 1
   tpurun_run "$tpurun_dir"
@@ -83,7 +82,7 @@ std::string Bootstrap::script(const Strings& agent_arguments, bool may_use_seed)
            {"@UPLOAD@", marker::kUpload},
            {"@LACKING@", marker::kLacking},
            {"@MAY_USE_SEED@", may_use_seed ? "true" : "false"},
-           {"@SHA256@", image_.sha256},
+           {"@CHECKSUM@", image_.checksum},
            {"@NO_ROOM@", marker::kNoRoom},
            {"@HASH@", image_.hash},
            {"@ARCHITECTURE@", image_.architecture},

@@ -18,7 +18,7 @@ struct AgentImage {
   std::string_view zstd, gzip;  ///< The same, for hosts that have those programs.
   std::string_view hash;
   std::string_view architecture;  ///< As `uname -m` gives it.
-  std::string_view sha256;
+  std::string_view checksum;      ///< As `b2sum` gives it.
 };
 
 class Bootstrap {

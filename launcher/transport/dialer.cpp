@@ -98,10 +98,20 @@ void Dialer::find_access_then_attempt(Kind wanted) {
       },
       [this, found] {
         if (!busy_) return;
-        if (const auto* failure = std::get_if<Failure>(found.get())) return fail(*failure);
-        access_ = std::make_shared<Access>(std::get<Access>(std::move(*found)));
-        attempt();
+        if (const auto* failure = std::get_if<Failure>(found.get()))
+          return spare_access_ ? on_attempt_failed(*failure) : fail(*failure);
+        on_access(std::get<Access>(std::move(*found)));
       });
+}
+
+void Dialer::on_access(Access access) {
+  access.ssh.carries_bulk = context_.carries_bulk;
+  access_ = std::make_shared<Access>(std::move(access));
+  if (!context_.carries_bulk || access_->kind != Kind::libssh2 ||
+      context_.plan.transport.kind != Kind::automatic)
+    return attempt();
+  spare_access_ = access_;
+  find_access_then_attempt(Kind::openssh);
 }
 
 std::shared_ptr<Shell> Dialer::open_shell() {
@@ -199,6 +209,10 @@ void Dialer::name_seed() {
 
 void Dialer::on_attempt_failed(Failure failure) {
   shell_.reset();
+  if (spare_access_ && !resuming_) {
+    access_ = std::move(spare_access_);
+    return attempt();
+  }
   if (failure.next == Failure::Next::retry) {
     last_drop_ = failure;
     return retry_.set(jittered_backoff(retries_++, 40ms), [this] { attempt(); });

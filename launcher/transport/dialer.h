@@ -23,6 +23,7 @@ struct DialContext {
   const Plan& plan;
   AgentImage agent;
   bool enters_container = true;  ///< If the plan has one.
+  bool carries_bulk = false;     ///< So much that OpenSSH's faster decryption outweighs its slower login.
   std::shared_ptr<SshConfiguration> ssh = std::make_shared<SshConfiguration>();
   std::deque<Callback> prompt_queue;  ///< One host at a time may use the terminal: the first.
   std::optional<Time> upload_moved;   ///< When any host last took a piece of the agent.
@@ -56,6 +57,7 @@ class Dialer {
 
  private:
   void find_access_then_attempt(Transport::Kind wanted);
+  void on_access(Access access);
   Strings agent_arguments() const;
   void attempt();
   std::shared_ptr<Shell> open_shell();
@@ -71,6 +73,7 @@ class Dialer {
   const Host& host_;
   std::string agent_name_;
   std::shared_ptr<Access> access_;
+  std::shared_ptr<Access> spare_access_;  ///< By libssh2, while OpenSSH is being tried for its speed alone.
   std::shared_ptr<Shell> shell_;
   std::optional<Bootstrap> bootstrap_;
   std::optional<Failure> last_drop_;

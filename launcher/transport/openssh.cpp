@@ -13,6 +13,16 @@ void add_option(Strings& arguments, std::string option) {
   arguments.insert(arguments.end(), {"-o", std::move(option)});
 }
 
+/// Puts `fast` first among the algorithms that the configuration allows, if it is one of them.
+void prefer(Strings& arguments, const char* option, const std::string& allowed, std::string_view fast) {
+  const auto offered = split(allowed, ',');
+  Strings algorithms(offered.begin(), offered.end());
+  const auto found = std::ranges::find(algorithms, fast);
+  if (found == algorithms.end()) return;
+  std::rotate(algorithms.begin(), found, found + 1);
+  add_option(arguments, fmt::format("{}={}", option, join(algorithms, ",")));
+}
+
 /// What holds for the host and for a jump host alike.
 Strings common_arguments(const SshSettings& settings, bool may_prompt, Duration connect_patience) {
   Strings arguments = ssh_program();
@@ -26,13 +36,9 @@ Strings common_arguments(const SshSettings& settings, bool may_prompt, Duration 
     add_option(arguments, "GlobalKnownHostsFile=/dev/null");
   }
   // OpenSSH's first choice, sntrup761, makes a login three times slower.
-  const auto offered = split(settings.key_exchanges, ',');
-  Strings exchanges(offered.begin(), offered.end());
-  if (const auto fast = std::ranges::find(exchanges, "curve25519-sha256");
-      fast != exchanges.end() && !settings.key_exchanges_chosen) {
-    std::rotate(exchanges.begin(), fast, fast + 1);
-    add_option(arguments, "KexAlgorithms=" + join(exchanges, ","));
-  }
+  if (!settings.key_exchanges_chosen)
+    prefer(arguments, "KexAlgorithms", settings.key_exchanges, "curve25519-sha256");
+  if (settings.carries_bulk) prefer(arguments, "Ciphers", settings.ciphers, "aes128-gcm@openssh.com");
   return arguments;
 }
 

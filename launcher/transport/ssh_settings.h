@@ -27,6 +27,7 @@ struct SshSettings {
   /// As ssh lists them; empty when it was not asked.
   std::string key_exchanges, ciphers, macs, host_key_algorithms;
   bool key_exchanges_chosen = false;
+  bool carries_bulk = false;  ///< The cipher's speed matters.
   std::string needs_openssh;  ///< The setting that libssh2 cannot honour, if any.
 };
 

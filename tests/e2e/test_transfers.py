@@ -158,6 +158,19 @@ def test_fetch_while_the_job_runs_and_afterwards(cluster, flags):
     bed.run("fetch", "../fit").expect(2)
 
 
+@pytest.mark.parametrize("ssh", ['exec /usr/bin/ssh "$@"', "exit 255"])
+def test_a_large_fetch_tries_the_systems_ssh_and_does_without_it(network, ssh):
+    bed = network(1)
+    bed.write(
+        "bin/ssh",
+        f'#!/bin/sh\ncase "$*" in *Ciphers=aes128-gcm*) touch tried; {ssh};; esac\nexec /usr/bin/ssh "$@"',
+        0o755,
+    )
+    bed.write_spec("truncate -s 70M model", sync=".", outputs="model")
+    bed.run("fit.yaml", env={"PATH": f"{bed.work}/bin:{bed.path()}"}).expect(0)
+    assert (bed.work / "tried").exists() and (bed.work / "model").stat().st_size == 70 << 20
+
+
 def test_fetch_never_brings_what_a_later_run_wrote(cluster):
     bed = cluster(1)
     first = bed.job("echo first >model", sync=".", outputs="model").expect(0).directory.name
