@@ -17,11 +17,6 @@ namespace {
 
 std::string attempt_file(size_t attempt) { return fmt::format("/attempt-{}.json", attempt); }
 
-void fill_in_run_id(Plan& plan, const std::string& id) {
-  plan.workdir.path = replace_all(plan.workdir.path, kRunMark, id);
-  for (DeclaredOutput& output : plan.outputs) output.to = replace_all(output.to, kRunMark, id);
-}
-
 }  // namespace
 
 Finding cause_of(const std::system_error& error) {
@@ -32,17 +27,36 @@ Finding cause_of(const std::system_error& error) {
           .hint = "check this machine's limits on open files, processes and memory, and its free disk space"};
 }
 
+/// The hosts are the ones that the run has found. The folders here may have moved since, and the first
+/// release did not store them.
+void Runner::take_up_plan() {
+  RunState& state = record_.state;
+  plan_.hosts = state.plan.hosts;
+  plan_.tpu = state.plan.tpu;
+  place_folders();
+  state.plan.workdir = plan_.workdir;
+  state.plan.container = plan_.container;
+  state.plan.outputs = plan_.outputs;
+  state.plan.local_folder = plan_.local_folder;
+  note_plan(state.run, plan_);
+}
+
+void Runner::place_folders() {
+  const std::string& id = record_.directory.id();
+  plan_.workdir.path = replace_all(plan_.workdir.path, kRunMark, id);
+  for (DeclaredOutput& output : plan_.outputs) output.to = replace_all(output.to, kRunMark, id);
+  // A run stays in its work folder, even if the project here is renamed.
+  if (const std::string& first = record_.state.plan.workdir.project; !first.empty())
+    plan_.workdir.project = first;
+}
+
 Departure Runner::run(run::Machine::Purpose purpose) {
   RunState& state = record_.state;
   run::Machine machine(plan_, record_.directory.id(), purpose,
                        {state.run.earlier_attempts, state.outputs_written, state.hook_time, state.unfetched});
   is_taken_up_ = purpose != run::Machine::Purpose::start;
   if (is_taken_up_) {
-    plan_.hosts = state.plan.hosts;
-    plan_.tpu = state.plan.tpu;
-    fill_in_run_id(plan_, record_.directory.id());
-    // The run's folder may have been found before any project owned it.
-    plan_.workdir.project = state.plan.workdir.project;
+    take_up_plan();
     record_.events.set_origin(state.origin);
   } else {
     replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
@@ -99,7 +113,7 @@ run::Event Runner::take(const run::RunHook& step) {
 void Runner::adopt(Plan found, Duration time_spent) {
   RunState& state = record_.state;
   plan_ = std::move(found);
-  fill_in_run_id(plan_, record_.directory.id());
+  place_folders();
   replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
   code_.describe(plan_);
   plan_.attempt = state.run.attempts - 1;

@@ -49,6 +49,8 @@ class Runner {
   run::Event take(const run::Fetch& step);
   run::Event take_or_be_interrupted(const run::Step& step);
 
+  void take_up_plan();
+  void place_folders();
   void adopt(Plan found, Duration time_spent);
   void note_outputs(const HostFiles& files);
   void write(const run::Note& note);

@@ -13,8 +13,8 @@ TEST_CASE("a log stays within its limit, and every byte that it keeps stays at i
   for (uint64_t seed = 0; seed < 10; ++seed) {
     INFO(seed);
     Dice dice(seed);
-    const std::string folder = std::filesystem::temp_directory_path() / ("tpurun-" + random_word(8));
-    std::filesystem::create_directory(folder);
+    const TemporaryFolder temporary;
+    const std::string& folder = temporary.path();
     const auto limit = static_cast<int64_t>(1000 + dice.below(5000));
     const TaskLabel label{.log = "rank-0.log"};
     std::string all;
@@ -49,7 +49,6 @@ TEST_CASE("a log stays within its limit, and every byte that it keeps stays at i
     }
     CHECK(covered + 70 > log.size_for(all.size()));
     CHECK((log.holds(0, 1) && log.holds(all.size() - 1, 1)));
-    std::filesystem::remove_all(folder);
   }
 }
 
