@@ -107,6 +107,14 @@ bool replace_file(const std::string& path, std::string_view bytes, mode_t mode) 
   return false;
 }
 
+Fd reserve_room(const std::string& folder, size_t bytes) {
+  const std::string path = folder + "/.reserve";
+  Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  unlink(path.c_str());
+  fallocate(file.get(), 0, 0, static_cast<off_t>(bytes));
+  return file;
+}
+
 std::string unused_name(const std::string& path) {
   std::string name = path;
   struct stat status{};

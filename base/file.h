@@ -49,6 +49,8 @@ bool write_at(int fd, uint64_t offset, std::string_view bytes);
 /// Readers see the old file or the whole new one.
 bool replace_file(const std::string& path, std::string_view bytes, mode_t mode = 0666);
 
+/// Takes up room on the folder's disk, which is free again once the result is closed.
+Fd reserve_room(const std::string& folder, size_t bytes);
 /// `path` if nothing has that name, or else the first of `path.1`, `path.2` and so on that is free.
 std::string unused_name(const std::string& path);
 /// Moves a file, link or folder, also to another disk, and makes the folders above `to`.

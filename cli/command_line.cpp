@@ -221,8 +221,9 @@ class CommandLine {
                                      attach_.run),
                       attach_);
     add_run_choice(
-        add("stop", "End a run, with time for a checkpoint", [this] { return stop_command(choice_); }),
-        choice_);
+        add("stop", "End a run, with time for a checkpoint", [this] { return stop_command(choice_, now_); }),
+        choice_)
+        .add_flag("--now", now_, "Kill the workers at once");
   }
 
   void add_result_commands() {
@@ -297,7 +298,7 @@ class CommandLine {
   RmOptions rm_;
   RunChoice choice_;
   std::string word_;
-  bool json_ = false, once_ = false;
+  bool json_ = false, once_ = false, now_ = false;
 };
 
 }  // namespace

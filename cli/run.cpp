@@ -22,6 +22,7 @@ namespace {
   note_signals(run_request::kAll);
   RunDirectory directory(resolution.draft().name, options.run_directory);
   state.folder = resolution.request().current_folder;
+  state.folder_inode = inode_of_current_folder();
   state.spec_text = resolution.request().spec_text.value_or("");
   see_run_through(run::Machine::Purpose::start, options, resolution, directory, std::move(state), shown);
 }
@@ -60,6 +61,7 @@ int rerun_command(const std::string& wanted, const RunOptions& given) {
                  .arguments = earlier.arguments,
                  .folder = earlier.folder,
                  .spec_text = earlier.spec_text,
+                 .folder_inode = earlier.folder_inode,
                  .rerun_arguments = as_arguments(given),
                  .snapshot = earlier.first_snapshot};
   const RunOptions options = options_of(state);

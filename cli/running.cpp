@@ -1,9 +1,11 @@
 #include "cli/running.h"
 
 #include <fmt/core.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "cli/agent_image.h"
 #include "cli/result_file.h"
@@ -51,9 +53,20 @@ std::variant<Plan, Finding> find_plan(Resolution& resolution, bool rereads_hosts
 
 }  // namespace
 
-RunOptions options_of(const RunState& state) {
-  if (chdir(state.folder.c_str()) != 0)
-    throw UsageError(fmt::format("the run was started in {}: {}", state.folder, error_text(errno)));
+uint64_t inode_of_current_folder() {
+  struct stat status{};
+  return stat(".", &status) == 0 ? status.st_ino : 0;
+}
+
+RunOptions options_of(RunState& state) {
+  if (chdir(state.folder.c_str()) != 0) {
+    const std::string reason = error_text(errno);
+    if (state.folder_inode == 0 || state.folder_inode != inode_of_current_folder())
+      throw UsageError(
+          fmt::format("the run was started in {}: {}. If that has been renamed, try again from inside it",
+                      state.folder, reason));
+    state.folder = std::filesystem::current_path();
+  }
   setenv("PWD", state.folder.c_str(), 1);
   RunOptions options = parse_run_options(state.arguments);
   if (state.rerun_arguments) {

@@ -9,8 +9,11 @@
 
 namespace tpurun {
 
-/// What the run was started with. It changes to the folder in which that happened. Throws UsageError.
-RunOptions options_of(const RunState& state);
+/// What the run was started with. It changes to the folder in which that happened, unless that has been
+/// renamed and is the current one. Throws UsageError.
+RunOptions options_of(RunState& state);
+
+uint64_t inode_of_current_folder();
 
 /// `state` has no run facts for a new run. Throws UsageError before anything is started. It exits without
 /// unwinding, since helper threads may still be stuck in a name lookup or a write.

@@ -31,7 +31,7 @@ Fd catch_signals() {
   sigset_t caught;
   sigemptyset(&caught);
   for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, run_request::kStop,
-                           run_request::kStatus, run_request::kStacks})
+                           run_request::kStatus, run_request::kStacks, run_request::kSkipGrace})
     sigaddset(&caught, signal);
   sigprocmask(SIG_BLOCK, &caught, nullptr);
   Fd signals(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC));

@@ -51,6 +51,7 @@ class Agent {
   static void obey(const Journal& /*order*/) {}
   static void obey(const DeputyAddress& /*order*/) {}
   static void obey(const DeputyHeard& /*order*/) {}
+  static void obey(const KeepResult& /*order*/) {}
   void dispatch(const Order& order);
 
   void begin_sync();

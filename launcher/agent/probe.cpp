@@ -43,20 +43,29 @@ void ProbeListener::close() {
   callers_.clear();
 }
 
-Prober::Prober(const Probe& probe) : greeting_(probe.greeting), deadline_(monotonic_now() + kPatience) {
-  for (const std::string& address : probe.addresses) {
-    const auto endpoint = Endpoint::parse(address, probe.port);
-    Fd socket = endpoint ? begin_connect(*endpoint) : Fd();
-    const std::string error = socket ? "no answer" : lower(error_text(errno));
-    if (socket) reset_on_close(socket.get());
-    attempts_.push_back({{.to = address, .error = error}, std::move(socket)});
-  }
+Prober::Prober(const Probe& probe)
+    : greeting_(probe.greeting), deadline_(monotonic_now() + kPatience), second_port_(probe.second_port) {
+  for (const std::string& address : probe.addresses)
+    begin(attempts_.emplace_back(Attempt{{.to = address}}), probe.port);
+}
+
+void Prober::begin(Attempt& attempt, int port) {
+  const auto endpoint = Endpoint::parse(attempt.route.to, port);
+  attempt = {{.to = attempt.route.to}, endpoint ? begin_connect(*endpoint) : Fd()};
+  attempt.route.error = attempt.socket ? "no answer" : lower(error_text(errno));
+  if (attempt.socket) reset_on_close(attempt.socket.get());
 }
 
 std::optional<Probed> Prober::watch(Poller& poller) {
   const bool pending =
       std::ranges::any_of(attempts_, [](const Attempt& a) { return static_cast<bool>(a.socket); });
   if (!pending || attempts_.front().route.error.empty() || poller.due(deadline_)) {
+    if (const int port = std::exchange(second_port_, 0); port != 0) {
+      for (Attempt& attempt : attempts_)
+        attempt.route.error.empty() ? begin(attempt, port) : attempt.socket.reset();
+      deadline_ = poller.now() + kPatience;
+      return watch(poller);
+    }
     Probed probed;
     for (const Attempt& attempt : attempts_) probed.routes.push_back(attempt.route);
     return probed;

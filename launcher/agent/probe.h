@@ -43,11 +43,13 @@ class Prober {
     Fd socket;
     bool connected = false;
   };
+  static void begin(Attempt& attempt, int port);
   void advance(Attempt& attempt);
 
   std::string greeting_;
   std::vector<Attempt> attempts_;
   Time deadline_;
+  int second_port_;
 };
 
 }  // namespace tpurun::agent

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <system_error>
 
 #include "base/process.h"
@@ -18,6 +19,19 @@ namespace tpurun::agent {
 namespace {
 
 int folder_error(const std::string& path) { return access((path + "/.").c_str(), X_OK) == 0 ? 0 : errno; }
+
+std::optional<Refused> try_spool(const std::string& spool) {
+  std::error_code error;
+  std::filesystem::create_directories(spool, error);
+  if (!error && !replace_file(spool + "/trial", "trial")) error.assign(errno, std::generic_category());
+  std::error_code ignored;
+  std::filesystem::remove_all(spool, ignored);
+  if (!error) return std::nullopt;
+  return Refused{Problem::not_detached,
+                 "it cannot keep a detached run's records in " +
+                     std::filesystem::path(spool).parent_path().string() + ": " + error.message(),
+                 "make room there, or run the job without --detach"};
+}
 
 }  // namespace
 
@@ -143,20 +157,22 @@ Report Workplace::take_stock(const Exited& versions) {
   if (order_.may_detach) {
     prepared.spool = spools_folder(agent_path_) + "/" + order_.run_id + "." + random_word(8);
     if (order_.is_chief) prepared.deputy_port = ports_.claim();
+    if (const auto refused = order_.detaches ? try_spool(prepared.spool) : std::nullopt) return *refused;
   }
   if (order_.expects_probes) {
     prepared.greeting = random_word(16);
-    probe_listener_ = std::make_unique<ProbeListener>(prepared.master_port, prepared.greeting);
+    probe_listeners_.emplace_back(prepared.master_port, prepared.greeting);
+    if (order_.detaches) probe_listeners_.emplace_back(prepared.deputy_port, prepared.greeting);
   }
   return prepared;
 }
 
 void Workplace::watch(Poller& poller) {
-  if (probe_listener_) probe_listener_->watch(poller);
+  for (ProbeListener& listener : probe_listeners_) listener.watch(poller);
 }
 
 Program Workplace::program_for(const Start& start, const std::string& control_socket) {
-  if (probe_listener_) probe_listener_->close();
+  for (ProbeListener& listener : probe_listeners_) listener.close();
   Environment environment = environment_;
   environment.apply(start.variables);
   environment.set(wire::kControlVariable, control_socket);

@@ -1,7 +1,7 @@
 // Getting a host ready for workers: their folder, their environment, their number and their ports.
 #pragma once
 
-#include <memory>
+#include <list>
 
 #include "base/ports.h"
 #include "launcher/agent/environment.h"
@@ -44,7 +44,7 @@ class Workplace {
   Step step_ = Step::begin;
   Fd step_result_;
   PortClaims ports_;
-  std::unique_ptr<ProbeListener> probe_listener_;
+  std::list<ProbeListener> probe_listeners_;
 };
 
 }  // namespace tpurun::agent

@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include <fcntl.h>
 #include "base/owner_lock.h"
 #include "launcher/protocol/fields.h"
 #include "launcher/record/run_directory.h"
@@ -70,11 +71,23 @@ void Client::take_effect(const std::vector<Report>& unacknowledged) {
 /// The deputy has no need to start or to read anything, so it is not allowed to.
 void Client::on_order(const Order& order) {
   if (const auto* heard = std::get_if<DeputyHeard>(&order);
-      heard != nullptr && !std::exchange(is_heard_, true))
-    has_failed_ = !reports_.resume_after(heard->reports_heard,
-                                         [&](const Report& report) { link_.post(encode(report)); });
+      heard != nullptr && !std::exchange(is_heard_, true)) {
+    if (!reports_.resume_after(heard->reports_heard,
+                               [&](const Report& report) { link_.post(encode(report)); }))
+      give_up();
+  }
+  if (const auto* result = std::get_if<KeepResult>(&order)) {
+    replace_file(settings_.spool + kResult, result->bytes);
+    link_.detach();
+  }
   if (is_decision(order) && !std::holds_alternative<Start>(order) && !std::holds_alternative<Prepare>(order))
     obey_(order);
+}
+
+/// The mark tells a later tpurun that the attempt is over, though it may never reach the chief.
+void Client::give_up() {
+  if (!std::exchange(has_failed_, true) && !has_said_bye_)
+    Fd(creat((settings_.spool + kDeserted).c_str(), 0600)).reset();
 }
 
 void Client::dial(Poller& poller) {
@@ -95,7 +108,7 @@ void Client::watch(Poller& poller) {
   if (!began_) return;
   if (deputy_) deputy_->watch(poller);
   const std::optional<Time> heard = link_.last_heard();
-  has_failed_ = has_failed_ || poller.due(heard ? *heard + leases_.silence() : *began_ + leases_.handover());
+  if (poller.due(heard ? *heard + leases_.silence() : *began_ + leases_.handover())) give_up();
   if (has_failed_) return link_.detach();
   // TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
   if (link_.attached() ? heard && poller.due(*heard + leases_.slack()) : !has_said_bye_) dial(poller);

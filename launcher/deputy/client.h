@@ -34,6 +34,7 @@ class Client {
  private:
   void learn_address(const DeputyAddress& order);
   void dial(Poller& poller);
+  void give_up();
   void on_order(const Order& order);
 
   Leases leases_;

@@ -9,6 +9,13 @@
 
 namespace tpurun::deputy {
 
+namespace {
+
+constexpr Duration kKeepersPatience = 2s;
+constexpr size_t kReserveBytes = size_t{1} << 20;
+
+}  // namespace
+
 Deputy::Deputy(const AppointDeputy& order)
     : plan_(decode_plan(order.plan)),
       run_{order.run_id, plan_.name, order.started},
@@ -49,6 +56,7 @@ void Deputy::listen(const DeputyAddress& order) {
 
 void Deputy::take_over() {
   took_over_at_ = monotonic_now();
+  reserve_ = reserve_room(settings_.spool, kReserveBytes);
   events_.emplace(settings_.spool, plan_).set_origin(run_origin_);
   for (size_t host = 0; host < peers_.size(); ++host)
     observe(LinkChanged{static_cast<int>(host), LinkState::quiet, Problem::none, "", "", true});
@@ -85,9 +93,26 @@ void Deputy::decide() {
       write_live_status(settings_.spool, run_, *live, supervisor_.summary());
   }
   if (events_) events_->flush();
-  const std::optional<Ending> ending = supervisor_.ending();
-  is_done_ = ending.has_value();
-  if (ending) replace_file(settings_.spool + kResult, encode_ending(*ending));
+  if (const std::optional<Ending> ending = supervisor_.ending()) keep_result(*ending);
+}
+
+void Deputy::keep_result(const Ending& ending) {
+  ended_at_ = monotonic_now();
+  const KeepResult result{encode_ending(ending)};
+  reserve_.reset();
+  replace_file(settings_.spool + kResult, result.bytes);
+  for (size_t host = 0; host < peers_.size(); ++host) {
+    const bool keeps = host > 0 && host < kResultKeepers && peers_[host].state == LinkState::closed;
+    keeps&& result.bytes.size() < Channel::kLargestMessage - 64
+        ? peers_[host].link.post(encode(Order(result)))
+        : peers_[host].link.detach();
+  }
+}
+
+bool Deputy::is_done() const {
+  const auto is_attached = [](const Peer& peer) { return peer.link.attached(); };
+  return ended_at_ &&
+         (monotonic_now() >= *ended_at_ + kKeepersPatience || std::ranges::none_of(peers_, is_attached));
 }
 
 void Deputy::admit(const peer::ConnectionPtr& caller, const PeerHello& hello) {
@@ -109,6 +134,8 @@ void Deputy::admit(const peer::ConnectionPtr& caller, const PeerHello& hello) {
 
 void Deputy::watch_peer(Poller& poller, size_t host) {
   Peer& peer = peers_[host];
+  // An agent that has said its last word exits as soon as its link closes.
+  if (peer.state == LinkState::closed && host > 0 && host < kResultKeepers) return;
   if (is_over(peer.state)) return peer.link.detach();
   const Time heard = peer.link.last_heard().value_or(took_over_at_.value_or(Time{}));
   if (poller.due(heard + (peer.link.last_heard() ? leases_.silence() : leases_.handover()))) {
@@ -124,14 +151,18 @@ void Deputy::watch_peer(Poller& poller, size_t host) {
 }
 
 void Deputy::watch(Poller& poller) {
-  if (!took_over_at_ || is_done_) return;
+  if (!took_over_at_) return;
+  if (!ended_at_) supervise(poller);
+  if (ended_at_) poller.due(*ended_at_ + kKeepersPatience);
+  for (Peer& peer : peers_) peer.link.watch(poller, leases_.heartbeat);
+  if (listener_ && !ended_at_) listener_->watch(poller);
+}
+
+void Deputy::supervise(Poller& poller) {
   for (const int signal : std::exchange(requests_, {})) observe(Signalled{signal});
   for (size_t host = 0; host < peers_.size(); ++host) watch_peer(poller, host);
   const auto is_due = [&] { return poller.due(origin_ + supervisor_.deadline().value_or(kNever)); };
-  for (bool first = true; !is_done_ && (has_news_ || (is_due() && first)); first = false) decide();
-
-  for (Peer& peer : peers_) peer.link.watch(poller, leases_.heartbeat);
-  if (listener_) listener_->watch(poller);
+  for (bool first = true; !ended_at_ && (has_news_ || (is_due() && first)); first = false) decide();
 }
 
 }  // namespace tpurun::deputy

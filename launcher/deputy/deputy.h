@@ -22,7 +22,8 @@ class Deputy {
   void take_over();
   void on_request(int signal);
   void watch(Poller& poller);
-  bool is_done() const { return is_done_; }
+  /// Whether it has its verdict, and the hosts that keep a copy have had their time to take it.
+  bool is_done() const;
 
  private:
   struct Peer {
@@ -37,7 +38,9 @@ class Deputy {
   void observe(const Event& event);
   void change(size_t host, LinkState state, const std::string& reason = {});
   void decide();
+  void keep_result(const Ending& ending);
   void admit(const peer::ConnectionPtr& caller, const PeerHello& hello);
+  void supervise(Poller& poller);
   void watch_peer(Poller& poller, size_t host);
 
   Plan plan_;
@@ -51,7 +54,9 @@ class Deputy {
   std::optional<peer::Listener> listener_;
   std::vector<Peer> peers_;
   std::vector<int> requests_;
-  bool has_news_ = false, is_done_ = false;
+  std::optional<Time> ended_at_;
+  Fd reserve_;
+  bool has_news_ = false;
 };
 
 }  // namespace tpurun::deputy

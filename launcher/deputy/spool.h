@@ -2,9 +2,10 @@
 //
 //   output.N    the workers' output, in segments of which the newest two are kept
 //   newest      the last segment's number
+//   deserted    it is there if the host has lost the deputy, and has stopped its workers
 //
 // The chief also has the files of a run directory that the deputy writes: owner, events.jsonl, status.json
-// and stacks.txt, and at the end `result`.
+// and stacks.txt, and at the end `result`. The first few other hosts keep that one too.
 #pragma once
 
 #include "base/file.h"
@@ -14,6 +15,9 @@ namespace tpurun::deputy {
 
 inline constexpr const char* kNewestSegment = "/newest";
 inline constexpr const char* kResult = "/result";
+inline constexpr const char* kDeserted = "/deserted";
+/// The hosts with a lower index keep the result.
+inline constexpr size_t kResultKeepers = 4;
 inline std::string segment_name(int64_t number) { return "/output." + std::to_string(number); }
 
 class SpoolWriter {

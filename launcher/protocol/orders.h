@@ -33,7 +33,7 @@ struct Prepare {
   bool syncs = false;  ///< A SyncListing follows.
   std::string setup;
   Variables setup_variables;
-  bool may_detach = false;
+  bool may_detach = false, detaches = false;
   bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
   WrittenFiles unfetched;     ///< What earlier attempts have written on this host, and tpurun has not got.
   std::vector<uint64_t> fetched;  ///< The fingerprints of what it has got, from any host.
@@ -44,6 +44,7 @@ struct Probe {
   Strings addresses;
   int port = 0;
   std::string greeting;
+  int second_port = 0;  ///< If there is one, an address must work for both.
 };
 
 struct Start {
@@ -210,12 +211,18 @@ struct DeputyHeard {
   uint64_t reports_heard = 0;
 };
 
+/// From the deputy: store how the attempt has ended, in case the chief cannot keep that or cannot be reached.
+struct KeepResult {
+  std::string bytes;
+};
+
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey,
-                           Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, Peek, ListFiles,
-                           RemoveRun, AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard>;
+using Order =
+    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey, Clear,
+                 Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, Peek, ListFiles, RemoveRun,
+                 AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

@@ -40,6 +40,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
   if (!plan.git.commit.empty()) order.setup_variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
   order.may_detach = plan.may_detach();
+  order.detaches = plan.detach;
   order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
   return order;
 }

@@ -7,6 +7,8 @@
 namespace tpurun::run_request {
 
 inline constexpr int kStop = 50, kStatus = 51, kStacks = 52;
-inline const std::vector<int> kAll{kStop, kStatus, kStacks};
+/// It goes with kStop. The first release does not know it, and would die of it.
+inline constexpr int kSkipGrace = 53;
+inline const std::vector<int> kAll{kStop, kStatus, kStacks, kSkipGrace};
 
 }  // namespace tpurun::run_request

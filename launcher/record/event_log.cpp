@@ -112,6 +112,7 @@ Json describe(const LinkChanged& e) {
 Json describe(const WasAway& e) { return {{"event", "away"}, {"seconds", seconds(e.length)}}; }
 Json describe(const Signalled& e) {
   if (e.signal == run_request::kStatus || e.signal == run_request::kStacks) return {};
+  if (e.signal == run_request::kSkipGrace) return {{"event", "grace-skipped"}};
   if (e.signal == run_request::kStop) return {{"event", "stop-requested"}};
   return {{"event", "signal"}, {"signal", signal_name(e.signal)}};
 }

@@ -127,10 +127,7 @@ void RunDirectory::remove() {
 }
 
 void RunDirectory::reserve(size_t bytes) {
-  const std::string path = path_ + "/.reserve";
-  if (!reserve_) reserve_.reset(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  unlink(path.c_str());
-  fallocate(reserve_.get(), 0, 0, static_cast<off_t>(bytes));
+  if (!reserve_) reserve_ = reserve_room(path_, bytes);
 }
 
 void RunDirectory::release_reserve() { reserve_.reset(); }

@@ -17,6 +17,7 @@ struct RunState {
   RunFacts run;
   Strings arguments;  ///< tpurun's own.
   std::string folder, spec_text;
+  uint64_t folder_inode = 0;  ///< By which the folder is known again under another name.
   /// If it repeats the run that those arguments started, the ones that replace their files and console flags.
   std::optional<Strings> rerun_arguments;
   std::string first_snapshot, snapshot;  ///< The ids of the first attempt's code and of the latest's.

@@ -29,7 +29,7 @@ Step Machine::on(const HandedOver& /*event*/) {
 
 Step Machine::begin_following() {
   has_seen_it_run_ = false;
-  give_up_at_ = now_ + leases_of(plan_).silence();
+  unreachable_since_.reset();
   return look();
 }
 
@@ -40,8 +40,10 @@ Step Machine::look() {
 
 Step Machine::on(const Seen& event) {
   seen_ = event;
+  // Only from the first look that fails, since this machine may have slept before it.
+  unreachable_since_ =
+      event.sight == Sight::unreachable ? std::optional(unreachable_since_.value_or(now_)) : std::nullopt;
   if (event.sight == Sight::running) {
-    give_up_at_ = now_ + leases_of(plan_).silence();
     has_seen_it_run_ = true;
     return Pause{kBetweenLooks};
   }
@@ -53,10 +55,11 @@ Step Machine::on(const Seen& event) {
 }
 
 Step Machine::on(const CloudAnswered& event) {
-  const bool is_overdue = now_ > give_up_at_;
+  // By then the other hosts have given up a chief that is really lost.
+  const Leases leases = leases_of(plan_);
+  const bool is_overdue = now_ > unreachable_since_.value_or(kNever) + leases.silence() + leases.slack();
   const bool tpu_is_gone = event.kind != Problem::none;
-  const bool chief_is_gone =
-      seen_.sight == Sight::vanished || (seen_.sight == Sight::chief_lost && is_overdue);
+  const bool chief_is_gone = seen_.sight == Sight::vanished || seen_.sight == Sight::chief_lost;
   if (seen_.ending && !tpu_is_gone) {
     ending_ = seen_.ending;
     notes_.emplace_back(Show{seen_.ending->verdict});
@@ -68,11 +71,9 @@ Step Machine::on(const CloudAnswered& event) {
     ending_ = decide({.faults = {loss_of_chief(plan_.hosts[0].name, seen_)}, .cloud = event},
                      {.unsafe_for = tpu_is_gone ? 0ms : stopping_lease(plan_)});
   } else if (is_overdue) {
-    return Leave{
-        .exit_code = exit_status::kHostLost,
-        .error = fmt::format("no host of the run answers ({}: {}), so this machine may be cut off. The job "
-                             "may be running on: try `tpurun attach {}` later",
-                             plan_.hosts[0].name, seen_.trouble, run_id_)};
+    return leave_for_later(fmt::format(
+        "the chief does not answer ({}: {}), or this machine may be cut off. The job may be running on",
+        plan_.hosts[0].name, seen_.trouble));
   } else {
     return Pause{kBetweenLooks};
   }
@@ -86,6 +87,12 @@ Step Machine::interrupt_following(const Interruption& event) {
   if (!event.is_request && (purpose_ != Purpose::start || is_to_stop_)) return leave_as_it_is(event.signal);
   is_to_stop_ = true;
   return stage_ == Stage::keeping ? fetch(ending()) : look();
+}
+
+/// That a host cannot be reached is no verdict.
+Step Machine::leave_for_later(const std::string& trouble) {
+  return Leave{.exit_code = exit_status::kHostLost,
+               .error = fmt::format("{}; try `tpurun attach {}` later", trouble, run_id_)};
 }
 
 Step Machine::leave_as_it_is(int signal) {

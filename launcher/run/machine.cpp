@@ -153,6 +153,9 @@ Step Machine::fetch(Ending ending) {
 }
 
 Step Machine::on(const Fetched& event) {
+  if (event.problem && event.is_out_of_reach && is_kept_ && !is_to_stop_ && !ending().verdict.cause())
+    return leave_for_later(fmt::format("the job has succeeded, but {}. `tpurun stop` gives its outputs up",
+                                       event.problem->message));
   std::ranges::copy(event.missed, std::back_inserter(history_.unfetched));
   notes_.emplace_back(history_);
   std::optional<Finding> problem = event.problem;

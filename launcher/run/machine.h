@@ -61,6 +61,7 @@ class Machine {
   Step look();
   Step interrupt_following(const Interruption& event);
   Step leave_as_it_is(int signal);
+  Step leave_for_later(const std::string& trouble);
 
   Ending decide(const Case& facts, Summary summary = {});
   Duration time_spent() const;
@@ -84,7 +85,8 @@ class Machine {
   bool is_kept_ = false;          ///< It is stored, so a later tpurun can fetch its outputs.
   Time safe_at_{};                ///< From then on, no worker of that attempt can still be running.
 
-  Time give_up_at_{};  ///< On hosts that do not come back, or do not answer.
+  Time give_up_at_{};  ///< On hosts that do not come back.
+  std::optional<Time> unreachable_since_;
   Duration retry_pause_{};
   Seen seen_;
   bool has_seen_it_run_ = false;

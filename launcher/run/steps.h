@@ -18,10 +18,10 @@ struct History {
 /// What a look at the hosts of a detached run shows.
 enum class Sight : uint8_t {
   running,
-  ended,       ///< The logs are complete as far as the hosts can be reached.
-  vanished,    ///< The chief has neither a deputy nor a result.
-  chief_lost,  ///< Only the others answer.
-  nobody,      ///< No host answers, which may be this machine's fault.
+  ended,        ///< The logs are complete as far as the hosts can be reached.
+  vanished,     ///< The chief has no deputy, and no host has a result.
+  chief_lost,   ///< It does not answer, and another host has lost it too.
+  unreachable,  ///< It does not answer, which says nothing about the job.
 };
 
 // A step takes time, and is answered by its own event or by Interruption.
@@ -83,7 +83,8 @@ struct Fetch {
 };
 struct Fetched {
   std::optional<Finding> problem;
-  HostFiles missed;  ///< Those of the silent hosts too, which are no `problem` yet.
+  HostFiles missed;              ///< Those of the silent hosts too, which are no `problem` yet.
+  bool is_out_of_reach = false;  ///< The problem is only that a host does not answer.
 };
 
 struct Interruption {

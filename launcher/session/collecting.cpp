@@ -84,6 +84,7 @@ bool add_detached_result(RunState& state, const std::string& run_directory, Agen
   const std::optional<RunState> detached = load_detachment(run_directory);
   if (!detached || (!detached->is_handed_over && signal_owner(run_directory + run_file::kOwner, 0)))
     return false;
+  if (!detached->result && is_deputy_live(*detached, agent) == true) return false;
   const std::optional<Ending> result = detached->result ? detached->result : fetch_result(*detached, agent);
   if (!result) return false;
   std::ranges::move(std::exchange(state.outputs, run::files_of(state.plan, *result)),

@@ -156,6 +156,7 @@ class Fetching {
 
   void note_failure(const Download& download) {
     if (!download.is_cut) unlink(download.draft.c_str());
+    result_.is_out_of_reach = download.is_cut && (result_.is_out_of_reach || !result_.problem);
     result_.missed.push_back({download.host, download.file});
     if (result_.problem) {
       if (result_.problem->notes.size() < kMostNamed)

@@ -14,9 +14,31 @@ namespace {
 constexpr int64_t kChunkBytes = int64_t{2} << 20, kLargestFile = int64_t{15} << 20;
 constexpr Duration kAnswerPatience = 10min, kRequestPatience = 10s;
 
-Plan chief_alone(Plan plan) {
-  plan.hosts.resize(1);
+Plan first_hosts(Plan plan, size_t count) {
+  plan.hosts.resize(std::min(plan.hosts.size(), count));
   return plan;
+}
+
+/// What the hosts say of the attempt's end.
+struct Traces {
+  std::optional<Ending> ending;
+  bool is_deserted = false;
+};
+
+Traces find_traces(Visit& visit, const RunState& run, Duration patience) {
+  const auto answers = visit.ask<Peeked>(
+      [&](size_t host) {
+        const std::string& spool = run.spools.at(host).folder;
+        return Peek{{{spool + deputy::kResult, 0, kLargestFile}, {spool + deputy::kDeserted, 0, 0}}};
+      },
+      patience);
+  Traces traces;
+  for (const std::optional<Peeked>& answer : answers) {
+    if (!answer) continue;
+    if (!traces.ending) traces.ending = decode_ending(answer->chunks.at(0).bytes);
+    traces.is_deserted = traces.is_deserted || answer->chunks.at(1).error.empty();
+  }
+  return traces;
 }
 
 }  // namespace
@@ -113,15 +135,14 @@ run::Seen Follower::look(int signal) {
         return Peek{{{spool + deputy::kResult, 0, kLargestFile}}, spool, signal};
       },
       kAnswerPatience)[0];
-  const std::optional<Ending> ending = chiefs ? decode_ending(chiefs->chunks.at(0).bytes) : std::nullopt;
-  catch_up(ending.has_value());
-  if (ending) return {Sight::ended, ending};
-  if (chiefs) return {chiefs->is_live ? Sight::running : Sight::vanished};
-  run::Seen seen{.sight = Sight::nobody, .trouble = visit_->trouble(0).value_or(Refused{}).reason};
-  for (size_t host = 1; host < state.spools.size(); ++host) {
-    if (visit_->reached(host)) seen.sight = Sight::chief_lost;
-  }
-  return seen;
+  Traces traces{chiefs ? decode_ending(chiefs->chunks.at(0).bytes) : std::nullopt};
+  const bool is_live = chiefs && chiefs->is_live;
+  if (!traces.ending && !is_live) traces = find_traces(*visit_, state, kAnswerPatience);
+  catch_up(traces.ending.has_value());
+  if (traces.ending) return {Sight::ended, traces.ending};
+  if (chiefs) return {is_live ? Sight::running : Sight::vanished};
+  return {traces.is_deserted ? Sight::chief_lost : Sight::unreachable, std::nullopt,
+          visit_->trouble(0).value_or(Refused{}).reason};
 }
 
 void Follower::finish(const Ending& ending) {
@@ -152,7 +173,7 @@ void Follower::finish(const Ending& ending) {
 
 std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int signal,
                                       const std::string& file) {
-  const Plan chief = chief_alone(run.plan);
+  const Plan chief = first_hosts(run.plan, 1);
   Visit visit(chief, agent);
   const std::string& spool = run.spools.at(0).folder;
   const auto peek = [&](int request) {
@@ -178,14 +199,20 @@ std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int
   return std::nullopt;
 }
 
+std::optional<bool> is_deputy_live(const RunState& run, AgentImage agent) try {
+  return ask_deputy(run, agent, 0, "").has_value();
+} catch (const std::runtime_error&) {
+  return std::nullopt;
+}
+
 std::optional<Ending> fetch_result(const RunState& run, AgentImage agent) {
-  const Plan chief = chief_alone(run.plan);
-  const auto answer =
-      Visit(chief, agent)
-          .ask<Peeked>(
-              [&](size_t) { return Peek{{{run.spools.at(0).folder + deputy::kResult, 0, kLargestFile}}}; },
-              kRequestPatience)[0];
-  return answer ? decode_ending(answer->chunks.at(0).bytes) : std::nullopt;
+  for (const size_t count : {size_t{1}, deputy::kResultKeepers}) {
+    const Plan keepers = first_hosts(run.plan, count);
+    Visit visit(keepers, agent);
+    Traces traces = find_traces(visit, run, kRequestPatience);
+    if (traces.ending || count >= run.plan.hosts.size()) return std::move(traces.ending);
+  }
+  return std::nullopt;
 }
 
 }  // namespace tpurun

@@ -39,7 +39,9 @@ class Follower {
 /// silent.
 std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int signal,
                                       const std::string& file);
-/// How the run has ended, if the chief says that it has.
+/// Nothing if the chief cannot be asked.
+std::optional<bool> is_deputy_live(const RunState& run, AgentImage agent);
+/// How the run has ended, if a host says that it has.
 std::optional<Ending> fetch_result(const RunState& run, AgentImage agent);
 
 }  // namespace tpurun

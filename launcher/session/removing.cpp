@@ -23,13 +23,6 @@ std::string own_folder(const RunState& state) {
   return contains(plan.workdir.path, state.run.id) && !holds_results ? plan.workdir.path : "";
 }
 
-/// Nothing if the chief cannot be asked.
-std::optional<bool> has_live_deputy(const RunState& detached, AgentImage agent) try {
-  return ask_deputy(detached, agent, 0, "").has_value();
-} catch (const std::runtime_error&) {
-  return std::nullopt;
-}
-
 }  // namespace
 
 Removal RunRemover::clear_hosts(const RunState& state) {
@@ -60,7 +53,7 @@ Removal RunRemover::remove(const std::string& run_directory) try {
   if (detached) {
     const std::string& chief = detached->plan.hosts.at(0).name;
     const std::optional<bool> is_live =
-        unreachable_.contains(chief) ? std::nullopt : has_live_deputy(*detached, agent_);
+        unreachable_.contains(chief) ? std::nullopt : is_deputy_live(*detached, agent_);
     if (is_live == true) return {Result::live};
     if (!is_live) unreachable_.emplace(chief, "it cannot be reached");
     if (!is_live && !is_forced_)

@@ -48,11 +48,12 @@ Findings report_unreachable_chief(const Job& job, Clerk& clerk, const std::vecto
   Strings tried;
   const Probed probed = job.host(hosts.front()).probed.value_or(Probed{});
   for (const Route& route : probed.routes) tried.push_back(route.to + ": " + route.error);
-  Finding finding{
-      Problem::unreachable_chief, std::nullopt, names.front(),
-      fmt::format("{} cannot reach the chief {} on port {} ({})", join_some(names), job.host_name(0),
-                  job.layout.master_port, tried.empty() ? "it has no address" : join_some(tried)),
-      "workers that meet there will wait in vain; open the firewall between the hosts"};
+  Finding finding{Problem::unreachable_chief, std::nullopt, names.front(),
+                  fmt::format("{} cannot reach the chief {} on port {}{} ({})", join_some(names),
+                              job.host_name(0), job.layout.master_port,
+                              job.plan.detach ? fmt::format(" and port {}", facts(job, 0).deputy_port) : "",
+                              tried.empty() ? "it has no address" : join_some(tried)),
+                  "workers that meet there will wait in vain; open the firewall between the hosts"};
   if (!job.plan.detach) {
     clerk.warn(std::move(finding));
     return {};
@@ -65,7 +66,8 @@ Findings report_unreachable_chief(const Job& job, Clerk& clerk, const std::vecto
 
 void begin_probing(const Job& job, Clerk& clerk) {
   if (is_one_machine(job)) return;
-  const Probe probe = probe_of(facts(job, 0));
+  Probe probe = probe_of(facts(job, 0));
+  if (job.plan.detach) probe.second_port = facts(job, 0).deputy_port;
   for (int i = 1; i < job.host_count(); ++i) clerk.send(i, probe);
 }
 

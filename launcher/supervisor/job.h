@@ -60,6 +60,7 @@ struct Job {
   std::optional<int> stop_signal;
   Time stop_signal_at{};
   bool stop_requested = false;  ///< By `tpurun stop`.
+  bool skips_grace = false;     ///< By `tpurun stop --now`.
   bool cancelled = false;       ///< By Slurm.
   bool hurry = false;           ///< A second Ctrl-C.
 

@@ -100,6 +100,7 @@ void press_tasks(Job& job, Clerk& clerk) {
     // JAX and TensorFlow catch SIGTERM in order to checkpoint, which is only of use to a healthy job.
     if (task.reached(Milestone::Kind::ignores_stop) && !may_checkpoint(job) && !job.verdict_held_until)
       task.kill_at = std::min(*task.kill_at, job.now);
+    if (job.skips_grace && job.verdict) task.kill_at = std::min(*task.kill_at, job.now);
     if (!task.killed && clerk.due(*task.kill_at)) {
       task.killed = true;
       clerk.send(task.host, Stop{task.id, true});

@@ -63,6 +63,8 @@ void Supervisor::observe_signal(int signal) {
       clerk_.send(i, Forward{signal});
   } else if (signal == run_request::kStatus || signal == run_request::kStacks) {
     status_requests_.add(signal == run_request::kStatus ? Ask::For::status : Ask::For::stacks, job_.now);
+  } else if (signal == run_request::kSkipGrace) {
+    job_.skips_grace = true;
   } else {
     observe_stop_signal(job_, signal);
   }

@@ -278,3 +278,111 @@ def test_a_job_that_cannot_start_is_not_detached(cluster):
     bed = cluster(1)
     bed.write_spec("true", setup="false")
     assert bed.run("-d", "fit.yaml").expect(125).out == ""
+
+
+QUICK = {**SHORT, "connect": "2s"}
+
+
+def model_job(bed, **keys):
+    bed.write("code/empty", "").parent.chmod(0o777)
+    command = f"{gate(bed)}; echo done; [ $TPURUN_RANK = 0 ] || echo weights >model"
+    return detach(bed, command, sync="code", outputs="model", timeouts=QUICK, **keys)
+
+
+def finish(bed):
+    bed.write("go", "")
+    bed.wait_until_clean()
+
+
+def test_a_chief_that_refuses_logins_is_not_lost(network):
+    bed = network(2)
+    started = model_job(bed, restart=1)
+    bed.filter("h1", "tcp dport 22 reject with tcp reset")
+    assert "may be running on" in bed.start("attach").wait(clean=False).expect(75).err
+    assert not (started.directory / "report.json").exists() and len(bed.processes("rank-keeper")) == 2
+    finish(bed)
+    run = bed.run("attach").expect(0)
+    assert (
+        started.report["attempts"] == 1
+        and run.lines == ["[1 h2] done"]
+        and (bed.work / "code/model").exists()
+    )
+
+
+def test_a_success_waits_for_a_host_that_is_out_of_reach(network):
+    bed = network(2)
+    model_job(bed, hooks={"after": "echo $TPURUN_OUTCOME >>ended"})
+    finish(bed)
+    bed.cut("h2")
+    assert "has succeeded" in bed.run("attach").expect(75).err
+    bed.heal("h2")
+    bed.run("attach").expect(0)
+    assert (bed.work / "code/model").exists() and (bed.work / "ended").read_text() == "succeeded\n"
+
+
+def test_an_attach_that_is_suspended_goes_on(network):
+    bed = network(2)
+    detach(bed, f"echo up; {gate(bed)}", timeouts=QUICK)
+    run = bed.start("attach").wait_for("up", 2).signal(signal.SIGSTOP)
+    wait_until(lambda: len(bed.processes("tpurun-agent")) == 2, "its own agents to give it up")
+    run.signal(signal.SIGCONT)
+    wait_until(lambda: len(bed.processes("tpurun-agent")) > 2 or run.process.poll() is not None, "new ones")
+    bed.write("go", "")
+    run.wait(clean=False).expect(0)
+
+
+@pytest.mark.parametrize(("hosts", "mishap"), [(2, "chmod 500 {}/*"), (1, "cat /dev/zero >{}/fill || true")])
+def test_the_verdict_outlives_the_chiefs_disk(network, hosts, mishap):
+    bed = network(hosts)
+    spool = "/home/tester/.cache/tpurun/spool"
+    bed.job("true").expect(0)
+    bed.as_root("h1", f"mkdir {spool}; mount -t tmpfs -o size=4M,mode=777 tmpfs {spool}")
+    detach(bed, f"{gate(bed)}; exit 7")
+    status(bed)
+    bed.as_root("h1", mishap.format(spool))
+    finish(bed)
+    assert status(bed)["exit_code"] == 7
+    bed.run("attach").expect(7)
+
+
+@pytest.mark.parametrize("obstacle", ["firewall", "spool"])
+def test_detaching_fails_before_the_start_if_the_run_could_not_go_on(network, obstacle):
+    bed = network(2)
+    bed.job("true").expect(0)
+    if obstacle == "firewall":
+        bed.filter("h1", "tcp dport 20000-28999 reject with tcp reset")
+    else:
+        (bed.home("h2") / ".cache/tpurun/spool").touch()
+    bed.write_spec(f"touch {bed.work}/began", env={"MASTER_PORT": 29500})
+    run = bed.run("-d", "fit.yaml").expect(125)
+    assert run.out == "" and not (bed.work / "began").exists()
+    assert run.cause["kind"] == ("unreachable-chief" if obstacle == "firewall" else "not-detached")
+
+
+def test_a_run_whose_folder_was_renamed_can_be_stopped_and_attached(cluster):
+    bed = cluster(1)
+    bed.write(
+        "old/fit.yaml", "{nodes: h1, sync: ., outputs: model, command: 'echo m >model; echo up; sleep 1000'}"
+    )
+    (bed.work / "old").chmod(0o777)
+    bed.spawn("sh", "-c", "cd old; exec tpurun -d fit.yaml").wait(clean=False).expect(0)
+    bed.start("attach").wait_for("up").signal(signal.SIGINT).wait(clean=False)
+    (bed.work / "old").rename(bed.work / "new")
+    assert "has ended on its hosts" in look(bed, "stop").err
+    bed.wait_until_clean()
+    assert "renamed" in bed.run("attach").expect(2).err
+    bed.spawn("sh", "-c", "cd new; exec tpurun attach").wait().expect(143)
+    assert (bed.work / "new/model").exists() and not (bed.work / "old").exists()
+
+
+@pytest.mark.parametrize("flags", [[], ["-d"]])
+def test_stop_now_skips_the_grace(cluster, flags):
+    bed = cluster(2)
+    command = f"trap '' TERM; touch {bed.work}/up$TPURUN_RANK; sleep 1000"
+    run = bed.start_job(command, *flags, timeouts={"grace": "1h", "kill": "1h"})
+    wait_until(
+        lambda: len(list(bed.work.glob("up*"))) == 2 and (not flags or run.process.poll() == 0), "the start"
+    )
+    look(bed, "stop", "--now")
+    bed.wait_until_clean()
+    assert run.report["exit_code"] == 143

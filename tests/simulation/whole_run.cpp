@@ -108,13 +108,14 @@ class WholeRun {
   run::Seen look() {
     now_ += Duration(dice_.between(0, 30'000));
     if (dice_.one_in(3)) return {run::Sight::running};
-    if (dice_.one_in(3)) return {run::Sight::nobody};
+    if (dice_.one_in(3)) return {run::Sight::unreachable};
     return {run::Sight::ended, last_};
   }
 
   run::Fetched fetch() {
     has_fetched_ = !dice_.one_in(8);
-    return {has_fetched_ ? std::nullopt : std::optional(Finding{Problem::output_unfetched})};
+    return {
+        has_fetched_ ? std::nullopt : std::optional(Finding{Problem::output_unfetched}), {}, dice_.one_in(2)};
   }
 
   void check_ending(int exit_code, const Ending& ending) {

@@ -124,8 +124,19 @@ TEST_CASE("following a detached run") {
   SUBCASE("calls a chief without a trace lost") {
     CHECK(run.then<KeepEnding>(Seen{Sight::vanished}).ending.verdict.kind() == Problem::host_lost);
   }
-  SUBCASE("makes no verdict when no host answers") {
-    CHECK(!run.then<Leave>(Seen{Sight::nobody}, 1h).ending);
+  SUBCASE("makes no verdict of a chief that does not answer, and counts no time asleep") {
+    run.then<Pause>(Seen{Sight::unreachable}, 8h);
+    run.then<Look>(Resumed{});
+    CHECK(!run.then<Leave>(Seen{Sight::unreachable}, 2min).ending);
+  }
+  SUBCASE("calls a chief lost that another host has given up") {
+    CHECK(run.then<KeepEnding>(Seen{Sight::chief_lost}).ending.verdict.kind() == Problem::host_lost);
+  }
+  SUBCASE("leaves a success for later if its outputs are out of reach") {
+    run.then<KeepEnding>(Seen{Sight::ended, success()});
+    run.then<Fetch>(Resumed{});
+    const auto leave = run.then<Leave>(Fetched{Finding{Problem::output_unfetched}, {}, true});
+    CHECK((leave.exit_code == 75 && !leave.ending));
   }
   SUBCASE("is left by Ctrl-C") { CHECK(run.then<Leave>(Interruption{SIGINT}).exit_code == 130); }
   SUBCASE("passes a request to stop on") { CHECK(run.then<Look>(Interruption{SIGTERM, true}).stops); }
