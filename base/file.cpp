@@ -178,8 +178,17 @@ std::string state_folder() {
 
 bool is_named_by(const std::string& pattern, const std::string& path) {
   // A name with brackets may be meant as it stands.
-  return (path + "/").starts_with(pattern + "/") ||
-         fnmatch(pattern.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD | FNM_LEADING_DIR) == 0;
+  if ((path + "/").starts_with(pattern + "/")) return true;
+  const auto fits = [&](const std::string& plain) {
+    return fnmatch(plain.c_str(), path.c_str(), FNM_PATHNAME | FNM_PERIOD | FNM_LEADING_DIR) == 0;
+  };
+  const size_t stars = ("/" + pattern).find("/**/");
+  if (stars == std::string::npos) return fits(pattern);
+  std::string folders = pattern.substr(0, stars);
+  for (ptrdiff_t depth = std::ranges::count(path, '/'); depth >= 0; --depth, folders += "*/") {
+    if (fits(folders + pattern.substr(stars + 3))) return true;
+  }
+  return false;
 }
 
 }  // namespace tpurun

@@ -67,7 +67,8 @@ Strings list_directory(const std::string& path);
 std::string read_link(const std::string& path);
 /// The paths that match a shell pattern.
 Strings expand_glob(const std::string& pattern);
-/// Whether a relative shell pattern matches `path`, or a folder that it is in.
+/// Whether a shell pattern matches `path`, or a folder that it is in. Its first `**/` stands for any number
+/// of folders.
 bool is_named_by(const std::string& pattern, const std::string& path);
 /// Whether a path is relative and has no `..`, and so stays within the folder where it starts.
 bool stays_inside(const std::string& path);

@@ -247,7 +247,13 @@ class CommandLine {
             [this] { return rm_command(rm_); });
     add_words(rm, rm_.runs, "RUN", "Run ids, unique prefixes or names");
     add_text(rm, "--older-than", rm_.older_than, "TIME", "All that ended longer ago, such as 30d");
-    rm.add_flag("-f,--force", rm_.force, "Also runs whose hosts cannot be reached");
+    rm.add_option_function<std::string>(
+          "--run-dir",
+          [this](const std::string& folder) { rm_.runs.push_back(folder.empty() ? "" : folder + "/"); },
+          "The run in this folder")
+        ->type_name("DIR");
+    rm.add_flag("-f,--force", rm_.force,
+                "Also runs whose hosts cannot be reached, or hold unfetched outputs");
   }
 
   void add_helpers() {

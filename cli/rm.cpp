@@ -68,10 +68,7 @@ int rm_command(const RmOptions& options) {
       fmt::print(stderr, "tpurun: {}{} is live, and stays; `tpurun stop {}` ends it\n",
                  options.older_than ? "" : "error: ", id, id);
     } else {
-      fmt::print(
-          stderr,
-          "tpurun: error: {} stays: {}\n  help: if its hosts are gone for good, --force removes it here\n",
-          id, trouble);
+      fmt::print(stderr, "tpurun: error: {} stays: {}\n  help: --force removes it regardless\n", id, trouble);
     }
     has_failed = has_failed || result == Result::failed || (result == Result::live && !options.older_than);
   }

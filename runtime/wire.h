@@ -19,6 +19,7 @@
 //   deaf | hearing            JAX's exit barrier, in which SIGTERM has no effect
 //   backend PLATFORM INDEX    JAX has chosen its platform, and knows its process index
 //   saved PATH                torch.save has written this
+//   abandoned PATH            it will not finish this file: torch.save has raised, or a daemon thread has it
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.
 //

@@ -131,13 +131,12 @@ void Agent::obey(const Prepare& order) {
   const std::string home = environment_of(order).get("HOME");
   preparation_.workdir.path = find_work_folder(order.workdir, home);
   if (order.outputs.empty()) return begin_sync();
-  disk_.run(
-      [folder = claims_folder(agent_path_), wish = preparation_, home] { return Claim(folder, wish, home); },
-      [this](Claim claim) {
-        claim_ = std::move(claim);
-        const std::optional<Refused>& refusal = claim_.refusal();
-        refusal ? uplink_.post(*refusal) : begin_sync();
-      });
+  disk_.run([agent = agent_path_, wish = preparation_, home] { return Claim(agent, wish, home); },
+            [this](Claim claim) {
+              claim_ = std::move(claim);
+              const std::optional<Refused>& refusal = claim_.refusal();
+              refusal ? uplink_.post(*refusal) : begin_sync();
+            });
 }
 
 void Agent::begin_sync() {
@@ -361,7 +360,12 @@ void Agent::say_bye(std::optional<WrittenFiles> written) {
   if (said_bye_) return;
   // While the hosts are being waited for, tpurun may come and go without taking what a lost attempt has left.
   const bool has_passed_on_earlier = !claim_.lost_since() || !workers_.empty();
-  claim_.release(was_told_to_quit_ && written && has_passed_on_earlier);
+  const bool is_settled = was_told_to_quit_ && written && has_passed_on_earlier;
+  // Without a sync, the work folder is usually where the outputs belong.
+  const bool awaits_fetch = syncing_ && std::ranges::any_of(preparation_.outputs, &DeclaredOutput::fetch);
+  if (is_settled && awaits_fetch && deputy_client_.is_in_effect())
+    claim_.pass_to_spool(deputy_client_.spool());
+  claim_.release(is_settled);
   Bye bye{.written = std::move(written)};
   for (const ProcessStat& process :
        has_children() ? descendants_of(getpid(), read_all_processes()) : ProcessStats{}) {

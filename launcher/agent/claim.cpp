@@ -10,7 +10,9 @@
 
 #include <filesystem>
 
+#include "launcher/agent/remains.h"
 #include "launcher/agent/watch/file_search.h"
+#include "launcher/deputy/spool.h"
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::agent {
@@ -71,10 +73,30 @@ std::optional<std::string> find_overlap(const Stored& own, const Stored& other) 
   return std::nullopt;
 }
 
+constexpr const char* kSideBySide =
+    "For runs side by side, put {run} into `workdir`, and give each output `to: results/{run}`";
+
+std::optional<Refused> find_unfetched_run(const std::string& spools, const Stored& own) {
+  for (const std::string& name : list_directory(spools)) {
+    const std::string spool = fmt::format("{}/{}", spools, name);
+    const std::optional<Found> other = access((spool + deputy::kSucceeded).c_str(), F_OK) == 0
+                                           ? read_claim(spool + deputy::kClaim)
+                                           : std::nullopt;
+    const std::optional<std::string> overlap = other ? find_overlap(own, other->claim) : std::nullopt;
+    if (!other || !overlap) continue;
+    const std::string& id = other->claim.run_id;
+    return Refused{
+        Problem::output_conflict,
+        fmt::format("the detached run {} has written {}, and nobody has fetched that", id, *overlap),
+        fmt::format("`tpurun attach {0}` fetches it, and `tpurun rm {0}` gives it up. {1}", id, kSideBySide)};
+  }
+  return std::nullopt;
+}
+
 /// Also removes the claims of dead runs to the same files, which will no longer be theirs.
-std::optional<Refused> find_rival(const std::string& claims_folder, const Stored& own, bool& may_give_way) {
-  for (const std::string& name : list_directory(claims_folder)) {
-    const std::string path = fmt::format("{}/{}", claims_folder, name);
+std::optional<Refused> find_rival(const std::string& claims, const Stored& own, bool& may_give_way) {
+  for (const std::string& name : list_directory(claims)) {
+    const std::string path = fmt::format("{}/{}", claims, name);
     const std::optional<Found> other = name.starts_with('.') ? std::nullopt : read_claim(path);
     if (!other || other->claim.run_id == own.run_id) continue;
     const std::optional<std::string> overlap = find_overlap(own, other->claim);
@@ -83,19 +105,17 @@ std::optional<Refused> find_rival(const std::string& claims_folder, const Stored
     const std::string& id = other->claim.run_id;
     may_give_way =
         id > own.run_id && std::chrono::nanoseconds(file_clock_now() - other->claim.since) < kRacePatience;
-    return Refused{
-        Problem::output_conflict, fmt::format("the live run {} writes {} too", id, *overlap),
-        fmt::format("wait for it, or end it with `tpurun stop {}`. For runs side by side, put {{run}} "
-                    "into `workdir`, and give each output `to: results/{{run}}`",
-                    id)};
+    return Refused{Problem::output_conflict, fmt::format("the live run {} writes {} too", id, *overlap),
+                   fmt::format("wait for it, or end it with `tpurun stop {}`. {}", id, kSideBySide)};
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-Claim::Claim(const std::string& claims_folder, const Prepare& order, const std::string& home)
-    : path_(claim_path(claims_folder, order.run_id)) {
+Claim::Claim(const std::string& agent_path, const Prepare& order, const std::string& home) {
+  const std::string claims = claims_folder(agent_path);
+  path_ = claim_path(claims, order.run_id);
   if (const std::optional<Found> earlier = read_claim(path_); earlier && !earlier->is_live)
     lost_since_ = earlier->claim.since;
   struct stat folder{};
@@ -108,19 +128,27 @@ Claim::Claim(const std::string& claims_folder, const Prepare& order, const std::
   }
 
   // It is locked before it gets its name, so that nobody takes it for a dead run's.
-  mkdir(claims_folder.c_str(), 0700);
-  const std::string draft = claims_folder + "/." + random_word(12);
+  mkdir(claims.c_str(), 0700);
+  const std::string draft = claims + "/." + random_word(12);
   lock_.reset(open(draft.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   flock(lock_.get(), LOCK_EX | LOCK_NB);
   if (!write_all(lock_.get(), fields::encode(own)) || rename(draft.c_str(), path_.c_str()) != 0)
     unlink(draft.c_str());
 
+  refusal_ = find_unfetched_run(spools_folder(agent_path), own);
+  if (refusal_) {
+    release(!lost_since_);
+    return;
+  }
   const Time give_up = monotonic_now() + kRacePatience;
   bool may_give_way = false;
-  while ((refusal_ = find_rival(claims_folder, own, may_give_way)) && may_give_way &&
-         monotonic_now() < give_up)
+  while ((refusal_ = find_rival(claims, own, may_give_way)) && may_give_way && monotonic_now() < give_up)
     poll(nullptr, 0, 20);
   if (refusal_) release(!lost_since_);
+}
+
+void Claim::pass_to_spool(const std::string& spool) const {
+  if (lock_) rename(path_.c_str(), (spool + deputy::kClaim).c_str());
 }
 
 void Claim::release(bool is_settled) {
@@ -128,8 +156,8 @@ void Claim::release(bool is_settled) {
   lock_.reset();
 }
 
-std::optional<ClaimState> find_claim(const std::string& claims_folder, const std::string& run_id) {
-  const std::optional<Found> found = read_claim(claim_path(claims_folder, run_id));
+std::optional<ClaimState> find_claim(const std::string& agent_path, const std::string& run_id) {
+  const std::optional<Found> found = read_claim(claim_path(claims_folder(agent_path), run_id));
   return found ? std::optional(ClaimState{found->claim.since, found->is_live}) : std::nullopt;
 }
 

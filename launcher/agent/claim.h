@@ -18,10 +18,12 @@ class Claim {
  public:
   Claim() = default;
   /// It may wait a few seconds. A host that cannot write the file goes on without a claim.
-  Claim(const std::string& claims_folder, const Prepare& order, const std::string& home);
+  Claim(const std::string& agent_path, const Prepare& order, const std::string& home);
 
   const std::optional<Refused>& refusal() const { return refusal_; }
   std::optional<int64_t> lost_since() const { return lost_since_; }
+  /// A detached run's outputs stay claimed for as long as its spool is there, which is until `attach`.
+  void pass_to_spool(const std::string& spool) const;
   /// `is_settled` says that tpurun has heard of all that the run has written here.
   void release(bool is_settled);
 
@@ -33,6 +35,6 @@ class Claim {
 };
 
 /// That run's claim on this host, if it has one.
-std::optional<ClaimState> find_claim(const std::string& claims_folder, const std::string& run_id);
+std::optional<ClaimState> find_claim(const std::string& agent_path, const std::string& run_id);
 
 }  // namespace tpurun::agent

@@ -8,7 +8,7 @@
 
 #include "base/owner_lock.h"
 #include "launcher/agent/claim.h"
-#include "launcher/agent/remains.h"
+
 #include "launcher/agent/watch/file_search.h"
 #include "launcher/agent/watch/open_files.h"
 #include "launcher/agent/work_folder.h"
@@ -45,9 +45,8 @@ Peeked peek(const Peek& order) {
 Listed list_files(const ListFiles& order, const std::string& agent_path) {
   const std::string home = environment_value("HOME");
   // Without a run, every file counts and none is in doubt.
-  const std::optional<ClaimState> claim = order.run_id.empty()
-                                              ? ClaimState{INT64_MIN, true}
-                                              : find_claim(claims_folder(agent_path), order.run_id);
+  const std::optional<ClaimState> claim =
+      order.run_id.empty() ? ClaimState{INT64_MIN, true} : find_claim(agent_path, order.run_id);
   const bool is_entered = chdir(find_work_folder(order.workdir, home).c_str()) == 0 ||
                           (!order.workdir.required && chdir(home.c_str()) == 0);
   Listed listed;

@@ -22,7 +22,7 @@ std::string claims_folder(const std::string& agent_path) { return cache_of(agent
 
 Removed remove_run(const RemoveRun& order, const std::string& agent_path) {
   std::vector<fs::path> remains;
-  bool is_live = find_claim(claims_folder(agent_path), order.run_id).value_or(ClaimState{}).is_live;
+  bool is_live = find_claim(agent_path, order.run_id).value_or(ClaimState{}).is_live;
   for (const fs::path folder : {spools_folder(agent_path), claims_folder(agent_path)}) {
     for (const std::string& name : list_directory(folder)) {
       if (!name.starts_with(order.run_id + ".")) continue;

@@ -24,6 +24,7 @@ class Client {
   bool has_deputy() const { return !settings_.spool.empty(); }
   /// `unacknowledged` is what tpurun may not have got.
   void take_effect(const std::vector<Report>& unacknowledged);
+  const std::string& spool() const { return settings_.spool; }
   bool is_in_effect() const { return began_.has_value(); }
   void watch(Poller& poller);
   /// There is no supervisor any more, so the workers must be stopped.

@@ -101,6 +101,7 @@ void Deputy::keep_result(const Ending& ending) {
   const KeepResult result{encode_ending(ending)};
   reserve_.reset();
   replace_file(settings_.spool + kResult, result.bytes);
+  if (!ending.verdict.cause()) replace_file(settings_.spool + kSucceeded, "");
   for (size_t host = 0; host < peers_.size(); ++host) {
     const bool keeps = host > 0 && host < kResultKeepers && peers_[host].state == LinkState::closed;
     keeps&& result.bytes.size() < Channel::kLargestMessage - 64

@@ -2,6 +2,8 @@
 //
 //   output.N    the workers' output, in segments of which the newest two are kept
 //   newest      the last segment's number
+//   claim       the run's claim to its outputs, once the agent has gone
+//   succeeded   on the chief, it is there if the attempt has
 //   deserted    it is there if the host has lost the deputy, and has stopped its workers
 //
 // The chief also has the files of a run directory that the deputy writes: owner, events.jsonl, status.json
@@ -15,6 +17,8 @@ namespace tpurun::deputy {
 
 inline constexpr const char* kNewestSegment = "/newest";
 inline constexpr const char* kResult = "/result";
+inline constexpr const char* kClaim = "/claim";
+inline constexpr const char* kSucceeded = "/succeeded";
 inline constexpr const char* kDeserted = "/deserted";
 /// The hosts with a lower index keep the result.
 inline constexpr size_t kResultKeepers = 4;

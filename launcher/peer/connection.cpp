@@ -62,7 +62,7 @@ void Listener::accept() {
   const auto place =
       callers_.insert(callers_.end(), std::make_shared<Connection>(std::move(socket), Side::listener, key_));
   (*place)->on_message = [this, place](std::string_view message) {
-    const ConnectionPtr caller = *place;
+    const ConnectionPtr caller = std::move(*place);
     callers_.erase(place);
     caller->on_message = [](std::string_view) {};
     on_caller_(caller, message);

@@ -316,7 +316,7 @@ struct TaskAnswer {
 enum class FileState : uint8_t {
   missing,
   stale,
-  unfinished,  ///< Its writer was killed, and not by tpurun.
+  unfinished,  ///< Its writer was cut short, and not by tpurun.
   written,
   open,  ///< Or it was when tpurun stopped its writer.
 };

@@ -68,8 +68,8 @@ STORED(DeclaredOutput, pattern, fetch, to)
 STORED(Plan, name, hosts, tpu, transport, timeouts, container, workdir, outputs, local_folder, log_limit)
 STORED(SpoolCursor, folder, segment, offset)
 STORED(RunState, run, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot, snapshot,
-       warnings, outputs_written, outputs, earlier_outputs, unfetched, hook_time, origin, is_handed_over,
-       plan, spools, events_read, gaps, result)
+       warnings, outputs_written, outputs, earlier_outputs, unfetched, awaits_fetch, hook_time, origin,
+       is_handed_over, plan, spools, events_read, gaps, result)
 
 namespace {
 

@@ -25,6 +25,7 @@ struct RunState {
   std::vector<int> outputs_written;
   HostFiles outputs, earlier_outputs;  ///< Of the latest attempt that wrote any, and of those before it.
   HostFiles unfetched;
+  bool awaits_fetch = false;  ///< The hosts may have the only copy of some output.
   Duration hook_time{};
   Duration origin{};  ///< When in the run this attempt began.
 

@@ -56,7 +56,7 @@ Listing choose_files(const RunState& state, const Strings& paths, AgentImage age
   }
   if (patterns.empty())
     throw UsageError(
-        fmt::format("{} has no `outputs` to fetch; name a path of its work folder", state.run.id));
+        fmt::format("{} has no `outputs` that are fetched; name a path of its work folder", state.run.id));
   Visit visit(state.plan, agent, Visit::To::workplace);
   const Listing present = list(visit, state.plan, patterns, "");
   Listing chosen = paths.empty() ? list(visit, state.plan, patterns, state.run.id) : present;
@@ -92,6 +92,11 @@ bool add_detached_result(RunState& state, const std::string& run_directory, Agen
   return true;
 }
 
+void note_all_fetched(const std::string& run_directory) {
+  RunState state = require_state(run_directory);
+  if (std::exchange(state.awaits_fetch, false)) save_state(run_directory, state);
+}
+
 std::optional<Finding> find_unmatched(const Strings& paths, const FileMap& files, const RunState& state) {
   for (const std::string& path : paths) {
     if (std::ranges::none_of(files, [&](const auto& entry) { return is_asked_for(path, entry.second.name); }))
@@ -122,6 +127,7 @@ std::optional<Finding> collect_files(const std::string& run_directory, FetchOpti
     }
     const run::Fetched fetched = fetch_files(state.plan, run_directory, order, agent, say, options);
     if (chosen.problem) return chosen.problem;
+    if (!fetched.problem && !options.is_live && options.paths.empty()) note_all_fetched(run_directory);
     if (!fetched.problem) return find_unmatched(options.paths, chosen.files, state);
     if (!options.is_live || tries == kTries) return fetched.problem;
   }

@@ -73,9 +73,8 @@ class Fetching {
       say_({Notice::Level::info, {.message = fmt::format("fetched {} into {}", join_some(names), folder)}});
     if (items_.empty() && here_already_ > 0 && options_.is_asked_for)
       say_({Notice::Level::info, {.message = "all of it is here already"}});
-    const char* why = options_.is_live
-                          ? "still open for writing"
-                          : "unfinished, since the writer may have been killed with the file open";
+    const char* why =
+        options_.is_live ? "still open for writing" : "unfinished, since the writer may have been cut short";
     warn(Problem::output_unfinished, unfinished_, fmt::format("{}: {}", why, join_some(unfinished_, 8)));
     warn(
         Problem::link_left_out, outside_links_,
@@ -136,8 +135,19 @@ class Fetching {
                fs::weakly_canonical(link.folder / named / "");
   }
 
+  /// Through a link such as `last -> step9`, from an earlier fetch, a file would overwrite another output.
+  void remove_links_above(const Item& item) const {
+    for (fs::path name = fs::path(item.download.file.name).parent_path(); name.has_parent_path();
+         name = name.parent_path()) {
+      const std::string target = read_link(item.folder / name);
+      if (!target.empty() && stays_inside(target) && folder_for({.name = name.parent_path() / target}))
+        fs::remove(item.folder / name);
+    }
+  }
+
   void land(const Item& item, bool keeps_replaced) {
     const WrittenFile& file = item.download.file;
+    remove_links_above(item);
     if (!file.target.empty()) {
       if (!stays_within_outputs(item))
         return outside_links_.push_back(
@@ -168,7 +178,8 @@ class Fetching {
         Problem::output_unfetched, std::nullopt, download.host,
         fmt::format("the output {} could not be fetched from {}: {}", download.file.name, download.host,
                     download.error),
-        fmt::format("there it is {}; `tpurun fetch {}` tries again", download.file.path, run_id_)};
+        fmt::format("there it is {}; `tpurun fetch {}` tries again, unless it has been overwritten",
+                    download.file.path, run_id_)};
   }
 
   static constexpr size_t kMostNamed = 8;

@@ -66,6 +66,7 @@ Landing::~Landing() {
   drafts_name_.empty() ? void(rmdir(drafts_.c_str())) : remove_drafts();
   if (!has_news_) return;
   std::vector<Arrival> all;
+  all.reserve(arrivals_.size());
   for (auto& entry : arrivals_) all.push_back(std::move(entry.second));
   replace_file(directory_ + run_file::kArrivals, fields::encode(all));
 }

@@ -13,23 +13,40 @@ namespace {
 
 using Result = Removal::Result;
 
-/// Empty unless the work folder is the run's alone. On a shared disk it may also be where the outputs belong.
-std::string own_folder(const RunState& state) {
-  const Plan& plan = state.plan;
-  const std::string here = expand_home(plan.workdir.path + "/", environment_value("HOME"));
-  const bool holds_results = std::ranges::any_of(plan.outputs, [&](const DeclaredOutput& output) {
-    return (output.to + "/").starts_with(replace_all(here, "//", "/"));
-  });
-  return contains(plan.workdir.path, state.run.id) && !holds_results ? plan.workdir.path : "";
+/// On a shared disk, the work folder may be where the outputs belong.
+bool holds_results(const Plan& plan) {
+  const std::string here =
+      replace_all(expand_home(plan.workdir.path + "/", environment_value("HOME")), "//", "/");
+  return std::ranges::any_of(
+      plan.outputs, [&](const DeclaredOutput& output) { return (output.to + "/").starts_with(here); });
+}
+
+std::map<std::string, std::string> list_workdirs() {
+  std::map<std::string, std::string> workdirs;
+  for (const std::string& run : list_runs()) {
+    if (const std::optional<RunState> state = load_state(run))
+      workdirs[state->run.id] = state->plan.workdir.path;
+  }
+  return workdirs;
 }
 
 }  // namespace
 
-Removal RunRemover::clear_hosts(const RunState& state) {
+/// Empty unless the work folder is the run's alone. A later run may have been started in it, to resume.
+std::string RunRemover::own_folder(const RunState& state) {
+  const std::string& id = state.run.id;
+  if (!contains(state.plan.workdir.path, id) || holds_results(state.plan)) return {};
+  if (!workdirs_) workdirs_ = list_workdirs();
+  const bool is_shared = std::ranges::any_of(
+      *workdirs_, [&](const auto& other) { return other.first != id && contains(other.second, id); });
+  return is_shared ? "" : state.plan.workdir.path;
+}
+
+Removal RunRemover::clear_hosts(const RunState& state, const std::string& workdir) {
   Plan plan = state.plan;
   std::erase_if(plan.hosts, [&](const Host& host) { return unreachable_.contains(host.name); });
   Visit visit(plan, agent_);
-  const auto answers = visit.ask<Removed>([&](size_t) { return RemoveRun{state.run.id, own_folder(state)}; },
+  const auto answers = visit.ask<Removed>([&](size_t) { return RemoveRun{state.run.id, workdir}; },
                                           plan.timeouts.stall.value_or(kNever));
   Strings troubles;
   for (size_t i = 0; i < answers.size(); ++i) {
@@ -61,9 +78,15 @@ Removal RunRemover::remove(const std::string& run_directory) try {
   }
   // A run that has ended in order has left nothing but its work folder.
   const std::optional<RunState> state = detached ? detached : load_state(run_directory);
-  const bool has_remains = state && (!verdict || !own_folder(*state).empty());
-  Removal removal = has_remains ? clear_hosts(*state) : Removal{};
-  if (removal.result == Result::removed) directory->remove();
+  const std::string workdir = state ? own_folder(*state) : "";
+  if (!workdir.empty() && !is_forced_ && load_state(run_directory).value_or(RunState{}).awaits_fetch)
+    return {Result::failed,
+            fmt::format("its work folder may hold outputs that are not here; `tpurun fetch {}` brings them",
+                        directory->id())};
+  Removal removal = state && (!verdict || !workdir.empty()) ? clear_hosts(*state, workdir) : Removal{};
+  if (removal.result != Result::removed) return removal;
+  directory->remove();
+  if (workdirs_) workdirs_->erase(directory->id());
   return removal;
 } catch (const std::system_error& error) {
   return {Result::failed, error.what()};

@@ -16,17 +16,20 @@ struct Removal {
 
 class RunRemover {
  public:
-  /// With `is_forced`, a run goes even if a host cannot be reached.
+  /// With `is_forced`, a run goes even if a host cannot be reached, or has outputs that were never fetched.
   RunRemover(AgentImage agent, bool is_forced) : agent_(agent), is_forced_(is_forced) {}
 
   /// Blocks; throws Interrupted.
   Removal remove(const std::string& run_directory);
 
  private:
-  Removal clear_hosts(const RunState& state);
+  std::string own_folder(const RunState& state);
+  Removal clear_hosts(const RunState& state, const std::string& workdir);
 
   AgentImage agent_;
   bool is_forced_;
+  std::optional<std::map<std::string, std::string>>
+      workdirs_;  ///< Of all runs by their ids, once they are needed.
   std::map<std::string, std::string>
       unreachable_;  ///< With the reason, so that each host is waited for once.
 };

@@ -120,6 +120,7 @@ void Runner::adopt(Plan found, Duration time_spent) {
   plan_.outputs_written_earlier = state.outputs_written;
   plan_.time_spent = time_spent;
   note_plan(state.run, plan_);
+  state.awaits_fetch = std::ranges::any_of(plan_.outputs, &DeclaredOutput::fetch);
   state.plan = plan_;
   save_state(record_.directory.path(), state);
 }
@@ -172,8 +173,12 @@ void Runner::note_outputs(const HostFiles& files) {
 run::Event Runner::take(const run::Fetch& step) {
   note_outputs(step.files);
   try {
-    return fetch_files(plan_, record_.directory.path(), step, agent_,
-                       [this](const Notice& notice) { record_.say(notice); });
+    run::Fetched fetched = fetch_files(plan_, record_.directory.path(), step, agent_,
+                                       [this](const Notice& notice) { record_.say(notice); });
+    const bool has_all = !fetched.problem && fetched.missed.empty() && record_.state.unfetched.empty();
+    if (has_all && std::exchange(record_.state.awaits_fetch, false))
+      save_state(record_.directory.path(), record_.state);
+    return fetched;
   } catch (const std::system_error& error) {
     return run::Fetched{
         Finding{.kind = Problem::output_unfetched,

@@ -18,6 +18,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kRecords = "/records.1";
 constexpr size_t kMostNamed = 1000;
+constexpr time_t kFarAheadSeconds = 600;
 constexpr Duration kSlice = 100ms, kLockPoll = 5ms;
 
 void check(bool worked, const char* operation, const std::string& path) {
@@ -114,6 +115,7 @@ bool Receiver::advance() {
     remove((folder_ + "/" + changes_.to_remove[done_++])
                .c_str());  // A folder that the job has written into stays.
   } else if (step_ == Step::remove) {
+    clock_gettime(CLOCK_REALTIME, &placed_at_);
     go_to(Step::place);
   } else if (step_ == Step::place) {
     done_ < changes_.to_write.size() ? place(changes_.to_write[done_++]) : finish();
@@ -213,6 +215,19 @@ void Receiver::reserve_room() const {
         own_folder_);
 }
 
+/// With its old date, a changed file would look to make and pip as if it had been built already. Python's
+/// cache goes by whole seconds.
+void Receiver::redate(uint32_t index) const {
+  struct stat old{};
+  const bool replaces = lstat((folder_ + "/" + listing_[index].path).c_str(), &old) == 0;
+  if (is_first_ && !replaces) return;
+  std::array<timespec, 2> times{{{0, UTIME_OMIT}, placed_at_}};
+  // Syncs in quick succession push the date a little ahead. One that is far ahead comes of a wrong clock.
+  const time_t ahead = old.st_mtim.tv_sec - placed_at_.tv_sec;
+  if (ahead >= 0 && ahead < kFarAheadSeconds) times[1] = {old.st_mtim.tv_sec + 1, 0};
+  utimensat(AT_FDCWD, staged(index).c_str(), times.data(), 0);
+}
+
 void Receiver::place(uint32_t index) {
   const Entry& entry = listing_[index];
   const std::string path = folder_ + "/" + entry.path;
@@ -220,6 +235,7 @@ void Receiver::place(uint32_t index) {
     return (S_ISDIR(entry.mode) ? mkdir(path.c_str(), (entry.mode & 0777) | 0700)
                                 : rename(staged(index).c_str(), path.c_str())) == 0;
   };
+  if (S_ISREG(entry.mode)) redate(index);
   if (S_ISLNK(entry.mode))
     check(symlink(entry.target.c_str(), staged(index).c_str()) == 0, "cannot write ", entry.path);
   if (!put()) {

@@ -46,6 +46,7 @@ class Receiver {
   bool write_files(std::string_view bytes);
   void put_aside();
   void reserve_room() const;
+  void redate(uint32_t index) const;
   void place(uint32_t index);
   void finish();
   void let_go();
@@ -65,6 +66,7 @@ class Receiver {
   std::vector<uint32_t> wanted_;
   Fd file_;
   int64_t written_ = 0;
+  timespec placed_at_{};
   Hasher hasher_;
 };
 

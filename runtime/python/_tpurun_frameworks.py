@@ -48,10 +48,14 @@ def _patch_torch(torch: "Any") -> None:
 
     @functools.wraps(original)
     def save(obj: "Any", f: "Any", *args: "Any", **kwargs: "Any") -> None:
-        original(obj, f, *args, **kwargs)
         path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
-        if isinstance(path, (str, os.PathLike)):
-            tell(f"saved {os.path.abspath(path)}")
+        verb = "abandoned"
+        try:
+            original(obj, f, *args, **kwargs)
+            verb = "saved"
+        finally:
+            if isinstance(path, (str, os.PathLike)):
+                tell(f"{verb} {os.path.realpath(path)}")
 
     torch.save = torch.serialization.save = save
 

@@ -170,6 +170,16 @@ def _main_program_ended(caller: "FrameType | None" = None) -> None:
         pass
 
 
+def _leave() -> None:
+    """The last exit handler. After it, the interpreter kills the daemon threads."""
+    _main_program_ended()
+    try:
+        if len(sys._current_frames()) > 1:
+            _shutdown_module().tell_abandoned_files()
+    except Exception:
+        pass
+
+
 def _patch_threading(threading: "Any") -> None:
     """The interpreter calls this first of all in its shutdown, before it waits for any thread."""
     shutdown = threading._shutdown
@@ -250,7 +260,7 @@ def _install() -> None:
     _begin()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_begin)
-    atexit.register(_main_program_ended)
+    atexit.register(_leave)
     _wrap(atexit, "register", _register_at_exit)
     for module, name in [(sys, "exit"), (builtins, "exit"), (builtins, "quit")]:
         _wrap(module, name, _exit)

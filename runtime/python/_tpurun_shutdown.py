@@ -148,3 +148,17 @@ def tell_holder(main_frame: "FrameType | None") -> None:
     if "_shutdown" not in names:
         holders.insert(0, f"the exit handler {names[-1]}, in {_place(main_frame)}")
     tell(f"held {'untimed' if untimed else 'timed'} {'; '.join(holders[:3])}")
+
+
+def tell_abandoned_files() -> None:
+    """Those that a function of another thread has open for writing. One that only waits has left it as it wants it."""
+    import io
+
+    own = sys._getframe()
+    for frame in sys._current_frames().values():
+        if frame is own or _python_wait(frame) != "other":
+            continue
+        for value in [value for call in calls(frame) for value in call.f_locals.values()]:
+            is_file = type(value) in (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
+            if is_file and not value.closed and value.writable() and value.fileno() > 2:
+                tell("abandoned " + os.readlink(f"/proc/self/fd/{value.fileno()}"))

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from support.programs import python
+from support.tools import path_with
 from support.waiting import wait_until
 
 STUMP = "exec 3>model; echo half >&3; "
@@ -214,3 +215,55 @@ def test_two_projects_of_one_name_do_not_share_a_folder(cluster):
 @pytest.mark.parametrize("wrong", [{"path": "/abs", "to": "x"}, {"path": "m", "fetch": False, "to": "x"}])
 def test_a_to_that_can_have_no_effect_is_an_error(here, wrong):
     assert "stays on the hosts" in here.job("true", outputs=[wrong]).expect(2).err
+
+
+def test_a_file_that_a_daemon_thread_is_still_writing_is_unfinished(cluster):
+    bed = cluster(1)
+    bed.write("model", "good")
+    source = """
+        began = threading.Event()
+        def store():
+            with open("model", "w") as file:
+                print("half", file=file, flush=True); began.set(); forever()
+        threading.Thread(target=store, daemon=True).start(); began.wait()
+        """
+    assert "unfinished" in bed.job(python(bed, source), sync=".", outputs="model").expect(1).cause["message"]
+    assert (bed.work / "model").read_text() == "good"
+
+
+def test_two_stars_stand_for_any_number_of_folders(cluster):
+    bed = cluster(1)
+    command = "mkdir -p out/a/b; touch out/top.pt out/a/b/deep.pt out/a/other"
+    bed.job(command, sync=".", outputs="out/**/*.pt").expect(0)
+    assert sorted(path.name for path in (bed.work / "out").rglob("*")) == ["a", "b", "deep.pt", "top.pt"]
+
+
+def test_nothing_is_written_through_a_link_from_an_earlier_fetch(cluster):
+    bed = cluster(1)
+    bed.job("mkdir -p out/s1; echo one >out/s1/w; ln -s s1 out/last", sync=".", outputs="out").expect(0)
+    bed.job("rm out/last; mkdir out/last; echo two >out/last/w", sync=".", outputs="out").expect(0)
+    assert [(bed.work / f"out/{name}/w").read_text() for name in ["s1", "last"]] == ["one\n", "two\n"]
+
+
+def test_a_detached_success_keeps_its_outputs_until_it_is_attached(cluster):
+    bed = cluster(2)
+    bed.write_spec("echo $TPURUN_RUN_ID >model", sync=".", outputs="model")
+    name = bed.start("-d", "fit.yaml").wait(clean=False).expect(0).out
+    bed.wait_until_clean()
+    assert f"tpurun attach {name.strip()}" in bed.run("fit.yaml").expect(125).err
+    bed.run("attach", name.strip()).expect(0)
+    assert (bed.work / "model").read_text() == name
+    bed.run("fit.yaml").expect(0)
+
+
+@pytest.mark.parametrize(("then", "code"), [("raise", 1), ("torch.save({}, 'model')", 0)])
+def test_a_torch_save_that_raises_leaves_a_stump(network, then, code):
+    bed = network(1)
+    source = f"""
+        import torch
+        try: os.path.exists("model") or torch.save(lambda: 0, "model")
+        except Exception: {then}
+        """
+    keys = {"sync": ".", "outputs": "model", "restart": 1, "env": {"PATH": path_with("torch")}}
+    bed.job(python(bed, source), **keys).expect(code)
+    assert [path.name for path in bed.work.glob("model*")] == ["model.partial" if code else "model"]

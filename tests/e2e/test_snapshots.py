@@ -192,3 +192,29 @@ def test_a_job_still_runs_when_its_snapshot_cannot_be_stored(network):
     state = {"XDG_STATE_HOME": str(bed.work / "small")}
     assert "cannot be kept" in bed.run("fit.yaml", env=state).expect(0).err
     assert "no snapshot" in bed.run("rerun", env=state).expect(2).err
+
+
+def test_older_code_is_built_again_on_the_hosts(cluster):
+    bed = cluster(1)
+    bed.write("code/Makefile", "built: value.py\n\tcp value.py built\n")
+    names = []
+    for number in [1, 2, 3]:
+        os.utime(bed.write("code/value.py", f"N = {number}\n"), (1e9, 1e9))
+        run = bed.job(
+            "cat built; python3 -c 'import value; print(value.N)'", sync="code", setup="make -s"
+        ).expect(0)
+        assert run.lines == [f"[0 h1] {number}", f"[0 h1] N = {number}"]
+        names.append(run.directory.name)
+    assert bed.run("rerun", names[0]).expect(0).lines == ["[0 h1] 1", "[0 h1] N = 1"]
+
+
+def test_rm_takes_neither_unfetched_outputs_nor_a_folder_that_another_run_uses(cluster):
+    bed = cluster(1)
+    bed.write_spec("echo m >model", sync=".", outputs="model", workdir="~/runs/{run}")
+    name = bed.start("-d", "fit.yaml").wait(clean=False).expect(0).out.strip()
+    bed.wait_until_clean()
+    assert f"tpurun fetch {name}" in bed.run("rm", name).expect(1).err
+    bed.run("fetch", name).expect(0)
+    bed.job("test -e model", workdir=f"~/runs/{name}").expect(0)
+    bed.run("rm", name).expect(0)
+    assert (bed.work / "model").exists() and (bed.home("h1") / "runs" / name / "model").exists()

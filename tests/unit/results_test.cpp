@@ -45,6 +45,11 @@ TEST_CASE("a file is in doubt if a kill falls into the span in which it was clos
       {"closed by a death that took long", {{1s, 9, open_in_7}, {2s, 9}}, at_5s, unfinished},
       {"closed by a writer that lived on", {{1s, 9, open_in_7}, {2s, 9, lives_on}}, at_5s, whole},
       {"last seen open in a killed child", {{1s, 9, open_in_7}, {6s, 9}}, {4800ms, 5s, 7, false}, doubtful},
+      {"abandoned, and still open at the next look",
+       {{1s, -1}, {6s, 9, open_in_7}, {7s, 10}},
+       {5s, 5s, 0, false, "/w/model"},
+       unfinished},
+      {"abandoned, and later written anew", {{6s, 9}, {7s, 10}}, {5s, 5s, 0, false, "/w/model"}, whole},
       {"still open", {{6s, 9, open_in_7}}, {}, unfinished},
       {"a stump that is written anew", {{1s, 9, open_in_7}, {6s, 9}, {7s, 20}}, at_5s, whole},
   };

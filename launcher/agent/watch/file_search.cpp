@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 /// An absolute target inside the work folder would lead nowhere on another machine.
 std::string portable_target(const std::string& name, const std::string& path, const std::string& root_name,
                             const std::string& root) {
-  const std::string target = read_link(path);
+  std::string target = read_link(path);
   if (!target.starts_with('/')) return target;
   const std::string real = real_path(target);
   const std::string folder = real_path(".");
@@ -47,6 +47,11 @@ void walk(const Strings& roots, const std::function<bool(const std::string&, con
 }
 
 void find_files(const std::string& pattern, const std::function<void(WrittenFile)>& visit) {
+  if (const size_t stars = ("/" + pattern).find("/**/"); stars != std::string::npos) {
+    return find_files(stars == 0 ? "." : pattern.substr(0, stars - 1), [&](WrittenFile file) {
+      if (is_named_by(pattern, file.name)) visit(std::move(file));
+    });
+  }
   Strings names = expand_glob(pattern);
   // Brackets may be meant as they stand.
   if (std::ranges::count(names, pattern) == 0) names.push_back(pattern);

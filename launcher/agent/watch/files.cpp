@@ -69,6 +69,11 @@ void JobFiles::add_kill(const Kill& kill) {
   kills.push_back(kill);
 }
 
+void JobFiles::add_saved(const std::string& path) {
+  add_lead(path);
+  std::erase_if(interruptions_.kills, [&](const Kill& kill) { return !path.empty() && kill.path == path; });
+}
+
 Strings JobFiles::saved_files(const Writers& writers) const {
   const std::string root = real_path(".");
   Strings roots{root};

@@ -21,6 +21,12 @@ class JobFiles {
   /// tpurun is about to signal this process, so what it has open for writing stays unfinished.
   void add_stopped_writer(pid_t pid);
   void add_kill(const Kill& kill);
+  /// A writer has said that it leaves this file unfinished.
+  void add_abandoned(const std::string& path) {
+    add_kill({.after = monotonic_now(), .before = monotonic_now(), .path = path});
+  }
+  /// It has written the file to its end after all.
+  void add_saved(const std::string& path);
   /// When the latest kill was noticed.
   Time last_kill() const {
     return interruptions_.kills.empty() ? -kNever : interruptions_.kills.back().before;

@@ -58,7 +58,8 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
   if (verb == "mesh" || verb == "meshing") reach(Kind::uses_mesh);
   if (verb == "deaf" || verb == "hearing") deaf_ = verb == "deaf";
   if (deaf_ && stopped_) reach(Kind::ignores_stop);
-  if (verb == "saved") files_.add_lead(std::string(details));
+  if (verb == "abandoned") files_.add_abandoned(std::string(details));
+  if (verb == "saved") files_.add_saved(std::string(details));
   if (verb == "start") on_python_start(pid, details);
   if ((verb == "ended" || verb == "backend") && !accelerators().empty())
     note_devices(admit(tree_, pid).seen.stat, read_open_files(pid).accelerators);

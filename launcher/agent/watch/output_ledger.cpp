@@ -5,7 +5,7 @@
 namespace tpurun::agent {
 
 void OutputLedger::inherit(const WrittenFile& file) {
-  entries_[file.name] = {fingerprint(file), -kNever, -kNever, {}, file.condition};
+  entries_[file.name] = {fingerprint(file), -kNever, -kNever, -kNever, {}, file.condition};
 }
 
 bool OutputLedger::are_all_closed(const WrittenFiles& files) const {
@@ -19,10 +19,12 @@ bool OutputLedger::are_all_closed(const WrittenFiles& files) const {
 void OutputLedger::update(const WrittenFiles& files, const Writers& writers, Time began, Time ended) {
   std::unordered_map<std::string, Entry> entries;
   for (const WrittenFile& file : files) {
-    Entry entry = entries_[file.name];
-    if (entry.fingerprint != fingerprint(file))
-      entry = {fingerprint(file), last_look_, std::nullopt,
-               entry.closed_before ? std::vector<pid_t>() : entry.writers};
+    const auto known = entries_.find(file.name);
+    const bool is_same = known != entries_.end() && known->second.fingerprint == fingerprint(file);
+    const bool was_open = known != entries_.end() && !known->second.closed_before;
+    Entry entry =
+        is_same || was_open ? known->second : Entry{.opened_after = last_look_, .closed_after = last_look_};
+    entry.fingerprint = fingerprint(file);
     const auto open = writers.of_path.find(file.path);
     if (!entry.closed_before && open != writers.of_path.end()) {
       entry.closed_after = began;
@@ -45,6 +47,8 @@ Condition OutputLedger::condition_of(const WrittenFile& file, const std::vector<
   if (!entry.closed_before) return Condition::unfinished;
   Condition condition = entry.inherited;
   for (const Kill& kill : kills) {
+    if (kill.path == file.path && entry.opened_after <= kill.before) return Condition::unfinished;
+    if (!kill.path.empty()) continue;
     const bool was_its_writer = std::ranges::count(entry.writers, kill.pid) > 0;
     if (was_its_writer && kill.is_program && entry.writers.size() == 1) return Condition::unfinished;
     const bool coincides = entry.closed_after <= kill.before && kill.after <= *entry.closed_before;

@@ -19,6 +19,7 @@ struct Kill {
   Time after{}, before{};
   pid_t pid = 0;
   bool is_program = false;  ///< As opposed to a program's child, which is often killed when its work is done.
+  std::string path;         ///< If it is known which one file was cut short, and no process has died.
 };
 
 class OutputLedger {
@@ -37,7 +38,7 @@ class OutputLedger {
  private:
   struct Entry {
     uint64_t fingerprint = 0;
-    Time closed_after{};
+    Time opened_after{}, closed_after{};
     std::optional<Time> closed_before;
     std::vector<pid_t>
         writers;  ///< When it was last seen open. Once it is closed, those that went with that.

@@ -32,7 +32,7 @@ void warn_of_crashes_passed_over(const Job& job, Clerk& clerk) {
 
 const char* describe(FileState state, int attempt) {
   if (state == FileState::missing) return "is missing";
-  if (state == FileState::unfinished) return "is unfinished, since its writer was killed";
+  if (state == FileState::unfinished) return "is unfinished, since its writer was cut short";
   if (state == FileState::open) return "was still open for writing";
   return attempt > 0 ? "is older than this run, or was left unfinished by an earlier attempt"
                      : "is older than this run";
