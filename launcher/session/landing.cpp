@@ -106,8 +106,8 @@ void Landing::make_way(const HostFile& source, const std::string& draft, const s
   const struct stat here = status_of(target);
   if (here.st_mode == 0 || own_files_.contains(local_fingerprint(target))) return;
   // Such a file is somebody's later work, as that of a run on other hosts.
-  const bool is_newer_than_run =
-      sync::modified_at(here) > sync::modified_at(status_of(directory_ + run_file::kOwner));
+  const int64_t began = sync::modified_at(status_of(directory_ + run_file::kOwner));
+  const bool is_newer_than_run = began != 0 && sync::modified_at(here) > began;
   if ((!keeps_replaced && !is_newer_than_run && !S_ISDIR(here.st_mode)) || have_same_content(draft, target))
     return;
   const fs::path name = fs::path(source.file.name).replace_filename(fs::path(target).filename());

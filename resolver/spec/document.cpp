@@ -152,6 +152,8 @@ std::string syntax_help(const Source& source, const YAML::Mark& mark) {
   const std::string_view line =
       lines[std::min(static_cast<size_t>(std::max(mark.line, 0)), lines.size() - 1)];
   if (contains(line, "\t")) return "indent with spaces; YAML does not allow tabs";
+  if (contains(line, "{run}") || contains(line, "{name}"))
+    return R"(within brackets or braces, put such a path in quotes: "results/{run}")";
   if (std::ranges::count(line, '[') > 1)
     return R"(in a list, put a range or an IPv6 address in quotes: ["n[1-4]"])";
   if (line.find(": ") != line.rfind(": ")) return "put a value that contains `: ` in quotes";

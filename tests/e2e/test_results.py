@@ -267,3 +267,8 @@ def test_a_torch_save_that_raises_leaves_a_stump(network, then, code):
     keys = {"sync": ".", "outputs": "model", "restart": 1, "env": {"PATH": path_with("torch")}}
     bed.job(python(bed, source), **keys).expect(code)
     assert [path.name for path in bed.work.glob("model*")] == ["model.partial" if code else "model"]
+
+
+def test_braces_within_braces_get_a_hint(here):
+    here.write("fit.yaml", "command: x\noutputs: [{path: model, to: results/{run}}]")
+    assert '"results/{run}"' in here.run("fit.yaml").expect(2).err

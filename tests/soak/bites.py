@@ -100,6 +100,21 @@ FAULTS = {
         "object.emplace_back(variable.name, nullptr)",
         "object[variable.name] = nullptr",
     ),
+    "A stump is whole": (
+        WATCH + "output_ledger.cpp",
+        "if (was_its_writer || coincides)",
+        "if (false && coincides)",
+    ),
+    "A stump satisfies a later attempt": (
+        "launcher/run/results.cpp",
+        "written.erase(file.output)",
+        "written.insert(file.output)",
+    ),
+    "What a lost host wrote is forgotten": (
+        "launcher/run/machine.cpp",
+        "if (!problem && !history_.unfetched.empty())",
+        "if (false)",
+    ),
     "Nested repeats are compiled": ("base/line_pattern.cpp", "if (has_too_many", "if (false && has_too_many"),
 }
 
