@@ -14,6 +14,7 @@
 #include "launcher/agent/watch/file_search.h"
 #include "launcher/deputy/spool.h"
 #include "launcher/protocol/fields.h"
+#include "launcher/protocol/rivalry.h"
 
 namespace tpurun::agent {
 namespace {
@@ -67,28 +68,20 @@ std::optional<std::string> find_overlap(const Stored& own, const Stored& other) 
   for (const std::string& pattern : own.patterns) {
     if (own.host != other.host && !(shares_folder && pattern.starts_with(own.folder + "/"))) continue;
     for (const std::string& others : other.patterns) {
-      if (is_named_by(pattern, others) || is_named_by(others, pattern)) return pattern;
+      if (overlap(pattern, others)) return pattern;
     }
   }
   return std::nullopt;
 }
 
-constexpr const char* kSideBySide =
-    "For runs side by side, put {run} into `workdir`, and give each output `to: results/{run}`";
-
 std::optional<Refused> find_unfetched_run(const std::string& spools, const Stored& own) {
   for (const std::string& name : list_directory(spools)) {
     const std::string spool = fmt::format("{}/{}", spools, name);
-    const std::optional<Found> other = access((spool + deputy::kSucceeded).c_str(), F_OK) == 0
-                                           ? read_claim(spool + deputy::kClaim)
-                                           : std::nullopt;
-    const std::optional<std::string> overlap = other ? find_overlap(own, other->claim) : std::nullopt;
-    if (!other || !overlap) continue;
-    const std::string& id = other->claim.run_id;
-    return Refused{
-        Problem::output_conflict,
-        fmt::format("the detached run {} has written {}, and nobody has fetched that", id, *overlap),
-        fmt::format("`tpurun attach {0}` fetches it, and `tpurun rm {0}` gives it up. {1}", id, kSideBySide)};
+    if (access((spool + deputy::kSucceeded).c_str(), F_OK) != 0) continue;
+    const std::optional<Found> other = read_claim(spool + deputy::kClaim);
+    if (!other) continue;
+    if (const auto output = find_overlap(own, other->claim))
+      return refusal_for_unfetched_run(other->claim.run_id, *output);
   }
   return std::nullopt;
 }
@@ -99,14 +92,13 @@ std::optional<Refused> find_rival(const std::string& claims, const Stored& own, 
     const std::string path = fmt::format("{}/{}", claims, name);
     const std::optional<Found> other = name.starts_with('.') ? std::nullopt : read_claim(path);
     if (!other || other->claim.run_id == own.run_id) continue;
-    const std::optional<std::string> overlap = find_overlap(own, other->claim);
-    if (overlap && !other->is_live) unlink(path.c_str());
-    if (!overlap || !other->is_live) continue;
+    const std::optional<std::string> output = find_overlap(own, other->claim);
+    if (output && !other->is_live) unlink(path.c_str());
+    if (!output || !other->is_live) continue;
     const std::string& id = other->claim.run_id;
     may_give_way =
         id > own.run_id && std::chrono::nanoseconds(file_clock_now() - other->claim.since) < kRacePatience;
-    return Refused{Problem::output_conflict, fmt::format("the live run {} writes {} too", id, *overlap),
-                   fmt::format("wait for it, or end it with `tpurun stop {}`. {}", id, kSideBySide)};
+    return refusal_for_live_run(id, *output);
   }
   return std::nullopt;
 }

@@ -11,6 +11,7 @@
 #include "launcher/record/stored_plan.h"
 #include "launcher/session/fetching.h"
 #include "launcher/session/hooks.h"
+#include "launcher/session/rivals.h"
 
 namespace tpurun {
 namespace {
@@ -135,6 +136,7 @@ run::Event Runner::take(const run::Attempt& step) {
     std::variant<Plan, Finding> found = resolver_.find_plan(step.rereads_hosts);
     if (const auto* cause = std::get_if<Finding>(&found)) return run::AttemptBroke{*cause};
     adopt(std::get<Plan>(std::move(found)), step.time_spent);
+    if (const auto rival = find_older_rival(plan_, record_.directory.id())) return run::AttemptBroke{*rival};
     record_.begin_attempt();
     std::optional<Ending> ending =
         session.emplace(plan_, record_, code_.tree(), agent_, resolver_.calls_for(plan_)).run();

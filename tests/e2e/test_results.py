@@ -21,6 +21,10 @@ def kept(run, name):
     return run.directory / "replaced" / run.directory.name / name
 
 
+def elsewhere(bed):
+    return {"XDG_STATE_HOME": str(bed.work / ".state/elsewhere")}
+
+
 def has_heard_of(run, name):
     return any(
         '"wrote"' in line and name in line
@@ -164,19 +168,32 @@ def test_a_run_that_would_write_a_live_runs_outputs_is_refused(cluster):
     first = bed.start_job(command, sync="code", outputs="model").wait_for("ready", 2)
     name = first.directory.name
     second = bed.run("fit.yaml").expect(125)
-    assert (
-        second.cause["kind"] == "output-conflict" and name in second.err and "to: results/{run}" in second.err
-    )
+    assert second.cause["kind"] == "output-conflict" and "to: results/{run}" in second.err
+    # As from another workstation, so that only the hosts know.
+    assert f"the live run {name}" in bed.run("fit.yaml", env=elsewhere(bed)).expect(125).err
     bed.job("touch other", sync="code", outputs="other").expect(0)
     bed.write("go", "")
     first.wait().expect(0)
     assert (bed.work / "code/model").read_text() == name + "\n"
 
 
+def test_a_run_owns_its_outputs_between_its_attempts_too(cluster):
+    bed = cluster(1)
+    hook = "[ $TPURUN_ATTEMPT = 0 ] || { echo between; until [ -e go ]; do sleep 0.05; done; }"
+    keys = {"sync": ".", "outputs": "model", "restart": 1, "hooks": {"before_attempt": hook}}
+    first = bed.start_job("touch model; [ $TPURUN_ATTEMPT = 1 ]", **keys).wait_for("between")
+    assert "the live run" in bed.run("fit.yaml").expect(125).err
+    bed.write("go", "")
+    first.wait().expect(0)
+
+
 def test_of_two_runs_that_start_at_once_one_goes_on(cluster):
     bed = cluster(3)
-    bed.write_spec(f"touch model; until [ -e {bed.work}/go ]; do sleep 0.05; done", sync=".", outputs="model")
-    runs = [bed.start("fit.yaml") for _ in range(2)]
+    bed.write("code/train.py", "").parent.chmod(0o777)
+    bed.write_spec(
+        f"touch model; until [ -e {bed.work}/go ]; do sleep 0.05; done", sync="code", outputs="model"
+    )
+    runs = [bed.start("fit.yaml", env=env) for env in [{}, elsewhere(bed)]]
     wait_until(lambda: any(run.process.poll() is not None for run in runs), "a refusal")
     bed.write("go", "")
     assert sorted(run.wait().code for run in runs) == [0, 125]

@@ -1,0 +1,106 @@
+// The agent before any worker starts: the claim to the outputs, the sync, and the steps of the workplace.
+#include <system_error>
+#include <utility>
+
+#include "launcher/agent/agent.h"
+#include "launcher/agent/work_folder.h"
+
+namespace tpurun::agent {
+
+void Agent::obey(const Prepare& order) {
+  kill_timeout_ = order.kill_timeout;
+  preparation_ = order;
+  const std::string home = environment_of(order).get("HOME");
+  preparation_.workdir.path = find_work_folder(order.workdir, home);
+  if (order.outputs.empty()) return begin_sync();
+  disk_.run([agent = agent_path_, wish = preparation_, home] { return Claim(agent, wish, home); },
+            [this](Claim claim) {
+              claim_ = std::move(claim);
+              const std::optional<Refused>& refusal = claim_.refusal();
+              refusal ? uplink_.post(*refusal) : begin_sync();
+            });
+}
+
+void Agent::begin_sync() {
+  if (kill_all_at_) return;
+  if (!preparation_.syncs) return begin_workplace();
+  syncing_.emplace(preparation_, [this](const Report& report) { uplink_.post(report); });
+  if (listing_) syncing_->take(*listing_);
+  listing_.reset();
+}
+
+/// It follows Prepare at once, and so may come while the claim is being made.
+void Agent::obey(const SyncListing& order) {
+  if (syncing_) return syncing_->take(order);
+  listing_ = order;
+}
+
+void Agent::obey(const SyncBlock& order) {
+  if (syncing_) syncing_->take(order);
+}
+
+void Agent::obey(const SyncRelay& order) {
+  if (syncing_) syncing_->take(order);
+}
+
+void Agent::advance_sync(Poller& poller) {
+  if (!syncing_) return;
+  if (!workers_.empty()) syncing_->stop_relaying();
+  syncing_->watch(poller, uplink_.moved_at());
+  if (!preparation_.syncs) return;
+  if (std::exchange(sync_moved_at_, syncing_->moved_at()) != syncing_->moved_at()) tell_progress("sync");
+  if (!syncing_->has_ended()) return;
+  preparation_.syncs = false;
+  const std::optional<Refused>& refusal = syncing_->refusal();
+  refusal ? uplink_.post(*refusal) : begin_workplace();
+}
+
+void Agent::begin_workplace() {
+  workplace_.emplace(preparation_, agent_path_);
+  advance_preparation({});
+}
+
+void Agent::tell_progress(const char* step) {
+  if (std::exchange(step_told_, step) == step && monotonic_now() < next_progress_) return;
+  next_progress_ = monotonic_now() + 250ms;
+  uplink_.post(Preparing{step});
+}
+
+void Agent::advance_preparation(const Exited& last) {
+  if (!workplace_ || kill_all_at_) return;
+  const std::variant<Program, Report> step = workplace_->next_step(last);
+  if (const auto* result = std::get_if<Report>(&step)) return finish_preparation(*result);
+  try {
+    const std::string name = workplace_->step_name();
+    tell_progress(name.c_str());
+    tasks_.emplace_back(
+        kPreparingTask, std::get<Program>(step), [this, is_setup = name == "setup"](const Report& report) {
+          const auto* exited = std::get_if<Exited>(&report);
+          const auto* output = std::get_if<Output>(&report);
+          if (is_setup && output != nullptr && step_told_ == "setup") tell_progress("setup");
+          // Like all that tpurun says before the start, it keeps off the job's stdout.
+          if (is_setup && (output != nullptr || exited != nullptr))
+            uplink_.post(
+                Output{setup_task(preparation_.host), Stream::err, output != nullptr ? output->bytes : ""});
+          if (exited != nullptr) advance_preparation(*exited);
+        });
+  } catch (const std::system_error& error) {
+    advance_preparation({.status = {.code = 126}, .start_error = error.what()});
+  }
+}
+
+/// The declared files are noted before tpurun hears that a worker may start.
+void Agent::finish_preparation(const Report& result) {
+  const auto note_files = [home = workplace_ ? workplace_->home() : "", order = preparation_,
+                           lost_since = claim_.lost_since()] { return JobFiles(order, home, lost_since); };
+  const auto begin = [this, result](JobFiles files) {
+    Report complete = result;
+    if (auto* prepared = std::get_if<Prepared>(&complete)) prepared->recovered = files.recovered();
+    observer_.begin(std::move(files));
+    uplink_.post(complete);
+  };
+  const bool reads_disk = !preparation_.outputs.empty() || !preparation_.finish_file.empty();
+  reads_disk ? disk_.run(note_files, begin) : begin(note_files());
+}
+
+}  // namespace tpurun::agent

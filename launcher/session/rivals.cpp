@@ -1,0 +1,47 @@
+#include "launcher/session/rivals.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/owner_lock.h"
+#include "launcher/protocol/rivalry.h"
+#include "launcher/record/reading.h"
+#include "launcher/record/run_directory.h"
+#include "launcher/record/run_state.h"
+
+namespace tpurun {
+namespace {
+
+bool share_work_folder(const Plan& a, const Plan& b) {
+  if (a.workdir.path != b.workdir.path || a.workdir.project != b.workdir.project) return false;
+  const auto account = [](const Host& host) { return std::pair(host.name, host.login.username); };
+  std::set<std::pair<std::string, std::string>> accounts;
+  for (const Host& host : a.hosts) accounts.insert(account(host));
+  // With a command as the transport, one name may stand for any machine.
+  return a.transport.command == b.transport.command &&
+         std::ranges::any_of(b.hosts, [&](const Host& host) { return accounts.contains(account(host)); });
+}
+
+}  // namespace
+
+std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run_id) {
+  if (plan.outputs.empty()) return std::nullopt;
+  bool is_older = false;
+  for (const std::string& run : list_runs()) {
+    const bool is_own = run.ends_with("/" + run_id);
+    is_older = is_older || is_own;
+    if (!is_older || is_own || !signal_owner(run + run_file::kOwner, 0) || read_verdict(run)) continue;
+    const std::optional<RunState> other = load_state(run);
+    if (!other || !share_work_folder(plan, other->plan)) continue;
+    for (const DeclaredOutput& own : plan.outputs) {
+      if (std::ranges::none_of(other->plan.outputs,
+                               [&](auto& others) { return overlap(own.pattern, others.pattern); }))
+        continue;
+      const Refused refusal = refusal_for_live_run(other->run.id, own.pattern);
+      return Finding{.kind = refusal.kind, .message = refusal.reason, .hint = refusal.hint};
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace tpurun
