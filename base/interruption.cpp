@@ -13,13 +13,15 @@ namespace tpurun {
 namespace {
 
 std::atomic<int> noted = 0;
+std::atomic<int> passing_stop_signal = 0;
 int extra_stop_signal = 0;
 Pipe queue;
 
 void on_signal(int number) {
   const int saved = errno;
   const int as = number == extra_stop_signal ? SIGTERM : number;
-  if (int none = 0; as == SIGINT || as == SIGTERM || as == SIGHUP) noted.compare_exchange_strong(none, as);
+  if (int none = 0; as == SIGINT || as == SIGTERM || as == SIGHUP || as == passing_stop_signal)
+    noted.compare_exchange_strong(none, as);
   const auto byte = static_cast<unsigned char>(number);
   [[maybe_unused]] const ssize_t written = write(queue.write.get(), &byte, 1);
   errno = saved;
@@ -34,6 +36,11 @@ void note_signals(const std::vector<int>& more) {
   for (const int signal : more) std::signal(signal, on_signal);
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) std::signal(signal, on_signal);
   if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // nohup
+}
+
+void interrupt_on(int signal) {
+  if (int former = passing_stop_signal.exchange(signal); former != signal)
+    noted.compare_exchange_strong(former, 0);
 }
 
 int noted_stop_signal() { return noted; }

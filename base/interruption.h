@@ -13,6 +13,8 @@ struct Interrupted : std::exception {};
 /// From now on these and SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGUSR2 are caught, unless SIGHUP is ignored.
 /// The first of `more` is a stop signal too, and is noted as SIGTERM.
 void note_signals(const std::vector<int>& more = {});
+/// From now on this one of `more`, or none for 0, is a stop signal too, and is noted as itself.
+void interrupt_on(int signal);
 /// The first stop signal that has come; 0 if none has.
 int noted_stop_signal();
 /// The same, and forgets it, so that what follows runs until another comes.

@@ -1,15 +1,17 @@
-// tpurun attach and tpurun stop
+// tpurun attach, tpurun stop and tpurun detach
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <set>
+#include <map>
 #include <utility>
 
 #include "base/interruption.h"
 #include "base/owner_lock.h"
 #include "cli/agent_image.h"
 #include "cli/running.h"
-#include "launcher/session/follower.h"
+#include "cli/watcher.h"
+#include "launcher/session/asking.h"
 
 namespace tpurun {
 namespace {
@@ -30,31 +32,68 @@ constexpr Duration kPause = 100ms, kStopPatience = 30min;
   _exit(0);
 }
 
-/// Returns only if the run is not there for the taking.
-void take_up(const std::string& path, const ConsoleOptions& shown, bool stop) {
-  std::optional<RunDirectory> directory = RunDirectory::reopen(path);
-  std::optional<RunState> state = directory ? load_detachment(path) : std::nullopt;
-  if (!directory || !state || read_verdict(path)) return;
-  try {
-    RunOptions options = options_of(*state);
-    options.request.hosts_may_be_unknown = true;
-    const std::optional<Resolution> resolution = Resolution::read(options.request);
-    if (!resolution) throw UsageError("the run's spec no longer reads as it did");
-    using Purpose = run::Machine::Purpose;
-    see_run_through(stop ? Purpose::stop : Purpose::attach, options, *resolution, *directory, *state, shown);
-  } catch (const UsageError& error) {
-    if (!stop) throw;
-    stop_on_hosts_alone(*state, error.what());
-  }
+void take_up_or_stop(const std::string& path, const ConsoleOptions& shown, bool stop) try {
+  take_up(path, stop ? run::Machine::Purpose::stop : run::Machine::Purpose::attach, shown);
+} catch (const UsageError& error) {
+  const std::optional<RunState> state = stop ? load_detachment(path) : std::nullopt;
+  if (!state) throw;
+  stop_on_hosts_alone(*state, error.what());
 }
+
+/// Shows a run that another tpurun is writing, or has written.
+class Spectator {
+ public:
+  Spectator(std::string path, const ConsoleOptions& shown)
+      : path_(std::move(path)), console_(shown, path_, run_id_of(path_)) {}
+
+  void show_news() {
+    const uint64_t stored = OutputReader(path_).count_pieces();
+    if (std::exchange(pieces_, stored) != stored) {
+      for (const auto& [task, label] : read_launched_tasks(path_).labels) {
+        if (std::exchange(hosts_[task], label.host) != label.host) console_.on_launch(label);
+      }
+      console_.on_stored(stored);
+    }
+    const Fd log(open((path_ + run_file::kEvents).c_str(), O_RDONLY | O_CLOEXEC));
+    std::string lines =
+        read_at(log.get(), read_, size_of_file(log.get()) - std::min(read_, size_of_file(log.get())));
+    lines.resize(lines.rfind('\n') + 1);
+    // Of what came before it looked, only the warnings and the failures are still news.
+    const bool is_past = std::exchange(read_, read_ + lines.size()) == 0;
+    for (const Action& action : read_events(lines)) {
+      const auto* notice = std::get_if<Notice>(&action);
+      if (notice != nullptr && (!is_past || notice->level == Notice::Level::warning))
+        console_.on_notice(*notice);
+      if (const auto* decided = std::get_if<Decided>(&action)) console_.on_verdict(decided->verdict);
+    }
+  }
+
+  [[noreturn]] void leave(const Verdict& verdict) {
+    console_.on_verdict(verdict);
+    console_.close(verdict);
+    _exit(verdict.exit_code());
+  }
+
+  [[noreturn]] void leave(const std::string& trouble) {
+    console_.error(trouble);
+    console_.close(std::nullopt);
+    _exit(exit_status::kHostLost);
+  }
+
+ private:
+  std::string path_;
+  Console console_;
+  std::map<TaskId, std::string> hosts_;
+  uint64_t pieces_ = 0, read_ = 0;
+};
 
 /// Until the run has a verdict and no tpurun any more; one that is detached is taken up.
 Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool stop,
                   const std::function<void()>& meanwhile, Duration patience) {
   for (const Time end = monotonic_now() + patience; monotonic_now() < end; pause_for(kPause)) {
-    if (!signal_owner(path + run_file::kOwner, 0)) {
+    if (!has_watcher(path) && !signal_owner(path + run_file::kOwner, 0)) {
       if (load_detachment(path) && !read_verdict(path)) {
-        take_up(path, shown, stop);
+        take_up_or_stop(path, shown, stop);
         continue;
       }
       meanwhile();
@@ -73,24 +112,44 @@ int attach_command(const AttachOptions& options) {
   const ConsoleOptions shown{RankFilter(options.logs, "--logs"), !options.no_prefix, options.quiet};
   const std::string path = options.run.find();
   note_signals(run_request::kAll);
-  // Another tpurun writes the logs, or has written them.
-  Console console(shown, path, run_id_of(path));
-  std::set<TaskId> known;
-  uint64_t pieces = 0;
-  const Verdict verdict = await_end(
-      path, shown, false,
-      [&] {
-        const uint64_t stored = OutputReader(path).count_pieces();
-        if (std::exchange(pieces, stored) == stored) return;
-        for (const auto& [task, label] : read_launched_tasks(path).labels) {
-          if (known.insert(task).second) console.on_launch(label);
-        }
-        console.on_stored(stored);
-      },
-      kNever);
-  console.on_verdict(verdict);
-  console.close(verdict);
-  _exit(verdict.exit_code());
+  Spectator spectator(path, shown);
+  // The watcher tries the hosts afresh, so that only what holds now can end the wait.
+  const Time began = wall_clock_now();
+  const bool retries = has_watcher(path) && watchers_trouble(path, Time(1));
+  if (retries) signal_owner(path + run_file::kWatcher, run_request::kLetGo);
+  const auto look = [&] {
+    spectator.show_news();
+    if (const std::optional<std::string> trouble = watchers_trouble(path, began)) spectator.leave(*trouble);
+  };
+  spectator.leave(await_end(path, shown, false, look, kNever));
+}
+
+int detach_command(const RunChoice& run) {
+  const std::string path = run.find();
+  const std::string id = run_id_of(path);
+  note_signals();
+  if (!load_state(path) && !load_detachment(path))
+    throw UsageError("a run that an earlier release has started cannot be detached");
+  const std::string refusal = path + run_file::kNotDetached;
+  unlink(refusal.c_str());
+  for (const Time end = monotonic_now() + kStopPatience; monotonic_now() < end; pause_for(kPause)) {
+    const bool is_detached = !read_verdict(path) && load_detachment(path).value_or(RunState{}).is_handed_over;
+    // A tpurun of the first release, which may be following it, would die of the request.
+    const bool is_held = !has_watcher(path) &&
+                         signal_owner(path + run_file::kOwner, load_state(path) ? run_request::kLetGo : 0);
+    if (is_detached && (!is_held || !load_state(path))) {
+      fmt::print(
+          stderr,
+          "tpurun: {0} is detached; `tpurun attach {0}` gives its logs, its outputs and its exit status\n",
+          id);
+      return 0;
+    }
+    if (const std::optional<std::string> why = read_file(refusal))
+      throw std::runtime_error(fmt::format("{} stays attached: {}", id, *why));
+    if (!is_held && !has_watcher(path)) throw UsageError(id + " has ended");
+  }
+  throw std::runtime_error(
+      fmt::format("{} has not started its workers after {}", id, format_duration(kStopPatience)));
 }
 
 int stop_command(const RunChoice& run, bool skips_grace) {
@@ -99,7 +158,8 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   if (skips_grace && !load_state(path))
     throw UsageError("--now does not work for a run that an earlier release has started");
   if (skips_grace) signal_owner(path + run_file::kOwner, run_request::kSkipGrace);
-  const bool has_owner = signal_owner(path + run_file::kOwner, run_request::kStop);
+  const bool has_owner = signal_owner(path + run_file::kWatcher, run_request::kStop) ||
+                         signal_owner(path + run_file::kOwner, run_request::kStop);
   const std::optional<RunState> state = read_verdict(path) ? std::nullopt : load_detachment(path);
   if (state && skips_grace && (state->is_handed_over || !has_owner))
     ask_deputy(*state, embedded_agent(), run_request::kSkipGrace, "");

@@ -74,7 +74,7 @@ int check_command(const Request& request) {
     said.kind == Problem::none ? print_remark(said)
                                : entries.push_back({{0, said.kind, said.message, said.hint, false}});
   };
-  const Plan plan = resolution->find_plan(remark);
+  const Plan plan = resolution->find_all_hosts(remark);
   const Inspection found = inspect(plan, embedded_agent());
   if (found.hosts[0].prepared) resolution->match_runtime(plan, false, remark);
   fold(plan, found.problems, entries);

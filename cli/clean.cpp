@@ -113,7 +113,7 @@ int clean_command(const CleanOptions& options) {
   const std::optional<Resolution> resolution = Resolution::read(options.request);
   if (!resolution) return exit_status::kUsage;
   note_signals();
-  const Plan plan = resolution->find_plan(print_remark);
+  const Plan plan = resolution->find_all_hosts(print_remark);
   std::optional<Visit> visit(std::in_place, plan, embedded_agent());
   const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerPatience); };
   Targets strays;

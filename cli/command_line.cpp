@@ -12,6 +12,9 @@
 #include "cli/commands.h"
 #include "cli/completion.h"
 #include "cli/man_page.h"
+#include "cli/via/commands.h"
+#include "cli/via/remote.h"
+#include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
 #include "resolver/spec/schema.h"
 
@@ -91,6 +94,8 @@ void add_attendance_flags(CLI::App& app, RunOptions& options) {
 void add_run_flags(CLI::App& app, RunOptions& options) {
   add_request_flags(app, options.request);
   add_attendance_flags(app, options);
+  add_text(app, "--via", options.request.via, "HOST",
+           "Run tpurun itself, with its lookups and hooks, on that machine");
   add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
 }
 
@@ -124,6 +129,23 @@ Strings arguments_for_parser(const Strings& given, const CLI::App& app) {
   return {arguments.rbegin(), arguments.rend()};
 }
 
+/// All but those that name something on this machine.
+Strings flags_to_relay(const CLI::App& command) {
+  Strings flags;
+  for (const CLI::Option* option : command.get_options()) {
+    const std::string name = option->get_name();
+    if (option->count() == 0 || option->get_positional() || name == "--via" || name == "--to") continue;
+    flags.push_back(option->get_type_name().empty() ? name : name + "=" + option->results().back());
+  }
+  return flags;
+}
+
+std::string find_run_or_nothing(const std::string& wanted) try {
+  return find_run(wanted);
+} catch (const UsageError&) {
+  return {};
+}
+
 class CommandLine {
  public:
   CommandLine() {
@@ -132,6 +154,9 @@ class CommandLine {
     add_job_commands();
     add_run_commands();
     add_result_commands();
+    for (const char* name :
+         {"ls", "status", "logs", "stacks", "attach", "stop", "detach", "fetch", "rerun", "rm"})
+      add_text(*app_.get_subcommand(name), "--via", via_, "HOST", "The runs of the tpurun on that machine");
     add_helpers();
     app_.footer(kExamples);
   }
@@ -161,10 +186,52 @@ class CommandLine {
     }
   }
 
-  int obey() const { return actions_.at(app_.get_subcommands().at(0)->get_name())(); }
+  int obey() {
+    const CLI::App& command = *app_.get_subcommands().at(0);
+    const bool may_be_elsewhere =
+        command.get_name() != "run" && command.get_option_no_throw("--via") != nullptr;
+    const std::optional<int> status = may_be_elsewhere ? obey_elsewhere(command) : std::nullopt;
+    return status ? *status : actions_.at(command.get_name())();
+  }
   const RunOptions& run_options() const { return run_; }
 
  private:
+  /// Nothing if it is about runs of this machine's, or some of those of `rm` are.
+  std::optional<int> obey_elsewhere(const CLI::App& command) {
+    via::Relayed relayed{via_.value_or(""), command.get_name(), "", flags_to_relay(command), run_, fetch_.to};
+    const CLI::Option* positional = command.get_option_no_throw("run");
+    Strings words = positional != nullptr ? positional->results() : Strings{};
+    if (relayed.command == "rm" && !words.empty()) return remove_elsewhere(relayed);
+    const CLI::Option* directory = command.get_option_no_throw("--run-dir");
+    if (via_ == "" || (relayed.command != "rerun" && directory != nullptr && directory->count() > 0))
+      return std::nullopt;
+    if (!via_ && (positional == nullptr || relayed.command == "rm")) return std::nullopt;
+    // The first word of `fetch` may be a path.
+    std::string path = find_run_or_nothing(words.empty() ? "" : words[0]);
+    const bool names_run = !words.empty() && (!path.empty() || relayed.command != "fetch" ||
+                                              (via_ && !contains(words[0], "/") && !contains(words[0], ".")));
+    if (!names_run && !words.empty()) path = find_run_or_nothing("");
+    if (names_run) relayed.run = words[0];
+    if (!via_) relayed.host = path.empty() ? "" : via::host_of_run(path);
+    if (relayed.host.empty()) return std::nullopt;
+    if (!via_) relayed.run = run_id_of(path);
+    relayed.flags.insert(relayed.flags.end(), words.begin() + (names_run ? 1 : 0), words.end());
+    return via::relay(relayed);
+  }
+
+  std::optional<int> remove_elsewhere(via::Relayed relayed) {
+    int status = 0;
+    std::erase_if(rm_.runs, [&](const std::string& wanted) {
+      const std::string path = via_ || wanted.empty() ? "" : find_run_or_nothing(wanted);
+      relayed.host = via_.value_or(path.empty() ? "" : via::host_of_run(path));
+      if (relayed.host.empty() || wanted.empty()) return false;
+      relayed.run = path.empty() ? wanted : run_id_of(path);
+      status = std::max(status, via::relay(relayed));
+      return true;
+    });
+    return rm_.runs.empty() ? status : std::max(status, rm_command(rm_));
+  }
+
   CLI::App& add(const std::string& name, const std::string& help, std::function<int()> action) {
     actions_[name] = std::move(action);
     return *app_.add_subcommand(name, help);
@@ -224,6 +291,9 @@ class CommandLine {
         add("stop", "End a run, with time for a checkpoint", [this] { return stop_command(choice_, now_); }),
         choice_)
         .add_flag("--now", now_, "Kill the workers at once");
+    add_run_choice(add("detach", "Let go of a running job, which then goes on as if started with -d",
+                       [this] { return detach_command(choice_); }),
+                   choice_);
   }
 
   void add_result_commands() {
@@ -304,12 +374,17 @@ class CommandLine {
   RmOptions rm_;
   RunChoice choice_;
   std::string word_;
+  std::optional<std::string> via_;
   bool json_ = false, once_ = false, now_ = false;
 };
 
 }  // namespace
 
 int obey_command_line(const Strings& arguments) {
+  if (arguments.size() == 3 && arguments[0] == kWatchArgument)
+    return watch_command({arguments[1], arguments[2]});
+  if (arguments.size() == 2 && arguments[0] == via::kFindArgument)
+    return write_all(STDOUT_FILENO, find_run(arguments[1]) + "\n") ? 0 : exit_status::kFailed;
   CommandLine line;
   const std::optional<int> status = line.parse(arguments);
   return status ? *status : line.obey();

@@ -55,6 +55,7 @@ struct AttachOptions {
   bool no_prefix = false, quiet = false;
 };
 int attach_command(const AttachOptions& options);
+int detach_command(const RunChoice& run);
 int stop_command(const RunChoice& run, bool skips_grace);
 int ls_command(bool json);
 int status_command(const RunChoice& run, bool json, bool once);

@@ -53,9 +53,11 @@ void execute(const Plan& plan, std::vector<Result>& results) {
   Visit visit(plan, embedded_agent(), Visit::To::workplace);
   const auto prepared = visit.ask<Prepared>([&](size_t i) { return look_only_preparation(plan, i); },
                                             plan.timeouts.stall.value_or(kNever));
-  visit.on_output = [&](size_t i, const Output& output) {
+  visit.on_report = [&](size_t i, const Report& report) {
+    const auto* output = std::get_if<Output>(&report);
+    if (output == nullptr) return;
     Result& result = results[i];
-    (output.stream == Stream::out ? result.out : result.err) += output.bytes;
+    (output->stream == Stream::out ? result.out : result.err) += output->bytes;
     if (results.size() == 1 || result.out.size() + result.err.size() > kMostHeld)
       print(std::exchange(result, {}), results.size() == 1 ? "" : plan.hosts[i].name);
   };
@@ -99,7 +101,7 @@ int exec_command(const Request& request) {
   const std::optional<Resolution> resolution = Resolution::read(once);
   if (!resolution) return exit_status::kUsage;
   note_signals();
-  Plan plan = resolution->find_plan(print_remark);
+  Plan plan = resolution->find_all_hosts(print_remark);
   plan.require = {};
   for (Host& host : plan.hosts) host.slots = {};
   std::vector<Result> results(plan.hosts.size());

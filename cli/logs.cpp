@@ -13,6 +13,7 @@
 #include "cli/commands.h"
 #include "cli/console/line_writer.h"
 #include "cli/console/rank_filter.h"
+#include "cli/watcher.h"
 #include "launcher/session/follower.h"
 
 namespace tpurun {
@@ -28,7 +29,7 @@ class Puller {
   /// Returns whether more may come.
   bool pull() {
     if (!follower_) {
-      if (signal_owner(path_ + run_file::kOwner, 0)) return true;
+      if (has_watcher(path_) || signal_owner(path_ + run_file::kOwner, 0)) return true;
       std::optional<RunState> state = read_verdict(path_) ? std::nullopt : load_detachment(path_);
       if (!state) return false;
       for (const int request : run_request::kAll) std::signal(request, SIG_IGN);

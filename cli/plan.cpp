@@ -122,6 +122,7 @@ void print_text(const Plan& plan, const Layout& layout) {
                host.login.username.empty() ? "" : ", user " + host.login.username,
                host.login.port ? fmt::format(", port {}", *host.login.port) : "");
   }
+  for (const Host& spare : plan.spares) fmt::print("{:{}}  spare\n", spare.name, width);
   if (layout.hosts[0].workers == 0) return;
   fmt::print(
       "\nenvironment of rank 0 (? is forwarded, or only known at the start; --json shows every rank):\n");

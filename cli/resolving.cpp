@@ -12,6 +12,7 @@
 #include "launcher/session/visit.h"
 #include "launcher/supervisor/verdict.h"
 #include "resolver/frameworks/launchers.h"
+#include "resolver/spec/choose_hosts.h"
 
 namespace tpurun {
 namespace {
@@ -67,6 +68,28 @@ Plan Resolution::find_plan(const Remark& remark) const {
   if (const auto advice = draft_.request.is_for_each_host ? std::nullopt : advise_on_launcher(plan))
     remark({Problem::launcher_flags, advice->message, advice->hint});
   return plan;
+}
+
+Plan Resolution::find_all_hosts(const Remark& remark) const {
+  Plan plan = find_plan(remark);
+  std::ranges::move(std::exchange(plan.spares, {}), std::back_inserter(plan.hosts));
+  return plan;
+}
+
+Strings Resolution::host_files() const {
+  const Request& request = draft_.request;
+  if (request.hostfile) return {local_path(*request.hostfile, request.current_folder, request)};
+  return draft_.spec.hostfile.empty()
+             ? Strings{}
+             : Strings{local_path(draft_.spec.hostfile, draft_.spec_folder, request)};
+}
+
+Strings Resolution::key_files() const {
+  Strings files{draft_.spec.ssh.defaults.login.key_file, draft_.plan.via.copy_key};
+  for (const auto& [name, group] : draft_.spec.ssh.groups) files.push_back(group.login.key_file);
+  std::erase(files, "");
+  for (std::string& file : files) file = local_path(file, draft_.spec_folder, draft_.request);
+  return files;
 }
 
 Plan Resolution::find_hosts(const Remark& remark) const {

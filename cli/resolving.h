@@ -12,11 +12,18 @@ class Resolution {
 
   /// Without hosts if those are a TPU's.
   const Plan& draft() const { return draft_.plan; }
+  /// Those of this machine's files that the spec names for finding the hosts, and those for logging in to
+  /// them.
+  Strings host_files() const;
+  Strings key_files() const;
+  bool names_tpu() const { return draft_.spec.tpu.has_value(); }
   const Request& request() const { return draft_.request; }
   /// Reads the hostfile and looks for the key again, which a hook may have changed. Throws TpuError.
   void read_hosts_again();
   // These block, and throw TpuError and Interrupted.
   Plan find_plan(const Remark& remark) const;
+  /// For a command that treats the spares like any other host.
+  Plan find_all_hosts(const Remark& remark) const;
   /// May log in to the chief for the versions that it has. Switches nothing unless `may_switch`.
   void match_runtime(const Plan& plan, bool may_switch, const Remark& remark) const;
 

@@ -8,6 +8,8 @@
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
+#include "cli/via/commands.h"
+#include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/session/removing.h"
 #include "launcher/sync/snapshots.h"
@@ -42,7 +44,8 @@ Strings choose_runs(const RmOptions& options) {
     throw UsageError(fmt::format("--older-than takes a time with its unit, such as 30d or 12h, not `{}`",
                                  *options.older_than));
   runs = list_runs();
-  std::erase_if(runs, [&](const std::string& run) { return age_of(run) < *age; });
+  std::erase_if(runs,
+                [&](const std::string& run) { return age_of(run) < *age || !via::host_of_run(run).empty(); });
   return runs;
 }
 
@@ -58,6 +61,8 @@ int rm_command(const RmOptions& options) {
   bool has_failed = false;
   for (const std::string& run : runs) {
     const std::string id = run_id_of(run);
+    // Its hosts are out of reach, so whether the run is live is for --force to say.
+    if (options.force && watchers_trouble(run, Time(1))) end_watcher(run);
     const auto [result, trouble] = remover.remove(run);
     if (result == Result::removed) {
       fmt::print("removed {}\n", id);

@@ -6,12 +6,15 @@
 #include "base/interruption.h"
 #include "cli/result_file.h"
 #include "cli/running.h"
+#include "cli/via/commands.h"
+#include "cli/via/remote.h"
 #include "launcher/sync/snapshots.h"
 
 namespace tpurun {
 namespace {
 
-[[noreturn]] void start(const RunOptions& options, const Resolution& resolution, RunState state) {
+[[noreturn]] void start(const RunOptions& options, const Resolution& resolution, RunState state,
+                        const std::string& via_root) {
   ConsoleOptions shown{RankFilter(options.logs, "--logs"), !options.no_prefix, options.quiet,
                        options.verbose};
   // Its stdout is for the run's id alone.
@@ -21,6 +24,9 @@ namespace {
   if (options.junit) ResultFile(*options.junit, "--junit");
   note_signals(run_request::kAll);
   RunDirectory directory(resolution.draft().name, options.run_directory);
+  if (!via_root.empty()) replace_file(directory.path() + run_file::kViaRoot, via_root);
+  // A hook may start runs of its own.
+  for (const char* name : {via::kRootVariable, via::kGitVariable}) unsetenv(name);
   state.folder = resolution.request().current_folder;
   state.folder_inode = inode_of_current_folder();
   state.spec_text = resolution.request().spec_text.value_or("");
@@ -51,7 +57,13 @@ Strings as_arguments(const RunOptions& options) {
 int run_command(const RunOptions& options) {
   const std::optional<Resolution> resolution = Resolution::read(options.request);
   if (!resolution) return exit_status::kUsage;
-  start(options, *resolution, {.arguments = options.arguments});
+  if (!resolution->draft().via.host.empty()) return via::start(options, *resolution);
+  RunState state{.arguments = options.arguments};
+  const std::string git = environment_value(via::kGitVariable);
+  if (const std::vector<std::string_view> parts = words(git); !parts.empty())
+    state.run.git = {std::string(parts[0]),
+                     parts.size() > 1 ? std::optional(parts[1] == "dirty") : std::nullopt};
+  start(options, *resolution, std::move(state), environment_value(via::kRootVariable));
 }
 
 int rerun_command(const std::string& wanted, const RunOptions& given) {
@@ -73,7 +85,7 @@ int rerun_command(const std::string& wanted, const RunOptions& given) {
   if (synced.empty() && !options.quiet)
     fmt::print(stderr, "tpurun: {} synced no code, so its spec runs with the code as it is now\n",
                earlier.run.id);
-  start(options, *resolution, std::move(state));
+  start(options, *resolution, std::move(state), read_file(path + run_file::kViaRoot).value_or(""));
 }
 
 }  // namespace tpurun

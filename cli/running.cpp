@@ -9,6 +9,7 @@
 
 #include "cli/agent_image.h"
 #include "cli/result_file.h"
+#include "cli/watcher.h"
 #include "launcher/record/ci.h"
 #include "launcher/session/runner.h"
 #include "resolver/frameworks/environment.h"
@@ -27,9 +28,7 @@ CloudAnswered answer_of(const TpuFate& fate) { return {fate.kind, fate.message, 
 
 ResolverCalls resolver_calls(const Plan& plan, const Resolution& resolution) {
   return {[&plan, hosts = folded_hosts(plan)](const Layout& layout, size_t host, TaskId task) {
-            if (number(task) >= layout.world_size) return service_variables(plan, layout, host, hosts);
-            return worker_variables({plan, layout, host, number(task) - layout.hosts[host].first_rank},
-                                    hosts);
+            return task_variables(plan, layout, host, number(task), hosts);
           },
           [cloud = resolution.cloud(), tpu = plan.tpu](Duration persistence) {
             return answer_of(cloud ? cloud->fate_of(tpu, persistence) : TpuFate{});
@@ -79,7 +78,8 @@ RunOptions options_of(RunState& state) {
 }
 
 void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, Resolution resolution,
-                     RunDirectory& directory, RunState state, ConsoleOptions shown) {
+                     RunDirectory& directory, RunState state, ConsoleOptions shown,
+                     const AtDeparture& at_departure) {
   std::optional<ResultFile> report_file;
   std::optional<ResultFile> junit_file;
   if (options.report) report_file.emplace(*options.report, "--report");
@@ -92,11 +92,17 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
                  [&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
                  [&](const Plan& found) { return resolver_calls(found, resolution); },
                  [&](const Tpu& tpu) { return answer_of(resolution.fate_of(tpu, 0ms)); }});
-  const auto [leave, report, errors] = runner.run(purpose);
+  const Departure departure = runner.run(purpose);
+  const auto& [leave, report, errors, was_signalled] = departure;
+  if (!leave.ending && !at_departure && needs_watcher(plan)) start_watcher(directory.path());
+  if (leave.has_detached && leave.exit_code == 0 && plan.restart.most > 0 && !plan.restarts_on_hosts())
+    record.say(fmt::format(
+        "with `{}`, a restart needs this machine to be up; `--via` gives that part to a steady one",
+        plan.sync.refresh ? "sync.refresh" : "hooks.before_attempt"));
 
   for (const std::string& error : errors) console.error(error);
   if (!leave.error.empty()) console.error(leave.error);
-  if (leave.has_detached) console.print_to_stdout(directory.id() + "\n");
+  if (leave.has_detached && leave.exit_code == 0) console.print_to_stdout(directory.id() + "\n");
   const RunFacts& run = record.state.run;
   std::optional<Verdict> verdict;
   if (const std::optional<Ending>& ending = leave.ending) {
@@ -105,10 +111,26 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
     if (environment_value("GITHUB_ACTIONS") == "true") console.say(github_annotations(run, *ending));
     verdict = ending->verdict;
   }
-  exit_on_signals(leave.exit_code);
+  if (!at_departure) exit_on_signals(leave.exit_code);
   console.close(verdict, run.attempts > 1 ? std::optional(run.length) : std::nullopt);
   record.output.keep_within_limit();
+  if (at_departure) at_departure(departure);
   _exit(leave.exit_code);
+}
+
+void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
+             const AtDeparture& at_departure) {
+  std::optional<RunDirectory> directory = RunDirectory::reopen(path);
+  std::optional<RunState> state = directory ? load_detachment(path) : std::nullopt;
+  if (!directory || !state || read_verdict(path)) return;
+  RunOptions options = options_of(*state);
+  options.request.hosts_may_be_unknown = true;
+  // However it came to be detached, its later attempts are too.
+  options.request.detach = true;
+  options.request.stdin_rank.reset();
+  const std::optional<Resolution> resolution = Resolution::read(options.request);
+  if (!resolution) throw UsageError("the run's spec no longer reads as it did");
+  see_run_through(purpose, options, *resolution, *directory, *state, shown, at_departure);
 }
 
 }  // namespace tpurun

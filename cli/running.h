@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/console/console.h"
 #include "cli/resolving.h"
-#include "launcher/run/machine.h"
+#include "launcher/session/runner.h"
 
 namespace tpurun {
 
@@ -15,10 +15,17 @@ RunOptions options_of(RunState& state);
 
 uint64_t inode_of_current_folder();
 
+/// Is called last, unless a watcher is to be left with a run that goes on.
+using AtDeparture = std::function<void(const Departure&)>;
+
 /// `state` has no run facts for a new run. Throws UsageError before anything is started. It exits without
 /// unwinding, since helper threads may still be stuck in a name lookup or a write.
 [[noreturn]] void see_run_through(run::Machine::Purpose purpose, const RunOptions& options,
                                   Resolution resolution, RunDirectory& directory, RunState state,
-                                  ConsoleOptions shown);
+                                  ConsoleOptions shown, const AtDeparture& at_departure = {});
+
+/// The same for a detached run. It only returns if that is not there for the taking. Throws UsageError.
+void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
+             const AtDeparture& at_departure = {});
 
 }  // namespace tpurun

@@ -54,7 +54,7 @@ int ssh_command(Request request, const std::string& wanted) {
   const Strings command = std::exchange(request.command, {});
   const std::optional<Resolution> resolution = Resolution::read(std::move(request));
   if (!resolution) return exit_status::kUsage;
-  const Plan plan = resolution->find_plan(print_remark);
+  const Plan plan = resolution->find_all_hosts(print_remark);
   const Strings arguments = login_arguments(plan, choose_host(plan, wanted), command);
   reset_signals();
   execvp(arguments[0].c_str(), c_strings(arguments).data());

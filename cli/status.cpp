@@ -8,8 +8,10 @@
 #include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/table.h"
+#include "cli/via/commands.h"
+#include "cli/watcher.h"
 #include "launcher/record/json.h"
-#include "launcher/session/follower.h"
+#include "launcher/session/asking.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun {
@@ -49,6 +51,8 @@ Json stored_status(const std::string& path) {
   json["outcome"] = state && (state->is_handed_over || !has_owner) ? "detached"
                     : has_owner                                    ? "running"
                                                                    : "unknown";
+  if (const std::string host = via::host_of_run(path); !host.empty())
+    json.update({{"outcome", "detached"}, {"via", host}});
   json["exit_code"] = json["seconds"] = nullptr;
   return json;
 }
@@ -59,15 +63,15 @@ Json current_status(const std::string& path) {
       live.is_object())
     return live;
   Json stored = stored_status(path);
-  const std::optional<RunState> state =
-      stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
+  std::optional<RunState> state = stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
   if (!state) return stored;
   const std::optional<Ending> result = state->result ? state->result : fetch_result(*state, embedded_agent());
   if (!result) return stored;
   RunFacts run = state->run;
+  run.origin = state->origin;
   run.length = state->origin + result->verdict.at();
   stored = Json::parse(report_json(run, result->verdict, result->summary));
-  stored["awaits_attach"] = true;
+  if (!has_watcher(path)) stored["awaits_attach"] = true;
   return stored;
 }
 
@@ -81,6 +85,16 @@ std::string duration_of(const Json& json, const char* key) {
   return value.is_number() ? format_duration(Duration(static_cast<int64_t>(value.get<double>() * 1000))) : "";
 }
 
+/// Only where some of it was lost.
+std::string describe_time(const Json& time) {
+  if (!time.is_object() || time.at("lost").empty()) return {};
+  Strings losses;
+  for (const Json& loss : time.at("lost"))
+    losses.push_back(fmt::format("{} ({})", duration_of(loss, "seconds"), text_of(loss, "kind")));
+  return fmt::format("{} training, {} starting, and lost {}\n", duration_of(time, "training"),
+                     duration_of(time, "starting"), join_some(losses, 8));
+}
+
 std::string describe(const Json& status) {
   const std::string length = duration_of(status, "seconds");
   std::string text =
@@ -90,6 +104,9 @@ std::string describe(const Json& status) {
   if (const Json cause = status.value("cause", Json()); cause.is_object())
     text += text_of(cause, "message") + "\n";
   if (const std::string waits = text_of(status, "waits"); !waits.empty()) text += waits + "\n";
+  if (const std::string age = duration_of(status, "checkpoint_age"); !age.empty())
+    text += "the last safe checkpoint is " + age + " old\n";
+  text += describe_time(status.value("time", Json()));
   if (status.contains("awaits_attach"))
     text += fmt::format("`tpurun attach {}` fetches its logs and outputs, and runs its hooks\n",
                         text_of(status, "run_id"));

@@ -22,7 +22,7 @@ create() {
   echo "$*" >"$prefix/.installed"
 }
 
-create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*' accelerate
+create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*' accelerate transformers lightning
 create tensorflow python=3.12 tensorflow-cpu
 create openmpi5 'openmpi>=5'
 create libssh2 'libssh2>=1.11'

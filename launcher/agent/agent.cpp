@@ -26,11 +26,14 @@ constexpr Duration kLongestScan = 5min;
 /// How long the last look at the outputs may take.
 constexpr Duration kLongestLastLook = 1min;
 
+constexpr const char* kCutOff = "it was cut off from most of the run's hosts, which may go on without it";
+
 Fd catch_signals() {
   sigset_t caught;
   sigemptyset(&caught);
-  for (const int signal : {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, run_request::kStop,
-                           run_request::kStatus, run_request::kStacks, run_request::kSkipGrace})
+  for (const int signal :
+       {SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGPIPE, SIGUSR1, SIGUSR2, run_request::kStop, run_request::kStatus,
+        run_request::kStacks, run_request::kSkipGrace, run_request::kLetGo})
     sigaddset(&caught, signal);
   sigprocmask(SIG_BLOCK, &caught, nullptr);
   Fd signals(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC));
@@ -53,7 +56,36 @@ Agent::Agent(LinkSettings link, std::string agent_path)
   prctl(PR_SET_CHILD_SUBREAPER, 1);
 }
 
+void Agent::take_first_orders(const std::vector<Order>& orders) {
+  is_stewards_child_ = true;
+  deputy_client_.trust_deputy();
+  for (const Order& order : orders) deputy_client_.note(order);
+  uplink_.do_without_tpurun();
+}
+
 void Agent::run() {
+  see_attempt_through();
+  if (stewardship_ && stewardship_->has_begun()) stay_as_steward();
+}
+
+/// It keeps its mark on the synced folder, and its depot for checkpoints.
+void Agent::stay_as_steward() {
+  deputy_client_.retire();
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+  if (workplace_) workplace_->stop_listening();
+  if (syncing_) syncing_->stop_relaying();
+  self_server_.reset();
+  if (stewardship_) stewardship_->note_first_end();
+  while (stewardship_) {
+    Poller poller;
+    poller.on(signals_.get(), POLLIN, [this] { read_signals(); });
+    stewardship_->watch(poller);
+    if (stewardship_->is_done()) return;
+    poller.wait();
+  }
+}
+
+void Agent::see_attempt_through() {
   const std::function<bool()> has_room = [this] { return uplink_.has_room(); };
   while (true) {
     Poller poller;
@@ -69,16 +101,16 @@ void Agent::run() {
     }
     press_kills(poller);
     observer_.watch(poller);
+    if (checkpointing_) checkpointing_->watch(poller, observer_.interruptions());
     for (Task& task : tasks_) task.watch(poller, has_room);
     // Taking turns, so that one worker's flood cannot starve another's lines.
     if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
     uplink_.watch(poller);
     if (is_abandoned(poller)) leave();
+    if (stewardship_ && stewardship_->watch(poller)) leave_because(kCutOff);
     // Without its looks the agent would call its workers busy for ever.
-    if (!kill_all_at_ && poller.due(observer_.scanning_since().value_or(kNever) + kLongestScan)) {
-      uplink_.post(Leaving{"its agent has been stuck reading /proc for " + format_duration(kLongestScan)});
-      leave();
-    }
+    if (poller.due(observer_.scanning_since().value_or(kNever) + kLongestScan))
+      leave_because("its agent has been stuck reading /proc for " + format_duration(kLongestScan));
     if (finished(poller)) return;
     disk_.watch(poller);
     poller.wait();
@@ -90,9 +122,11 @@ void Agent::dispatch(const Order& order) {
 }
 
 bool Agent::is_abandoned(Poller& poller) {
-  if (uplink_.expired() && uplink_.may_go_on() && deputy_client_.has_deputy() &&
-      !deputy_client_.is_in_effect() && !kill_all_at_)
-    deputy_client_.take_effect(uplink_.unacknowledged());
+  if (uplink_.expired() && uplink_.may_go_on() && !kill_all_at_) {
+    if (deputy_client_.has_deputy() && !deputy_client_.is_in_effect())
+      deputy_client_.take_effect(uplink_.unacknowledged());
+    if (stewardship_ && !stewardship_->has_begun()) stewardship_->begin();
+  }
   deputy_client_.watch(poller);
   return deputy_client_.is_in_effect()
              ? deputy_client_.has_failed()
@@ -100,6 +134,23 @@ bool Agent::is_abandoned(Poller& poller) {
 }
 
 void Agent::obey(const HandOver& /*order*/) { uplink_.hand_over(); }
+
+void Agent::obey(const Commission& order) try {
+  stewardship_.reset();
+  if (order.members.empty()) return;
+  const Leases& leases = uplink_.leases();
+  stewardship_.emplace(order, Strings{agent_path_, deputy::kRoundCommand, random_word(16),
+                                      std::to_string(leases.host_timeout.count()),
+                                      std::to_string(leases.heartbeat.count()), "0"});
+} catch (const std::system_error&) {
+  // The others take it for a host that is lost.
+  stewardship_.reset();
+}
+
+void Agent::obey(const AskStore& order) {
+  post_from_disk([order] { return ask_store(order); });
+}
+
 void Agent::obey(const Peek& order) {
   post_from_disk([order] { return peek(order); });
 }
@@ -208,13 +259,15 @@ void Agent::read_signals() {
   while (read(signals_.get(), &info, sizeof info) == sizeof info) {
     const auto signal = static_cast<int>(info.ssi_signo);
     if (std::ranges::count(run_request::kAll, signal) > 0) deputy_client_.on_request(signal);
+    if (stewardship_) stewardship_->on_request(signal);
+    if (signal == run_request::kLetGo && is_stewards_child_) leave_because(kCutOff);
     if (signal == SIGTERM && preparation_.is_scheduled) note_cancellation();
-    if ((signal != SIGTERM && signal != SIGINT) || kill_all_at_ || is_cancelled_) continue;
-    uplink_.post(
-        Leaving{"its agent was sent " + signal_name(signal) + ", as happens when a host shuts down"});
-    leave();
+    if ((signal != SIGTERM && signal != SIGINT) || is_cancelled_) continue;
+    if (stewardship_) stewardship_->leave();
+    leave_because("its agent was sent " + signal_name(signal) + ", as happens when a host shuts down");
   }
-  has_children();
+  // From then on, the only child is the steward's.
+  if (!said_bye_) has_children();
 }
 
 void Agent::note_cancellation() {
@@ -231,6 +284,11 @@ bool Agent::has_children() {
     if (!tracer_.on_wait(pid, status) && status != 0) has_strays_ = true;
   }
   return pid == 0;
+}
+
+void Agent::leave_because(const std::string& reason) {
+  if (!kill_all_at_) uplink_.post(Leaving{reason});
+  leave();
 }
 
 void Agent::leave() {
@@ -264,9 +322,7 @@ void Agent::say_bye(std::optional<WrittenFiles> written) {
   // While the hosts are being waited for, tpurun may come and go without taking what a lost attempt has left.
   const bool has_passed_on_earlier = !claim_.lost_since() || !workers_.empty();
   const bool is_settled = was_told_to_quit_ && written && has_passed_on_earlier;
-  // Without a sync, the work folder is usually where the outputs belong.
-  const bool awaits_fetch = syncing_ && std::ranges::any_of(preparation_.outputs, &DeclaredOutput::fetch);
-  if (is_settled && awaits_fetch && deputy_client_.is_in_effect())
+  if (is_settled && preparation_.awaits_fetch && deputy_client_.is_in_effect())
     claim_.pass_to_spool(deputy_client_.spool());
   claim_.release(is_settled);
   Bye bye{.written = std::move(written)};

@@ -4,6 +4,7 @@
 
 #include <list>
 
+#include "launcher/agent/checkpoints/checkpointing.h"
 #include "launcher/agent/claim.h"
 #include "launcher/agent/input_pipe.h"
 #include "launcher/agent/observer.h"
@@ -12,6 +13,7 @@
 #include "launcher/agent/syncing.h"
 #include "launcher/agent/workplace.h"
 #include "launcher/deputy/client.h"
+#include "launcher/deputy/stewardship.h"
 
 namespace tpurun::agent {
 
@@ -21,7 +23,9 @@ class Agent {
 
   /// It must have its first link before `run`.
   Uplink& uplink() { return uplink_; }
-  /// Returns once no process of the job is left.
+  /// In place of a link, for a round that a steward has begun.
+  void take_first_orders(const std::vector<Order>& orders);
+  /// Returns once no process of the job is left, and its steward has nothing more to do.
   void run();
 
  private:
@@ -46,6 +50,15 @@ class Agent {
   void obey(const ListFiles& order);
   void obey(const RemoveRun& order);
   void obey(const HandOver& order);
+  void obey(const Commission& order);
+  void obey(const AskStore& order);
+  void obey(const Restore& order) { pass_to_checkpointing(order); }
+  void obey(const WatchSaves& order);
+  void obey(const KeepSave& order) { pass_to_checkpointing(order); }
+  void obey(const NoteCheckpoint& order) { pass_to_checkpointing(order); }
+  void pass_to_checkpointing(const auto& order) {
+    if (checkpointing_) checkpointing_->take(order);
+  }
   // These are for the deputy's client.
   static void obey(const AppointDeputy& /*order*/) {}
   static void obey(const Journal& /*order*/) {}
@@ -54,6 +67,8 @@ class Agent {
   static void obey(const KeepResult& /*order*/) {}
   void dispatch(const Order& order);
 
+  void see_attempt_through();
+  void stay_as_steward();
   void begin_sync();
   void advance_sync(Poller& poller);
   void begin_workplace();
@@ -62,9 +77,13 @@ class Agent {
   bool is_abandoned(Poller& poller);
   void advance_preparation(const Exited& last);
   void finish_preparation(const Report& result);
+  void open_checkpoints(Prepared prepared);
+  /// Notes the declared files as they are now, before anything of the job runs.
+  void note_files(std::function<void(const Strings& recovered)> then);
   void read_signals();
   void note_cancellation();
   void leave();
+  void leave_because(const std::string& reason);
   void press_kills(Poller& poller);
   bool finished(Poller& poller);
   void say_bye(std::optional<WrittenFiles> written);
@@ -74,7 +93,10 @@ class Agent {
 
   std::string agent_path_;
   Uplink uplink_;
-  deputy::Client deputy_client_{uplink_.leases(), [this](const Order& order) { dispatch(order); }};
+  deputy::Client deputy_client_{uplink_.leases(), [this](const Order& order) { dispatch(order); },
+                                [this](const Report& report) { uplink_.post(report); }};
+  std::optional<deputy::Stewardship> stewardship_;
+  std::optional<Checkpointing> checkpointing_;
   Fd signals_;
   Prepare preparation_;
   Claim claim_;
@@ -96,7 +118,7 @@ class Agent {
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
   std::optional<Time> began_bye_, said_bye_;
   Time next_kill_{};
-  bool has_strays_ = false, was_told_to_quit_ = false, is_cancelled_ = false;
+  bool has_strays_ = false, was_told_to_quit_ = false, is_cancelled_ = false, is_stewards_child_ = false;
 };
 
 }  // namespace tpurun::agent

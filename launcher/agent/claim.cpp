@@ -114,8 +114,8 @@ Claim::Claim(const std::string& agent_path, const Prepare& order, const std::str
   const bool has_folder = stat(order.workdir.path.c_str(), &folder) == 0;
   Stored own{order.run_id, host_name(), lost_since_.value_or(file_clock_now()),
              real_path(has_folder ? order.workdir.path : home), folder.st_ino};
-  for (const DeclaredOutput& output : order.outputs) {
-    const auto full = std::filesystem::path(own.folder) / expand_home(output.pattern, home) / "";
+  for (const std::string& pattern : claimed_patterns(order.outputs, order.checkpoints)) {
+    const auto full = std::filesystem::path(own.folder) / expand_home(pattern, home) / "";
     own.patterns.push_back(full.lexically_normal().parent_path());
   }
 

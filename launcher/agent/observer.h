@@ -20,6 +20,7 @@ class Observer {
       : tasks_(tasks), uplink_(uplink), tracer_(tracer), disk_(disk) {}
 
   void begin(JobFiles files) { files_ = std::move(files); }
+  const Interruptions& interruptions() const { return files_.interruptions(); }
   /// Makes `task` one that is observed. Only after `begin`.
   void adopt(Task& task, const Start& order, ControlSocket control);
   void ask(const Ask& question) { questions_.push_back(question); }

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "launcher/agent/agent.h"
+#include "launcher/agent/checkpoints/restoring.h"
+#include "launcher/agent/machine.h"
 #include "launcher/agent/work_folder.h"
 
 namespace tpurun::agent {
@@ -12,7 +14,7 @@ void Agent::obey(const Prepare& order) {
   preparation_ = order;
   const std::string home = environment_of(order).get("HOME");
   preparation_.workdir.path = find_work_folder(order.workdir, home);
-  if (order.outputs.empty()) return begin_sync();
+  if (order.outputs.empty() && order.checkpoints.path.empty()) return begin_sync();
   disk_.run([agent = agent_path_, wish = preparation_, home] { return Claim(agent, wish, home); },
             [this](Claim claim) {
               claim_ = std::move(claim);
@@ -89,18 +91,63 @@ void Agent::advance_preparation(const Exited& last) {
   }
 }
 
-/// The declared files are noted before tpurun hears that a worker may start.
-void Agent::finish_preparation(const Report& result) {
-  const auto note_files = [home = workplace_ ? workplace_->home() : "", order = preparation_,
-                           lost_since = claim_.lost_since()] { return JobFiles(order, home, lost_since); };
-  const auto begin = [this, result](JobFiles files) {
-    Report complete = result;
-    if (auto* prepared = std::get_if<Prepared>(&complete)) prepared->recovered = files.recovered();
+void Agent::note_files(std::function<void(const Strings&)> then) {
+  const auto note = [home = workplace_ ? workplace_->home() : "", order = preparation_,
+                     lost_since = claim_.lost_since()] { return JobFiles(order, home, lost_since); };
+  const auto begin = [this, then = std::move(then)](JobFiles files) {
+    const Strings recovered = files.recovered();
     observer_.begin(std::move(files));
-    uplink_.post(complete);
+    then(recovered);
   };
   const bool reads_disk = !preparation_.outputs.empty() || !preparation_.finish_file.empty();
-  reads_disk ? disk_.run(note_files, begin) : begin(note_files());
+  reads_disk ? disk_.run(note, begin) : begin(note());
+}
+
+void Agent::finish_preparation(const Report& result) {
+  const auto* prepared = std::get_if<Prepared>(&result);
+  if (prepared == nullptr) return uplink_.post(result);
+  note_files([this, complete = *prepared](const Strings& recovered) mutable {
+    complete.recovered = recovered;
+    preparation_.checkpoints.path.empty() ? uplink_.post(complete) : open_checkpoints(complete);
+  });
+}
+
+void Agent::open_checkpoints(Prepared prepared) {
+  struct Found {
+    CheckpointFolder folder;
+    Holdings holdings;
+    std::string error;
+  };
+  const auto look = [order = preparation_, home = workplace_ ? workplace_->home() : ""]() -> Found {
+    try {
+      const CheckpointFolder folder(order.checkpoints, home);
+      return {folder, find_holdings(folder, order.is_first_attempt)};
+    } catch (const std::system_error& error) {
+      return {.error = error.what()};
+    }
+  };
+  tell_progress("checkpoints");
+  disk_.run(look, [this, prepared = std::move(prepared)](Found found) {
+    try {
+      if (!found.error.empty()) throw std::runtime_error(found.error);
+      Prepared complete = prepared;
+      complete.holdings = std::move(found.holdings);
+      complete.holdings.depot.host = preparation_.host_name;
+      const auto post = [this](const Report& report) { uplink_.post(report); };
+      complete.holdings.depot.address = own_address(
+          checkpointing_.emplace(preparation_, found.folder, uplink_.leases().silence(), post).depot_port());
+      uplink_.post(complete);
+    } catch (const std::runtime_error& error) {
+      uplink_.post(Refused{Problem::checkpoint, std::string("it cannot keep checkpoints: ") + error.what(),
+                           "`checkpoints` must name a folder, and tpurun must be able to write beside it"});
+    }
+  });
+}
+
+/// What the restore has brought is no output of this attempt.
+void Agent::obey(const WatchSaves& order) {
+  if (order.is_last) return pass_to_checkpointing(order);
+  note_files([this, order](const Strings&) { pass_to_checkpointing(order); });
 }
 
 }  // namespace tpurun::agent

@@ -156,7 +156,8 @@ Report Workplace::take_stock(const Exited& versions) {
   }
   if (order_.may_detach) {
     prepared.spool = spools_folder(agent_path_) + "/" + order_.run_id + "." + random_word(8);
-    if (order_.is_chief) prepared.deputy_port = ports_.claim();
+    if (order_.is_chief || order_.has_steward) prepared.deputy_port = ports_.claim();
+    if (order_.has_steward) prepared.steward_port = ports_.claim();
     if (const auto refused = order_.detaches ? try_spool(prepared.spool) : std::nullopt) return *refused;
   }
   if (order_.expects_probes) {
@@ -171,8 +172,12 @@ void Workplace::watch(Poller& poller) {
   for (ProbeListener& listener : probe_listeners_) listener.watch(poller);
 }
 
-Program Workplace::program_for(const Start& start, const std::string& control_socket) {
+void Workplace::stop_listening() {
   for (ProbeListener& listener : probe_listeners_) listener.close();
+}
+
+Program Workplace::program_for(const Start& start, const std::string& control_socket) {
+  stop_listening();
   Environment environment = environment_;
   environment.apply(start.variables);
   environment.set(wire::kControlVariable, control_socket);

@@ -27,6 +27,8 @@ class Workplace {
   std::string home() const { return environment_.get("HOME"); }
   Program program_for(const Start& start, const std::string& control_socket);
   void watch(Poller& poller);
+  /// For probes, whose ports the workers need.
+  void stop_listening();
 
  private:
   enum class Step : uint8_t { begin, setup, activate, versions };

@@ -12,17 +12,27 @@
 namespace tpurun::deputy {
 namespace {
 
-constexpr Duration kDialPatience = 2s;
+constexpr Duration kDialPatience = 2s, kTrialPatience = 4s;
+/// After a refusal, since the deputy of a new round may be about to listen.
+constexpr Duration kRedialPause = 20ms;
 
 }  // namespace
 
 Client::~Client() {
   std::error_code ignored;
-  if (has_deputy() && !is_in_effect()) std::filesystem::remove_all(settings_.spool, ignored);
+  if (!settings_.spool.empty() && !is_in_effect()) std::filesystem::remove_all(settings_.spool, ignored);
+}
+
+void Client::retire() {
+  deputy_.reset();
+  owner_lock_.reset();
+  link_.detach();
+  dialling_.reset();
 }
 
 void Client::note(const Order& order) {
   if (is_decision(order)) ++orders_obeyed_;
+  note_progress(order);
   if (const auto* prepare = std::get_if<Prepare>(&order)) is_wanted_ = prepare->may_detach;
   if (const auto* appointment = std::get_if<AppointDeputy>(&order))
     deputy_ = std::make_unique<Deputy>(*appointment);
@@ -34,13 +44,37 @@ void Client::note(const Order& order) {
 /// A host that cannot keep a spool stops its workers when tpurun goes, and so counts as lost.
 void Client::learn_address(const DeputyAddress& order) {
   try {
-    std::filesystem::create_directories(order.spool);
-    owner_lock_ = take_owner_lock(order.spool + run_file::kOwner);
-    if (deputy_) deputy_->listen(order);
-    settings_ = order;
-  } catch (const std::system_error&) {
-    deputy_.reset();
+    if (!owner_lock_) {
+      std::filesystem::create_directories(order.spool);
+      owner_lock_ = take_owner_lock(order.spool + run_file::kOwner);
+      if (!owner_lock_ && order.is_trial) throw_errno("cannot write in " + order.spool);
+      if (deputy_) deputy_->listen(order);
+    }
+    if (!has_deputy()) settings_ = order;
+    if (order.is_trial) trial_began_at_ = monotonic_now();
+  } catch (const std::system_error& error) {
+    owner_lock_.reset();
+    order.is_trial ? tell_(DeputyTried{error.what()}) : deputy_.reset();
   }
+}
+
+void Client::note_progress(const Order& order) {
+  if (std::holds_alternative<Start>(order)) desertion_.launched_at = monotonic_now();
+  if (const auto* note = std::get_if<NoteCheckpoint>(&order))
+    desertion_.saved_at = note->checkpoint.saved_at - wall_clock_now() + monotonic_now();
+}
+
+void Client::try_deputy(Poller& poller) {
+  if (!trial_began_at_) return;
+  if (!(trial_ && trial_->watch(poller)) && poller.due(dialled_at_ + kRedialPause)) {
+    trial_.emplace(settings_.addresses, settings_.port, settings_.key, "", [](auto&&...) {}).watch(poller);
+    dialled_at_ = poller.now();
+  }
+  const bool is_reached = trial_ && trial_->picked_up_at();
+  if (!is_reached && !poller.due(*trial_began_at_ + kTrialPatience)) return;
+  trial_.reset();
+  trial_began_at_.reset();
+  tell_(DeputyTried{is_reached ? "" : "it cannot reach the chief on port " + std::to_string(settings_.port)});
 }
 
 void Client::note(const Report& report) {
@@ -68,8 +102,9 @@ void Client::take_effect(const std::vector<Report>& unacknowledged) {
   if (deputy_) deputy_->take_over();
 }
 
-/// The deputy has no need to start or to read anything, so it is not allowed to.
+/// A deputy that has taken over has no need to start or to read anything, so it is not allowed to.
 void Client::on_order(const Order& order) {
+  note_progress(order);
   if (const auto* heard = std::get_if<DeputyHeard>(&order);
       heard != nullptr && !std::exchange(is_heard_, true)) {
     if (!reports_.resume_after(heard->reports_heard,
@@ -80,39 +115,51 @@ void Client::on_order(const Order& order) {
     replace_file(settings_.spool + kResult, result->bytes);
     link_.detach();
   }
-  if (is_decision(order) && !std::holds_alternative<Start>(order) && !std::holds_alternative<Prepare>(order))
+  const auto* start = std::get_if<Start>(&order);
+  if (start != nullptr && is_trusting_) {
+    const Fd tasks(open((settings_.spool + kTasks).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
+    write_all(tasks.get(), std::to_string(number(start->task)) + " " + start->service + "\n");
+  }
+  if (is_decision(order) && (is_trusting_ || (start == nullptr && !std::holds_alternative<Prepare>(order))))
     obey_(order);
 }
 
 /// The mark tells a later tpurun that the attempt is over, though it may never reach the chief.
 void Client::give_up() {
-  if (!std::exchange(has_failed_, true) && !has_said_bye_)
-    Fd(creat((settings_.spool + kDeserted).c_str(), 0600)).reset();
+  if (std::exchange(has_failed_, true) || has_said_bye_) return;
+  desertion_.heard_at = link_.last_heard().value_or(began_.value_or(Time{}));
+  // The deputy may have heard a hello whose answer was lost.
+  desertion_.has_parted = link_.last_heard() && picked_up_at_ <= desertion_.heard_at && !link_.attached();
+  const Fd mark(creat((settings_.spool + kDeserted).c_str(), 0600));
+  write_all(mark.get(), fields::encode(desertion_));
 }
 
+/// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
 void Client::dial(Poller& poller) {
-  if (poller.due(next_dial_)) {
-    dialling_ = peer::call(settings_.address, settings_.port, settings_.key);
-    dialling_->post(fields::encode(PeerHello{static_cast<uint64_t>(settings_.host), orders_obeyed_}));
-    // The old connection is only given up once the deputy has answered on the new one.
-    dialling_->on_message = [this](std::string_view frames) {
-      const peer::ConnectionPtr answered = std::move(dialling_);
-      link_.attach(answered, [this](std::string_view message) { on_order(decode_order(message)); });
-      answered->on_message(frames);
-    };
-    poller.due(next_dial_ = poller.now() + std::min(kDialPatience, leases_.host_timeout / 4));
-  }
+  const bool is_ringing = dialling_ && dialling_->watch(poller);
+  if (dialling_) picked_up_at_ = dialling_->picked_up_at().value_or(picked_up_at_);
+  const Duration patience = std::min(kDialPatience, leases_.host_timeout / 4);
+  if (!poller.due(dialled_at_ + (is_ringing || is_heard_ ? patience : kRedialPause))) return;
+  const auto attach = [this](const peer::ConnectionPtr& answered, std::string_view frames) {
+    link_.attach(answered, [this](std::string_view message) { on_order(decode_order(message)); });
+    answered->on_message(frames);
+  };
+  dialling_
+      .emplace(settings_.addresses, settings_.port, settings_.key,
+               fields::encode(PeerHello{static_cast<uint64_t>(settings_.host), orders_obeyed_}), attach)
+      .watch(poller);
+  poller.due((dialled_at_ = poller.now()) + kRedialPause);
 }
 
 void Client::watch(Poller& poller) {
-  if (!began_) return;
   if (deputy_) deputy_->watch(poller);
+  if (!began_) return try_deputy(poller);
+  link_.part_if_silent(poller, leases_.slack());
+
   const std::optional<Time> heard = link_.last_heard();
   if (poller.due(heard ? *heard + leases_.silence() : *began_ + leases_.handover())) give_up();
   if (has_failed_) return link_.detach();
-  // TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
-  if (link_.attached() ? heard && poller.due(*heard + leases_.slack()) : !has_said_bye_) dial(poller);
-  if (dialling_) dialling_->watch(poller);
+  if (!link_.attached() && !has_said_bye_) dial(poller);
   link_.watch(poller, leases_.heartbeat);
 }
 

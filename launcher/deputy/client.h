@@ -11,7 +11,8 @@ namespace tpurun::deputy {
 
 class Client {
  public:
-  Client(Leases leases, std::function<void(const Order&)> obey) : leases_(leases), obey_(std::move(obey)) {}
+  Client(Leases leases, std::function<void(const Order&)> obey, std::function<void(const Report&)> tell)
+      : leases_(leases), obey_(std::move(obey)), tell_(std::move(tell)) {}
   Client(const Client&) = delete;
   Client& operator=(const Client&) = delete;
   ~Client();
@@ -20,8 +21,12 @@ class Client {
   void note(const Order& order);
   void note(const Report& report);
   void on_request(int signal);
+  /// No tpurun has begun this attempt, so the deputy's orders start its workers.
+  void trust_deputy() { is_wanted_ = is_trusting_ = true; }
+  /// The agent's work is over, though its process goes on.
+  void retire();
 
-  bool has_deputy() const { return !settings_.spool.empty(); }
+  bool has_deputy() const { return !settings_.spool.empty() && !settings_.is_trial; }
   /// `unacknowledged` is what tpurun may not have got.
   void take_effect(const std::vector<Report>& unacknowledged);
   const std::string& spool() const { return settings_.spool; }
@@ -35,21 +40,26 @@ class Client {
  private:
   void learn_address(const DeputyAddress& order);
   void dial(Poller& poller);
+  void try_deputy(Poller& poller);
+  void note_progress(const Order& order);
   void give_up();
   void on_order(const Order& order);
 
   Leases leases_;
   std::function<void(const Order&)> obey_;
+  std::function<void(const Report&)> tell_;
   DeputyAddress settings_;
   Fd owner_lock_;
   std::unique_ptr<Deputy> deputy_;
   Backlog<Report> reports_;
   uint64_t orders_obeyed_ = 0;
-  std::optional<Time> began_;
+  std::optional<Time> began_, trial_began_at_;
   std::optional<SpoolWriter> spool_;
   PeerLink link_;
-  peer::ConnectionPtr dialling_;
-  Time next_dial_{};
+  std::optional<peer::Dial> dialling_, trial_;
+  Time dialled_at_ = -kNever, picked_up_at_ = -kNever;
+  Desertion desertion_;
+  bool is_trusting_ = false;
   bool is_wanted_ = false, is_heard_ = false, has_failed_ = false, has_said_bye_ = false;
 };
 

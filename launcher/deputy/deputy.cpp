@@ -5,7 +5,10 @@
 #include "launcher/deputy/journal.h"
 #include "launcher/deputy/spool.h"
 #include "launcher/protocol/fields.h"
+#include "launcher/protocol/preparation.h"
+#include "launcher/protocol/requests.h"
 #include "launcher/record/run_state.h"
+#include "resolver/frameworks/environment.h"
 
 namespace tpurun::deputy {
 
@@ -21,7 +24,11 @@ Deputy::Deputy(const AppointDeputy& order)
       run_{order.run_id, plan_.name, order.started},
       supervisor_(plan_, order.run_id),
       run_origin_(order.origin),
-      peers_(plan_.hosts.size()) {
+      peers_(plan_.hosts.size()),
+      begins_(order.begins),
+      unfetched_(order.unfetched) {
+  if (begins_) origin_ = monotonic_now();
+  if (begins_) folded_hosts_ = folded_hosts(plan_);
   run_.attempts = plan_.attempt + 1;
   run_.git = plan_.git;
   note_plan(run_, plan_);
@@ -58,7 +65,7 @@ void Deputy::take_over() {
   took_over_at_ = monotonic_now();
   reserve_ = reserve_room(settings_.spool, kReserveBytes);
   events_.emplace(settings_.spool, plan_).set_origin(run_origin_);
-  for (size_t host = 0; host < peers_.size(); ++host)
+  for (size_t host = 0; host < peers_.size() && !begins_; ++host)
     observe(LinkChanged{static_cast<int>(host), LinkState::quiet, Problem::none, "", "", true});
 }
 
@@ -74,17 +81,30 @@ void Deputy::change(size_t host, LinkState state, const std::string& reason) {
   Peer& peer = peers_[host];
   if (is_over(peer.state) || std::exchange(peer.state, state) == state) return;
   const bool is_first = state == LinkState::up && !std::exchange(peer.has_come, true);
-  observe(LinkChanged{static_cast<int>(host), state, Problem::host_lost, reason, "", is_first});
+  observe(
+      LinkChanged{static_cast<int>(host), state, Problem::host_lost, reason, "", is_first, peer.has_come});
+}
+
+void Deputy::send(size_t host, const Order& order) {
+  Peer& peer = peers_[host];
+  Order complete = order;
+  if (auto* prepare = std::get_if<Prepare>(&complete)) add_unfetched(*prepare, unfetched_);
+  peer.has_come ? peer.link.post(encode(complete)) : peer.orders.add(complete);
+}
+
+void Deputy::launch(const Launch& action) {
+  Start order = action.order;
+  const auto host = static_cast<size_t>(action.host);
+  order.variables = task_variables(plan_, supervisor_.layout(), host, number(order.task), folded_hosts_);
+  send(host, order);
 }
 
 void Deputy::decide() {
   has_news_ = false;
   for (const Action& action : supervisor_.decide(now())) {
     if (events_) events_->record(now(), action);
-    if (const auto* send = std::get_if<Send>(&action)) {
-      Peer& peer = peers_[static_cast<size_t>(send->host)];
-      peer.has_come ? peer.link.post(encode(send->order)) : peer.orders.add(send->order);
-    }
+    if (const auto* sent = std::get_if<Send>(&action)) send(static_cast<size_t>(sent->host), sent->order);
+    if (const auto* launched = std::get_if<Launch>(&action)) launch(*launched);
     if (const auto* hang_up = std::get_if<HangUp>(&action))
       peers_[static_cast<size_t>(hang_up->host)].state = LinkState::lost;
     if (std::holds_alternative<AskCloud>(action)) observe(CloudAnswered{});  // The credentials are tpurun's.
@@ -118,13 +138,14 @@ bool Deputy::is_done() const {
 
 void Deputy::admit(const peer::ConnectionPtr& caller, const PeerHello& hello) {
   if (hello.host >= peers_.size() || is_over(peers_[hello.host].state)) return;
+  if (!took_over_at_) return;
   Peer& peer = peers_[hello.host];
   if (!peer.has_come) {
     peer.link.post(encode(Order(DeputyHeard{peer.reports_heard})));
     const bool has_all = peer.orders.resume_after(hello.orders_obeyed,
                                                   [&](const Order& order) { peer.link.post(encode(order)); });
     change(hello.host, has_all ? LinkState::up : LinkState::lost,
-           "it had been cut off from tpurun for too long");
+           has_all ? "through its steward" : "it had been cut off from tpurun for too long");
   }
   peer.link.attach(caller, [this, host = hello.host](std::string_view message) {
     const Report report = decode_report(message);
@@ -138,13 +159,14 @@ void Deputy::watch_peer(Poller& poller, size_t host) {
   // An agent that has said its last word exits as soon as its link closes.
   if (peer.state == LinkState::closed && host > 0 && host < kResultKeepers) return;
   if (is_over(peer.state)) return peer.link.detach();
+  peer.link.part_if_silent(poller, leases_.slack());
   const Time heard = peer.link.last_heard().value_or(took_over_at_.value_or(Time{}));
   if (poller.due(heard + (peer.link.last_heard() ? leases_.silence() : leases_.handover()))) {
     change(host, LinkState::lost,
            peer.has_come
                ? "it has been silent for " + format_duration(leases_.host_timeout) + " (`timeouts.host`)"
                : "it did not reach the chief on port " + std::to_string(settings_.port) +
-                     " when the run was detached");
+                     (begins_ ? "" : " when the run was detached"));
   } else if (peer.link.last_heard()) {
     change(host, poller.due(heard + leases_.slack()) ? LinkState::quiet : LinkState::up,
            "it has fallen silent");
@@ -152,7 +174,7 @@ void Deputy::watch_peer(Poller& poller, size_t host) {
 }
 
 void Deputy::watch(Poller& poller) {
-  if (!took_over_at_) return;
+  if (!took_over_at_) return listener_ ? listener_->watch(poller) : void();
   if (!ended_at_) supervise(poller);
   if (ended_at_) poller.due(*ended_at_ + kKeepersPatience);
   for (Peer& peer : peers_) peer.link.watch(poller, leases_.heartbeat);
@@ -160,7 +182,9 @@ void Deputy::watch(Poller& poller) {
 }
 
 void Deputy::supervise(Poller& poller) {
-  for (const int signal : std::exchange(requests_, {})) observe(Signalled{signal});
+  for (const int signal : std::exchange(requests_, {})) {
+    if (signal != run_request::kLetGo) observe(Signalled{signal});
+  }
   for (size_t host = 0; host < peers_.size(); ++host) watch_peer(poller, host);
   const auto is_due = [&] { return poller.due(origin_ + supervisor_.deadline().value_or(kNever)); };
   for (bool first = true; !ended_at_ && (has_news_ || (is_due() && first)); first = false) decide();

@@ -38,6 +38,8 @@ class Deputy {
   void observe(const Event& event);
   void change(size_t host, LinkState state, const std::string& reason = {});
   void decide();
+  void send(size_t host, const Order& order);
+  void launch(const Launch& action);
   void keep_result(const Ending& ending);
   void admit(const peer::ConnectionPtr& caller, const PeerHello& hello);
   void supervise(Poller& poller);
@@ -57,6 +59,9 @@ class Deputy {
   std::optional<Time> ended_at_;
   Fd reserve_;
   bool has_news_ = false;
+  bool begins_;
+  HostFiles unfetched_;
+  std::string folded_hosts_;
 };
 
 }  // namespace tpurun::deputy

@@ -11,9 +11,15 @@ std::vector<JournalEntry> decode_journal(std::string_view bytes) {
 
 std::string encode_plan(Plan plan) {
   plan.env = plan.forwarded_by_name = plan.forwarded_by_pattern = {};
-  for (Host& host : plan.hosts) {
-    host.login = {};
-    host.env = {};
+  for (std::vector<Host>* hosts : {&plan.hosts, &plan.spares}) {
+    for (Host& host : *hosts) host.env = {};
+  }
+  return encode_whole_plan(std::move(plan));
+}
+
+std::string encode_whole_plan(Plan plan) {
+  for (std::vector<Host>* hosts : {&plan.hosts, &plan.spares}) {
+    for (Host& host : *hosts) host.login = {};
   }
   return fields::encode(plan);
 }

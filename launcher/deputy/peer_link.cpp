@@ -11,6 +11,7 @@ void PeerLink::attach(peer::ConnectionPtr connection, OnMessage on_message) {
   detach();
   connection_ = std::move(connection);
   channel_.restart();
+  last_heard_ = monotonic_now();
   next_beat_ = {};
   connection_->on_message = [this, on_message = std::move(on_message)](std::string_view frames) {
     last_heard_ = monotonic_now();
@@ -21,6 +22,13 @@ void PeerLink::attach(peer::ConnectionPtr connection, OnMessage on_message) {
 
 void PeerLink::detach() {
   if (connection_) connection_->close();
+}
+
+void PeerLink::part_if_silent(Poller& poller, Duration patience) {
+  if (!attached() || !poller.due(last_heard_.value_or(kNever) + patience)) return;
+  // It may be this end that was held up.
+  connection_->receive();
+  if (attached() && poller.now() >= last_heard_.value_or(kNever) + patience) connection_->abort();
 }
 
 void PeerLink::watch(Poller& poller, Duration heartbeat) {

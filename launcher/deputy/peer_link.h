@@ -19,6 +19,9 @@ class PeerLink {
   /// `on_message` may throw ProtocolError, which ends the connection.
   void attach(peer::ConnectionPtr connection, OnMessage on_message);
   void detach();
+  /// Gives up a connection that has been silent for `patience`, so that the other end is not led to think
+  /// that it is heard.
+  void part_if_silent(Poller& poller, Duration patience);
   bool attached() const { return connection_ && connection_->is_open(); }
   void post(std::string message) { channel_.post(std::move(message)); }
   void watch(Poller& poller, Duration heartbeat);

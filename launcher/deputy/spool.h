@@ -4,10 +4,18 @@
 //   newest      the last segment's number
 //   claim       the run's claim to its outputs, once the agent has gone
 //   succeeded   on the chief, it is there if the attempt has
-//   deserted    it is there if the host has lost the deputy, and has stopped its workers
+//   deserted    it is there if the host has lost the deputy, and has stopped its workers; it holds a
+//   Desertion tasks       in a round that the hosts have begun, a line for each task: its number, and a
+//   service's name
 //
 // The chief also has the files of a run directory that the deputy writes: owner, events.jsonl, status.json
 // and stacks.txt, and at the end `result`. The first few other hosts keep that one too.
+//
+// A steward has a folder of its own beside the spools of its rounds:
+//
+//   owner       it is held for as long as the steward takes part
+//   ledger      a line "TERM VERSION AGREED", and the newest ledger that it has
+//   alone       it is there while the steward hears no majority
 #pragma once
 
 #include "base/file.h"
@@ -20,9 +28,27 @@ inline constexpr const char* kResult = "/result";
 inline constexpr const char* kClaim = "/claim";
 inline constexpr const char* kSucceeded = "/succeeded";
 inline constexpr const char* kDeserted = "/deserted";
+inline constexpr const char* kTasks = "/tasks";
+inline constexpr const char* kLedger = "/ledger";
+inline constexpr const char* kAlone = "/alone";
+/// `first` is the spool of the first round.
+inline std::string spool_of_round(const std::string& first, size_t round) {
+  return round == 0 ? first : first + "." + std::to_string(round);
+}
+inline std::string steward_folder(const std::string& first) { return first + ".steward"; }
+/// Of those that tpurun reads in one piece.
+inline constexpr int64_t kLargestFile = int64_t{15} << 20;
 /// The hosts with a lower index keep the result.
 inline constexpr size_t kResultKeepers = 4;
 inline std::string segment_name(int64_t number) { return "/output." + std::to_string(number); }
+
+/// What a host can tell of an attempt whose deputy it has lost. Only its own steward reads it, so the times
+/// are those of monotonic_now.
+struct Desertion {
+  bool has_parted = false;  ///< The deputy has not heard this host since then either.
+  std::optional<Time> launched_at, saved_at;
+  Time heard_at{};
+};
 
 class SpoolWriter {
  public:

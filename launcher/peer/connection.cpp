@@ -25,6 +25,12 @@ void Connection::watch(Poller& poller, bool has_more) {
             [self = shared_from_this()] { self->receive(); });
 }
 
+void Connection::abort() {
+  const linger at_once{1, 0};
+  setsockopt(socket_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+  close();
+}
+
 void Connection::receive() {
   if (!socket_) return;
   std::array<char, 262144> buffer;
@@ -46,8 +52,37 @@ ConnectionPtr call(const std::string& address, int port, const std::string& key)
   return std::make_shared<Connection>(endpoint ? begin_connect(*endpoint) : Fd(), Side::caller, key);
 }
 
-Listener::Listener(int port, std::string key, OnCaller on_caller)
-    : socket_(listen_everywhere(port)), key_(std::move(key)), on_caller_(std::move(on_caller)) {}
+Dial::Dial(const Strings& addresses, int port, const std::string& key, std::string hello, OnMessage on_answer)
+    : hello_(std::move(hello)), on_answer_(std::move(on_answer)) {
+  for (const std::string& address : addresses) calls_.push_back(call(address, port, key));
+}
+
+void Dial::keep_only(const ConnectionPtr& kept) {
+  for (const ConnectionPtr& connection : calls_) {
+    if (connection != kept) connection->abort();
+  }
+}
+
+bool Dial::watch(Poller& poller) {
+  if (const auto first = std::ranges::find_if(calls_, &Connection::is_trusted);
+      first != calls_.end() && !picked_up_at_) {
+    picked_up_at_ = poller.now();
+    keep_only(*first);
+    if (!hello_.empty()) (*first)->post(hello_);
+    (*first)->on_message = [this, connection = first->get()](std::string_view answer) {
+      const ConnectionPtr answered = connection->shared_from_this();
+      answered->on_message = [](std::string_view) {};
+      calls_.clear();
+      on_answer_(answered, answer);
+    };
+  }
+  std::erase_if(calls_, [](const ConnectionPtr& connection) { return !connection->is_open(); });
+  for (const ConnectionPtr& connection : calls_) connection->watch(poller);
+  return !calls_.empty();
+}
+
+Listener::Listener(int port, std::string key, OnMessage on_caller)
+    : socket_(listen_everywhere(port, true)), key_(std::move(key)), on_caller_(std::move(on_caller)) {}
 
 void Listener::watch(Poller& poller) {
   std::erase_if(callers_, [](const ConnectionPtr& caller) { return !caller->is_open(); });

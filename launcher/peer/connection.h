@@ -16,7 +16,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void post(std::string_view message) { cipher_.post(message); }
   /// With `has_more`, the poller also wakes when there is room to send.
   void watch(Poller& poller, bool has_more = false);
+  /// Takes what has arrived, without waiting.
+  void receive();
   void close() { socket_.reset(); }
+  /// Closes it so that nothing that is still on its way arrives later.
+  void abort();
 
   bool is_open() const { return static_cast<bool>(socket_); }
   bool is_trusted() const { return cipher_.is_trusted(); }
@@ -27,23 +31,43 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::function<void(std::string_view)> on_message = [](std::string_view) {};
 
  private:
-  void receive();
-
   Fd socket_;
   Cipher cipher_;
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
+/// Gets a connection's first message. The connection closes unless it is kept.
+using OnMessage = std::function<void(const ConnectionPtr&, std::string_view message)>;
 
 /// It does not wait. A call that fails gives a connection that is, or soon will be, closed.
 ConnectionPtr call(const std::string& address, int port, const std::string& key);
 
+/// Calls all of a host's addresses at once, and goes on with the first at which it picks up.
+class Dial {
+ public:
+  /// `on_answer` gets the answer to `hello`. It must not destroy the Dial.
+  Dial(const Strings& addresses, int port, const std::string& key, std::string hello, OnMessage on_answer);
+  Dial(const Dial&) = delete;
+  Dial& operator=(const Dial&) = delete;
+  ~Dial() { keep_only(nullptr); }
+
+  /// False once it has failed, or has been answered.
+  bool watch(Poller& poller);
+  /// When a host with the key picked up.
+  std::optional<Time> picked_up_at() const { return picked_up_at_; }
+
+ private:
+  void keep_only(const ConnectionPtr& kept);
+
+  std::vector<ConnectionPtr> calls_;
+  std::string hello_;
+  OnMessage on_answer_;
+  std::optional<Time> picked_up_at_;
+};
+
 class Listener {
  public:
-  /// Gets a caller's first message. The connection closes unless it is kept.
-  using OnCaller = std::function<void(const ConnectionPtr&, std::string_view message)>;
-
   /// Throws std::system_error.
-  Listener(int port, std::string key, OnCaller on_caller);
+  Listener(int port, std::string key, OnMessage on_caller);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
 
@@ -54,7 +78,7 @@ class Listener {
 
   Fd socket_;
   std::string key_;
-  OnCaller on_caller_;
+  OnMessage on_caller_;
   std::list<ConnectionPtr> callers_;
 };
 

@@ -35,6 +35,10 @@ inline Leases leases_of(const Plan& plan) {
   return {plan.timeouts.host, std::min(std::max<Duration>(paced, 1s), longest)};
 }
 
+/// An agent and the deputy both stop talking to a partner that has fallen silent. So when one of them gives
+/// the other up, the other has no worker left after this long.
+inline Duration parting_lease(const Plan& plan) { return 2 * leases_of(plan).slack() + plan.timeouts.kill; }
+
 /// After this long without a supervisor, a host has no worker left.
 inline Duration stopping_lease(const Plan& plan) {
   const Leases leases = leases_of(plan);

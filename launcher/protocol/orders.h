@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "base/time.h"
+#include "launcher/protocol/checkpoint.h"
 #include "launcher/protocol/ids.h"
 #include "launcher/protocol/written_file.h"
 #include "resolver/plan/plan.h"
@@ -33,7 +34,12 @@ struct Prepare {
   bool syncs = false;  ///< A SyncListing follows.
   std::string setup;
   Variables setup_variables;
-  bool may_detach = false, detaches = false;
+  bool awaits_fetch = false;  ///< tpurun will have to fetch outputs from the work folder.
+  bool may_detach = false, detaches = false, has_steward = false;
+  Checkpoints checkpoints;
+  std::string host_name;
+  RunKey peer_key;
+  bool is_first_attempt = false;
   bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
   WrittenFiles unfetched;     ///< What earlier attempts have written on this host, and tpurun has not got.
   std::vector<uint64_t> fetched;  ///< The fingerprints of what it has got, from any host.
@@ -58,6 +64,7 @@ struct Start {
   int tpu_port = 0;       ///< A connection to this port is one to a TPU Node.
   uint64_t log_size = 0;  ///< What its log holds from earlier attempts.
   bool takes_input = false;
+  std::string service;  ///< Its name, if it is one.
 };
 
 struct Forward {
@@ -104,7 +111,47 @@ struct MpiShare {
   bool is_last = false;
 };
 
+/// Make the folder what it is in that checkpoint. It is answered by CheckpointDone.
+struct Restore {
+  int step = 0;  ///< The answer repeats it.
+  Checkpoint checkpoint;
+  int seat = 0;
+  std::vector<int> kept_seats;  ///< Their files stay in this host's store.
+  std::vector<Depot> sources;
+};
+
+/// Say how the folder stands now, and whenever it has come to rest after a change.
+struct WatchSaves {
+  bool is_last = false;  ///< The workers have gone, so say it once.
+};
+
+/// Put these files into the store, and into that of the first `copies` targets that answer, unless the folder
+/// has changed since that FolderStill. It is answered by CheckpointDone.
+struct KeepSave {
+  int step = 0;
+  uint64_t version = 0;
+  SavedFiles files;
+  std::vector<Depot> targets;
+  int copies = 0;
+};
+
+/// Store the checkpoint's list, and remove what none of the newest needs. It is answered by CheckpointDone.
+struct NoteCheckpoint {
+  int step = 0;
+  Checkpoint checkpoint;
+  std::vector<Depot> spares;  ///< They are told too.
+  bool is_last = false;       ///< The attempt is over, so whatever changes from now on is an edit.
+  bool is_only = false;       ///< The job has succeeded, and needs none to fall back on.
+};
+
 struct Survey {};
+
+/// A request to a store of checkpoints, which launcher/checkpoint/requests.h has. It is answered by Peeked.
+struct AskStore {
+  Workdir workdir;
+  std::string folder;
+  std::string request;
+};
 
 /// A process that is no part of this run.
 struct Stranger {
@@ -128,21 +175,6 @@ struct Clear {
 struct Input {
   std::string bytes;
 };
-
-/// The hosts' links to each other are encrypted with it.
-using RunKey = std::string;
-inline RunKey new_run_key() { return random_word(48); }
-
-/// Where an agent listens for other hosts.
-struct PeerAddress {
-  Strings addresses;  ///< The best first.
-  int port = 0;
-  std::string network;  ///< Equal for hosts that share a network stack.
-};
-/// The addresses that a host on `network` should try.
-inline Strings addresses_for(const PeerAddress& peer, const std::string& network) {
-  return peer.network == network ? Strings{"127.0.0.1"} : peer.addresses;
-}
 
 struct SyncListing {
   std::string bytes;  ///< Compressed.
@@ -192,6 +224,8 @@ struct AppointDeputy {
   std::string plan, run_id;
   int64_t started = 0;
   Duration origin{};
+  bool begins = false;  ///< No tpurun has begun the attempt, so the deputy starts its workers.
+  HostFiles unfetched;
 };
 struct Journal {
   std::string entries;
@@ -199,10 +233,29 @@ struct Journal {
 /// If tpurun falls silent from now on, report to the deputy.
 struct DeputyAddress {
   int host = 0;
-  std::string address;
+  Strings addresses;
   int port = 0;
   RunKey key;
   std::string spool;
+  bool is_trial = false;  ///< Only once told to. Say in a DeputyTried whether that would work.
+};
+
+/// A host that stays with a detached run between its attempts.
+struct Member {
+  std::string name;
+  PeerAddress address;  ///< Of its steward.
+  int deputy_port = 0;
+  Depot depot;
+};
+/// Be a steward once tpurun has gone. Without members, it takes that back.
+struct Commission {
+  std::string plan;  ///< With the hosts as the spec lists them.
+  std::string ledger, run_id;
+  std::vector<Member> members;
+  size_t self = 0;
+  std::string spool;  ///< Of the first round.
+  int64_t started = 0;
+  Time now{};  ///< Since the run began.
 };
 /// Do so now.
 struct HandOver {};
@@ -219,10 +272,10 @@ struct KeepResult {
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order =
-    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Quit, Survey, Clear,
-                 Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, Peek, ListFiles, RemoveRun,
-                 AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore,
+                           WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear,
+                           Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, Peek, ListFiles, RemoveRun,
+                           AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

@@ -7,8 +7,8 @@ namespace tpurun {
 Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages) {
   Prepare order{.workdir = {plan.workdir.path, plan.workdir.required && !plan.workdir.is_made, false,
                             plan.workdir.project},
-                .activate = std::string(trim(plan.hosts[host].activate + "\n" + plan.activate)),
-                .slots = plan.hosts[host].slots,
+                .activate = std::string(trim(plan.host_or_spare(host).activate + "\n" + plan.activate)),
+                .slots = plan.host_or_spare(host).slots,
                 .is_chief = host == 0,
 
                 .master_port = host == 0 ? plan.master_port : 0,
@@ -19,7 +19,7 @@ Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more
   order.packages.assign(packages.begin(), packages.end());
   if (!packages.empty()) order.command = plan.command;
   for (const Variables* variables :
-       {&plan.forwarded_by_pattern, &plan.forwarded_by_name, &plan.env, &plan.hosts[host].env})
+       {&plan.forwarded_by_pattern, &plan.forwarded_by_name, &plan.env, &plan.host_or_spare(host).env})
     order.user_variables.insert(order.user_variables.end(), variables->begin(), variables->end());
   return order;
 }
@@ -28,21 +28,39 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   Prepare order = look_only_preparation(plan, host);
   order.workdir = plan.workdir;
   order.expects_probes = host == 0 && plan.hosts.size() > 1;
-  order.outputs = plan.outputs;
-  order.finish_file = plan.finish.file;
+  if (host < plan.hosts.size()) {
+    order.outputs = plan.outputs;
+    order.finish_file = plan.finish.file;
+  }
   order.host = static_cast<int>(host);
   order.run_id = run_id;
-  order.syncs = !plan.sync.from.empty();
+  order.syncs = !plan.sync.from.empty() && !plan.has_code;
+  // Without a sync, the work folder is usually where the outputs belong.
+  order.awaits_fetch = !plan.sync.from.empty() && std::ranges::any_of(order.outputs, &DeclaredOutput::fetch);
   order.setup = plan.setup;
   order.setup_variables = {{"TPURUN_NODE_RANK", std::to_string(host)},
                            {"TPURUN_NUM_NODES", std::to_string(plan.hosts.size())},
                            {"TPURUN_RUN_ID", run_id},
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
   if (!plan.git.commit.empty()) order.setup_variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
-  order.may_detach = plan.may_detach();
+  order.may_detach = plan.transport.kind != Transport::Kind::srun;
+  order.has_steward = plan.has_stewards();
+  order.checkpoints = plan.checkpoints;
+  order.host_name = plan.host_or_spare(host).name;
+  order.peer_key = plan.peer_key;
+  order.is_first_attempt = plan.attempt == 0;
   order.detaches = plan.detach;
   order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
   return order;
+}
+
+void add_unfetched(Prepare& order, const HostFiles& unfetched) {
+  const std::string saved = order.checkpoints.path + "/";
+  for (const auto& [holder, file] : unfetched) {
+    // A restore may bring a checkpoint's file to any host.
+    const bool may_be_here = holder == order.host_name || file.name.starts_with(saved);
+    if (may_be_here && order.unfetched.size() < kMostWrittenFiles) order.unfetched.push_back(file);
+  }
 }
 
 Probe probe_of(const Prepared& listener) {

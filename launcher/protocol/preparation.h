@@ -10,5 +10,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
 Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages = {});
 /// The order that tries every address of a host that expects probes.
 Probe probe_of(const Prepared& listener);
+/// Adds those of the earlier attempts' files that the order's host may have.
+void add_unfetched(Prepare& order, const HostFiles& unfetched);
 
 }  // namespace tpurun

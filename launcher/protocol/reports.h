@@ -38,7 +38,8 @@ struct Prepared {
   std::string python_error;       ///< Why their versions could not be read.
   std::string tools_error;        ///< Why the workers' tools are not all there.
   std::string spool;
-  int deputy_port = 0;
+  int deputy_port = 0, steward_port = 0;
+  Holdings holdings;
   Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
 };
 
@@ -340,6 +341,31 @@ struct Emptied {
   TaskId task{};
 };
 
+/// The job is writing in its checkpoint folder.
+struct FolderChanging {
+  std::string file;
+};
+/// It has stopped that.
+struct FolderStill {
+  uint64_t version = 0;
+  FolderChanges changes;       ///< Since the workers started; the removed folders since the last of these.
+  std::vector<Writes> writes;  ///< Since the workers started.
+  bool is_last = false;
+};
+/// A long copy is getting on.
+struct CheckpointMoves {};
+struct CheckpointDone {
+  enum class How : uint8_t { done, changed, lacking, failed };
+  int step = 0;
+  How how = How::done;
+  std::string trouble;
+  SavedFiles files;   ///< Those that were kept, with their hashes.
+  Strings holders;    ///< The targets that took them.
+  Strings set_aside;  ///< The files that a restore has moved to `aside_folder`.
+  std::string aside_folder;
+  Time clock{};  ///< Since 1970.
+};
+
 /// The agent stops its workers without having been told to.
 struct Leaving {
   std::string reason;
@@ -354,6 +380,10 @@ struct Bye {
 };
 
 struct InputTaken {};
+
+struct DeputyTried {
+  std::string trouble;
+};
 
 /// It comes a second time if a relay has failed.
 struct SyncWanted {
@@ -396,8 +426,9 @@ struct Peeked {
 using Report =
     std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
                  PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
-                 Backend, Noise, Wrote, Answer, Emptied, Leaving, Cancelled, Bye, Output, Surveyed,
-                 InputTaken, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked, Listed, Removed>;
+                 Backend, Noise, Wrote, Answer, Emptied, FolderChanging, FolderStill, CheckpointMoves,
+                 CheckpointDone, Leaving, Cancelled, Bye, Output, Surveyed, InputTaken, DeputyTried,
+                 SyncWanted, SyncTaken, Synced, AgentOffered, Peeked, Listed, Removed>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

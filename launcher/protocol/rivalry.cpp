@@ -10,6 +10,13 @@ constexpr const char* kSideBySide =
 
 }  // namespace
 
+Strings claimed_patterns(const std::vector<DeclaredOutput>& outputs, const Checkpoints& checkpoints) {
+  Strings patterns;
+  for (const DeclaredOutput& output : outputs) patterns.push_back(output.pattern);
+  if (!checkpoints.path.empty()) patterns.push_back(checkpoints.path);
+  return patterns;
+}
+
 bool overlap(const std::string& a, const std::string& b) { return is_named_by(a, b) || is_named_by(b, a); }
 
 Refused refusal_for_live_run(const std::string& run_id, const std::string& output) {

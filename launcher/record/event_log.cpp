@@ -112,6 +112,7 @@ Json describe(const LinkChanged& e) {
 Json describe(const WasAway& e) { return {{"event", "away"}, {"seconds", seconds(e.length)}}; }
 Json describe(const Signalled& e) {
   if (e.signal == run_request::kStatus || e.signal == run_request::kStacks) return {};
+  if (e.signal == run_request::kLetGo) return {{"event", "detach-requested"}};
   if (e.signal == run_request::kSkipGrace) return {{"event", "grace-skipped"}};
   if (e.signal == run_request::kStop) return {{"event", "stop-requested"}};
   return {{"event", "signal"}, {"signal", signal_name(e.signal)}};
@@ -121,7 +122,10 @@ Json describe(const Send& a) {
 }
 Json describe(const Notice& a) {
   if (a.level == Notice::Level::warning) return {{"event", "warning"}, {"warning", finding_json(a.finding)}};
-  return a.level == Notice::Level::info ? Json{{"event", "notice"}, {"message", a.finding.message}} : Json();
+  return a.level == Notice::Level::info ? Json{{"event", "notice"},
+                                               {"message", a.finding.message},
+                                               {"kind", text_or_null(problem_name(a.finding.kind))}}
+                                        : Json();
 }
 Json describe(const Decided& a) {
   const std::optional<Finding>& cause = a.verdict.cause();
@@ -130,7 +134,15 @@ Json describe(const Decided& a) {
           {"exit_code", a.verdict.exit_code()},
           {"cause", cause ? finding_json(*cause) : Json()}};
 }
+Json describe(const CheckpointSafe& a) {
+  return {{"event", "checkpoint"}, {"number", a.number}, {"files", a.files}, {"bytes", a.bytes}};
+}
 Json describe(const Over& /*over*/) { return {{"event", "done"}}; }
+
+Problem kind_in(const Json& notice) {
+  const Json kind = notice.value("kind", Json());
+  return kind.is_string() ? problem_named(kind.get<std::string>()) : Problem::none;
+}
 
 std::string line(Time time, const Json& fields) {
   Json json{{"time", seconds(time)}};
@@ -173,14 +185,22 @@ void EventLog::begin(const RunFacts& run) {
 Actions EventLog::adopt(std::string_view lines) {
   unwritten_ += lines;
   flush();
+  return read_events(lines);
+}
+
+Actions read_events(std::string_view lines) {
   Actions actions;
   for (const std::string_view text : split(lines, '\n')) {
     try {
       const Json json = Json::parse(text);
       if (json.at("event") == "notice")
-        actions.emplace_back(Notice{Notice::Level::info, {.message = json.at("message")}});
+        actions.emplace_back(
+            Notice{Notice::Level::info, {.kind = kind_in(json), .message = json.at("message")}});
       if (json.at("event") == "warning")
         actions.emplace_back(Notice{Notice::Level::warning, finding_of(json.at("warning"))});
+      if (json.at("event") == "checkpoint") actions.emplace_back(CheckpointSafe{});
+      if (const auto verdict = json.at("event") == "restart" ? verdict_of(json) : std::nullopt)
+        actions.emplace_back(Decided{*verdict});
       if (json.at("event") == "chief") actions.emplace_back(NewChief{json.at("task")});
     } catch (const Json::exception&) {
       continue;
@@ -192,6 +212,12 @@ Actions EventLog::adopt(std::string_view lines) {
 void EventLog::record(Time time, const Event& event) { unwritten_ += line_for(origin_ + time, event, plan_); }
 void EventLog::record(Time time, const Action& action) {
   unwritten_ += line_for(origin_ + time, action, plan_);
+}
+
+void EventLog::record_restart(Time time, const Verdict& verdict) {
+  Json fields = describe(Decided{verdict});
+  fields.update({{"event", "restart"}, {"seconds", seconds(verdict.at())}});
+  unwritten_ += line(origin_ + time, fields);
 }
 
 void EventLog::record_launch(Time time, const TaskLabel& label) {

@@ -7,6 +7,9 @@
 
 namespace tpurun {
 
+/// What a person is to see of these lines. An attempt that was followed by another gives a Decided.
+Actions read_events(std::string_view lines);
+
 class EventLog {
  public:
   /// It goes on after whatever the file holds.
@@ -20,6 +23,8 @@ class EventLog {
   void set_origin(Time origin) { origin_ = origin; }
   void record(Time time, const Event& event);
   void record(Time time, const Action& action);
+  /// The attempt with this verdict is followed by another.
+  void record_restart(Time time, const Verdict& verdict);
   void record_launch(Time time, const TaskLabel& label);
   /// Writes what has been recorded. On a full disk those lines are dropped, and no half line is left.
   void flush();

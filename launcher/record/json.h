@@ -30,6 +30,8 @@ inline Json command_json(const Command& command) {
 Json finding_json(const Finding& finding);
 /// Throws Json::exception.
 Finding finding_of(const Json& json);
+/// Of a report, or of an event with the same fields. Throws Json::exception.
+std::optional<Verdict> verdict_of(const Json& json);
 /// Adds `exit_code` and `signal`, of which at most one is not null.
 void add_status(Json& json, const std::optional<Status>& status);
 

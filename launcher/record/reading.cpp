@@ -80,17 +80,20 @@ RunFacts read_run_facts(const std::string& directory) {
   }
 }
 
+std::optional<Verdict> verdict_of(const Json& json) {
+  const Json& cause = json.at("cause");
+  const Duration length(static_cast<int64_t>(json.at("seconds").get<double>() * 1000));
+  for (int i = 0; i <= static_cast<int>(Outcome::preempted); ++i) {
+    if (json.at("outcome") != outcome_name(static_cast<Outcome>(i))) continue;
+    return Verdict::restore(static_cast<Outcome>(i), json.at("exit_code"),
+                            cause.is_object() ? std::optional(finding_of(cause)) : std::nullopt, length);
+  }
+  return std::nullopt;
+}
+
 std::optional<Verdict> read_verdict(const std::string& directory) {
   try {
-    const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
-    const Json& cause = report.at("cause");
-    const Duration length(static_cast<int64_t>(report.at("seconds").get<double>() * 1000));
-    for (int i = 0; i <= static_cast<int>(Outcome::preempted); ++i) {
-      if (report.at("outcome") != outcome_name(static_cast<Outcome>(i))) continue;
-      return Verdict::restore(static_cast<Outcome>(i), report.at("exit_code"),
-                              cause.is_object() ? std::optional(finding_of(cause)) : std::nullopt, length);
-    }
-    return std::nullopt;
+    return verdict_of(Json::parse(read_file(directory + run_file::kReport).value_or("")));
   } catch (const Json::exception&) {
     return std::nullopt;
   }

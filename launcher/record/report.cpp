@@ -25,6 +25,30 @@ Json rank_json(const RankSummary& rank) {
   return json;
 }
 
+/// Every second of the run is in exactly one place.
+Json time_json(const RunFacts& run, const Ending& last) {
+  std::vector<run::Stint> stints = run.stints;
+  std::vector<Verdict> verdicts = run.earlier_attempts;
+  if (stints.size() != verdicts.size()) return {};
+  stints.push_back(run::stint_of(last, run.origin));
+  verdicts.push_back(last.verdict);
+  Duration training{};
+  Duration ending{};
+  Json lost = Json::array();
+  for (size_t i = 0; i < stints.size(); ++i) {
+    training += stints[i].until - stints[i].from;
+    const Duration gap =
+        std::max<Duration>((i + 1 < stints.size() ? stints[i + 1].from : run.length) - stints[i].until, 0ms);
+    if (!verdicts[i].cause()) ending = gap;
+    if (verdicts[i].cause())
+      lost.push_back({{"attempt", i}, {"kind", problem_name(verdicts[i].kind())}, {"seconds", seconds(gap)}});
+  }
+  return {{"starting", seconds(stints[0].from)},
+          {"training", seconds(training)},
+          {"lost", lost},
+          {"ending", seconds(ending)}};
+}
+
 }  // namespace
 
 void note_plan(RunFacts& run, const Plan& plan) {
@@ -43,6 +67,11 @@ std::string rank_log_name(Rank rank) { return "rank-" + std::to_string(number(ra
 
 TaskLabel worker_label(Rank rank, const std::string& host) {
   return {task_of(rank), std::to_string(number(rank)), host, rank_log_name(rank)};
+}
+
+TaskLabel task_label(TaskId task, const std::string& service, size_t index, const std::string& host) {
+  if (service.empty()) return worker_label(rank_of(task), host);
+  return {task, service, host, "service-" + service + "-" + std::to_string(index) + ".log"};
 }
 
 Json finding_json(const Finding& finding) {
@@ -87,6 +116,7 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
               {"exit_code", verdict ? Json(verdict->exit_code()) : Json()},
               {"started", iso_time(run.started)},
               {"seconds", seconds(run.length)},
+              {"time", verdict ? time_json(run, {*verdict, summary}) : Json()},
               {"attempts", run.attempts},
               {"earlier_attempts", Json::array()},
               {"cause", cause ? finding_json(*cause) : Json()},
@@ -113,6 +143,7 @@ void write_live_status(const std::string& directory, const RunFacts& run, const 
   }
   Json status = Json::parse(report_json(run, std::nullopt, summary));
   status["waits"] = text_or_null(live.waits);
+  status["checkpoint_age"] = live.checkpoint_age ? Json(seconds(*live.checkpoint_age)) : Json();
   for (const RankSummary& rank : summary.ranks) {
     if (rank.state == RankState::stopped && !rank.status)
       status["ranks"][static_cast<size_t>(rank.rank)]["state"] = "running";

@@ -4,6 +4,7 @@
 #include <ctime>
 
 #include "launcher/record/output_store.h"
+#include "launcher/run/history.h"
 #include "launcher/supervisor/events.h"
 #include "launcher/supervisor/verdict.h"
 
@@ -18,6 +19,8 @@ struct RunFacts {
   Command command;
   Strings hosts;  ///< Of the latest attempt.
   GitState git;
+  std::vector<run::Stint> stints;  ///< Of the earlier attempts.
+  Time origin{};                   ///< When the latest began.
 };
 
 /// Takes the command and the hosts.
@@ -26,6 +29,8 @@ void note_plan(RunFacts& run, const Plan& plan);
 const char* outcome_name(Outcome outcome);
 std::string rank_log_name(Rank rank);
 TaskLabel worker_label(Rank rank, const std::string& host);
+/// `service` is empty for a worker. `index` is the host's.
+TaskLabel task_label(TaskId task, const std::string& service, size_t index, const std::string& host);
 /// Without a verdict, the outcome is `running`.
 std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdict, const Summary& summary);
 /// status.json, which has the report's shape, or stacks.txt.

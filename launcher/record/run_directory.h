@@ -23,6 +23,13 @@ inline constexpr const char* kState = "/run.state";
 inline constexpr const char* kSnapshots = "/run.snapshots";
 inline constexpr const char* kArrivals = "/run.arrivals";
 inline constexpr const char* kDrafts = "/run.drafts";
+inline constexpr const char* kWatcher = "/run.watcher";
+inline constexpr const char* kVia = "/run.via";
+inline constexpr const char* kNotDetached = "/run.not-detached";
+inline constexpr const char* kOutOfReach = "/run.out-of-reach";
+inline constexpr const char* kViaRoot = "/run.via-root";
+inline constexpr const char* kViaResults = "/run.via-results";
+inline constexpr const char* kCheckpoints = "/run.checkpoints";
 /// It holds the user's own files, in a folder for each run that has used the directory.
 inline constexpr const char* kReplaced = "/replaced";
 }  // namespace run_file

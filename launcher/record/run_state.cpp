@@ -51,13 +51,24 @@ STORED(Status, code, signal)
 STORED(RankSummary, rank, host, state, status, device, process_index)
 STORED(WrittenFile, output, name, path, size, modified, inode, mode, target, condition)
 STORED(HostFile, host, file)
-STORED(Summary, warnings, ranks, written, unsafe_for, silent_hosts, recovered)
+STORED(Summary, warnings, ranks, written, unsafe_for, silent_hosts, recovered, absent, launched_at,
+       useful_until, has_saved)
+
+namespace run {
+STORED(Stint, from, until, has_saved)
+STORED(Roster, seats, absent, shunned)
+STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints)
+STORED(Round, attempt, seats, origin, ending)
+STORED(Ledger, rounds, history, is_confirmed, is_final, was_stopped)
+}  // namespace run
+
 STORED(Command, shell, arguments)
 STORED(GitState, commit, is_dirty)
-STORED(RunFacts, id, name, started, attempts, earlier_attempts, command, hosts, git)
+STORED(RunFacts, id, name, started, attempts, earlier_attempts, command, hosts, git, stints)
 STORED(CloudLogin, host_key_alias, host_keys, known_hosts_files, proxy_command, key_hint, unreachable_hint)
 STORED(Login, username, port, key_file, jump, host_keys, cloud)
-STORED(Host, name, address, login)
+STORED(Host, name, address, login, seat, is_absent)
+STORED(Checkpoints, path, here)
 STORED(Slice, name, project, zone, id, queued_resource)
 STORED(Tpu, slices)
 STORED(Transport, kind, command)
@@ -65,11 +76,13 @@ STORED(Timeouts, connect, host, stall)
 STORED(Container, image, engine, arguments, sudo)
 STORED(Workdir, path, required, project)
 STORED(DeclaredOutput, pattern, fetch, to)
-STORED(Plan, name, hosts, tpu, transport, timeouts, container, workdir, outputs, local_folder, log_limit)
+STORED(Plan, name, hosts, tpu, transport, timeouts, container, workdir, outputs, local_folder, log_limit,
+       spares, seats, min_hosts, checkpoints)
+STORED(StewardPlace, host, spool)
 STORED(SpoolCursor, folder, segment, offset)
 STORED(RunState, run, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot, snapshot,
        warnings, outputs_written, outputs, earlier_outputs, unfetched, awaits_fetch, hook_time, origin,
-       is_handed_over, plan, spools, events_read, gaps, result)
+       is_handed_over, plan, spools, events_read, gaps, result, roster, stewards, round)
 
 namespace {
 
@@ -95,6 +108,16 @@ std::optional<RunState> read_state(const std::string& path) {
 
 }  // namespace
 
+void RunState::adopt(const History& history) {
+  run.earlier_attempts = history.verdicts;
+  run.attempts = static_cast<int>(history.verdicts.size()) + 1;
+  run.stints = history.stints;
+  outputs_written = history.outputs_written;
+  hook_time = history.hook_time;
+  unfetched = history.unfetched;
+  roster = history.roster;
+}
+
 bool save_state(const std::string& directory, const RunState& state) {
   return replace_file(directory + run_file::kState, to_bytes(state), 0600);
 }
@@ -113,6 +136,8 @@ std::optional<RunState> load_detachment(const std::string& directory) {
 }
 std::string encode_ending(const Ending& ending) { return to_bytes(ending); }
 std::optional<Ending> decode_ending(const std::string& bytes) { return from_bytes<Ending>(bytes); }
+std::string encode_ledger(const run::Ledger& ledger) { return to_bytes(ledger); }
+std::optional<run::Ledger> decode_ledger(const std::string& bytes) { return from_bytes<run::Ledger>(bytes); }
 
 }  // namespace tpurun
 

@@ -13,7 +13,16 @@ struct SpoolCursor {
   int64_t segment = 0, offset = 0;
 };
 
+/// A host whose steward may restart a detached run.
+struct StewardPlace {
+  Host host;
+  std::string spool;  ///< Of the first round. launcher/deputy/spool.h derives the other folders from it.
+};
+
 struct RunState {
+  using History = run::History;
+  using Roster = run::Roster;
+
   RunFacts run;
   Strings arguments;  ///< tpurun's own.
   std::string folder, spec_text;
@@ -28,6 +37,7 @@ struct RunState {
   bool awaits_fetch = false;  ///< The hosts may have the only copy of some output.
   Duration hook_time{};
   Duration origin{};  ///< When in the run this attempt began.
+  Roster roster;
 
   bool is_handed_over = false;  ///< Otherwise the deputy only follows.
   Plan plan;                    ///< Only how to reach the hosts, which TPU they are, and where the files lie.
@@ -35,6 +45,13 @@ struct RunState {
   int64_t events_read = 0;
   std::map<TaskId, int64_t> gaps;  ///< How far each log is behind its worker's own count.
   std::optional<Ending> result;    ///< Once the spools have been read to the end.
+  std::vector<StewardPlace> stewards;
+  size_t round = 0;  ///< Whose spools those are.
+
+  History history() const {
+    return {run.earlier_attempts, outputs_written, hook_time, unfetched, roster, run.stints};
+  }
+  void adopt(const History& history);
 };
 
 /// Every run has this file, unless an earlier release started it.
@@ -51,5 +68,7 @@ std::optional<RunState> load_detachment(const std::string& directory);
 /// The deputy's result, in a form that does not depend on tpurun's version.
 std::string encode_ending(const Ending& ending);
 std::optional<Ending> decode_ending(const std::string& bytes);
+std::string encode_ledger(const run::Ledger& ledger);
+std::optional<run::Ledger> decode_ledger(const std::string& bytes);
 
 }  // namespace tpurun

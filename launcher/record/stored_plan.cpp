@@ -140,6 +140,14 @@ std::string stored_plan_json(const Plan& plan) {
   for (const Variables* forwarded : {&plan.forwarded_by_pattern, &plan.forwarded_by_name}) {
     for (const Variable& variable : *forwarded) json["forward_env"].push_back(variable.name);
   }
+  for (const Host& spare : plan.spares) json["spares"].push_back(host_json(spare));
+  if (plan.min_hosts > 0) json["min_nodes"] = plan.min_hosts;
+  if (const Checkpoints& wish = plan.checkpoints; plan.has_checkpoints())
+    json["checkpoints"] = {{"path", wish.path},
+                           {"copies", wish.copies},
+                           {"here", wish.here},
+                           {"marker", text_or_null(wish.marker)},
+                           {"exclude", wish.exclude}};
   for (const Host& host : plan.hosts) json["nodes"].push_back(host_json(host));
   return dump(json, 2);
 }

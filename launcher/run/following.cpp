@@ -19,12 +19,25 @@ Fault loss_of_chief(const std::string& chief, const Seen& seen) {
            "check the host, and run the job again"}};
 }
 
+Summary summary_without_chief(const Plan& plan, const Seen& seen, bool tpu_is_gone, Time origin) {
+  Summary summary;
+  if (seen.stint) {
+    summary.launched_at = seen.stint->from - origin;
+    summary.useful_until = seen.stint->until - origin;
+    summary.has_saved = seen.stint->has_saved;
+  }
+  if (!tpu_is_gone) summary.unsafe_for = seen.has_parted ? parting_lease(plan) : stopping_lease(plan);
+  if (seen.sight == Sight::chief_lost) summary.absent = {plan.hosts[0].name};
+  return summary;
+}
+
 }  // namespace
 
-Step Machine::on(const HandedOver& /*event*/) {
-  if (!plan_.detach || purpose_ != Purpose::start) return begin_following();
+Step Machine::on(const HandedOver& event) {
+  if (!event.was_asked && (!plan_.detach || purpose_ != Purpose::start)) return begin_following();
   say(fmt::format("detached; `tpurun attach {}` gives its logs, its outputs and its exit status", run_id_));
-  return Leave{.has_detached = true};
+  // Whoever started the job in the foreground takes 0 to mean that it has finished.
+  return Leave{.exit_code = event.was_asked ? exit_status::kHostLost : 0, .has_detached = true};
 }
 
 Step Machine::begin_following() {
@@ -40,12 +53,19 @@ Step Machine::look() {
 
 Step Machine::on(const Seen& event) {
   seen_ = event;
+  is_to_stop_ = is_to_stop_ || event.was_stopped;
+  if (event.history) {
+    history_ = *event.history;
+    origin_ = event.origin;
+    unreachable_since_.reset();
+    begin_patience();
+  }
   // Only from the first look that fails, since this machine may have slept before it.
   unreachable_since_ =
       event.sight == Sight::unreachable ? std::optional(unreachable_since_.value_or(now_)) : std::nullopt;
   if (event.sight == Sight::running) {
     has_seen_it_run_ = true;
-    return Pause{kBetweenLooks};
+    return Pause{kBetweenLooks, true};
   }
   // What has become of the TPU since says nothing about a job that ended long ago.
   const bool is_lost = !event.ending || event.ending->verdict.outcome() == Outcome::host_lost;
@@ -69,13 +89,13 @@ Step Machine::on(const CloudAnswered& event) {
     ending_ = decide({.so_far = seen_.ending->verdict, .cloud = event}, std::move(summary));
   } else if (tpu_is_gone || chief_is_gone) {
     ending_ = decide({.faults = {loss_of_chief(plan_.hosts[0].name, seen_)}, .cloud = event},
-                     {.unsafe_for = tpu_is_gone ? 0ms : stopping_lease(plan_)});
+                     summary_without_chief(plan_, seen_, tpu_is_gone, origin_));
   } else if (is_overdue) {
     return leave_for_later(fmt::format(
         "the chief does not answer ({}: {}), or this machine may be cut off. The job may be running on",
         plan_.hosts[0].name, seen_.trouble));
   } else {
-    return Pause{kBetweenLooks};
+    return Pause{kBetweenLooks, true};
   }
   stage_ = Stage::keeping;
   is_kept_ = true;

@@ -57,10 +57,11 @@ Move Machine::start(Time now) {
 Move Machine::take_up(Time origin, std::optional<Ending> kept, Time now) {
   now_ = now;
   origin_ = origin;
+  begin_patience();
   if (!kept) return make_move(begin_following());
   is_kept_ = true;
   notes_.emplace_back(Show{kept->verdict});
-  return make_move(fetch(std::move(*kept)));
+  return make_move(end_or_retry(std::move(*kept)));
 }
 
 Move Machine::resume(const Event& event, Time now) {
@@ -73,12 +74,6 @@ const Ending& Machine::ending() const {
   return *ending_;
 }
 
-Duration Machine::time_spent() const {
-  Duration spent = history_.hook_time;
-  for (const Verdict& earlier : history_.verdicts) spent += earlier.at();
-  return spent;
-}
-
 Ending Machine::decide(const Case& facts, Summary summary) {
   const Verdict verdict = Arbiter::settle(facts, now_ - origin_);
   notes_.emplace_back(Decided{verdict});
@@ -88,14 +83,14 @@ Ending Machine::decide(const Case& facts, Summary summary) {
 Step Machine::on(const Resumed& /*event*/) {
   if (stage_ == Stage::restart_pause) return begin_attempt();
   if (stage_ == Stage::retry_pause) return launch();
-  return stage_ == Stage::keeping ? fetch(ending()) : look();
+  return stage_ == Stage::keeping ? end_or_retry(ending()) : look();
 }
 
 Step Machine::begin_attempt() {
   origin_ = now_;
   stage_ = Stage::before_hook;
   if (plan_.hooks.before_attempt.empty()) return on(HookEnded{});
-  RunHook hook{.limit = plan_.timeouts.job ? *plan_.timeouts.job - time_spent() : kNever};
+  RunHook hook{.limit = plan_.timeouts.job ? *plan_.timeouts.job - history_.spent() : kNever};
   if (!history_.verdicts.empty()) hook.outcome = history_.verdicts.back().outcome();
   return hook;
 }
@@ -111,15 +106,21 @@ Step Machine::on(const HookEnded& event) {
   if (!has_succeeded) return fetch(decide({.faults = {fault_of_before_hook(event, plan_)}}));
   history_.hook_time += now_ - origin_;
   notes_.emplace_back(history_);
+  begin_patience();
+  return launch();
+}
+
+void Machine::begin_patience() {
   give_up_at_ = now_ + (history_.verdicts.empty() ? 0ms : plan_.restart.wait);
   retry_pause_ = kFirstRetryPause;
-  return launch();
+  reseatings_ = 0;
 }
 
 Step Machine::launch() {
   origin_ = now_;
   stage_ = Stage::attempt;
-  return Attempt{!plan_.hooks.before_attempt.empty() || !history_.verdicts.empty(), time_spent()};
+  return Attempt{!plan_.hooks.before_attempt.empty() || !history_.verdicts.empty(), history_.spent(),
+                 history_.roster};
 }
 
 Step Machine::on(const AttemptEnded& event) {
@@ -132,9 +133,25 @@ Step Machine::on(const AttemptBroke& event) {
       decide({.faults = {{event.had_started ? Outcome::failed : Outcome::not_started, event.cause}}}));
 }
 
+bool Machine::would_seat_others(const Roster& roster) const {
+  const auto is_unwanted = [&](const Host& host) {
+    return std::ranges::count(roster.absent, host.name) + std::ranges::count(roster.shunned, host.name) > 0;
+  };
+  const bool has_other_way =
+      !std::ranges::all_of(plan_.spares, is_unwanted) || (plan_.min_hosts > 0 && !roster.absent.empty());
+  return has_other_way && std::ranges::any_of(plan_.hosts, is_unwanted);
+}
+
 Step Machine::end_or_retry(Ending ending) {
-  if (is_to_stop_ || !may_mend_by_waiting(ending.verdict) || now_ >= give_up_at_)
-    return fetch(std::move(ending));
+  if (is_to_stop_ || !may_mend_by_waiting(ending.verdict)) return fetch(std::move(ending));
+  const Roster roster = roster_after(plan_, history_.roster, ending, nullptr);
+  const bool has_others = would_seat_others(roster) && has_enough_hosts(plan_, roster) &&
+                          reseatings_++ < plan_.hosts.size() + plan_.spares.size();
+  if (!has_others && now_ >= give_up_at_) return fetch(std::move(ending));
+  if (!roster.absent.empty()) history_.roster = roster;
+  if (std::exchange(is_kept_, false)) notes_.emplace_back(ForgetDetachment{});
+  if (has_others) warn(ending.verdict.cause().value_or(Finding{}));
+  if (has_others) return launch();
   say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
                   format_duration(give_up_at_ - now_)));
   stage_ = Stage::retry_pause;
@@ -145,11 +162,18 @@ Step Machine::fetch(Ending ending) {
   if (!is_kept_) notes_.emplace_back(ForgetDetachment{});
   safe_at_ = now_ + ending.summary.unsafe_for;
   Fetch step{files_of(plan_, ending), ending.summary.silent_hosts};
-  note_files(history_, step.files, ending.summary.recovered);
+  note_files(history_, step.files, ending.summary.recovered,
+             ending.summary.launched_at ? plan_.checkpoints.path : "");
   step.keeps_replaced = ending.verdict.cause() || !history_.unfetched.empty();
   ending_ = std::move(ending);
   stage_ = Stage::fetching;
-  return step;
+  if (purpose_ != Purpose::steward) return step;
+  std::erase_if(step.files, [&](const HostFile& each) {
+    const auto output = static_cast<size_t>(each.file.output);
+    return output >= plan_.outputs.size() || !plan_.outputs[output].fetch;
+  });
+  std::ranges::copy(step.files, std::back_inserter(history_.unfetched));
+  return restart_or_conclude();
 }
 
 Step Machine::on(const Fetched& event) {
@@ -169,15 +193,20 @@ Step Machine::on(const Fetched& event) {
 }
 
 Step Machine::restart_or_conclude() {
-  std::vector<Verdict> verdicts = history_.verdicts;
-  verdicts.push_back(ending().verdict);
-  const RestartChoice choice = is_to_stop_ ? RestartChoice{} : choose_restart(plan_.restart, verdicts);
+  History next = history_;
+  next.roster =
+      roster_after(plan_, next.roster, ending(), next.verdicts.empty() ? nullptr : &next.verdicts.back());
+  next.verdicts.push_back(ending().verdict);
+  next.stints.push_back(stint_of(ending(), origin_));
+  const RestartChoice choice =
+      is_to_stop_ ? RestartChoice{} : choose_restart(plan_.restart, next, would_seat_others(next.roster));
   if (!choice.reason.empty()) say("no restart: " + choice.reason);
   if (!choice.restarts) return conclude();
 
   is_kept_ = false;
-  history_.verdicts = std::move(verdicts);
-  notes_.insert(notes_.end(), {ForgetDetachment{}, CloseAttempt{ending()}, history_});
+  history_ = std::move(next);
+  notes_.insert(notes_.end(), {ForgetDetachment{}, CloseAttempt{ending()}, history_,
+                               Notify{Notify::Of::restart, {}, ending().verdict}});
   const Duration pause = std::max(choice.pause, safe_at_ - now_);
   say(fmt::format("restart {} of {}{}{}", history_.verdicts.size(), plan_.restart.most,
                   pause > 0ms ? " in " + format_duration(pause) : "",
@@ -187,8 +216,9 @@ Step Machine::restart_or_conclude() {
 }
 
 Step Machine::conclude() {
-  notes_.insert(notes_.end(), {WriteReport{ending()}, ForgetDetachment{}});
-  if (plan_.hooks.after.empty()) return leave_with_report();
+  notes_.insert(notes_.end(),
+                {WriteReport{ending()}, ForgetDetachment{}, Notify{Notify::Of::end, {}, ending().verdict}});
+  if (plan_.hooks.after.empty() || purpose_ == Purpose::steward) return leave_with_report();
   // It must still run when the job has used up `timeouts.job`, since it may be what deletes the pod.
   stage_ = Stage::after_hook;
   return RunHook{true, plan_.finish.limit, ending().verdict.outcome()};
@@ -199,6 +229,7 @@ Step Machine::leave_with_report() {
 }
 
 Step Machine::on(const Interruption& event) {
+  if (event.lets_go) return Leave{.exit_code = exit_status::kHostLost, .has_detached = true};
   if (stage_ == Stage::following || stage_ == Stage::keeping) return interrupt_following(event);
   if (stage_ == Stage::fetching && is_kept_) return leave_as_it_is(event.signal);
   is_to_stop_ = true;

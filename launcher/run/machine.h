@@ -14,7 +14,9 @@ class Machine {
   enum class Purpose : uint8_t {
     start,
     attach,
-    stop,  ///< The exit status then only says whether the run has ended.
+    stop,     ///< The exit status then only says whether the run has ended.
+    steward,  ///< It runs on a host, and leaves the outputs, and all that follows the last attempt, to
+              ///< tpurun.
   };
 
   /// `plan` must outlive it, and is that of the current attempt. Times count from the run's beginning.
@@ -47,8 +49,11 @@ class Machine {
 
   Step begin_attempt();
   Step launch();
+  void begin_patience();
   Step end_or_retry(Ending ending);
   Step fetch(Ending ending);
+
+  bool would_seat_others(const Roster& roster) const;
   Step restart_or_conclude();
   Step conclude();
   Step leave_with_report();
@@ -64,7 +69,7 @@ class Machine {
   Step leave_for_later(const std::string& trouble);
 
   Ending decide(const Case& facts, Summary summary = {});
-  Duration time_spent() const;
+
   const Ending& ending() const;
   void say(std::string message) {
     notes_.emplace_back(Notice{Notice::Level::info, {.message = std::move(message)}});
@@ -88,6 +93,7 @@ class Machine {
   Time give_up_at_{};  ///< On hosts that do not come back.
   std::optional<Time> unreachable_since_;
   Duration retry_pause_{};
+  size_t reseatings_ = 0;  ///< Of the current attempt.
   Seen seen_;
   bool has_seen_it_run_ = false;
 };

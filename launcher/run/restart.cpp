@@ -37,21 +37,33 @@ bool is_wanted(const Restart& policy, const Verdict& last, bool is_first) {
   }
 }
 
+/// How many attempts in a row have made no checkpoint, and have hardly trained.
+size_t count_fruitless(const run::History& history) {
+  const auto is_fruitful = [](const run::Stint& stint) {
+    return stint.has_saved || stint.until - stint.from > kQuick;
+  };
+  const auto last = std::find_if(history.stints.rbegin(), history.stints.rend(), is_fruitful);
+  return last == history.stints.rend() ? history.verdicts.size()
+                                       : static_cast<size_t>(last - history.stints.rbegin());
+}
+
 }  // namespace
 
-RestartChoice choose_restart(const Restart& policy, const std::vector<Verdict>& attempts) {
+RestartChoice choose_restart(const Restart& policy, const run::History& history, bool has_new_host) {
+  const std::vector<Verdict>& attempts = history.verdicts;
   const Verdict& last = attempts.back();
   const size_t count = attempts.size();
   if (policy.most == 0 || !is_wanted(policy, last, count == 1)) return {};
   if (std::ssize(attempts) > policy.most)
     return {.reason = "all " + counted(count, "attempt") + " are used up (`restart.max`)"};
-  if (count == 1) return {true};
+  const size_t fruitless = count_fruitless(history);
+  if (fruitless < 2 || has_new_host) return {true};
   if (last.outcome() == Outcome::failed && policy.exit_codes.empty() &&
       is_same_quick_error(last, attempts[count - 2]))
     return {.reason =
                 "it has failed quickly in the same way twice; to go on regardless, list the status under "
                 "`restart.exit_codes`"};
-  return {true, std::min(kFirstPause * (int64_t{1} << std::min<size_t>(count - 2, 10)), kLongestPause)};
+  return {true, std::min(kFirstPause * (int64_t{1} << std::min<size_t>(fruitless - 2, 10)), kLongestPause)};
 }
 
 bool may_mend_by_waiting(const Verdict& refusal) {

@@ -24,7 +24,8 @@ HostFiles files_of(const Plan& plan, const Ending& ending) {
   return files;
 }
 
-void note_files(History& history, const HostFiles& files, const Strings& recovered) {
+void note_files(History& history, const HostFiles& files, const Strings& recovered,
+                const std::string& checkpoints) {
   std::set<int> written(history.outputs_written.begin(), history.outputs_written.end());
   std::set<std::string> settled(recovered.begin(), recovered.end());
   for (const auto& [host, file] : files) {
@@ -35,7 +36,10 @@ void note_files(History& history, const HostFiles& files, const Strings& recover
     if (file.condition != Condition::whole) written.erase(file.output);
   }
   history.outputs_written.assign(written.begin(), written.end());
-  std::erase_if(history.unfetched, [&](const HostFile& each) { return settled.contains(each.file.name); });
+  std::erase_if(history.unfetched, [&](const HostFile& each) {
+    return settled.contains(each.file.name) ||
+           (!checkpoints.empty() && each.file.name.starts_with(checkpoints + "/"));
+  });
 }
 
 Finding describe_loss(const HostFiles& unfetched, const std::string& run_id) {

@@ -8,8 +8,9 @@ namespace tpurun::run {
 /// The attempt's files, each of them whole or unfinished.
 HostFiles files_of(const Plan& plan, const Ending& ending);
 /// Notes which outputs count as written from now on, and which unfetched files have been found again or
-/// written anew.
-void note_files(History& history, const HostFiles& files, const Strings& recovered);
+/// written anew. Those in the folder `checkpoints` have been restored, or else were of no more use.
+void note_files(History& history, const HostFiles& files, const Strings& recovered,
+                const std::string& checkpoints = {});
 /// `unfetched` must not be empty.
 Finding describe_loss(const HostFiles& unfetched, const std::string& run_id);
 

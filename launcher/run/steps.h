@@ -3,17 +3,10 @@
 
 #include <variant>
 
+#include "launcher/run/history.h"
 #include "launcher/supervisor/events.h"
 
 namespace tpurun::run {
-
-/// What the earlier attempts have left. A detached run stores it.
-struct History {
-  std::vector<Verdict> verdicts;
-  std::vector<int> outputs_written;
-  Duration hook_time{};  ///< Of the `before_attempt` hooks that succeeded.
-  HostFiles unfetched;   ///< Outputs that were written, and are not here.
-};
 
 /// What a look at the hosts of a detached run shows.
 enum class Sight : uint8_t {
@@ -28,6 +21,7 @@ enum class Sight : uint8_t {
 
 struct Pause {
   Duration length{};
+  bool is_between_looks = false;
 };
 struct Resumed {};
 
@@ -47,6 +41,7 @@ struct HookEnded {
 struct Attempt {
   bool rereads_hosts = false;
   Duration time_spent{};
+  Roster roster;
 };
 struct AttemptEnded {
   Ending ending;
@@ -57,7 +52,9 @@ struct AttemptBroke {
   Finding cause;
   bool had_started = false;
 };
-struct HandedOver {};
+struct HandedOver {
+  bool was_asked = false;  ///< By `tpurun detach`.
+};
 
 struct Look {
   bool stops = false;  ///< Tell the deputy to stop the job.
@@ -66,6 +63,12 @@ struct Seen {
   Sight sight = Sight::running;
   std::optional<Ending> ending;
   std::string trouble;  ///< Why the chief does not answer.
+  /// If the hosts have begun another attempt by themselves: what came before it, and when it began.
+  std::optional<History> history;
+  Time origin{};
+  bool was_stopped = false;
+  std::optional<Stint> stint;  ///< Of an attempt whose chief is lost.
+  bool has_parted = false;     ///< A chief that is lost has lost the others too, so `parting_lease` holds.
 };
 
 /// It is answered by CloudAnswered.
@@ -90,6 +93,7 @@ struct Fetched {
 struct Interruption {
   int signal = 0;
   bool is_request = false;  ///< From `tpurun stop`.
+  bool lets_go = false;     ///< Only leave the run as it is.
 };
 
 /// The last step, which has no answer.
@@ -118,8 +122,16 @@ struct WriteReport {
   Ending ending;
 };
 struct ForgetDetachment {};
+/// For `hooks.notify`.
+struct Notify {
+  enum class Of : uint8_t { restart, stall, end };
+  Of event = Of::end;
+  std::string message;
+  std::optional<Verdict> verdict;
+};
 
-using Note = std::variant<Notice, Decided, Show, History, CloseAttempt, WriteReport, ForgetDetachment>;
+using Note =
+    std::variant<Notice, Decided, Show, History, CloseAttempt, WriteReport, ForgetDetachment, Notify>;
 
 struct Move {
   std::vector<Note> notes;

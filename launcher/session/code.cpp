@@ -30,8 +30,10 @@ void Code::settle(const Plan& plan) {
   if (settled_attempts_ == state.run.attempts) return;
   const bool is_first = state.run.attempts == 1;
   const bool frozen = is_frozen(plan);
-  git_ =
-      frozen || (!is_first && !plan.sync.refresh) ? state.run.git : sync::read_git_state(plan.local_folder);
+  // A run that repeats another, or is behind `--via`, has been told.
+  const bool is_known =
+      is_first ? !plan.sync.from.empty() && !state.run.git.commit.empty() : !plan.sync.refresh;
+  git_ = frozen || is_known ? state.run.git : sync::read_git_state(plan.local_folder);
   if (is_first) state.run.git = git_;
 
   if (!plan.sync.from.empty() && (!frozen || before_hook_)) {

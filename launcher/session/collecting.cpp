@@ -7,7 +7,7 @@
 #include "base/owner_lock.h"
 #include "launcher/record/reading.h"
 #include "launcher/run/results.h"
-#include "launcher/session/follower.h"
+#include "launcher/session/asking.h"
 
 namespace tpurun {
 namespace {
@@ -81,11 +81,13 @@ Listing choose_files(const RunState& state, const Strings& paths, AgentImage age
 
 /// A detached run that has ended, and has not been attached, has its list on the chief.
 bool add_detached_result(RunState& state, const std::string& run_directory, AgentImage agent) {
-  const std::optional<RunState> detached = load_detachment(run_directory);
+  std::optional<RunState> detached = load_detachment(run_directory);
   if (!detached || (!detached->is_handed_over && signal_owner(run_directory + run_file::kOwner, 0)))
     return false;
+  if (!detached->stewards.empty()) state.plan.hosts = find_latest_round(*detached, agent).state.plan.hosts;
   if (!detached->result && is_deputy_live(*detached, agent) == true) return false;
   const std::optional<Ending> result = detached->result ? detached->result : fetch_result(*detached, agent);
+
   if (!result) return false;
   std::ranges::move(std::exchange(state.outputs, run::files_of(state.plan, *result)),
                     std::back_inserter(state.earlier_outputs));

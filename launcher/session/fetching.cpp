@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "launcher/record/reading.h"
+#include "launcher/record/run_directory.h"
 #include "launcher/session/landing.h"
 
 namespace tpurun {
@@ -28,7 +29,9 @@ class Fetching {
         say_(say),
         options_(options),
         run_id_(run_id_of(run_directory)),
-        landing_(run_directory, run_id_) {}
+        landing_(run_directory, run_id_),
+        via_root_(read_file(run_directory + run_file::kViaRoot).value_or("")),
+        via_results_(run_directory + run_file::kViaResults) {}
 
   void choose(const run::Fetch& order) {
     std::set<std::pair<uint64_t, std::string>> seen;
@@ -113,6 +116,7 @@ class Fetching {
     const bool is_in_place = landing_.is_here(source, plain);
     if (is_in_place || (!is_whole && landing_.is_here(source, target))) {
       ++here_already_;
+      keep_for_caller(is_in_place ? plain : target);
       if (!is_whole)
         unfinished_.push_back(is_in_place ? file.name : file.name + std::string(kUnfinishedSuffix));
     } else if (is_out_of_reach && file.target.empty()) {
@@ -160,8 +164,21 @@ class Fetching {
     const std::string name = fs::path(file.name).replace_filename(path.filename());
     if (file.condition == Condition::whole) landing_.withdraw(item.target + std::string(kUnfinishedSuffix));
     if (!landed_.insert(path).second) return;
+    keep_for_caller(path);
     fetched_[item.folder].push_back(name);
     if (file.condition != Condition::whole) unfinished_.push_back(name);
+  }
+
+  /// Behind `--via`, the caller takes the run's files from a folder that no later run writes in.
+  void keep_for_caller(const fs::path& path) const {
+    if (via_root_.empty() || !path.string().starts_with(via_root_ + "/")) return;
+    const fs::path link = via_results_ + path.string().substr(via_root_.size());
+    fs::create_directories(link.parent_path());
+    fs::remove(link);
+    fs::remove(link.string() + std::string(kUnfinishedSuffix));
+    std::error_code across_disks;
+    fs::create_hard_link(path, link, across_disks);
+    if (across_disks) fs::copy(path, link, fs::copy_options::copy_symlinks);
   }
 
   void note_failure(const Download& download) {
@@ -189,6 +206,7 @@ class Fetching {
   const FetchOptions& options_;
   std::string run_id_;
   Landing landing_;
+  std::string via_root_, via_results_;
   std::vector<Item> items_;
   run::Fetched result_;
   std::map<std::string, Strings> fetched_;  ///< By their folders.

@@ -11,41 +11,67 @@
 namespace tpurun {
 namespace {
 
-constexpr int64_t kChunkBytes = int64_t{2} << 20, kLargestFile = int64_t{15} << 20;
-constexpr Duration kAnswerPatience = 10min, kRequestPatience = 10s;
-
-Plan first_hosts(Plan plan, size_t count) {
-  plan.hosts.resize(std::min(plan.hosts.size(), count));
-  return plan;
-}
-
-/// What the hosts say of the attempt's end.
-struct Traces {
-  std::optional<Ending> ending;
-  bool is_deserted = false;
-};
-
-Traces find_traces(Visit& visit, const RunState& run, Duration patience) {
-  const auto answers = visit.ask<Peeked>(
-      [&](size_t host) {
-        const std::string& spool = run.spools.at(host).folder;
-        return Peek{{{spool + deputy::kResult, 0, kLargestFile}, {spool + deputy::kDeserted, 0, 0}}};
-      },
-      patience);
-  Traces traces;
-  for (const std::optional<Peeked>& answer : answers) {
-    if (!answer) continue;
-    if (!traces.ending) traces.ending = decode_ending(answer->chunks.at(0).bytes);
-    traces.is_deserted = traces.is_deserted || answer->chunks.at(1).error.empty();
-  }
-  return traces;
-}
+constexpr int64_t kChunkBytes = int64_t{2} << 20;
+constexpr Duration kAnswerPatience = 10min;
+/// How often a run that lacks hosts looks whether they are back.
+constexpr Duration kBetweenVisits = 5s;
 
 }  // namespace
 
 Follower::Follower(RunRecord& record, AgentImage agent) : record_(record), agent_(agent) {
+  record.state.run.hosts.clear();
+  for (const Host& host : record.state.plan.hosts) record.state.run.hosts.push_back(host.name);
   if (!std::exchange(record.state.is_handed_over, true))
     save_detachment(record.directory.path(), record.state);
+}
+
+void Follower::visit(bool with_absent) {
+  const RunState& state = record_.state;
+  visit_.reset();
+  visited_ = state.plan;
+  for (const StewardPlace& place : state.stewards) {
+    const auto is_among = [&](const Strings& names) {
+      return std::ranges::count(names, place.host.name) > 0;
+    };
+    if (!is_among(state.run.hosts) && (with_absent || !is_among(state.roster.absent)))
+      visited_.hosts.push_back(place.host);
+  }
+  visited_index_.clear();
+  for (size_t i = 0; i < visited_.hosts.size(); ++i) visited_index_[visited_.hosts[i].name] = i;
+  visit_ = std::make_unique<Visit>(visited_, agent_);
+  visited_at_ = monotonic_now();
+}
+
+bool Follower::is_reached(const std::string& name) const {
+  return visit_ && visited_index_.contains(name) && visit_->reached(visited_index_.at(name));
+}
+
+Follower::Answers Follower::ask(const Strings& names, const Visit::OrderFor& order_for) {
+  std::map<size_t, size_t> asked;  // By the index in the visit.
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (is_reached(names[i])) asked[visited_index_.at(names[i])] = i;
+  }
+  Answers all = visit_->ask<Peeked>(
+      [&](size_t i) { return asked.contains(i) ? order_for(asked[i]) : std::nullopt; }, kAnswerPatience);
+  Answers answers(names.size());
+  for (const auto& [in_visit, index] : asked) answers[index] = std::move(all[in_visit]);
+  return answers;
+}
+
+/// The offsets in a round that the hosts have begun count from the end of the earlier ones' logs.
+void Follower::take_tasks(size_t host, std::string_view lines) {
+  RunState& state = record_.state;
+  const size_t known = state.gaps.size();
+  for (const std::string_view line : split(lines.substr(0, lines.rfind('\n') + 1), '\n')) {
+    const std::vector<std::string_view> parts = words(line);
+    const int64_t index = parts.empty() ? -1 : parse_integer(parts[0]).value_or(-1);
+    const auto task = static_cast<TaskId>(index);
+    if (index < 0 || state.gaps.contains(task) || contains(line, "/")) continue;
+    record_.add_task(
+        task_label(task, parts.size() > 1 ? std::string(parts[1]) : "", host, state.run.hosts[host]));
+    state.gaps[task] = -static_cast<int64_t>(record_.output.size_of(task).value_or(0));
+  }
+  if (state.gaps.size() > known) save_detachment(record_.directory.path(), state);
 }
 
 void Follower::store(Output output) {
@@ -70,6 +96,7 @@ void Follower::store(Output output) {
 }
 
 bool Follower::take_output(size_t host, const Peeked& answer) {
+  take_tasks(host, answer.chunks.at(2).bytes);
   SpoolCursor& cursor = record_.state.spools[host];
   const int64_t newest = parse_integer(answer.chunks.at(0).bytes).value_or(0);
   std::string_view bytes = answer.chunks.at(1).bytes;
@@ -86,7 +113,8 @@ void Follower::take_events(std::string_view lines) {
   lines = lines.substr(0, lines.rfind('\n') + 1);
   if (lines.empty()) return;
   for (const Action& action : record_.events.adopt(lines)) {
-    if (const auto* notice = std::get_if<Notice>(&action)) record_.audience.on_notice(*notice);
+    if (const auto* notice = std::get_if<Notice>(&action)) record_.show(*notice);
+    if (std::holds_alternative<CheckpointSafe>(action)) record_.on_checkpoint();
     if (const auto* chief = std::get_if<NewChief>(&action);
         chief != nullptr && record_.output.size_of(chief->task))
       record_.audience.on_chief(chief->task);
@@ -99,120 +127,158 @@ void Follower::catch_up(bool has_ended) {
   // A job that prints faster than this can read must not keep it here.
   const Time end = monotonic_now() + (has_ended ? kNever : 1s);
   for (bool more = true; more && monotonic_now() < end;) {
-    const auto answers = visit_->ask<Peeked>(
-        [&](size_t host) {
-          const SpoolCursor& cursor = record_.state.spools[host];
-          Peek order{{{cursor.folder + deputy::kNewestSegment, 0, 32},
-                      {cursor.folder + deputy::segment_name(cursor.segment), cursor.offset, kChunkBytes}}};
-          if (host == 0)
-            order.ranges.push_back(
-                {cursor.folder + run_file::kEvents, record_.state.events_read, kChunkBytes});
-          return order;
-        },
-        kAnswerPatience);
+    const auto answers = ask([&](size_t host) {
+      const SpoolCursor& cursor = record_.state.spools[host];
+      Peek order{{{cursor.folder + deputy::kNewestSegment, 0, 32},
+                  {cursor.folder + deputy::segment_name(cursor.segment), cursor.offset, kChunkBytes},
+                  {cursor.folder + deputy::kTasks, 0, kChunkBytes}}};
+      if (host == 0)
+        order.ranges.push_back({cursor.folder + run_file::kEvents, record_.state.events_read, kChunkBytes});
+      return order;
+    });
     more = false;
     for (size_t host = 0; host < answers.size(); ++host) {
       if (const std::optional<Peeked>& answer = answers[host]) more = take_output(host, *answer) || more;
     }
     if (const std::optional<Peeked>& chiefs = answers[0]) {
-      take_events(chiefs->chunks.at(2).bytes);
-      more = more || std::ssize(chiefs->chunks[2].bytes) == kChunkBytes;
+      take_events(chiefs->chunks.at(3).bytes);
+      more = more || std::ssize(chiefs->chunks[3].bytes) == kChunkBytes;
     }
   }
+}
+
+run::Seen Follower::look_at_round(int signal) {
+  using run::Sight;
+  const RunState& state = record_.state;
+  const auto peek = [&](size_t host) {
+    const std::string& spool = state.spools.at(host).folder;
+    return Peek{{{spool + deputy::kResult, 0, deputy::kLargestFile}, {spool + deputy::kDeserted, 0, 0}},
+                host == 0 ? spool : "",
+                signal};
+  };
+  const std::optional<Peeked> chiefs = ask({state.run.hosts[0]}, peek)[0];
+  std::optional<Ending> ending = chiefs ? decode_ending(chiefs->chunks.at(0).bytes) : std::nullopt;
+  const bool is_live = chiefs && chiefs->is_live;
+  bool is_deserted = false;
+  for (const std::optional<Peeked>& answer : ending || is_live ? Answers{} : ask(peek)) {
+    if (answer && !ending) ending = decode_ending(answer->chunks.at(0).bytes);
+    is_deserted = is_deserted || (answer && answer->chunks.at(1).error.empty());
+  }
+  catch_up(ending.has_value());
+  if (ending) return {Sight::ended, ending};
+  if (chiefs) return {is_live ? Sight::running : Sight::vanished};
+  return {is_deserted ? Sight::chief_lost : Sight::unreachable, std::nullopt,
+          visit_->trouble(visited_index_.at(state.run.hosts[0])).value_or(Refused{}).reason};
+}
+
+StewardsView Follower::look_at_stewards(int signal) {
+  const RunState& state = record_.state;
+  Strings names;
+  for (const StewardPlace& place : state.stewards) names.push_back(place.host.name);
+  const int request = std::exchange(dismisses_stewards_, false) ? run_request::kLetGo : signal;
+  return view_stewards(state,
+                       ask(names, [&](size_t i) { return peek_at_steward(state.stewards[i], request); }));
+}
+
+bool Follower::pass_rounds(const run::Ledger& ledger) {
+  RunState& state = record_.state;
+  const size_t first = state.round;
+  while (state.round + 1 < ledger.rounds.size()) {
+    const run::Round& round = ledger.rounds[state.round];
+    const run::Round& next = ledger.rounds[state.round + 1];
+    catch_up(true);
+    warn_of_missing_logs();
+    for (const auto& entry : state.gaps) record_.store({entry.first});
+    if (round.ending) record_.audience.on_verdict(round.ending->verdict);
+    if (round.ending && next.attempt > round.attempt) {
+      record_.close_attempt(*round.ending, round.origin + round.ending->verdict.at());
+      state.run.earlier_attempts.push_back(round.ending->verdict);
+      state.run.stints.push_back(run::stint_of(*round.ending, round.origin));
+      state.run.attempts = next.attempt + 1;
+      record_.on_event({run::Notify::Of::restart, {}, round.ending->verdict});
+      record_.say(fmt::format("restart {}, by the hosts themselves", next.attempt));
+    }
+    for (const std::string& change : run::describe_changes(round.seats, next.seats)) record_.say(change);
+    const Strings hosts = state.run.hosts;
+    const std::vector<SpoolCursor> spools = state.spools;
+    enter_round(state, ledger, state.round + 1);
+    record_.events.set_origin(state.origin);
+    save_state(record_.directory.path(), state);
+    if (save_detachment(record_.directory.path(), state))
+      ask(hosts, [&](size_t host) { return Peek{.spool = spools[host].folder, .remove_spool = true}; });
+    if (!std::ranges::all_of(state.run.hosts,
+                             [this](const std::string& name) { return visited_index_.contains(name); }))
+      visit(false);
+  }
+  return state.round > first;
 }
 
 run::Seen Follower::look(int signal) {
   using run::Sight;
   const RunState& state = record_.state;
-  if (!visit_ || !visit_->reached(0)) {
-    visit_.reset();
-    visit_ = std::make_unique<Visit>(state.plan, agent_);
+  const bool is_new = !visit_;
+  if (is_new) visit(false);
+  StewardsView stewards;
+  bool has_moved_on = false;
+  const auto catch_up_with_stewards = [&] {
+    if (!state.stewards.empty()) stewards = look_at_stewards(signal);
+    has_moved_on = (stewards.ledger && pass_rounds(*stewards.ledger)) || has_moved_on;
+    return stewards.ledger ? stewards.ledger->rounds.back().ending : std::nullopt;
+  };
+  std::optional<Ending> ending = catch_up_with_stewards();
+  if (!is_new && !ending && !is_reached(state.run.hosts[0])) {
+    visit(false);
+    ending = catch_up_with_stewards();
   }
-  const std::string& spool = state.spools[0].folder;
-  const std::optional<Peeked> chiefs = visit_->ask<Peeked>(
-      [&](size_t host) -> std::optional<Order> {
-        if (host > 0) return std::nullopt;
-        return Peek{{{spool + deputy::kResult, 0, kLargestFile}}, spool, signal};
-      },
-      kAnswerPatience)[0];
-  Traces traces{chiefs ? decode_ending(chiefs->chunks.at(0).bytes) : std::nullopt};
-  const bool is_live = chiefs && chiefs->is_live;
-  if (!traces.ending && !is_live) traces = find_traces(*visit_, state, kAnswerPatience);
-  catch_up(traces.ending.has_value());
-  if (traces.ending) return {Sight::ended, traces.ending};
-  if (chiefs) return {is_live ? Sight::running : Sight::vanished};
-  return {traces.is_deserted ? Sight::chief_lost : Sight::unreachable, std::nullopt,
-          visit_->trouble(0).value_or(Refused{}).reason};
+  run::Seen seen = look_at_round(signal);
+  if (ending) seen = {Sight::ended, ending};
+  if (stewards.may_go_on && seen.sight != Sight::running && seen.sight != Sight::unreachable) {
+    // What becomes of the run is for the stewards to say, for as long as they can.
+    dismisses_stewards_ = stewards.are_stuck;
+    seen = {stewards.are_heard || stewards.are_stuck ? Sight::running : Sight::unreachable, std::nullopt,
+            "too few of the hosts that would restart the job can be reached"};
+    const bool lacks_hosts =
+        stewards.reached < std::max(state.plan.fewest_hosts(), (state.stewards.size() / 2) + 1);
+    if (lacks_hosts && !stewards.are_stuck && monotonic_now() > visited_at_ + kBetweenVisits) visit(true);
+  }
+  seen.was_stopped = stewards.ledger && stewards.ledger->was_stopped;
+  if (has_moved_on) seen.history = state.history();
+  seen.origin = state.origin;
+  return seen;
+}
+
+void Follower::warn_of_missing_logs() {
+  Strings unread = record_.state.run.hosts;
+  std::erase_if(unread, [this](const std::string& name) { return is_reached(name); });
+  if (unread.empty()) return;
+  record_.say(
+      {Notice::Level::warning,
+       {Problem::logs_incomplete, std::nullopt, unread[0],
+        fmt::format("the end of the logs is missing for {}, which cannot be reached", join_some(unread))}});
 }
 
 void Follower::finish(const Ending& ending) {
   RunState& state = record_.state;
-  Strings unread;
-  for (size_t host = 0; host < state.spools.size(); ++host) {
-    if (!visit_->reached(host)) unread.push_back(state.plan.hosts[host].name);
-  }
-  if (!unread.empty()) {
-    record_.say(
-        {Notice::Level::warning,
-         {Problem::logs_incomplete, std::nullopt, unread[0],
-          fmt::format("the end of the logs is missing for {}, which cannot be reached", join_some(unread))}});
-  }
+  warn_of_missing_logs();
   state.result = ending;
   if (!save_detachment(record_.directory.path(), state)) return;
-  // An agent exits just after the verdict, and its spool can only go then.
-  const Time end = monotonic_now() + 3s;
-  const auto is_live = [](const std::optional<Peeked>& answer) { return answer && answer->is_live; };
-  while (std::ranges::any_of(
-             visit_->ask<Peeked>(
-                 [&](size_t host) { return Peek{.spool = state.spools[host].folder, .remove_spool = true}; },
-                 kAnswerPatience),
-             is_live) &&
-         monotonic_now() < end)
-    pause_for(20ms);
-}
-
-std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int signal,
-                                      const std::string& file) {
-  const Plan chief = first_hosts(run.plan, 1);
-  Visit visit(chief, agent);
-  const std::string& spool = run.spools.at(0).folder;
-  const auto peek = [&](int request) {
-    const auto answer = visit.ask<Peeked>(
-        [&](size_t) {
-          return Peek{{{spool + deputy::kResult, 0, 1}, {spool + file, 0, file.empty() ? 0 : kLargestFile}},
-                      spool,
-                      request};
-        },
-        kRequestPatience)[0];
-    if (!answer)
-      throw std::runtime_error(fmt::format("cannot reach {}, which supervises the run: {}",
-                                           chief.hosts[0].name, visit.trouble(0).value_or(Refused{}).reason));
-    return *answer;
+  Strings stewards;
+  for (const StewardPlace& place : state.stewards) stewards.push_back(place.host.name);
+  const auto remove_spool = [&](size_t i) {
+    return Peek{.spool = state.spools[i].folder, .remove_spool = true};
   };
-  const int64_t before = peek(0).chunks.at(1).modified;
-  const Time end = monotonic_now() + kRequestPatience;
-  for (Peeked answer = peek(signal); answer.is_live && answer.chunks.at(0).bytes.empty(); answer = peek(0)) {
-    if (file.empty() || answer.chunks.at(1).modified != before) return answer.chunks[1].bytes;
-    if (monotonic_now() > end) throw std::runtime_error("the run does not answer");
+  const auto remove_steward = [&](size_t i) {
+    return Peek{.spool = deputy::steward_folder(state.stewards[i].spool),
+                .signal = run_request::kLetGo,
+                .remove_spool = true};
+  };
+
+  // An agent exits just after the verdict, and its spool can only go then.
+  const auto is_live = [](const std::optional<Peeked>& answer) { return answer && answer->is_live; };
+  for (const Time end = monotonic_now() + 3s; (std::ranges::any_of(ask(stewards, remove_steward), is_live) ||
+                                               std::ranges::any_of(ask(remove_spool), is_live)) &&
+                                              monotonic_now() < end;)
     pause_for(20ms);
-  }
-  return std::nullopt;
-}
-
-std::optional<bool> is_deputy_live(const RunState& run, AgentImage agent) try {
-  return ask_deputy(run, agent, 0, "").has_value();
-} catch (const std::runtime_error&) {
-  return std::nullopt;
-}
-
-std::optional<Ending> fetch_result(const RunState& run, AgentImage agent) {
-  for (const size_t count : {size_t{1}, deputy::kResultKeepers}) {
-    const Plan keepers = first_hosts(run.plan, count);
-    Visit visit(keepers, agent);
-    Traces traces = find_traces(visit, run, kRequestPatience);
-    if (traces.ending || count >= run.plan.hosts.size()) return std::move(traces.ending);
-  }
-  return std::nullopt;
 }
 
 }  // namespace tpurun

@@ -1,9 +1,11 @@
 // Following a detached run: copying what its hosts have kept into its directory, and passing requests on.
 #pragma once
 
+#include <map>
+
 #include "launcher/run/steps.h"
 #include "launcher/session/run_record.h"
-#include "launcher/session/visit.h"
+#include "launcher/session/stewards.h"
 
 namespace tpurun {
 
@@ -22,6 +24,22 @@ class Follower {
   void finish(const Ending& ending);
 
  private:
+  using Answers = std::vector<std::optional<Peeked>>;
+
+  /// Logs in again. The stewards that were absent from the last round are only tried `with_absent`.
+  void visit(bool with_absent);
+  /// `order_for` gets the index of each of `names`.
+  Answers ask(const Strings& names, const Visit::OrderFor& order_for);
+  /// The same for the hosts of the current round.
+  Answers ask(const Visit::OrderFor& order_for) { return ask(record_.state.run.hosts, order_for); }
+  bool is_reached(const std::string& name) const;
+  run::Seen look_at_round(int signal);
+  StewardsView look_at_stewards(int signal);
+  /// Goes through the rounds that are over. Returns whether there were any.
+  bool pass_rounds(const run::Ledger& ledger);
+  void warn_of_missing_logs();
+
+  void take_tasks(size_t host, std::string_view lines);
   /// Returns whether it has more.
   bool take_output(size_t host, const Peeked& answer);
   void store(Output output);
@@ -31,17 +49,11 @@ class Follower {
 
   RunRecord& record_;
   AgentImage agent_;
+  Plan visited_;
+  std::map<std::string, size_t> visited_index_;
+  Time visited_at_{};
   std::unique_ptr<Visit> visit_;
+  bool dismisses_stewards_ = false;
 };
-
-/// Sends a request to a run's deputy, and gives the file that it writes in answer; nothing if the run has
-/// ended. With no `file`, it only says whether the run is live. Throws std::runtime_error if the chief is
-/// silent.
-std::optional<std::string> ask_deputy(const RunState& run, AgentImage agent, int signal,
-                                      const std::string& file);
-/// Nothing if the chief cannot be asked.
-std::optional<bool> is_deputy_live(const RunState& run, AgentImage agent);
-/// How the run has ended, if a host says that it has.
-std::optional<Ending> fetch_result(const RunState& run, AgentImage agent);
 
 }  // namespace tpurun

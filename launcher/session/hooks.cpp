@@ -8,14 +8,19 @@
 
 namespace tpurun {
 
-run::HookEnded run_hook(const std::string& script, const Strings& variables, Duration limit, const Plan& plan,
-                        RunRecord& record) try {
-  const Time end = monotonic_now() + limit;
+Strings hook_arguments(const std::string& script, const Strings& variables, const Plan& plan,
+                       const RunRecord& record) {
   Strings arguments{"env", "-C", plan.hooks.folder, "TPURUN_RUN_ID=" + record.directory.id()};
   arguments.insert(arguments.end(), variables.begin(), variables.end());
   arguments.insert(arguments.end(), {"bash", "--norc", "-e", "-o", "pipefail", "-c", "exec 2>&1\n" + script});
-  record.add_task({kHookTask, "hook", "here", "hooks.log"});
-  Child child(arguments, false);
+  return arguments;
+}
+
+run::HookEnded run_hook(const std::string& script, const Strings& variables, Duration limit, const Plan& plan,
+                        RunRecord& record) try {
+  const Time end = monotonic_now() + limit;
+  record.add_task(kHookLabel);
+  Child child(hook_arguments(script, variables, plan, record), false);
   child.in.reset();
 
   const Duration patience = plan.timeouts.stall.value_or(kNever);

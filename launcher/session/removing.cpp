@@ -6,7 +6,7 @@
 
 #include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/follower.h"
+#include "launcher/session/asking.h"
 
 namespace tpurun {
 namespace {
@@ -44,6 +44,7 @@ std::string RunRemover::own_folder(const RunState& state) {
 
 Removal RunRemover::clear_hosts(const RunState& state, const std::string& workdir) {
   Plan plan = state.plan;
+  std::ranges::copy(plan.spares, std::back_inserter(plan.hosts));
   std::erase_if(plan.hosts, [&](const Host& host) { return unreachable_.contains(host.name); });
   Visit visit(plan, agent_);
   const auto answers = visit.ask<Removed>([&](size_t) { return RemoveRun{state.run.id, workdir}; },

@@ -25,7 +25,8 @@ bool share_work_folder(const Plan& a, const Plan& b) {
 }  // namespace
 
 std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run_id) {
-  if (plan.outputs.empty()) return std::nullopt;
+  const Strings patterns = claimed_patterns(plan.outputs, plan.checkpoints);
+  if (patterns.empty()) return std::nullopt;
   bool is_older = false;
   for (const std::string& run : list_runs()) {
     const bool is_own = run.ends_with("/" + run_id);
@@ -33,11 +34,11 @@ std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run
     if (!is_older || is_own || !signal_owner(run + run_file::kOwner, 0) || read_verdict(run)) continue;
     const std::optional<RunState> other = load_state(run);
     if (!other || !share_work_folder(plan, other->plan)) continue;
-    for (const DeclaredOutput& own : plan.outputs) {
-      if (std::ranges::none_of(other->plan.outputs,
-                               [&](auto& others) { return overlap(own.pattern, others.pattern); }))
+    for (const std::string& own : patterns) {
+      if (std::ranges::none_of(claimed_patterns(other->plan.outputs, other->plan.checkpoints),
+                               [&](const std::string& others) { return overlap(own, others); }))
         continue;
-      const Refused refusal = refusal_for_live_run(other->run.id, own.pattern);
+      const Refused refusal = refusal_for_live_run(other->run.id, own);
       return Finding{.kind = refusal.kind, .message = refusal.reason, .hint = refusal.hint};
     }
   }

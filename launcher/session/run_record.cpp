@@ -30,6 +30,7 @@ RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run
   }
   if (launched.chief != TaskId{0}) audience.on_chief(launched.chief);
   audience.on_stored(output.pieces());
+  for (const Verdict& earlier : state.run.earlier_attempts) audience.on_verdict(earlier);
 }
 
 void RunRecord::say(const Notice& notice) {
@@ -37,6 +38,27 @@ void RunRecord::say(const Notice& notice) {
   events.record(now() - state.origin, notice);
   events.flush();
   audience.on_notice(notice);
+}
+
+void RunRecord::show(const Notice& notice) {
+  audience.on_notice(notice);
+  const Problem kind = notice.finding.kind;
+  if (kind == Problem::idle || kind == Problem::silent)
+    on_event({run::Notify::Of::stall, notice.finding.message});
+}
+
+std::string RunRecord::attempt_report(size_t attempt) const {
+  return fmt::format("{}/attempt-{}.json", directory.path(), attempt);
+}
+
+void RunRecord::close_attempt(const Ending& ending, Duration length) {
+  state.run.length = length;
+  state.run.origin = state.origin;
+  replace_file(attempt_report(state.run.earlier_attempts.size()),
+               report_json(state.run, ending.verdict, ending.summary));
+  std::ranges::copy(ending.summary.warnings, std::back_inserter(state.warnings));
+  events.record_restart(length - state.origin, ending.verdict);
+  events.flush();
 }
 
 void RunRecord::announce(const Verdict& verdict) {

@@ -4,6 +4,7 @@
 #include "launcher/record/event_log.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/record/run_state.h"
+#include "launcher/run/steps.h"
 
 namespace tpurun {
 
@@ -40,6 +41,12 @@ class RunRecord {
   /// What no supervisor has said. A warning goes into the report.
   void say(const Notice& notice);
   void say(std::string message) { say({Notice::Level::info, {.message = std::move(message)}}); }
+  /// For a notice that has been logged.
+  void show(const Notice& notice);
+  /// Keeps the report of an attempt that another follows. `length` is the run's so far.
+  void close_attempt(const Ending& ending, Duration length);
+  /// The path of that report.
+  std::string attempt_report(size_t attempt) const;
   /// For a verdict that no supervisor has logged.
   void announce(const Verdict& verdict);
   /// The times of events count from now on.
@@ -53,6 +60,8 @@ class RunRecord {
   Audience& audience;
   EventLog events;
   OutputWriter output;
+  std::function<void(const run::Notify&)> on_event = [](const run::Notify&) {};
+  std::function<void()> on_checkpoint = [] {};
 
  private:
   Time began_;

@@ -4,6 +4,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <filesystem>
 #include <system_error>
 
 #include "base/interruption.h"
@@ -16,7 +18,11 @@
 namespace tpurun {
 namespace {
 
-std::string attempt_file(size_t attempt) { return fmt::format("/attempt-{}.json", attempt); }
+/// A step that only waits for a detached job can be left at any moment.
+bool only_waits(const run::Step& step) {
+  const auto* pause = std::get_if<run::Pause>(&step);
+  return std::holds_alternative<run::Look>(step) || (pause != nullptr && pause->is_between_looks);
+}
 
 }  // namespace
 
@@ -32,19 +38,28 @@ Finding cause_of(const std::system_error& error) {
 /// release did not store them.
 void Runner::take_up_plan() {
   RunState& state = record_.state;
-  plan_.hosts = state.plan.hosts;
+  take_hosts_from_record();
   plan_.tpu = state.plan.tpu;
   place_folders();
   state.plan.workdir = plan_.workdir;
   state.plan.container = plan_.container;
   state.plan.outputs = plan_.outputs;
+  state.plan.checkpoints = plan_.checkpoints;
   state.plan.local_folder = plan_.local_folder;
   note_plan(state.run, plan_);
+}
+
+void Runner::take_hosts_from_record() {
+  const Plan& stored = record_.state.plan;
+  plan_.hosts = stored.hosts;
+  plan_.spares = stored.spares;
+  plan_.seats = stored.seats;
 }
 
 void Runner::place_folders() {
   const std::string& id = record_.directory.id();
   plan_.workdir.path = replace_all(plan_.workdir.path, kRunMark, id);
+  plan_.checkpoints.path = replace_all(plan_.checkpoints.path, kRunMark, id);
   for (DeclaredOutput& output : plan_.outputs) output.to = replace_all(output.to, kRunMark, id);
   // A run stays in its work folder, even if the project here is renamed.
   if (const std::string& first = record_.state.plan.workdir.project; !first.empty())
@@ -53,8 +68,9 @@ void Runner::place_folders() {
 
 Departure Runner::run(run::Machine::Purpose purpose) {
   RunState& state = record_.state;
-  run::Machine machine(plan_, record_.directory.id(), purpose,
-                       {state.run.earlier_attempts, state.outputs_written, state.hook_time, state.unfetched});
+  run::Machine machine(plan_, record_.directory.id(), purpose, state.history());
+  record_.on_event = [this](const run::Notify& event) { notifier_.notify(event); };
+  record_.on_checkpoint = [this] { here_.bring(record_.state.plan); };
   is_taken_up_ = purpose != run::Machine::Purpose::start;
   if (is_taken_up_) {
     take_up_plan();
@@ -69,6 +85,7 @@ Departure Runner::run(run::Machine::Purpose purpose) {
     // A follower stores its place when it goes, so it must go before that file is removed.
     if (std::holds_alternative<run::Fetch>(move.step)) follower_.reset();
     for (const run::Note& note : move.notes) write(note);
+    notifier_.collect();
     if (const auto* leave = std::get_if<run::Leave>(&move.step)) {
       departure_.leave = *leave;
       break;
@@ -77,18 +94,30 @@ Departure Runner::run(run::Machine::Purpose purpose) {
     move = machine.resume(event, record_.now());
   }
   follower_.reset();
-  if (std::optional<Ending>& ending = departure_.leave.ending)
-    ending->summary = with_all_warnings(ending->summary);
+  std::optional<Ending>& ending = departure_.leave.ending;
+  try {
+    if (ending) here_.finish();
+  } catch (const Interrupted&) {
+    take_stop_signal();
+  }
+  if (notifier_.finish() && ending) write_report(*ending);
+  if (ending) ending->summary = with_all_warnings(ending->summary);
   return departure_;
 }
 
 run::Event Runner::take_or_be_interrupted(const run::Step& step) {
+  interrupt_on(only_waits(step) ? run_request::kLetGo : 0);
   try {
     return std::visit(Overloaded{[](const run::Leave&) { return run::Event(); },
                                  [this](const auto& other) { return take(other); }},
                       step);
   } catch (const Interrupted&) {
-    return run::Interruption{take_stop_signal(), std::ranges::count(take_signals(), run_request::kStop) > 0};
+    const std::vector<int> signals = take_signals();
+    const int signal = take_stop_signal();
+    const bool is_request = std::ranges::count(signals, run_request::kStop) > 0;
+    const bool lets_go = signal == run_request::kLetGo && !is_request;
+    departure_.was_signalled = departure_.was_signalled || !lets_go;
+    return run::Interruption{signal == run_request::kLetGo ? SIGTERM : signal, is_request, lets_go};
   }
 }
 
@@ -99,19 +128,20 @@ run::Event Runner::take(const run::Pause& step) {
 
 run::Event Runner::take(const run::RunHook& step) {
   const size_t attempt = record_.state.run.earlier_attempts.size();
+  here_.finish();  // The hook may delete the hosts.
   if (!step.is_after) record_.begin_attempt();
   if (!step.is_after) code_.note_before_hook(resolver_.draft());
   Strings variables{fmt::format("TPURUN_ATTEMPT={}", attempt), "TPURUN_OUTCOME=", "TPURUN_REPORT="};
   if (step.outcome) {
     variables[1] += outcome_name(*step.outcome);
     variables[2] +=
-        record_.directory.path() + (step.is_after ? run_file::kReport : attempt_file(attempt - 1));
+        step.is_after ? record_.directory.path() + run_file::kReport : record_.attempt_report(attempt - 1);
   }
   return run_hook(step.is_after ? plan_.hooks.after : plan_.hooks.before_attempt, variables, step.limit,
                   plan_, record_);
 }
 
-void Runner::adopt(Plan found, Duration time_spent) {
+void Runner::adopt(Plan found, const run::Attempt& step) {
   RunState& state = record_.state;
   plan_ = std::move(found);
   place_folders();
@@ -119,7 +149,13 @@ void Runner::adopt(Plan found, Duration time_spent) {
   code_.describe(plan_);
   plan_.attempt = state.run.attempts - 1;
   plan_.outputs_written_earlier = state.outputs_written;
-  plan_.time_spent = time_spent;
+  plan_.time_spent = step.time_spent;
+  plan_.peer_key = new_run_key();
+  if (plan_.has_stewards()) listed_ = plan_;
+  plan_ = run::seat_hosts(std::move(plan_), step.roster);
+  state.roster = step.roster;
+  for (const std::string& change : run::describe_changes(step.roster.seats, run::seats_of(plan_)))
+    record_.say(change);
   note_plan(state.run, plan_);
   state.awaits_fetch = std::ranges::any_of(plan_.outputs, &DeclaredOutput::fetch);
   state.plan = plan_;
@@ -135,12 +171,13 @@ run::Event Runner::take(const run::Attempt& step) {
     code_.settle(resolver_.draft());
     std::variant<Plan, Finding> found = resolver_.find_plan(step.rereads_hosts);
     if (const auto* cause = std::get_if<Finding>(&found)) return run::AttemptBroke{*cause};
-    adopt(std::get<Plan>(std::move(found)), step.time_spent);
+    adopt(std::get<Plan>(std::move(found)), step);
     if (const auto rival = find_older_rival(plan_, record_.directory.id())) return run::AttemptBroke{*rival};
+    if (const auto trouble = here_.offer(plan_)) return run::AttemptBroke{*trouble};
     record_.begin_attempt();
     std::optional<Ending> ending =
-        session.emplace(plan_, record_, code_.tree(), agent_, resolver_.calls_for(plan_)).run();
-    if (!ending) return run::HandedOver{};
+        session.emplace(plan_, listed_, record_, code_.tree(), agent_, resolver_.calls_for(plan_)).run();
+    if (!ending) return run::HandedOver{session->was_asked_to_detach()};
     return run::AttemptEnded{std::move(*ending), take_stop_signal() != 0};
   } catch (const std::system_error& error) {
     return run::AttemptBroke{cause_of(error), session && session->has_launched()};
@@ -150,7 +187,13 @@ run::Event Runner::take(const run::Attempt& step) {
 Follower& Runner::follower() { return follower_ ? *follower_ : follower_.emplace(record_, agent_); }
 
 run::Event Runner::take(const run::Look& step) {
-  return follower().look(step.stops ? run_request::kStop : 0);
+  // The outputs belong in the folder wherever it is now, so whoever takes the run up next must look for it.
+  if (std::error_code error; !step.stops && !std::filesystem::equivalent(record_.state.folder, ".", error) &&
+                             std::filesystem::exists(std::filesystem::current_path(error), error))
+    return run::Interruption{.lets_go = true};
+  run::Seen seen = follower().look(step.stops ? run_request::kStop : 0);
+  if (seen.history) take_hosts_from_record();
+  return seen;
 }
 
 run::Event Runner::take(const run::AskGoogle& /*step*/) { return resolver_.ask_cloud(plan_.tpu); }
@@ -174,9 +217,11 @@ void Runner::note_outputs(const HostFiles& files) {
 
 run::Event Runner::take(const run::Fetch& step) {
   note_outputs(step.files);
+  here_.bring(plan_, step.silent_hosts);
   try {
     run::Fetched fetched = fetch_files(plan_, record_.directory.path(), step, agent_,
                                        [this](const Notice& notice) { record_.say(notice); });
+
     const bool has_all = !fetched.problem && fetched.missed.empty() && record_.state.unfetched.empty();
     if (has_all && std::exchange(record_.state.awaits_fetch, false))
       save_state(record_.directory.path(), record_.state);
@@ -196,21 +241,9 @@ void Runner::write(const run::Note& note) {
                  [&](const Decided& decided) { record_.announce(decided.verdict); },
                  [&](const run::Show& show) { record_.audience.on_verdict(show.verdict); },
                  [&](const run::WriteReport& order) { write_report(order.ending); },
-                 [&](const run::History& history) {
-                   state.run.earlier_attempts = history.verdicts;
-                   state.run.attempts = static_cast<int>(history.verdicts.size()) + 1;
-                   state.outputs_written = history.outputs_written;
-                   state.hook_time = history.hook_time;
-                   state.unfetched = history.unfetched;
-                 },
-                 [&](const run::CloseAttempt& order) {
-                   const auto& [verdict, summary] = order.ending;
-                   state.run.length = record_.now();
-                   replace_file(directory + attempt_file(state.run.earlier_attempts.size()),
-                                report_json(state.run, verdict, summary));
-                   state.warnings.insert(state.warnings.end(), summary.warnings.begin(),
-                                         summary.warnings.end());
-                 },
+                 [&](const run::History& history) { state.adopt(history); },
+                 [&](const run::CloseAttempt& order) { record_.close_attempt(order.ending, record_.now()); },
+                 [&](const run::Notify& event) { notifier_.notify(event); },
                  [&](const run::ForgetDetachment&) {
                    state.result.reset();
                    unlink((directory + run_file::kDetached).c_str());
@@ -228,6 +261,7 @@ Summary Runner::with_all_warnings(Summary summary) const {
 void Runner::write_report(const Ending& ending) {
   RunFacts& run = record_.state.run;
   run.length = is_taken_up_ ? record_.state.origin + ending.verdict.at() : record_.now();
+  run.origin = record_.state.origin;
   record_.directory.release_reserve();
   departure_.report = report_json(run, ending.verdict, with_all_warnings(ending.summary));
   if (const std::string path = record_.directory.path() + run_file::kReport;

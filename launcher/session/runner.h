@@ -6,6 +6,8 @@
 #include "launcher/run/machine.h"
 #include "launcher/session/code.h"
 #include "launcher/session/follower.h"
+#include "launcher/session/here_copy.h"
+#include "launcher/session/notifier.h"
 #include "launcher/session/session.h"
 
 namespace tpurun {
@@ -28,6 +30,7 @@ struct Departure {
   run::Leave leave;
   std::string report;  ///< As it was last written.
   Strings errors;
+  bool was_signalled = false;  ///< It has been told to stop, or to end the run.
 };
 
 class Runner {
@@ -50,8 +53,9 @@ class Runner {
   run::Event take_or_be_interrupted(const run::Step& step);
 
   void take_up_plan();
+  void take_hosts_from_record();
   void place_folders();
-  void adopt(Plan found, Duration time_spent);
+  void adopt(Plan found, const run::Attempt& step);
   void note_outputs(const HostFiles& files);
   void write(const run::Note& note);
   void write_report(const Ending& ending);
@@ -63,6 +67,9 @@ class Runner {
   AgentImage agent_;
   RunResolver resolver_;
   Code code_{record_};
+  Plan listed_;  ///< With the hosts as the spec lists them.
+  Notifier notifier_{plan_, record_};
+  HereCopy here_{record_, agent_};
   std::optional<Follower> follower_;
   bool is_taken_up_ = false;
   Departure departure_;

@@ -9,6 +9,7 @@
 
 #include "base/interruption.h"
 #include "base/overloaded.h"
+#include "launcher/protocol/preparation.h"
 
 namespace tpurun {
 namespace {
@@ -26,13 +27,19 @@ std::optional<std::string> read_input() {
 
 }  // namespace
 
-Session::Session(const Plan& plan, RunRecord& record, const sync::SourceTree* code, AgentImage agent,
-                 ResolverCalls resolver)
+Session::Session(const Plan& plan, const Plan& listed, RunRecord& record, const sync::SourceTree* code,
+                 AgentImage agent, ResolverCalls resolver)
     : plan_(plan),
       record_(record),
       resolver_(std::move(resolver)),
       dial_context_{loop_, plan, agent},
-      deputy_feed_(plan, record, links_),
+      spares_(dial_context_,
+              {[this](int host) {
+                 prepare(host, preparation_for(plan_, static_cast<size_t>(host), record_.directory.id()));
+               },
+               [this](int host, const Report& report) { on_spares_report(host, report); },
+               [this](const SpareChanged& change) { observe(change); }}),
+      deputy_feed_(plan, listed, record, links_, spares_),
       supervisor_(plan, record.directory.id()),
       signals_(loop_, signals_fd()),
       next_decision_(loop_),
@@ -40,7 +47,7 @@ Session::Session(const Plan& plan, RunRecord& record, const sync::SourceTree* co
       next_tick_(loop_) {
   if (code != nullptr) {
     sender_.emplace(plan, *code)
-        .connect([this](int host, const Order& order) { link(host).send(order); },
+        .connect([this](int host, const Order& order) { send(host, order); },
                  [this](const Notice& notice) { record_.say(notice); });
   }
   const std::string agents = random_word(16);
@@ -63,15 +70,26 @@ std::optional<Ending> Session::run() {
   last_tick_ = wall_clock_now();
   tick();
   for (Link& each : links_) each.open();
+  spares_.open();
   decide();
   loop_.run();
   return deputy_feed_.has_handed_over() ? std::nullopt : supervisor_.ending();
 }
 
+void Session::send(int host, const Order& order) {
+  host < std::ssize(links_) ? link(host).send(order) : spares_.send(host, order);
+}
+
+void Session::stop_with_spares() {
+  spares_.dismiss();
+  spares_.when_gone([this] { loop_.stop(); });
+}
+
 void Session::await_signals() {
   signals_.when_readable([this] {
     await_signals();
-    for (const int signal : take_signals()) observe(Signalled{signal});
+    for (const int signal : take_signals())
+      signal == run_request::kLetGo ? deputy_feed_.try_to_detach() : observe(Signalled{signal});
   });
 }
 
@@ -89,7 +107,8 @@ void Session::on_link_change(int host, LinkState state, const Failure& why) {
   if (state == LinkState::lost && (was_away_ || std::ranges::none_of(links_, is_heard)) &&
       deputy_feed_.yield_to_deputy())
     return loop_.stop();
-  if (deputy_feed_.has_handed_over() && std::ranges::all_of(links_, is_over, &Link::state)) loop_.stop();
+  if (deputy_feed_.has_handed_over() && std::ranges::all_of(links_, is_over, &Link::state))
+    stop_with_spares();
   observe(LinkChanged{host, state, why.kind, why.reason, why.hint});
 }
 
@@ -101,17 +120,19 @@ void Session::on_report(int host, Report report) {
       next_relief_.set(1ms, [this] { relieve_links(); });
     return;
   }
-  if (const auto* wanted = std::get_if<SyncWanted>(&report); wanted != nullptr && sender_)
-    sender_->on_wanted(host, *wanted);
-  if (std::holds_alternative<SyncTaken>(report) && sender_) sender_->on_taken(host);
-  if (const auto* synced = std::get_if<Synced>(&report); synced != nullptr && sender_)
-    sender_->on_synced(host, *synced);
+  if (sender_) sender_->hear(host, report);
   if (std::holds_alternative<InputTaken>(report) && host == input_host_ && plan_.stdin_rank) pass_on_input();
-  if (const auto* prepared = std::get_if<Prepared>(&report)) deputy_feed_.note(host, *prepared);
+  deputy_feed_.note(host, report);
   if (const auto* emptied = std::get_if<Emptied>(&report);
       emptied != nullptr && supervisor_.runs_on(emptied->task, host))
     record_.store({emptied->task});
   if (is_fact(report)) observe(FromAgent{host, std::move(report)});
+}
+
+void Session::on_spares_report(int host, const Report& report) {
+  if (sender_) sender_->hear(host, report);
+  const auto* output = std::get_if<Output>(&report);
+  if (output != nullptr && output->task == setup_task(host) && !plan_.setup.empty()) record_.store(*output);
 }
 
 /// The audience does not say when it has room again, so this looks until it has.
@@ -155,10 +176,12 @@ void Session::carry_out(const Action& action) {
           [&](const Send& send) {
             const auto* preparation = std::get_if<Prepare>(&send.order);
             preparation != nullptr ? prepare(send.host, *preparation) : link(send.host).send(send.order);
+            if (std::holds_alternative<Quit>(send.order)) spares_.dismiss();
           },
           [&](const Launch& launch_action) { launch(launch_action); },
           [&](const HangUp& hang_up) { link(hang_up.host).hang_up(); },
-          [&](const Notice& notice) { record_.audience.on_notice(notice); },
+          [&](const Notice& notice) { record_.show(notice); },
+          [&](const CheckpointSafe&) { record_.on_checkpoint(); },
           [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
           [&](const NewChief& chief) { record_.audience.on_chief(chief.task); },
           [&](const LiveStatus& live) {
@@ -169,7 +192,7 @@ void Session::carry_out(const Action& action) {
             deputy_feed_.cancel();
             record_.audience.on_verdict(decided.verdict);
           },
-          [&](const Over&) { loop_.stop(); },
+          [&](const Over&) { stop_with_spares(); },
       },
       action);
 }
@@ -181,20 +204,18 @@ void Session::ask_cloud(Duration persistence) {
 }
 
 void Session::prepare(int host, Prepare order) {
-  const std::string& name = plan_.hosts[static_cast<size_t>(host)].name;
+  const std::string& name = order.host_name;
   if (!plan_.setup.empty())
     record_.add_task({setup_task(host), "setup", name, fmt::format("setup-{}.log", host)});
   const RunState& state = record_.state;
   std::set<uint64_t> unfetched;
-  for (const auto& [holder, file] : state.unfetched) {
-    unfetched.insert(fingerprint(file));
-    if (holder == name && order.unfetched.size() < kMostWrittenFiles) order.unfetched.push_back(file);
-  }
+  for (const HostFile& each : state.unfetched) unfetched.insert(fingerprint(each.file));
+  add_unfetched(order, state.unfetched);
   for (const HostFile& earlier : state.outputs) {
     if (!unfetched.contains(fingerprint(earlier.file)) && order.fetched.size() < kMostWrittenFiles)
       order.fetched.push_back(fingerprint(earlier.file));
   }
-  link(host).send(order);
+  send(host, order);
   if (sender_) sender_->begin(host);
 }
 
@@ -212,12 +233,7 @@ void Session::launch(const Launch& action) {
   Start order = action.order;
   if (order.task == TaskId{0})
     record_.directory.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
-  TaskLabel label = worker_label(rank_of(order.task), plan_.hosts[host].name);
-  if (order.is_service) {
-    label.tag = action.service;
-    label.log = fmt::format("service-{}-{}.log", action.service, host);
-  }
-  record_.add_task(label);
+  record_.add_task(task_label(order.task, order.service, host, plan_.hosts[host].name));
   order.variables = resolver_.variables_for(layout, host, order.task);
   order.log_size = record_.output.size_of(order.task).value_or(0);
   order.takes_input = number(order.task) == plan_.stdin_rank;

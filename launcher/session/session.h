@@ -20,12 +20,14 @@ struct ResolverCalls {
 
 class Session {
  public:
-  /// `code` is null if nothing is synced. Throws std::system_error.
-  Session(const Plan& plan, RunRecord& record, const sync::SourceTree* code, AgentImage agent,
-          ResolverCalls resolver);
+  /// `listed` is the plan with its hosts as the spec lists them. `code` is null if nothing is synced. Throws
+  /// std::system_error.
+  Session(const Plan& plan, const Plan& listed, RunRecord& record, const sync::SourceTree* code,
+          AgentImage agent, ResolverCalls resolver);
 
   /// Returns when nothing is left to wait for, or with nothing once the chief's deputy has the job.
   std::optional<Ending> run();
+  bool was_asked_to_detach() const { return deputy_feed_.was_asked(); }
   bool has_launched() const { return supervisor_.runs_on(TaskId{0}, 0); }
 
  private:
@@ -41,6 +43,9 @@ class Session {
   void pass_on_input();
   void ask_cloud(Duration persistence);
   void relieve_links();
+  void send(int host, const Order& order);
+  void on_spares_report(int host, const Report& report);
+  void stop_with_spares();
   Link& link(int host) { return links_[static_cast<size_t>(host)]; }
   Time now() const { return monotonic_now() - began_; }
 
@@ -52,6 +57,7 @@ class Session {
   EventLoop loop_;
   DialContext dial_context_;
   std::deque<Link> links_;
+  Spares spares_;
   DeputyFeed deputy_feed_;
   Supervisor supervisor_;
   Readiness signals_;

@@ -21,11 +21,10 @@ Visit::Visit(const Plan& plan, AgentImage agent, To where, bool carries_bulk)
   const std::string agents = random_word(16);
   for (size_t i = 0; i < hosts_.size(); ++i) {
     Guest& host = hosts_[i];
-    const auto on_report = [this, &host, i](Report report) {
+    const auto hear = [this, &host, i](Report report) {
       if (const auto* refused = std::get_if<Refused>(&report); refused != nullptr && !host.trouble)
         host.trouble = *refused;
-      if (const auto* output = std::get_if<Output>(&report); output != nullptr && on_output)
-        on_output(i, *output);
+      if (!leaving_) on_report(i, report);
       if (const auto* peeked = std::get_if<Peeked>(&report); peeked != nullptr && on_streamed_)
         return on_streamed_(i, *peeked);
       if (leaving_ || (report.index() != wanted_ && !std::holds_alternative<Refused>(report))) return;
@@ -38,7 +37,7 @@ Visit::Visit(const Plan& plan, AgentImage agent, To where, bool carries_bulk)
       if (std::exchange(host.state, state) == LinkState::dialing || is_over(state)) settle(host);
     };
     links_.emplace_back(context_, plan.hosts[i], fmt::format("{}-{}", agents, i),
-                        Link::Handlers{on_report, on_change, [] { return true; }});
+                        Link::Handlers{hear, on_change, [] { return true; }});
   }
   for (Link& link : links_) link.open();
   await(kNever, true);  // A link has its own deadline for coming up.
@@ -103,6 +102,16 @@ void Visit::stream(const OrderFor& order_for, size_t window,
   }
   on_streamed_ = nullptr;
   pause_for(0ms);
+}
+
+std::optional<Report> Visit::await_moving(size_t host, size_t wanted, Duration patience) {
+  wanted_ = wanted;
+  hosts_[host].is_awaited = reached(host);
+  awaited_ = reached(host) ? 1 : 0;
+  for (const Time began = monotonic_now();
+       awaited_ > 0 && monotonic_now() < std::max(began, links_[host].moved_at()) + patience; pause_for(0ms))
+    await(kSignalPoll, true);
+  return std::exchange(hosts_[host].reply, std::nullopt);
 }
 
 std::vector<std::optional<Report>> Visit::gather(const OrderFor& order_for, size_t wanted,

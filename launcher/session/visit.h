@@ -38,7 +38,16 @@ class Visit {
   void stream(const OrderFor& order_for, size_t window,
               const std::function<void(size_t host, const Peeked&)>& take, Duration patience);
 
-  std::function<void(size_t host, const Output&)> on_output;
+  void send(size_t host, const Order& order) { links_[host].send(order); }
+  /// The answer to what has been sent. The host is given up once nothing has come from it for `patience`.
+  template <class Wanted>
+  std::optional<Wanted> await_moving(size_t host, Duration patience) {
+    const std::optional<Report> report = await_moving(host, Report(Wanted{}).index(), patience);
+    return report && std::holds_alternative<Wanted>(*report) ? std::optional(std::get<Wanted>(*report))
+                                                             : std::nullopt;
+  }
+
+  std::function<void(size_t host, const Report&)> on_report = [](size_t, const Report&) {};
 
   bool reached(size_t host) const { return !is_over(hosts_[host].state); }
   /// The first thing that went wrong with the host.
@@ -53,6 +62,7 @@ class Visit {
   };
 
   std::vector<std::optional<Report>> gather(const OrderFor& order_for, size_t wanted, Duration patience);
+  std::optional<Report> await_moving(size_t host, size_t wanted, Duration patience);
   /// Runs the loop until no host is awaited, the time is up or, if `interruptible`, a stop signal comes.
   void await(Duration patience, bool interruptible);
   void settle(Guest& host);

@@ -20,6 +20,7 @@ struct LinkChanged {
   Problem kind = Problem::none;
   std::string reason, hint;
   bool is_handover = false;  ///< It only comes of the deputy taking over.
+  bool has_parted = false;   ///< The host has heard nothing either, so `parting_lease` holds.
 };
 
 /// A host is getting on before it has an agent. This is no FromAgent, because the deputy counts those.
@@ -38,7 +39,15 @@ struct Signalled {
   int signal = 0;
 };
 
-using Event = std::variant<FromAgent, LinkChanged, DialProgress, WasAway, Signalled, CloudAnswered>;
+/// A spare has been prepared, or is out of reach. `spare` indexes the plan's.
+struct SpareChanged {
+  int spare = 0;
+  std::optional<Holdings> holdings;  ///< Nothing unless it is ready.
+  std::string trouble;
+};
+
+using Event =
+    std::variant<SpareChanged, FromAgent, LinkChanged, DialProgress, WasAway, Signalled, CloudAnswered>;
 
 struct Send {
   int host = 0;
@@ -49,7 +58,6 @@ struct Send {
 struct Launch {
   int host = 0;
   Start order;
-  std::string service;  ///< Its name, if it is one.
 };
 
 struct HangUp {
@@ -78,6 +86,14 @@ struct LiveStatus {
   std::vector<TaskAnswer> workers;
   Strings stacks;
   std::string waits;
+  std::optional<Duration> checkpoint_age;
+};
+
+/// A new checkpoint has all its copies.
+struct CheckpointSafe {
+  int64_t number = 0;
+  size_t files = 0;
+  int64_t bytes = 0;
 };
 
 /// How the job ended is settled, though its processes may still have to be stopped.
@@ -88,7 +104,8 @@ struct Decided {
 /// Nothing is left to wait for.
 struct Over {};
 
-using Action = std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, LiveStatus, Decided, Over>;
+using Action =
+    std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, LiveStatus, CheckpointSafe, Decided, Over>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

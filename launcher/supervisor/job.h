@@ -14,7 +14,21 @@
 
 namespace tpurun::supervision {
 
-enum class Phase : uint8_t { preparing, probing, serving, running, stopping, closing, over };
+enum class Phase : uint8_t { preparing, restoring, probing, serving, running, stopping, closing, over };
+
+/// What is known of a host's checkpoint folder.
+struct FolderFacts {
+  std::optional<FolderStill> still;  ///< Nothing while it changes.
+  std::string changing;              ///< The file with which that began.
+  Time changed_at{}, moved_at{};
+  Strings removed_folders;  ///< Those that have not been dealt with.
+  std::optional<CheckpointDone> done;
+};
+
+struct SpareState {
+  bool is_heard_of = false;
+  std::optional<Holdings> holdings;  ///< While it is ready.
+};
 
 struct HostState {
   LinkState link = LinkState::dialing;
@@ -26,6 +40,8 @@ struct HostState {
   std::optional<Probed> probed;
   Time probed_at{};
   std::optional<Refused> trouble;  ///< Why it cannot start, or why it counts as lost.
+  Time stopped_by{};               ///< Once its link is lost, when its workers must have gone.
+  FolderFacts folder;
 
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }
 };
@@ -36,7 +52,7 @@ struct Declaration {
 };
 
 struct Job {
-  explicit Job(const Plan& job_plan) : plan(job_plan), hosts(plan.hosts.size()) {}
+  explicit Job(const Plan& job_plan) : plan(job_plan), hosts(plan.hosts.size()), spares(plan.spares.size()) {}
 
   const Plan& plan;
   Time now{};
@@ -44,11 +60,14 @@ struct Job {
   Phase phase = Phase::preparing;
   Time phase_began{};
   std::vector<HostState> hosts;
+  std::vector<SpareState> spares;
   std::vector<TaskState> tasks;  ///< Indexed by their ids.
   Meetings meetings;
   /// On a pod it follows JAX's process 0, and is unknown while rank 0 has turned out to be another.
   std::optional<Rank> chief = Rank{0};
 
+  std::optional<Time> launched_at;
+  bool has_folder_news = false;
   std::optional<Declaration> declared;  ///< That the job has finished.
   std::optional<Time> finish_file_seen;
   std::optional<Time> failing_since;  ///< Something has failed, though the cause may still be open.
@@ -79,6 +98,11 @@ struct Job {
   const HostState& host(int index) const { return hosts[static_cast<size_t>(index)]; }
   int host_count() const { return static_cast<int>(hosts.size()); }
   const std::string& host_name(int index) const { return plan.hosts[static_cast<size_t>(index)].name; }
+  const Holdings& holdings(int index) const {
+    static const Holdings kNone;
+    const std::optional<Prepared>& prepared = host(index).prepared;
+    return prepared ? prepared->holdings : kNone;
+  }
   Role role_of(const TaskState& task) const { return plan.hosts[static_cast<size_t>(task.host)].role; }
 
   bool is_worker(TaskId id) const { return number(id) >= 0 && number(id) < layout.world_size; }

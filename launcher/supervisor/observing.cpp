@@ -144,6 +144,13 @@ void note_prepared(Job& job, size_t host, const Prepared& prepared) {
     job.hosts[host].trouble = {Problem::protocol, fmt::format("its agent claims {} slots", prepared.workers)};
 }
 
+void note_folder(Job& job, FolderFacts& folder, const std::optional<FolderStill>& still) {
+  if (!still || !folder.still) folder.changed_at = job.now;
+  folder.still = still;
+  if (still) std::ranges::copy(still->changes.removed_folders, std::back_inserter(folder.removed_folders));
+  job.has_folder_news = true;
+}
+
 void note_bye(Job& job, Clerk& clerk, int host, const Bye& bye) {
   if (bye.written) job.host(host).written = *bye.written;
   if (bye.survivors.empty()) return;
@@ -170,6 +177,13 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
           [&](const Wrote& wrote) { state.written = wrote.files; },
           [&](const Leaving& leaving) { state.trouble = {Problem::host_lost, leaving.reason}; },
           [&](const Cancelled&) { job.cancelled = true; },
+          [&](const FolderChanging& changing) {
+            note_folder(job, state.folder, std::nullopt);
+            state.folder.changing = changing.file;
+          },
+          [&](const FolderStill& still) { note_folder(job, state.folder, still); },
+          [&](const CheckpointMoves&) { state.folder.moved_at = job.now; },
+          [&](const CheckpointDone& done) { state.folder.done = done; },
           [&](const Preparing& preparing) {
             std::tie(state.step, state.progress, state.got_on_at) =
                 std::tie(preparing.step, preparing.progress, job.now);
@@ -191,6 +205,7 @@ void observe_link(Job& job, Clerk& clerk, const LinkChanged& change) {
   const LinkState before = std::exchange(host.link, change.state);
   if (before == LinkState::quiet && change.state == LinkState::up) keep_evidence_fresh(job, change.host);
   if (is_over(change.state)) {
+    host.stopped_by = job.now + (change.has_parted ? parting_lease(job.plan) : stopping_lease(job.plan));
     const bool is_expected = change.state == LinkState::closed && job.phase >= Phase::closing;
     if (!is_expected && !host.trouble)
       host.trouble = {change.kind == Problem::none ? Problem::agent_gone : change.kind,
@@ -205,6 +220,18 @@ void observe_link(Job& job, Clerk& clerk, const LinkChanged& change) {
                                        ? name + " is back"
                                        : fmt::format("{}: {}; redialling", name, change.reason));
   }
+}
+
+void observe_spare(Job& job, Clerk& clerk, const SpareChanged& change) {
+  const auto index = static_cast<size_t>(change.spare);
+  if (index >= job.spares.size() || job.phase >= Phase::closing) return;
+  const Host& spare = job.plan.spares[index];
+  job.spares[index] = {true, change.holdings};
+  if (change.holdings && spare.is_absent)
+    clerk.say(Notice::Level::info, spare.name + " is back, and stands by");
+  if (!change.holdings && !spare.is_absent && clerk.first_time("spare " + spare.name))
+    clerk.warn({Problem::spare, std::nullopt, spare.name,
+                fmt::format("the spare {} is not ready: {}", spare.name, change.trouble)});
 }
 
 void observe_stop_signal(Job& job, int signal) {

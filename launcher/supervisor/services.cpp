@@ -14,8 +14,9 @@ void launch_services(Job& job, Clerk& clerk) {
                         .command = service.command,
                         .is_service = true,
                         .awaited_line = service.ready_line,
-                        .own_port = service.ready_port};
-      clerk.act(Launch{host, order, service.name});
+                        .own_port = service.ready_port,
+                        .service = service.name};
+      clerk.act(Launch{host, order});
     }
   }
 }

@@ -74,6 +74,18 @@ bool await_hosts(Job& job, Clerk& clerk) {
   return awaited.empty();
 }
 
+/// A spare's own deadlines are kept by whoever prepares it.
+bool await_spares(const Job& job, Clerk& clerk) {
+  Strings awaited;
+  for (size_t i = 0; i < job.spares.size(); ++i) {
+    if (!job.spares[i].is_heard_of && !job.plan.spares[i].is_absent)
+      awaited.push_back(job.plan.spares[i].name);
+  }
+  if (!awaited.empty() && clerk.due(kProgressAfter) && clerk.first_time("awaiting spares"))
+    clerk.say(Notice::Level::info, "still waiting for the spare " + join_some(awaited));
+  return awaited.empty();
+}
+
 void check_requirements(Job& job, Clerk& clerk) {
   HostFacts facts;
   for (const HostState& host : job.hosts)
@@ -134,6 +146,7 @@ void launch_workers(Job& job, Clerk& clerk) {
   const std::vector ports{job.layout.master_port, job.layout.coordinator_port,
                           job.layout.hosts[0].port_of(0)};
   job.enter(Phase::running);
+  job.launched_at = job.now;
   clerk.say(Notice::Level::info, fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
                                              counted(job.workers().size(), "worker"),
                                              counted(job.hosts.size(), "host"), format_duration(job.now)));
@@ -175,10 +188,10 @@ void Startup::tell_progress(const Job& job, Clerk& clerk) {
   told_ = std::move(lines);
 }
 
-Findings Startup::advance(Job& job, Clerk& clerk) {
+Findings Startup::advance(Job& job, Clerk& clerk, CheckpointKeeper& checkpoints) {
   if (job.phase == Phase::preparing) {
     tell_progress(job, clerk);
-    if (!await_hosts(job, clerk)) return {};
+    if (!await_hosts(job, clerk) || !await_spares(job, clerk)) return {};
     check_requirements(job, clerk);
     if (!job.has_lost_host() && !lay_out(job, clerk))
       job.host(0).trouble = {Problem::too_many_ranks, "the job would have more than 1,048,576 ranks"};
@@ -190,6 +203,12 @@ Findings Startup::advance(Job& job, Clerk& clerk) {
           fmt::format("--stdin names rank {}, but the last is {}", rank, job.layout.world_size - 1);
       return found(Outcome::not_started, {.kind = Problem::spec, .message = message});
     }
+    job.enter(Phase::restoring);
+  }
+  if (job.phase == Phase::restoring) {
+    if (Findings restoring = checkpoints.restore(job, clerk);
+        restoring.is_pending || !restoring.faults.empty())
+      return restoring;
     job.enter(Phase::probing);
     begin_probing(job, clerk);
   }

@@ -6,7 +6,7 @@
 
 namespace tpurun::supervision {
 
-void StatusRequests::answer(const Job& job, Clerk& clerk) {
+void StatusRequests::answer(const Job& job, Clerk& clerk, std::optional<Time> saved_at) {
   constexpr Duration kPatience = 3s;
   std::erase_if(asked_, [&](const std::pair<const Ask::For, Time>& request) {
     const auto [what, since] = request;
@@ -18,6 +18,7 @@ void StatusRequests::answer(const Job& job, Clerk& clerk) {
           answers_of(clerk.answers_so_far(what), [&](TaskId task) { return job.is_worker(task); });
     if (what == Ask::For::stacks) status.stacks = stack_lines(group_stacks(status.workers));
     if (const std::optional<Finding> waits = describe_waits(job)) status.waits = waits->message;
+    if (saved_at) status.checkpoint_age = job.now - *saved_at;
     clerk.act(std::move(status));
     return true;
   });

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "launcher/supervisor/checkpoints/keeper.h"
 #include "launcher/supervisor/policies/policy.h"
 
 namespace tpurun::supervision {
@@ -11,6 +12,7 @@ namespace tpurun::supervision {
 // observing.cpp
 void observe_report(Job& job, Clerk& clerk, int host, const Report& report);
 void observe_link(Job& job, Clerk& clerk, const LinkChanged& change);
+void observe_spare(Job& job, Clerk& clerk, const SpareChanged& change);
 void observe_stop_signal(Job& job, int signal);
 
 // unheard.cpp
@@ -25,7 +27,7 @@ void note_declaration(Job& job, Clerk& clerk);
 class Startup {
  public:
   /// Takes the job from the logins to the start of its workers.
-  Findings advance(Job& job, Clerk& clerk);
+  Findings advance(Job& job, Clerk& clerk, CheckpointKeeper& checkpoints);
 
  private:
   void tell_progress(const Job& job, Clerk& clerk);
@@ -67,7 +69,8 @@ void close_links(Job& job, Clerk& clerk);
 class StatusRequests {
  public:
   void add(Ask::For what, Time now) { asked_.emplace(what, now); }
-  void answer(const Job& job, Clerk& clerk);
+  /// `saved_at` is of the last safe checkpoint.
+  void answer(const Job& job, Clerk& clerk, std::optional<Time> saved_at);
 
  private:
   std::map<Ask::For, Time> asked_;

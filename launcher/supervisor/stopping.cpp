@@ -53,6 +53,7 @@ void finish_closing(Job& job, Clerk& clerk) {
     if (!job.host(i).reachable()) continue;
     unheard.push_back(job.host_name(i));
     job.host(i).link = LinkState::lost;
+    job.host(i).stopped_by = job.now + stopping_lease(job.plan);
     clerk.act(HangUp{i});
   }
   if (!unheard.empty()) {

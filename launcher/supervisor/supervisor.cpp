@@ -26,6 +26,10 @@ bool has_lost_only_agent(const HostState& host) {
   return host.trouble && host.trouble->kind == Problem::agent_gone;
 }
 
+bool is_silent(const HostState& host) {
+  return host.link == LinkState::lost && host.trouble && !has_lost_only_agent(host);
+}
+
 }  // namespace
 
 Supervisor::Supervisor(const Plan& plan, std::string run_id)
@@ -48,6 +52,7 @@ void Supervisor::observe(const Event& event, Time now) {
                         [&](const DialProgress& e) {
                           observe_report(job_, clerk_, e.host, Preparing{e.step, e.progress});
                         },
+                        [&](const SpareChanged& e) { observe_spare(job_, clerk_, e); },
                         [&](const Signalled& e) { observe_signal(e.signal); },
                         [&](const CloudAnswered& e) { on_cloud_answer(job_, clerk_, e); },
                         [&](const WasAway& e) {
@@ -65,7 +70,7 @@ void Supervisor::observe_signal(int signal) {
     status_requests_.add(signal == run_request::kStatus ? Ask::For::status : Ask::For::stacks, job_.now);
   } else if (signal == run_request::kSkipGrace) {
     job_.skips_grace = true;
-  } else {
+  } else if (signal != run_request::kLetGo) {
     observe_stop_signal(job_, signal);
   }
 }
@@ -84,9 +89,10 @@ Actions Supervisor::decide(Time now) {
 
   settle_store(job_, clerk_);
   settle_groups(job_, clerk_);
-  status_requests_.answer(job_, clerk_);
+  const bool is_copying = checkpoints_.advance(job_, clerk_);
+  status_requests_.answer(job_, clerk_, checkpoints_.saved_at());
   await_cloud(job_, clerk_);
-  close_links(job_, clerk_);
+  if (!is_copying) close_links(job_, clerk_);
   clerk_.find_mute_hosts();  // This sets the deadline of a question that was only just put.
   return clerk_.take_actions();
 }
@@ -119,7 +125,7 @@ void Supervisor::judge_work() {
   }
   add_faults(facts, interruption_->review(job_, clerk_));
   if (is_sound && facts.faults.empty() && job_.phase < Phase::running)
-    add_faults(facts, startup_.advance(job_, clerk_));
+    add_faults(facts, startup_.advance(job_, clerk_, checkpoints_));
   submit(facts);
 }
 
@@ -180,9 +186,22 @@ Duration Supervisor::unsafe_for() const {
     if (host.link != LinkState::lost) continue;
     // An agent that takes no more calls is dead or is stopping its workers.
     longest =
-        std::max(longest, has_lost_only_agent(host) ? job_.plan.timeouts.kill : stopping_lease(job_.plan));
+        std::max(longest, has_lost_only_agent(host) ? job_.plan.timeouts.kill : host.stopped_by - job_.now);
   }
   return longest;
+}
+
+Time Supervisor::useful_until() const {
+  if (!job_.verdict || !job_.launched_at) return job_.now;
+  Time end = job_.verdict->at();
+  const Outcome outcome = job_.verdict->outcome();
+  if (outcome == Outcome::succeeded) return end;
+  // These are only known for faults once they have lasted for a while.
+  if (outcome == Outcome::host_lost && std::ranges::any_of(job_.hosts, is_silent))
+    end -= leases_of(job_.plan).silence();
+  if (job_.verdict->kind() == Problem::stall) end -= job_.plan.timeouts.stall.value_or(0ms);
+  if (job_.plan.has_checkpoints()) end = checkpoints_.saved_at().value_or(Time{});
+  return std::max(end, *job_.launched_at);
 }
 
 RankSummary Supervisor::summarise(const TaskState& worker) const {
@@ -205,12 +224,21 @@ RankSummary Supervisor::summarise(const TaskState& worker) const {
 }
 
 Summary Supervisor::summary() const {
-  Summary summary{.warnings = clerk_.warnings(), .unsafe_for = unsafe_for()};
+  Summary summary{.warnings = clerk_.warnings(),
+                  .unsafe_for = unsafe_for(),
+                  .launched_at = job_.launched_at,
+                  .useful_until = useful_until()};
+  summary.has_saved = job_.launched_at && checkpoints_.saved_at() > job_.launched_at;
+  for (size_t i = 0; i < job_.spares.size(); ++i) {
+    const SpareState& spare = job_.spares[i];
+    if (spare.is_heard_of ? !spare.holdings : job_.plan.spares[i].is_absent)
+      summary.absent.push_back(job_.plan.spares[i].name);
+  }
   for (int i = 0; i < job_.host_count(); ++i) {
     const HostState& host = job_.host(i);
     summary.written.push_back(host.written);
-    if (host.link == LinkState::lost && host.trouble && !has_lost_only_agent(host))
-      summary.silent_hosts.push_back(job_.host_name(i));
+    if (is_silent(host)) summary.silent_hosts.push_back(job_.host_name(i));
+    if (host.trouble && !has_lost_only_agent(host)) summary.absent.push_back(job_.host_name(i));
     if (host.prepared) std::ranges::copy(host.prepared->recovered, std::back_inserter(summary.recovered));
   }
   for (const TaskState& worker : job_.workers()) summary.ranks.push_back(summarise(worker));

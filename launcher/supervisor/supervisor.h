@@ -42,10 +42,12 @@ class Supervisor {
   void submit(Case facts);
   RankSummary summarise(const supervision::TaskState& worker) const;
   Duration unsafe_for() const;
+  Time useful_until() const;
 
   supervision::Job job_;
   supervision::Clerk clerk_{job_};
   supervision::Startup startup_;
+  supervision::CheckpointKeeper checkpoints_;
   supervision::StatusRequests status_requests_;
   supervision::PolicyPtr failure_, interruption_, devices_, results_;
   std::vector<supervision::PolicyPtr> while_running_;

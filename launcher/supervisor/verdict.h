@@ -95,6 +95,10 @@ struct Summary {
   Duration unsafe_for{};              ///< So long, workers may still run on a host that is cut off.
   Strings silent_hosts;               ///< They were lost, and do not answer.
   Strings recovered;  ///< The names of earlier attempts' unfetched files that the hosts still had.
+  Strings absent;     ///< The hosts that were lost or could not start, and the spares that were not ready.
+  std::optional<Time> launched_at;  ///< The workers.
+  Time useful_until{};              ///< What the workers did after that is lost.
+  bool has_saved = false;           ///< It has made a new checkpoint.
 };
 
 struct Ending {

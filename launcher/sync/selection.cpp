@@ -23,6 +23,7 @@ IgnoreRules rules_of(Strings patterns) {
 
 Strings output_patterns(const Plan& plan) {
   Strings patterns;
+  if (plan.has_checkpoints()) patterns.push_back(plan.checkpoints.path);
   for (const DeclaredOutput& output : plan.outputs) {
     patterns.push_back(output.pattern);
     if (!output.to.starts_with(plan.sync.from + "/")) continue;

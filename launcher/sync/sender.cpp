@@ -24,8 +24,8 @@ constexpr Duration kRelayPatience = 10s;
 Sender::Sender(const Plan& plan, const SourceTree& tree)
     : plan_(plan),
       tree_(tree),
-      listing_(
-          SyncListing{compress(fields::encode(tree_.listing)), plan.hosts.size() > 1 ? new_run_key() : ""}) {
+      listing_(SyncListing{compress(fields::encode(tree_.listing)),
+                           plan.hosts.size() + plan.spares.size() > 1 ? new_run_key() : ""}) {
   if (std::get<SyncListing>(listing_).bytes.size() + 256 > Channel::kLargestMessage)
     throw SourceError(EFBIG,
                       fmt::format("{} has {} files, too many to list", tree_.folder, tree_.listing.size()));
@@ -34,6 +34,17 @@ Sender::Sender(const Plan& plan, const SourceTree& tree)
 void Sender::connect(std::function<void(int, const Order&)> send, std::function<void(const Notice&)> say) {
   send_ = std::move(send);
   say_ = std::move(say);
+}
+
+void Sender::begin(int host) {
+  streams_.erase(host);
+  send_(host, listing_);
+}
+
+void Sender::hear(int host, const Report& report) {
+  if (const auto* wanted = std::get_if<SyncWanted>(&report)) on_wanted(host, *wanted);
+  if (std::holds_alternative<SyncTaken>(report)) on_taken(host);
+  if (const auto* synced = std::get_if<Synced>(&report)) on_synced(host, *synced);
 }
 
 void Sender::on_wanted(int host, const SyncWanted& wanted) {
@@ -55,7 +66,7 @@ void Sender::on_wanted(int host, const SyncWanted& wanted) {
   if (has_relay_failed && told_.insert("relay").second)
     say_({Notice::Level::info,
           {.message = fmt::format("{} cannot get the files from another host, and gets them from here",
-                                  plan_.hosts[static_cast<size_t>(host)].name)}});
+                                  plan_.host_or_spare(static_cast<size_t>(host)).name)}});
   if (wanted.relay.port != 0) relays_.push_back({host, wanted.relay});
   tell_what_stays(host, wanted);
 }
@@ -71,7 +82,7 @@ bool Sender::pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes) {
 }
 
 void Sender::tell_what_stays(int host, const SyncWanted& wanted) {
-  const std::string& name = plan_.hosts[static_cast<size_t>(host)].name;
+  const std::string& name = plan_.host_or_spare(static_cast<size_t>(host)).name;
   if (!wanted.kept.empty() && told_.insert("kept " + join(wanted.kept, "\n")).second) {
     say_(
         {Notice::Level::warning,
@@ -88,7 +99,7 @@ void Sender::tell_what_stays(int host, const SyncWanted& wanted) {
 }
 
 void Sender::on_synced(int host, const Synced& synced) {
-  const std::string& name = plan_.hosts[static_cast<size_t>(host)].name;
+  const std::string& name = plan_.host_or_spare(static_cast<size_t>(host)).name;
   if (!synced.replaced.empty()) {
     say_({Notice::Level::warning,
           {Problem::file_replaced, std::nullopt, name,
@@ -107,7 +118,7 @@ void Sender::on_synced(int host, const Synced& synced) {
            fmt::format("{} is synced as a symbolic link, which leads nowhere on {}", join_some(links), name),
            fmt::format("`sync: {{follow: [{}]}}` sends what it points to", links[0])}});
   }
-  if (++hosts_synced_ < plan_.hosts.size() || most_files_ + most_removed_ == 0) return;
+  if (++hosts_synced_ != plan_.hosts.size() || most_files_ + most_removed_ == 0) return;
   say_({Notice::Level::info,
         {.message = fmt::format("synced {} to {}{}", counted(most_files_, "file"), synced.folder,
                                 most_removed_ > 0 ? fmt::format(", and removed {}", most_removed_) : "")}});

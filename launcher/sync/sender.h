@@ -19,10 +19,9 @@ class Sender {
   Sender(const Plan& plan, const SourceTree& tree);
   void connect(std::function<void(int host, const Order&)> send, std::function<void(const Notice&)> say);
 
-  void begin(int host) const { send_(host, listing_); }
-  void on_wanted(int host, const SyncWanted& wanted);
-  void on_taken(int host);
-  void on_synced(int host, const Synced& synced);
+  void begin(int host);
+  /// Takes any report, and heeds those about the sync.
+  void hear(int host, const Report& report);
 
  private:
   struct Packed {
@@ -43,6 +42,9 @@ class Sender {
     int takers = 0;
   };
 
+  void on_wanted(int host, const SyncWanted& wanted);
+  void on_taken(int host);
+  void on_synced(int host, const Synced& synced);
   /// Returns whether the host has been sent to a relay.
   bool pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes);
   void tell_what_stays(int host, const SyncWanted& wanted);

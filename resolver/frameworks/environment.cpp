@@ -66,7 +66,10 @@ std::string folded_hosts(const Plan& plan) {
   return fold_names(names);
 }
 
-Variables service_variables(const Plan& plan, const Layout& layout, size_t host, const std::string& hosts) {
+Variables task_variables(const Plan& plan, const Layout& layout, size_t host, int task,
+                         const std::string& hosts) {
+  if (task < layout.world_size)
+    return worker_variables({plan, layout, host, task - layout.hosts[host].first_rank}, hosts);
   Variables variables = plan.forwarded_by_pattern;
   add_job_variables(plan, layout, host, hosts, variables);
   add_user_variables(plan, host, variables);

@@ -8,7 +8,8 @@ namespace tpurun {
 std::string folded_hosts(const Plan& plan);
 /// What a worker gets on top of its host's environment, in order: later entries win.
 Variables worker_variables(const Seat& seat, const std::string& hosts);
-/// A service is no rank, and gets no framework's variables.
-Variables service_variables(const Plan& plan, const Layout& layout, size_t host, const std::string& hosts);
+/// The same for any task. The workers' come first; a service is no rank, and gets no framework's variables.
+Variables task_variables(const Plan& plan, const Layout& layout, size_t host, int task,
+                         const std::string& hosts);
 
 }  // namespace tpurun

@@ -1,6 +1,7 @@
 // What to run, where and under which limits: the resolver's result and the launcher's input.
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <cstdint>
 #include <optional>
@@ -72,6 +73,8 @@ struct Host {
   std::string activate;
   Role role = Role::worker;
   std::optional<PodPlace> pod_place;
+  int seat = 0;            ///< The index of the spec's host whose part it has in this attempt.
+  bool is_absent = false;  ///< A spare that did not answer last time, and is not waited for.
 
   bool trains() const { return role == Role::worker || role == Role::chief; }
 };
@@ -172,8 +175,22 @@ struct Restart {
 };
 
 struct Hooks {
-  std::string before_attempt, after;
+  std::string before_attempt, after, notify;
   std::string folder;
+};
+
+struct Checkpoints {
+  std::string path;  ///< Empty for none.
+  int copies = 1;
+  bool here = false;
+  std::string marker;  ///< A pattern for the name of the file that a save writes last.
+  std::vector<std::string> exclude;
+};
+
+/// The machine on which tpurun itself runs.
+struct Via {
+  std::string host;  ///< Empty for this one.
+  std::string copy_key;
 };
 
 struct Package {
@@ -192,7 +209,10 @@ inline constexpr const char* kTokenVariable = "CLOUDSDK_AUTH_ACCESS_TOKEN";
 struct Plan {
   std::string name;
   Command command;
-  std::vector<Host> hosts;  ///< In rank order, so the chief is first.
+  std::vector<Host> hosts;   ///< In rank order, so the chief is first.
+  std::vector<Host> spares;  ///< They are prepared, and run no worker.
+  int seats = 0;             ///< How many hosts the spec names, without its spares.
+  int min_hosts = 0;         ///< 0 for all of them.
   Tpu tpu;
   Requirements require;
   Transport transport;
@@ -215,17 +235,21 @@ struct Plan {
   std::string setup;
   Restart restart;
   Hooks hooks;
+  Checkpoints checkpoints;
+  Via via;
   std::vector<Service> services;
   int master_port = 0;  ///< The user's own MASTER_PORT; 0 lets the chief pick one.
   bool detach = false, continues_on_disconnect = false;
   std::optional<int> stdin_rank;
   int64_t log_limit = int64_t{1} << 30;  ///< In bytes, for each log.
   GitState git;
+  std::string peer_key;  ///< The hosts' links for checkpoints and restarts are encrypted with it.
 
   // What the earlier attempts of the run have left.
   int attempt = 0;
   std::chrono::milliseconds time_spent{};
   std::vector<int> outputs_written_earlier;
+  bool has_code = false;  ///< The hosts need no sync.
 
   bool starts_each_rank() const { return launcher == Launcher::tpurun && !launches_on_chief; }
   /// How many times the command runs on a host with this many slots.
@@ -233,6 +257,20 @@ struct Plan {
     return starts_each_rank() ? slots : launches_on_chief && host > 0 ? 0 : 1;
   }
   bool may_detach() const { return detach || continues_on_disconnect; }
+  /// The spares are numbered after the hosts.
+  const Host& host_or_spare(size_t index) const {
+    return index < hosts.size() ? hosts[index] : spares.at(index - hosts.size());
+  }
+  /// With fewer, no attempt starts.
+  size_t fewest_hosts() const {
+    const size_t all = seats > 0 ? static_cast<size_t>(seats) : hosts.size();
+    return min_hosts > 0 ? std::min(all, static_cast<size_t>(min_hosts)) : all;
+  }
+  bool has_checkpoints() const { return !checkpoints.path.empty(); }
+  /// Whether the hosts stay together between the attempts of a detached run.
+  bool has_stewards() const { return restart.most > 0 && transport.kind != Transport::Kind::srun; }
+  /// A hook and a refreshed sync both need the machine that the run was started on.
+  bool restarts_on_hosts() const { return hooks.before_attempt.empty() && !sync.refresh; }
 };
 
 }  // namespace tpurun

@@ -125,6 +125,35 @@ void settle_roles(Nodes& nodes, Diagnostics& diagnostics) {
   }
 }
 
+void check_spares(const Nodes& nodes, const Spec& spec, bool is_fixed, Diagnostics& diagnostics) {
+  if (!spec.spares.empty() && is_fixed)
+    diagnostics.error(
+        spec.spares_place, "a TPU pod or a Slurm allocation has no `spares`",
+        spec.slurm ? "allocate more nodes, and say `min_nodes`" : "`restart` waits for the pod");
+  for (const NodeSpec& spare : spec.spares) {
+    if (spare.chief || spare.role != Role::worker)
+      diagnostics.error(spare.entry.place, "a spare has no part of its own",
+                        "it takes that of the host it replaces");
+  }
+  if (spec.plan.min_hosts == 0) return;
+  if (is_fixed && !spec.slurm)
+    diagnostics.error(spec.min_nodes_place, "a TPU pod cannot train with fewer than all of its hosts");
+  if (std::ranges::count(nodes, Role::ps, &NodeSpec::role) +
+          std::ranges::count(nodes, Role::evaluator, &NodeSpec::role) >
+      0)
+    diagnostics.error(spec.min_nodes_place, "`min_nodes` cannot leave out a host that has a `role`",
+                      "use `spares`");
+}
+
+/// A host that is in both lists trains.
+Nodes spares_beside(const Nodes& nodes, Nodes spares) {
+  std::set<std::string> present;
+  for (const NodeSpec& node : spares.empty() ? Nodes{} : nodes) present.insert(node.entry.identity());
+  std::erase_if(spares, [&](const NodeSpec& spare) { return present.contains(spare.entry.identity()); });
+  for (NodeSpec& spare : spares) spare.is_spare = true;
+  return spares;
+}
+
 void exclude(Nodes& nodes, const Strings& lists, Diagnostics& diagnostics) {
   if (lists.empty() || nodes.empty()) return;
   const std::string list = join(lists, ",");
@@ -147,7 +176,7 @@ void exclude(Nodes& nodes, const Strings& lists, Diagnostics& diagnostics) {
     return excluded.contains(node.entry.identity()) ||
            excluded.contains(HostEntry{node.entry.address}.identity());
   });
-  if (nodes.empty()) diagnostics.error(place, "every host is excluded");
+  if (nodes.empty() || nodes[0].is_spare) diagnostics.error(place, "every host is excluded");
 }
 
 const SshGroup& group_of(const NodeSpec& node, const SshSpec& ssh, Diagnostics& diagnostics) {
@@ -200,6 +229,9 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
   const bool local = request.local || !named;
   Nodes nodes = named ? std::move(*named) : as_nodes({{"localhost"}});
   put_chief_first(nodes, diagnostics);
+  check_spares(nodes, spec, on_pod || spec.slurm, diagnostics);
+  if (!local && !on_pod && !nodes.empty())
+    std::ranges::move(spares_beside(nodes, spec.spares), std::back_inserter(nodes));
   if (!awaits_lookup) exclude(nodes, request.exclude, diagnostics);
   settle_roles(nodes, diagnostics);
 
@@ -234,6 +266,13 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
   }
   name_hosts(hosts, nodes, diagnostics);
   for (size_t i = 0; on_pod && i < hosts.size(); ++i) place_on_pod(hosts[i], *nodes[i].pod_host);
+
+  const auto first_spare = hosts.end() - std::ranges::count(nodes, true, &NodeSpec::is_spare);
+  spec.plan.spares.assign(first_spare, hosts.end());
+  hosts.erase(first_spare, hosts.end());
+  if (!local && !awaits_lookup && request.will_run && std::ssize(hosts) < spec.plan.min_hosts)
+    diagnostics.error(spec.min_nodes_place, fmt::format("`min_nodes` is {}, but the job has only {}",
+                                                        spec.plan.min_hosts, counted(hosts.size(), "host")));
 
   if (local && !hosts.empty()) {
     hosts = {{.name = "localhost", .address = "localhost", .slots = hosts[0].slots, .env = hosts[0].env}};

@@ -19,6 +19,7 @@ struct NodeSpec {
   Role role = Role::worker;
   Place role_place;
   const PodHost* pod_host = nullptr;
+  bool is_spare = false;
 };
 
 struct SshGroup {

@@ -16,6 +16,7 @@ struct Request {
   std::optional<std::string> hostfile;
   Strings exclude;
   std::optional<std::string> tpu, zone, project;
+  std::optional<std::string> via;  ///< Empty for this machine, whatever the spec says.
   bool local = false;
   std::optional<std::string> procs_per_node;
   Strings variables;    ///< One for each -e.

@@ -59,6 +59,7 @@ void apply_variables(const Request& request, Spec& spec, Diagnostics& diagnostic
     if (equals == std::string::npos) forward(name, request, plan);
     if (equals == std::string::npos && std::ranges::none_of(plan.forwarded_by_name, same_name)) continue;
     for (Host& host : plan.hosts) std::erase_if(host.env, same_name);
+    for (Host& spare : plan.spares) std::erase_if(spare.env, same_name);
     const auto replaced = std::ranges::find_if(plan.env, same_name);
     const auto place = replaced == plan.env.end() ? replaced : plan.env.erase(replaced);
     // In the same place, because the variables after it may refer to it.
@@ -80,6 +81,7 @@ void place_folders(const Request& request, const std::string& spec_folder, Spec&
   };
   const std::string name = replace_all(plan.name.starts_with('.') ? "_" + plan.name : plan.name, "/", "_");
   plan.workdir.path = replace_all(plan.workdir.path, "{name}", name);
+  plan.checkpoints.path = replace_all(plan.checkpoints.path, "{name}", name);
   plan.workdir.is_made = !plan.sync.from.empty() || contains(plan.workdir.path, kRunMark);
   for (DeclaredOutput& output : plan.outputs) {
     if (!output.to.empty()) output.to = local_folder(replace_all(output.to, "{name}", name));
@@ -190,6 +192,9 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   apply_tpu_flags(request, spec, diagnostics);
   place_folders(request, spec_folder, spec, diagnostics);
   apply_attendance(request, spec, diagnostics);
+  if (request.via || request.local) plan.via.host = request.via.value_or("");
+  // The hostfile and the keys may only exist there.
+  if (!plan.via.host.empty() && request.will_run) request.hosts_may_be_unknown = true;
   if (request.local) plan.hooks = {};  // They create and delete machines that a smoke test does not use.
   if (request.will_run && !request.follows_hook && !plan.hooks.before_attempt.empty())
     request.hosts_may_be_unknown = true;

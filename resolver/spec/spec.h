@@ -15,6 +15,8 @@ struct Spec {
   bool slurm = false;
   Place slurm_place, transport_place;
   std::optional<std::vector<NodeSpec>> nodes;
+  std::vector<NodeSpec> spares;
+  Place spares_place, min_nodes_place;
   std::string hostfile;
   Place hostfile_place;
   std::optional<TpuWish> tpu;

@@ -8,7 +8,7 @@
 namespace tpurun {
 namespace {
 
-constexpr int kMostRestarts = 1'000'000;
+constexpr int kMostRestarts = 1'000'000, kMostCopies = 16;
 constexpr int64_t kSmallestLogLimit = 1000;
 
 Strings read_patterns(const Reader& reader) {
@@ -17,8 +17,8 @@ Strings read_patterns(const Reader& reader) {
   return patterns;
 }
 
-int read_restart_count(const Reader& reader) {
-  return reader.node().text == "0" ? 0 : reader.count(kMostRestarts).value_or(0);
+int read_count_from_0(const Reader& reader, int most) {
+  return reader.node().text == "0" ? 0 : reader.count(most).value_or(0);
 }
 
 void read_occasions(const Reader& reader, Restart& restart) {
@@ -93,10 +93,10 @@ Sync read_sync(const Reader& reader) {
 }
 
 Restart read_restart(const Reader& reader) {
-  if (!reader.is_map()) return {read_restart_count(reader)};
+  if (!reader.is_map()) return {read_count_from_0(reader, kMostRestarts)};
   Restart restart;
   reader.fields({
-      {"max", [&](const Reader& r) { restart.most = read_restart_count(r); }},
+      {"max", [&](const Reader& r) { restart.most = read_count_from_0(r, kMostRestarts); }},
       {"after", [&](const Reader& r) { read_occasions(r, restart); }},
       {"exit_codes",
        [&](const Reader& r) {
@@ -116,8 +116,46 @@ Hooks read_hooks(const Reader& reader) {
   reader.fields({
       {"before_attempt", [&](const Reader& r) { hooks.before_attempt = r.lines(); }},
       {"after", [&](const Reader& r) { hooks.after = r.lines(); }},
+      {"notify", [&](const Reader& r) { hooks.notify = r.lines(); }},
   });
   return hooks;
+}
+
+Checkpoints read_checkpoints(const Reader& reader) {
+  Checkpoints checkpoints;
+  const auto read_folder = [&](const Reader& r) {
+    const std::string given = read_path(r);
+    if (given.empty()) return;
+    std::string& path = checkpoints.path =
+        (std::filesystem::path(given) / "").lexically_normal().parent_path();
+    if (path.empty()) path = ".";
+    if (path == "." || path == "/" || path == "~" || path.ends_with("..") || contains(path, "*"))
+      r.mismatch("a folder that holds nothing but checkpoints",
+                 "name one such as ckpt/; before an attempt, whatever else is in it would be moved aside");
+  };
+  if (!reader.is_map()) {
+    read_folder(reader);
+    return checkpoints;
+  }
+  reader.fields({
+      {"path", read_folder},
+      {"copies", [&](const Reader& r) { checkpoints.copies = read_count_from_0(r, kMostCopies); }},
+      {"here", [&](const Reader& r) { checkpoints.here = r.boolean(); }},
+      {"marker", [&](const Reader& r) { checkpoints.marker = r.text(); }},
+      {"exclude", [&](const Reader& r) { checkpoints.exclude = read_patterns(r); }},
+  });
+  if (checkpoints.path.empty()) reader.diagnostics().error(reader.place(), "`checkpoints` has no `path`");
+  return checkpoints;
+}
+
+Via read_via(const Reader& reader) {
+  if (!reader.is_map()) return {reader.text()};
+  Via via;
+  reader.fields({
+      {"host", [&](const Reader& r) { via.host = r.text(); }},
+      {"copy_key", [&](const Reader& r) { via.copy_key = r.text(); }},
+  });
+  return via;
 }
 
 }  // namespace tpurun

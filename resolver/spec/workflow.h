@@ -12,5 +12,7 @@ void read_logs(const Reader& reader, Plan& plan);
 Sync read_sync(const Reader& reader);
 Restart read_restart(const Reader& reader);
 Hooks read_hooks(const Reader& reader);
+Checkpoints read_checkpoints(const Reader& reader);
+Via read_via(const Reader& reader);
 
 }  // namespace tpurun

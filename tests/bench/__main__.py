@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import collectives, faults, launch, lines, lookup, overhead, scale, transfers, workflow
+from bench import collectives, faults, launch, lines, lookup, overhead, recovery, scale, transfers, workflow
 
 from support.namespace_bed import namespaces_allowed
 
@@ -12,6 +12,7 @@ BENCHMARKS = {
     "scale": scale.main,
     "overhead": overhead.main,
     "faults": faults.main,
+    "recovery": recovery.main,
     "lookup": lookup.main,
     "workflow": workflow.main,
     "transfers": transfers.main,

@@ -19,9 +19,12 @@ def gate(bed, name="go"):
 
 
 def detach(bed, command, **keys):
+    """And switches the workstation off."""
     bed.write_spec(command, **keys)
     run = bed.start("-d", "fit.yaml").wait(clean=False).expect(0)
     assert run.out == run.directory.name + "\n"
+    for watcher in bed.processes("tpurun-watcher"):
+        watcher.kill()
     return run
 
 

@@ -26,7 +26,9 @@ MAY_INCLUDE = {
         "launcher/peer/",
         "launcher/protocol/",
         "launcher/record/",
+        "launcher/run/",
         "launcher/supervisor/",
+        "resolver/frameworks/environment.h",
     ],
     "launcher/": [
         "base/",

@@ -222,15 +222,23 @@ void Teller::interrupt_at_every_step(uint64_t seed) {
 }
 
 Told tell(uint64_t seed) {
-  // A seed of that story is dozens of runs, so it gets fewer.
+  // A seed of these stories takes dozens of times as long, so they get fewer.
   auto story = static_cast<Story>(seed % kStoryNames.size());
-  if (story == Story::interrupt && seed / kStoryNames.size() % 32 != 0) story = Story::chaos;
+  const uint64_t share = story == Story::interrupt    ? 32
+                         : story == Story::unattended ? 8
+                         : story == Story::saves      ? 4
+                                                      : 1;
+  if (seed / kStoryNames.size() % share != 0) story = Story::chaos;
   Teller teller(story);
   World world(seed);
   if (story == Story::interrupt) {
     teller.interrupt_at_every_step(seed);
   } else if (story == Story::whole_run) {
     tell_whole_run(teller, seed);
+  } else if (story == Story::unattended) {
+    tell_unattended(teller, seed);
+  } else if (story == Story::saves) {
+    tell_saves(teller, seed);
   } else {
     teller.tell_once(world, story);
   }

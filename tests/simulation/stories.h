@@ -20,6 +20,8 @@ enum class Story : uint8_t {
   interrupt,
   whole_run,
   endless,
+  unattended,
+  saves,
   chaos
 };
 inline constexpr std::array kStoryNames{"healthy",
@@ -31,6 +33,8 @@ inline constexpr std::array kStoryNames{"healthy",
                                         "an interrupt at every step",
                                         "a whole run, with hooks, restarts and detaching",
                                         "a worker never ends",
+                                        "the hosts restart a job by themselves",
+                                        "saves and restores",
                                         "all at once"};
 
 struct Told {
@@ -67,6 +71,10 @@ class Teller {
 
 /// The run machine, with modelled hooks, fetching and detaching around simulated attempts.
 void tell_whole_run(Teller& teller, uint64_t seed);
+/// The stewards of a detached run, around modelled agents, with crashes and partitions at any step.
+void tell_unattended(Teller& teller, uint64_t seed);
+/// The supervisor keeps a job's checkpoints through several attempts, each ended by a fault at any step.
+void tell_saves(Teller& teller, uint64_t seed);
 
 /// The seed decides everything, the story too.
 Told tell(uint64_t seed);

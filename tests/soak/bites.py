@@ -66,7 +66,7 @@ FAULTS = {
     "A SIGTERM from outside is ignored": (POLICIES + "suspects.cpp", "add(find_termination(job, task));", ""),
     "A hook runs past `timeouts.job`": (
         "launcher/run/machine.cpp",
-        "*plan_.timeouts.job - time_spent()",
+        "*plan_.timeouts.job - history_.spent()",
         "kNever",
     ),
     "`after` has no deadline": ("launcher/run/machine.cpp", "true, plan_.finish.limit", "true, kNever"),

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support.run import Run
 from support.tools import is_sanitized
-from support.waiting import wait_until
+from support.waiting import PATIENCE, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TPURUN_BINARY", REPOSITORY / "build/bin/tpurun"))
@@ -206,6 +206,15 @@ class Bed:
         """The agent itself, and not its relay, which has the same name."""
         keeper = self.processes("rank-keeper", host)[0]
         return next(p for p in self.processes(host=host) if p.pid == int(keeper.status("PPid")))
+
+    def switch_off(self):
+        """Ends all that runs on the workstation."""
+        for process in self.processes(host="h0"):
+            process.kill()
+        wait_until(lambda: not self.processes(host="h0"), "the workstation to be off")
+
+    def await_file(self, name):
+        wait_until((self.work / name).exists, lambda: f"{name}, after {self.runs[-1]!r}", 3 * PATIENCE)
 
     def wait_until_clean(self):
         wait_until(

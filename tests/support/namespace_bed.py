@@ -152,6 +152,10 @@ class NamespaceBed(Bed):
         """Drops its packets silently."""
         self.ip("switch", f"link set {host} nomaster")
 
+    def split(self, hosts):
+        """They reach each other, and nobody else."""
+        self.ip("switch", "link add br1 up type bridge", *(f"link set {host} master br1" for host in hosts))
+
     def drop_connections(self, host):
         """The host has processes of its own, so this reaches no other sshd."""
         self.as_root(host, "for pid in $(pgrep -f '^sshd: tester'); do kill $pid || true; done")

@@ -1,8 +1,9 @@
 """Waiting on conditions, so that no test depends on how fast the machine is."""
 
+import os
 import time
 
-PATIENCE = 60
+PATIENCE = int(os.environ.get("TPURUN_TEST_PATIENCE", "60"))
 
 
 def wait_until(condition, what, seconds=PATIENCE):

@@ -23,11 +23,19 @@ DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std:
     Declared& declared = outputs_.emplace_back(Declared{expand_home(output.pattern, home), output.fetch});
     find_files(declared.pattern, [&](WrittenFile file) {
       const auto told = unfetched.find(file.name);
-      const bool is_as_told = told != unfetched.end() && fingerprint(*told->second) == fingerprint(file);
-      const bool is_of_lost_attempt = output.fetch && file.modified >= lost_since.value_or(INT64_MAX);
+      // A restored file is whole, and has a new inode.
+      const bool is_restored =
+          !order.checkpoints.path.empty() && file.name.starts_with(order.checkpoints.path + "/");
+      const bool is_as_told = told != unfetched.end() && told->second->size == file.size &&
+                              told->second->modified == file.modified &&
+                              (is_restored || told->second->inode == file.inode);
+      const bool is_of_lost_attempt =
+          output.fetch && !is_restored && file.modified >= lost_since.value_or(INT64_MAX);
       if (told != unfetched.end() && (is_as_told || is_of_lost_attempt)) recovered_.push_back(file.name);
       if (is_as_told || (is_of_lost_attempt && !fetched.contains(fingerprint(file)))) {
-        file.condition = is_as_told ? told->second->condition : Condition::unfinished;
+        file.condition = is_restored  ? Condition::whole
+                         : is_as_told ? told->second->condition
+                                      : Condition::unfinished;
         ledger_.inherit(file);
       } else {
         declared.before.insert(fingerprint(file));

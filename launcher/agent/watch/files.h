@@ -32,6 +32,7 @@ class JobFiles {
     return interruptions_.kills.empty() ? -kNever : interruptions_.kills.back().before;
   }
 
+  const Interruptions& interruptions() const { return interruptions_; }
   bool has_finish_file() const { return has_finish_file_; }
   bool has_outputs() const { return has_outputs_; }
   const Strings& recovered() const { return declared_->recovered(); }

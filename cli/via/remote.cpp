@@ -1,0 +1,177 @@
+#include "cli/via/remote.h"
+
+#include <dlfcn.h>
+#include <fmt/core.h>
+#include <link.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/child.h"
+#include "base/interruption.h"
+#include "cli/agent_image.h"
+#include "cli/resolving.h"
+#include "cli/watcher.h"
+#include "launcher/protocol/fields.h"
+#include "launcher/record/run_directory.h"
+#include "launcher/session/fetching.h"
+#include "launcher/session/pushing.h"
+#include "launcher/session/visit.h"
+#include "launcher/transport/openssh.h"
+
+namespace tpurun::via {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kExitMark = "\1tpurun-exit ";
+/// The machine there may have another C library, or none of the others.
+constexpr const char* kScript = R"(#!/bin/sh
+TPURUN_SCRIPT=$0 exec "${0%/*}/tpurun-loader" --library-path "${0%/*}" "${0%/*}/program" "$@"
+)";
+
+void print_notice(const Notice& notice) {
+  print_remark({notice.level == Notice::Level::warning ? notice.finding.kind : Problem::none,
+                notice.finding.message, notice.finding.hint});
+}
+
+/// This program, its loader and its libraries, as links in a folder of the state folder.
+sync::SourceTree own_program(bool with_libcurl) {
+  if (with_libcurl) dlopen("libcurl.so.4", RTLD_LAZY);
+  std::map<std::string, std::string> files{{"program", fs::read_symlink("/proc/self/exe")}};
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t, void* data) {
+        const fs::path path = library->dlpi_name;
+        auto& found = *static_cast<std::map<std::string, std::string>*>(data);
+        if (path.has_parent_path())
+          found[library->dlpi_addr == getauxval(AT_BASE) ? "tpurun-loader" : path.filename()] =
+              fs::absolute(path);
+        return 0;
+      },
+      &files);
+  std::string paths;
+  for (const auto& [name, path] : files) paths += path + "\n";
+  const fs::path folder = fmt::format("{}/via/{:016x}", state_folder(), sync::hash_of(paths));
+  fs::create_directories(folder);
+  for (const auto& [name, path] : files) {
+    if (symlink(path.c_str(), (folder / name).c_str()) != 0 && errno != EEXIST)
+      throw_errno("cannot write in " + folder.string());
+  }
+  if (read_file(folder / "tpurun") != kScript) replace_file(folder / "tpurun", kScript, 0700);
+  Plan plan;
+  plan.sync = {.from = folder, .include = {"*"}, .follow = {"*"}};
+  return sync::read_source_tree(plan);
+}
+
+Plan plan_of(const std::string& host) {
+  Request request{.spec_path = "via",
+                  .spec_text = "",
+                  .assignments = {"nodes=" + host},
+                  .will_run = false,
+                  .needs_command = false};
+  const std::optional<Resolution> resolution = Resolution::read(std::move(request));
+  if (!resolution || resolution->draft().hosts.size() != 1)
+    throw UsageError(fmt::format("`via` takes one host, such as user@host:port, not `{}`", host));
+  return resolution->draft();
+}
+
+std::string script_for(const std::string& program, const Remote::Command& command) {
+  std::string script = "{\n";
+  for (const Variable& variable : command.variables)
+    script += fmt::format("export {}\n", shell_quote(variable.name + "=" + variable.value));
+  Strings words{shell_quote(program)};
+  for (const std::string& argument : command.arguments) words.push_back(shell_quote(argument));
+  // Without a terminal, only the end of stdin tells that the caller has gone.
+  return script + fmt::format(R"(exec 3<&0
+{{ {} exec {}; }} </dev/null 3<&- & job=$!
+{{ cat <&3; kill -HUP $job; }} >/dev/null 2>&1 & guard=$!
+wait $job; status=$?
+kill $guard 2>/dev/null
+printf '{}%s\n' $status >&2
+exit
+}}
+)",
+                              command.folder.empty() ? "" : "cd " + shell_quote(command.folder) + " &&",
+                              join(words, " "), kExitMark);
+}
+
+}  // namespace
+
+Remote::Remote(const std::string& host, bool with_libcurl) : name_(host), plan_(plan_of(host)) {
+  const sync::SourceTree tree = own_program(with_libcurl);
+  std::string contents;
+  for (const sync::Entry& entry : tree.listing) contents += entry.path + sync::content_name(entry);
+  Plan plan = plan_;
+  plan.workdir = {fmt::format("~/.cache/tpurun/via/{:016x}", sync::hash_of(contents)), true, true};
+  script_ = push_tree(plan, tree, embedded_agent(), [](const Notice&) {}) + "/tpurun";
+}
+
+std::string Remote::push(const sync::SourceTree& tree, const Workdir& folder) const {
+  Plan plan = plan_;
+  plan.workdir = folder;
+  return push_tree(plan, tree, embedded_agent(), print_notice);
+}
+
+Remote::Result Remote::run(const Command& command) const {
+  SshConfiguration configuration;
+  const std::variant<Access, Failure> found =
+      find_access(plan_.hosts[0], Transport::Kind::openssh, configuration, plan_.timeouts.connect);
+  if (const auto* failure = std::get_if<Failure>(&found))
+    throw std::runtime_error(name_ + ": " + failure->reason);
+  Strings arguments =
+      openssh_arguments(plan_.hosts[0], std::get<Access>(found).ssh, can_prompt(), plan_.timeouts.connect);
+  arguments.insert(arguments.begin() + 1, {"-o", "ServerAliveInterval=15", "-o", "ServerAliveCountMax=4"});
+  Child ssh(arguments, can_prompt());
+  write_all(ssh.in.get(), script_for(script_, command));
+
+  Result result;
+  std::string last_words;  // From the mark on.
+  const auto pass_on = [&](std::string_view bytes, bool is_stderr) {
+    if (!is_stderr && command.keeps_output) result.out += bytes;
+    if (!is_stderr && !command.keeps_output && !write_all(STDOUT_FILENO, bytes) &&
+        command.arguments.at(0) != "attach")
+      throw_errno("cannot write to stdout");
+    if (!is_stderr) return;
+    last_words += bytes;
+    const size_t mark = std::min(last_words.rfind(kExitMark[0]), last_words.size());
+    const bool may_be_mark =
+        last_words.substr(mark).starts_with(kExitMark) || kExitMark.starts_with(last_words.substr(mark));
+    write_all(STDERR_FILENO, last_words.substr(0, may_be_mark ? mark : last_words.size()));
+    last_words.erase(0, may_be_mark ? mark : last_words.size());
+  };
+  for (bool has_exited = false; ssh.read_output(has_exited ? 0ms : 20ms, pass_on) || !has_exited;
+       pause_for(0ms))
+    has_exited = ssh.exit_code().has_value();
+  const std::optional<int64_t> status = last_words.starts_with(kExitMark)
+                                            ? parse_integer(trim(last_words.substr(kExitMark.size())))
+                                            : std::nullopt;
+  if (!status)
+    fmt::print(stderr, "tpurun: error: the connection to {} has ended; what runs there goes on\n", name_);
+  result.exit_code = static_cast<int>(status.value_or(exit_status::kHostLost));
+  return result;
+}
+
+std::optional<Finding> Remote::bring_results(const std::string& run_id, const std::string& run_directory,
+                                             const std::string& folder) const {
+  const std::string there(trim(run({{kFindArgument, run_id}, "", {}, true}).out));
+  Plan plan = plan_;
+  plan.workdir = {there + run_file::kViaResults, true};
+  Visit visit(plan, embedded_agent());
+  const Duration patience = plan.timeouts.stall.value_or(kNever);
+  const auto report = visit.ask<Peeked>(
+      [&](size_t) { return Peek{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; }, patience)[0];
+  const auto listed = visit.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; }, patience)[0];
+  if (there.empty() || !report || !listed)
+    return Finding{.kind = Problem::output_unfetched,
+                   .message = fmt::format("the results cannot be had from {}", name_)};
+  const std::string& text = report->chunks.at(0).bytes;
+  if (!text.empty()) replace_file(run_directory + run_file::kReport, text);
+  run::Fetch order{.keeps_replaced = true};
+  for (const WrittenFile& file : listed->files) order.files.push_back({plan.hosts[0].name, file});
+  return fetch_files(plan, run_directory, order, embedded_agent(), print_notice,
+                     {.paths = {"."}, .folder = folder})
+      .problem;
+}
+
+}  // namespace tpurun::via

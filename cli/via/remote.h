@@ -1,0 +1,50 @@
+// The machine that `--via` names, with a copy of this tpurun on it.
+#pragma once
+
+#include <functional>
+
+#include "launcher/session/downloads.h"
+#include "launcher/sync/source_tree.h"
+
+namespace tpurun::via {
+
+/// Every call blocks, and may throw std::runtime_error and Interrupted.
+class Remote {
+ public:
+  struct Command {
+    Strings arguments;
+    std::string folder;  ///< Empty for the home folder.
+    Variables variables;
+    bool keeps_output = false;  ///< Its stdout is returned, and not printed.
+  };
+  struct Result {
+    int exit_code = 0;
+    std::string out;
+  };
+
+  /// `host` is as in `nodes`. tpurun is sent there unless it is there already; `with_libcurl` is for a TPU.
+  Remote(const std::string& host, bool with_libcurl);
+
+  /// Gives the folder's full path there.
+  std::string push(const sync::SourceTree& tree, const Workdir& folder) const;
+  /// Runs tpurun there. It is sent SIGHUP if this one goes, and gives 75 if the connection does.
+  Result run(const Command& command) const;
+  /// Brings the files that a run has fetched there into `folder`, and its report. Gives what went wrong.
+  std::optional<Finding> bring_results(const std::string& run_id, const std::string& run_directory,
+                                       const std::string& folder) const;
+
+  const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
+  Plan plan_;
+  std::string script_;
+};
+
+/// With these variables, the tpurun there knows that it is behind `--via`.
+inline constexpr const char* kRootVariable = "TPURUN_VIA_ROOT";
+inline constexpr const char* kGitVariable = "TPURUN_VIA_GIT";
+/// With this first argument, tpurun prints the directory of a run. It is no command for people.
+inline constexpr const char* kFindArgument = "--find-run";
+
+}  // namespace tpurun::via

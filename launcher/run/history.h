@@ -1,0 +1,56 @@
+// What the earlier attempts of a run have left.
+#pragma once
+
+#include "launcher/run/roster.h"
+
+namespace tpurun::run {
+
+/// The part of an attempt in which its workers trained to some purpose. Times count from the run's beginning.
+struct Stint {
+  Time from{}, until{};
+  bool has_saved = false;  ///< It has made a new checkpoint.
+
+  bool operator==(const Stint&) const = default;
+};
+/// `origin` is when the attempt began.
+inline Stint stint_of(const Ending& ending, Time origin) {
+  const Summary& summary = ending.summary;
+  const Time from = origin + summary.launched_at.value_or(ending.verdict.at());
+  return {from, summary.launched_at ? std::max(from, origin + summary.useful_until) : from,
+          summary.has_saved};
+}
+
+struct History {
+  std::vector<Verdict> verdicts;
+  std::vector<int> outputs_written;
+  Duration hook_time{};  ///< Of the `before_attempt` hooks that succeeded.
+  HostFiles unfetched;   ///< Outputs that were written, and are not here.
+  Roster roster;
+  std::vector<Stint> stints;  ///< One for each verdict, unless the first release has made that.
+
+  /// Of `timeouts.job`.
+  Duration spent() const {
+    Duration sum = hook_time;
+    for (const Verdict& earlier : verdicts) sum += earlier.at();
+    return sum;
+  }
+};
+
+/// One try at an attempt, on the hosts of a detached run. The first is the one that tpurun has started.
+struct Round {
+  int attempt = 0;
+  Strings seats;
+  Time origin{};
+  std::optional<Ending> ending;
+};
+
+/// All that the stewards of a detached run agree on. A later tpurun must be able to read it.
+struct Ledger {
+  std::vector<Round> rounds;
+  History history;            ///< Before the last round.
+  bool is_confirmed = false;  ///< tpurun is known to have left the run to them.
+  bool is_final = false;      ///< They will start no other round.
+  bool was_stopped = false;
+};
+
+}  // namespace tpurun::run
