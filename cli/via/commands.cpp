@@ -144,7 +144,7 @@ Strings arguments_there(const RunOptions& options, const Resolution& resolution,
         fmt::format("--set=sync={}", trim(dump({{"from", relative(plan.sync.from, plan.hooks.folder)},
                                                 {"include", {"*"}},
                                                 {"refresh", plan.sync.refresh}}))));
-  if (!key.empty()) arguments.push_back(fmt::format("--set=ssh.key_file={}", trim(dump(key))));
+  if (!key.empty()) arguments.push_back("--set=ssh.key_file=" + key);
   if (!request.command.empty()) arguments.emplace_back("--");
   arguments.insert(arguments.end(), request.command.begin(), request.command.end());
   return arguments;

@@ -8,3 +8,4 @@ checkpoints: ckpt/
 outputs: out/
 restart: 10
 forward_env: [PATH]
+env: {ACCELERATE_TORCH_DEVICE: cpu}    # without this, Trainer cannot resume on several CPU hosts

@@ -49,6 +49,8 @@ constexpr KnownMessage kMessages[] = {
      "Lightning's devices times num_nodes must equal the number of workers"},
     {"ModuleNotFoundError", cause,
      "install it on that host, or name the environment that has it with `activate`"},
+    {"(tagged with cpu:0)", cause,
+     "Trainer cannot resume on several CPU hosts unless `env` has ACCELERATE_TORCH_DEVICE: cpu"},
     {"CUDA out of memory", cause, "lower the batch size, or the workers for each GPU"},
 
     {"the ranks disagree", cause,

@@ -133,7 +133,10 @@ Fields where_it_runs(Spec& spec) {
        "A Cloud TPU, a queued resource, or a list of slices."},
       {"slurm", [&](const Reader& r) { spec.slurm = noting(r, spec.slurm_place).boolean(); },
        "Take the hosts of the Slurm allocation that tpurun runs in."},
-      {"spares", [&](const Reader& r) { spec.spares = read_nodes(noting(r, spec.spares_place)); },
+      {"spares",
+       [&](const Reader& r) {
+         if (!r.items().empty()) spec.spares = read_nodes(noting(r, spec.spares_place));
+       },
        "Hosts that take the place of one that is lost."},
       {"min_nodes",
        [&](const Reader& r) {

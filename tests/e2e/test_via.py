@@ -43,12 +43,13 @@ def test_hooks_and_restarts_go_on_with_the_laptop_shut(network):
 def test_in_the_foreground_it_is_like_any_run(network):
     bed = network(3)
     bed.write_spec(["false"], via="h3", **HOSTS)
-    words = ["sh", "-c", 'echo "$0 $SECRET"; exit $((RANK * 7))', "it's $HOME"]
+    words = ["sh", "-c", 'echo "$0 ${#SECRET}"; exit $((RANK * 7))', "it's $HOME"]
     run = bed.start("fit.yaml", "-e", "SECRET", "--report", "r.json", "--", *words, env={"SECRET": "a b'c"})
-    assert "[1 h2] it's $HOME a b'c" in run.wait(clean=False).expect(7).lines
+    assert "[1 h2] it's $HOME 5" in run.wait(clean=False).expect(7).lines
     assert bed.read_json("r.json")["cause"]["host"] == "h2"
     bed.wait_until_clean()
-    assert not any(b"a b'c" in path.read_bytes() for path in bed.home("h3").rglob("*") if path.is_file())
+    kept = [path for path in bed.home("h3").rglob("*") if path.is_file()]
+    assert [path.name for path in kept if b"a b'c" in path.read_bytes()] == []
 
 
 def test_ctrl_c_stops_the_job_there(network):
