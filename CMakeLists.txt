@@ -76,7 +76,7 @@ tpurun_library(frameworks resolver/frameworks base fmt_headers nlohmann_json::nl
 tpurun_library(spec resolver/spec frameworks tpu PkgConfig::yaml-cpp)
 tpurun_library(protocol launcher/protocol base Boost::headers ${LZ4_LIBRARY})
 add_subdirectory(runtime)
-tpurun_library(watch launcher/agent/watch protocol record)
+tpurun_library(watch launcher/agent/watch protocol record Threads::Threads)
 tpurun_library(diagnosis launcher/diagnosis base fmt_headers)
 tpurun_library(supervisor "launcher/supervisor;launcher/supervisor/policies;launcher/supervisor/checkpoints" diagnosis protocol)
 tpurun_library(run launcher/run supervisor)

@@ -13,10 +13,10 @@ namespace tpurun {
   /* A worker's work has failed. */ \
   X(exit) X(signal) X(exception) X(oom) X(service) X(left_early) X(terminated) X(mpi_abort) \
   X(mpi_no_finalize) X(mpi_unserved) X(output_missing) X(output_unfetched) X(device_unused) \
-  X(no_evidence) \
+  X(no_evidence) X(mismatch) X(failing_line) \
   /* The job does not get on. */ \
   X(stall) X(finish_limit) X(job_timeout) X(mesh_wait) X(hung_shutdown) X(master_missing) X(master_gone) \
-  X(rank_missing) X(firewalled) \
+  X(rank_missing) X(firewalled) X(collective_timeout) \
   /* It was ended from outside. */ \
   X(interrupted) X(cancelled) X(host_lost) X(agent_gone) X(away) X(protocol) X(preempted) X(maintenance) \
   /* A host cannot be reached. */ \
@@ -37,7 +37,7 @@ namespace tpurun {
   X(idle) X(launcher_flags) X(leftover) X(logs_dropped) X(logs_incomplete) X(never_met) X(not_detached) \
   X(silent) X(straggler) X(sync_kept) X(unconfirmed_stop) X(unkillable) X(unseen_work) \
   X(dangling_link) X(file_replaced) X(link_left_out) X(no_snapshot) X(output_unfinished) \
-  X(checkpoint_torn) X(checkpoint_unsafe) X(spare)
+  X(checkpoint_torn) X(checkpoint_unsafe) X(spare) X(hang) X(slow_link)
 // clang-format on
 
 #define TPURUN_ENUMERATOR(name) name,

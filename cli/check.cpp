@@ -48,6 +48,17 @@ Strings row_of(const std::string& name, const HostInspection& host) {
           join(packages, ", ")};
 }
 
+std::string describe_links(const Plan& plan, const std::vector<HostSpeed>& speeds) {
+  std::vector<Strings> rows{{"host", "sends", "receives", "round trip"}};
+  for (size_t i = 0; i < speeds.size(); ++i) {
+    const auto& [sends, receives, trip] = speeds[i];
+    if (sends > 0)
+      rows.push_back(
+          {plan.hosts[i].name, format_rate(sends), format_rate(receives), fmt::format("{} us", trip)});
+  }
+  return rows.size() > 1 ? format_table(rows) : "no link between two hosts was measured\n";
+}
+
 struct Entry {
   HostProblem problem;
   Strings hosts;
@@ -65,7 +76,7 @@ void fold(const Plan& plan, const HostProblems& problems, std::vector<Entry>& en
 
 }  // namespace
 
-int check_command(const Request& request) {
+int check_command(const Request& request, bool measures_links) {
   const std::optional<Resolution> resolution = Resolution::read(request);
   if (!resolution) return exit_status::kUsage;
   note_signals();
@@ -75,7 +86,7 @@ int check_command(const Request& request) {
                                : entries.push_back({{0, said.kind, said.message, said.hint, false}});
   };
   const Plan plan = resolution->find_all_hosts(remark);
-  const Inspection found = inspect(plan, embedded_agent());
+  const Inspection found = inspect(plan, embedded_agent(), measures_links);
   if (found.hosts[0].prepared) resolution->match_runtime(plan, false, remark);
   fold(plan, found.problems, entries);
   std::ranges::stable_partition(entries, [](const Entry& entry) { return entry.problem.is_fatal; });
@@ -84,6 +95,7 @@ int check_command(const Request& request) {
       {"host", "login", "workdir", "python", "devices", "disk", "/dev/shm", "clock", "peers", "packages"}};
   for (size_t i = 0; i < plan.hosts.size(); ++i) rows.push_back(row_of(plan.hosts[i].name, found.hosts[i]));
   fmt::print("{}\n", format_table(rows));
+  if (measures_links) fmt::print("{}\n", describe_links(plan, found.speeds));
   size_t fatal = 0;
   for (const auto& [problem, hosts] : entries) {
     fatal += problem.is_fatal ? 1 : 0;

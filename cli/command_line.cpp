@@ -243,9 +243,10 @@ class CommandLine {
                          [this] { return plan_command(plan_); });
     add_request_flags(plan, plan_.request);
     plan.add_flag("--json", plan_.json, "Print it as JSON");
-    add_request_flags(add("check", "Log in to every host, and list all that would keep the job from running",
-                          [this] { return check_command(request_); }),
-                      request_);
+    CLI::App& check = add("check", "Log in to every host, and list all that would keep the job from running",
+                          [this] { return check_command(request_, measures_links_); });
+    add_request_flags(check, request_);
+    check.add_flag("--network", measures_links_, "Also measure the links between the hosts");
     add_request_flags(
         add("exec", "Run the command after -- once on each host", [this] { return exec_command(request_); }),
         request_);
@@ -366,6 +367,7 @@ class CommandLine {
   std::map<std::string, std::function<int()>> actions_;
   RunOptions run_;
   PlanOptions plan_;
+  bool measures_links_ = false;
   Request request_{.will_run = false, .needs_command = false};
   CleanOptions clean_{request_};
   LogsOptions logs_;

@@ -24,7 +24,7 @@ struct PlanOptions {
   bool json = false;
 };
 int plan_command(const PlanOptions& options);
-int check_command(const Request& request);
+int check_command(const Request& request, bool measures_links);
 int exec_command(const Request& request);
 /// `wanted` is a host's name or index; empty for the chief.
 int ssh_command(Request request, const std::string& wanted);

@@ -17,7 +17,7 @@
 namespace tpurun {
 namespace {
 
-constexpr Duration kAnswerPatience = 6s, kRefresh = 2s;
+constexpr Duration kAnswerPatience = 10s, kRefresh = 2s;
 
 int64_t modified(const std::string& path) {
   struct stat status{};
@@ -103,22 +103,24 @@ std::string describe(const Json& status) {
                   status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
   if (const Json cause = status.value("cause", Json()); cause.is_object())
     text += text_of(cause, "message") + "\n";
-  if (const std::string waits = text_of(status, "waits"); !waits.empty()) text += waits + "\n";
+  for (const char* key : {"waits", "straggler"})
+    text += text_of(status, key).empty() ? "" : text_of(status, key) + "\n";
   if (const std::string age = duration_of(status, "checkpoint_age"); !age.empty())
     text += "the last safe checkpoint is " + age + " old\n";
   text += describe_time(status.value("time", Json()));
   if (status.contains("awaits_attach"))
     text += fmt::format("`tpurun attach {}` fetches its logs and outputs, and runs its hooks\n",
                         text_of(status, "run_id"));
-  std::vector<Strings> rows{
-      {"rank", "host", "state", "exit", "cpu", "memory", "device", "step", "age", "last line"}};
+  std::vector<Strings> rows{{"rank", "host", "state", "exit", "cpu", "memory", "device", "step", "left",
+                             "collectives/s", "age", "last line"}};
   for (const Json& rank : status.value("ranks", Json::array())) {
     const bool is_live = rank.contains("memory_bytes");
     rows.push_back({text_of(rank, "rank"), text_of(rank, "host"), text_of(rank, "state"),
                     text_of(rank, "exit_code") + text_of(rank, "signal"),
                     is_live ? text_of(rank, "cpu_percent") + "%" : "",
                     is_live ? format_bytes(rank["memory_bytes"]) : "", text_of(rank, "device"),
-                    text_of(rank, "step"), duration_of(rank, "last_line_age"),
+                    text_of(rank, "step"), duration_of(rank, "seconds_left"),
+                    text_of(rank, "collectives_per_second"), duration_of(rank, "last_line_age"),
                     printable(text_of(rank, "last_line").substr(0, 80))});
   }
   return rows.size() > 1 ? text + format_table(rows) : text;

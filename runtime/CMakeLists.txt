@@ -47,13 +47,15 @@ set(TPURUN_WORKER_LIBRARY $<TARGET_FILE:libtpurun> CACHE STRING "Python cannot l
 set(pairs lib/libtpurun.so.1 ${TPURUN_WORKER_LIBRARY} lib/libtpurun-pmi.so $<TARGET_FILE:libtpurun-pmi>
           lib/libtpurun-sigterm.so $<TARGET_FILE:libtpurun-sigterm>
           lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
+include(${PROJECT_SOURCE_DIR}/cmake/py_spy.cmake)
+list(APPEND pairs ${spy_pairs})
 foreach(path IN LISTS paths)
   list(APPEND pairs ${path} ${CMAKE_CURRENT_SOURCE_DIR}/${path})
 endforeach()
 add_custom_command(
   OUTPUT worker_files.cpp
   COMMAND ${CMAKE_COMMAND} "-DPAIRS=${pairs}" -DOUTPUT=worker_files.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
-  DEPENDS libtpurun libtpurun-pmi libtpurun-sigterm ${paths}
+  DEPENDS libtpurun libtpurun-pmi libtpurun-sigterm ${paths} ${spy_files}
           ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
   VERBATIM)
 tpurun_library(runtime . rendezvous)

@@ -9,7 +9,7 @@ struct WorkerFile {
   std::string_view path, bytes;
 };
 
-/// The Python files, libtpurun and its headers, which the build puts into the agent.
+/// The Python files, libtpurun with its headers, and py-spy, which the build puts into the agent.
 std::vector<WorkerFile> worker_files();
 
 }  // namespace tpurun

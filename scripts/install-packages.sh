@@ -14,7 +14,7 @@ for set in "$@"; do
         liblz4-dev libsodium-dev libyaml-cpp-dev nlohmann-json3-dev)
       ;;
     test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
-      python3-jsonschema python3-yaml curl git make openssl
+      python3-jsonschema python3-yaml curl elfutils git make openssl
       openssh-server iproute2 nftables procps zsh fish tcsh
       mpich libmpich-dev openmpi-bin libopenmpi-dev python3-mpi4py podman runc docker-registry
       slurmctld slurmd slurm-client munge dpkg-dev file man-db) ;;

@@ -93,6 +93,7 @@ void Agent::see_attempt_through() {
     advance_sync(poller);
     if (!workers_.empty()) self_server_.reset();
     if (self_server_) self_server_->watch(poller);
+    if (link_sink_) link_sink_->watch(poller);
     if (input_.watch(poller)) uplink_.post(InputTaken{});
     if (workplace_) workplace_->watch(poller);
     if (const auto probed = prober_ ? prober_->watch(poller) : std::nullopt) {
@@ -169,6 +170,17 @@ void Agent::obey(const OfferAgent& /*order*/) {
   } catch (const std::system_error&) {
     uplink_.post(AgentOffered{});
   }
+}
+
+void Agent::obey(const OpenLink& /*order*/) try {
+  uplink_.post(LinkOpened{own_address(link_sink_.emplace().port())});
+} catch (const std::system_error&) {
+  uplink_.post(LinkOpened{});
+}
+
+void Agent::obey(const MeasureLink& order) {
+  post_from_disk(
+      [to = order.to] { return measure_link(addresses_for(to, own_address(0).network), to.port); });
 }
 
 void Agent::post_from_disk(std::function<Report()> look) {
@@ -276,11 +288,12 @@ void Agent::note_cancellation() {
   for (Task& task : tasks_) task.begin_stop();
 }
 
-/// Reaps those that have ended. A keeper that did not exit by itself leaves its tree to the agent.
+/// Reaps those that have ended, but for the errands' own. A keeper that did not exit by itself leaves its
+/// tree to the agent.
 bool Agent::has_children() {
   int status = 0;
   pid_t pid = 0;
-  while ((pid = waitpid(-1, &status, WNOHANG)) > 0) {
+  while ((pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0) {
     if (!tracer_.on_wait(pid, status) && status != 0) has_strays_ = true;
   }
   return pid == 0;

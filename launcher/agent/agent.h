@@ -7,6 +7,7 @@
 #include "launcher/agent/checkpoints/checkpointing.h"
 #include "launcher/agent/claim.h"
 #include "launcher/agent/input_pipe.h"
+#include "launcher/agent/link_test.h"
 #include "launcher/agent/observer.h"
 #include "launcher/agent/pmi/host.h"
 #include "launcher/agent/self_server.h"
@@ -47,6 +48,8 @@ class Agent {
   void obey(const SyncRelay& order);
   void obey(const OfferAgent& order);
   void obey(const Peek& order);
+  void obey(const OpenLink& order);
+  void obey(const MeasureLink& order);
   void obey(const ListFiles& order);
   void obey(const RemoveRun& order);
   void obey(const HandOver& order);
@@ -103,6 +106,7 @@ class Agent {
   std::optional<SyncListing> listing_;
   std::optional<Syncing> syncing_;
   std::optional<SelfServer> self_server_;
+  std::optional<LinkSink> link_sink_;
   std::string step_told_;
   Time next_progress_{}, sync_moved_at_{};
   InputPipe input_;
@@ -113,7 +117,7 @@ class Agent {
   std::vector<const Task*> workers_;
   Tracer tracer_;
   Errands disk_;
-  Observer observer_{tasks_, uplink_, tracer_, disk_};
+  Observer observer_{tasks_, uplink_, tracer_, disk_, agent_path_};
   Duration kill_timeout_{};
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
   std::optional<Time> began_bye_, said_bye_;

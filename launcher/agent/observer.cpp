@@ -1,4 +1,5 @@
 #include "launcher/agent/observer.h"
+#include "launcher/agent/worker_tools.h"
 
 #include <algorithm>
 #include <utility>
@@ -15,6 +16,11 @@ constexpr Duration kStacksPatience = 2s;
 
 void Observer::adopt(Task& task, const Start& order, ControlSocket control) {
   task.observe(order, std::move(control), tracer_, files_);
+  task.watcher()->on_collectives = [this, own = Start{.task = order.task, .world_size = order.world_size},
+                                    is_service = order.is_service](pid_t pid, auto verb, auto details,
+                                                                   const auto& acknowledge) {
+    is_service ? acknowledge() : recorders_.hear(own, pid, verb, details, acknowledge);
+  };
   device_alarm_.arm();
   if (!next_sample_) next_sample_ = monotonic_now() + kShortestPeriod;
 }
@@ -31,7 +37,7 @@ void Observer::watch(Poller& poller) {
   const auto lacks_device = [](Task* task) { return task->watcher()->lacks_device(); };
   if (device_alarm_.rings(poller) && std::ranges::any_of(observed(), lacks_device)) device_was_opened_ = true;
   if (stacks_deadline_) await_stacks(poller, *stacks_deadline_);
-  const auto is_free = [this] { return !scanning_since_ && !stacks_deadline_; };
+  const auto is_free = [this] { return !scanning_since_ && !is_answering_; };
   while (is_free() && !questions_.empty()) take_up_question();
   if (is_free() && std::exchange(device_was_opened_, false)) scan(Purpose::thorough);
   if (is_free() && next_sample_) {
@@ -42,6 +48,8 @@ void Observer::watch(Poller& poller) {
   }
   if (!is_ending_ && !observed().empty()) outputs_.watch(poller, files_);
   proc_.watch(poller);
+  recorders_.watch(poller);
+  spying_.watch(poller);
 }
 
 void Observer::scan(Purpose purpose, std::function<void()> then) {
@@ -96,11 +104,44 @@ void Observer::find_written_files(const std::function<void(WrittenFiles)>& then)
 
 void Observer::take_up_question() {
   for (Task* task : observed()) task->catch_up();
+  // No other look is taken meanwhile, since a process that py-spy has paused would seem to be stopped.
+  is_answering_ = true;
   scan(Purpose::question, [this] {
-    if (questions_.front().what != Ask::For::stacks) return answer();
-    for (Task* task : observed()) task->watcher()->pythons().request_stacks();
-    stacks_deadline_ = monotonic_now() + kStacksPatience;
-    if (observed().empty()) answer();
+    const Ask::For what = questions_.front().what;
+    if (what < Ask::For::stacks) return answer();
+    recorders_.refresh([this, what] { what == Ask::For::status ? answer() : take_stacks(); });
+  });
+}
+
+void Observer::take_stacks() {
+  const Ask::For what = questions_.front().what;
+  Stacks listed;
+  Spy::Wish wish{.is_thorough = what != Ask::For::glance};
+  for (Task* task : observed()) {
+    for (const ProcessStack& process : listed[task->id()] = task->watcher()->pythons().list_processes()) {
+      if (recorders_.is_waiting(process.pid)) wish.explained.insert(process.pid);
+    }
+  }
+  const auto look = [spy = spy_, listed, wish, agent = agent_path_] {
+    Stacks stacks = listed;
+    // The tasks take turns, so that if time runs out it is only for their data loaders and the like.
+    std::multimap<size_t, ProcessStack*> by_place;
+    for (auto& [task, processes] : stacks) {
+      for (size_t i = 0; i < processes.size(); ++i) by_place.emplace(i, &processes[i]);
+    }
+    std::vector<ProcessStack*> order;
+    order.reserve(by_place.size());
+    for (const auto& entry : by_place) order.push_back(entry.second);
+    spy->look(order, {unpack_spy(agent), wish.is_thorough, wish.explained});
+    return stacks;
+  };
+  spying_.run(look, [this, what](Stacks stacks) {
+    stacks_ = std::move(stacks);
+    for (Task* task : what == Ask::For::last_stacks ? observed() : std::vector<Task*>{}) {
+      if (task->watcher()->pythons().request_stacks(stacks_[task->id()]))
+        stacks_deadline_ = monotonic_now() + kStacksPatience;
+    }
+    if (!stacks_deadline_) answer();
   });
 }
 
@@ -118,12 +159,15 @@ void Observer::answer() {
   Answer answer{questions_.front().what};
   questions_.pop_front();
   stacks_deadline_.reset();
+  is_answering_ = false;
+  Stacks stacks = std::exchange(stacks_, {});
   const bool wants_status = answer.what == Ask::For::status;
   for (Task* task : observed()) {
     // Within the largest frame, however many workers a host has.
     TaskAnswer entry{task->id(), std::string(last_bytes(task->tail(), 4096))};
     task->watcher()->add_to(entry);
-    if (answer.what == Ask::For::stacks) entry.stacks = task->watcher()->pythons().take_stacks();
+    task->watcher()->pythons().add_dumps(entry.stacks = std::move(stacks[task->id()]));
+    entry.collectives_per_second = recorders_.collectives_per_second(task->id());
     if (wants_status) {
       const std::string_view lines = trim(entry.tail);
       entry.tail = lines.substr(lines.find_last_of("\r\n") + 1, 200);

@@ -8,16 +8,18 @@
 #include "launcher/agent/device_alarm.h"
 #include "launcher/agent/errands.h"
 #include "launcher/agent/output_watch.h"
+#include "launcher/agent/recorders.h"
 #include "launcher/agent/task.h"
 #include "launcher/agent/uplink.h"
 #include "launcher/agent/watch/scanner.h"
+#include "launcher/agent/watch/spy.h"
 
 namespace tpurun::agent {
 
 class Observer {
  public:
-  Observer(std::list<Task>& tasks, Uplink& uplink, Tracer& tracer, Errands& disk)
-      : tasks_(tasks), uplink_(uplink), tracer_(tracer), disk_(disk) {}
+  Observer(std::list<Task>& tasks, Uplink& uplink, Tracer& tracer, Errands& disk, std::string agent_path)
+      : tasks_(tasks), uplink_(uplink), tracer_(tracer), disk_(disk), agent_path_(std::move(agent_path)) {}
 
   void begin(JobFiles files) { files_ = std::move(files); }
   const Interruptions& interruptions() const { return files_.interruptions(); }
@@ -32,11 +34,13 @@ class Observer {
 
  private:
   using Purpose = TaskWatch::Purpose;
+  using Stacks = std::map<TaskId, std::vector<ProcessStack>>;
 
   void scan(Purpose purpose, std::function<void()> then = [] {});
   void schedule_next_sample(std::chrono::nanoseconds cost);
   void look_for_finish_file();
   void take_up_question();
+  void take_stacks();
   void await_stacks(Poller& poller, Time deadline);
   void answer();
   std::vector<Task*> observed();
@@ -45,7 +49,11 @@ class Observer {
   Uplink& uplink_;
   Tracer& tracer_;
   Errands& disk_;
-  Errands proc_;
+  std::string agent_path_;
+  Errands proc_, spying_;
+  std::shared_ptr<Spy> spy_ = std::make_shared<Spy>();
+  Recorders recorders_{[this](const Report& report) { uplink_.post(report); }};
+  Stacks stacks_;
   std::shared_ptr<Scanner> scanner_ = std::make_shared<Scanner>();
   DeviceAlarm device_alarm_;
   JobFiles files_;
@@ -53,7 +61,7 @@ class Observer {
   std::optional<Time> next_sample_, scanning_since_, stacks_deadline_;
   std::deque<Ask> questions_;
   Duration last_period_{};
-  bool finish_file_seen_ = false, device_was_opened_ = false, is_ending_ = false;
+  bool finish_file_seen_ = false, device_was_opened_ = false, is_ending_ = false, is_answering_ = false;
 };
 
 }  // namespace tpurun::agent

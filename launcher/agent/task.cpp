@@ -203,7 +203,8 @@ void Task::send_next_round(const ProcessStats& all) {
   }
   for (const ProcessStat& process : tree) {
     if (recipients.contains(process.pid)) end_process(process, SIGTERM);
-    if (process.is_stopped() && !is_paused(process)) signal_process(process, SIGCONT);
+    // A recipient may have been stopped since the look.
+ if ((process.is_stopped() || recipients.contains(process.pid)) && !is_paused(process)) signal_process(process, SIGCONT);
     if (std::ranges::count(round.awaited, process.pid) > 0) awaited_.push_back(process);
   }
 }

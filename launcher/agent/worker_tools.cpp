@@ -6,10 +6,14 @@
 #include <cerrno>
 
 #include "base/file.h"
+#include "launcher/sync/listing.h"
 #include "runtime/worker_files.h"
 
 namespace tpurun::agent {
 namespace {
+
+/// These files are compressed, and most jobs never need them.
+constexpr std::string_view kSpyFolder = "spy/";
 
 std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
 
@@ -25,7 +29,7 @@ std::string unpack_worker_tools(const std::string& agent_path) {
   };
   for (const auto& [name, bytes] : worker_files()) {
     const std::string path = std::string(root).append("/").append(name);
-    if (access(path.c_str(), F_OK) == 0) continue;
+    if (name.starts_with(kSpyFolder) || access(path.c_str(), F_OK) == 0) continue;
     if (!has_folder(folder_of(folder_of(path))) || !has_folder(folder_of(path)) ||
         !replace_file(path, bytes, 0600))
       note_error();
@@ -36,6 +40,18 @@ std::string unpack_worker_tools(const std::string& agent_path) {
     if (!has_folder(folder_of(path)) || (symlink(target, path.c_str()) != 0 && errno != EEXIST)) note_error();
   }
   return error;
+}
+
+Strings unpack_spy(const std::string& agent_path) {
+  const std::string root = folder_of(agent_path) + "/";
+  const std::string folder = root + std::string(kSpyFolder);
+  for (const auto& [name, bytes] : worker_files()) {
+    const std::string path = root + std::string(name);
+    if (name.starts_with(kSpyFolder) && access(path.c_str(), F_OK) != 0 && has_folder(folder))
+      replace_file(path, sync::decompress(bytes), 0700);
+  }
+  if (access((folder + "py-spy").c_str(), X_OK) != 0) return {"py-spy"};
+  return {"env", "LD_LIBRARY_PATH=" + folder, folder + "py-spy"};
 }
 
 std::string python_folder(const std::string& agent_path) { return folder_of(agent_path) + "/python"; }
@@ -50,6 +66,9 @@ void add_worker_tools(const std::string& agent_path, Environment& environment) {
   environment.prepend("LD_LIBRARY_PATH", root + "/lib");
   environment.prepend("PKG_CONFIG_PATH", root + "/lib/pkgconfig");
   environment.prepend("PYTHONPATH", python_folder(agent_path));
+  // There, only an ancestor may read a process, unless that names somebody else.
+  if (read_file("/proc/sys/kernel/yama/ptrace_scope") == "1\n")
+    environment.set("TPURUN_PTRACER", std::to_string(getpid()));
 }
 
 }  // namespace tpurun::agent

@@ -58,11 +58,21 @@ constexpr KnownMessage kMessages[] = {
 
     {"Unable to write to PMI_fd", cause,
      "the MPI program lost the descriptor that PMI_FD names; in Python's subprocess, pass close_fds=False"},
+    {"op.preamble.length <= op.nbytes", mismatch,
+     "the ranks have passed tensors of different sizes to one collective"},
+    {"Watchdog caught collective operation timeout", timeout, kRankMissing},
+    {"dump signal from another rank", timeout, kRankMissing},
+    {"dump signal due to a collective timeout", timeout, kRankMissing},
+    {"Application timeout caused pair closure", timeout, kRankMissing},
+    {"failed to pass monitoredBarrier", timeout, kRankMissing},
+    {"we are taking the entire process down", echo},
+    {"Connection closed by remote peer", echo},
     {" lost its peer: ", echo},
+    {"Timed out waiting", timeout, kRankMissing},
     {"Connection reset by remote peer", echo},
     {"Endpoint timeout", echo},
     {"Failure during collective", echo},
-    {" timed out in ", echo, kRankMissing, ", waiting for rank "},
+    {" timed out in ", timeout, kRankMissing, ", waiting for rank "},
     {"Connection closed by peer", echo},
     {"Connection reset by peer", echo},
     {"Connection was likely closed", echo},
@@ -79,10 +89,9 @@ constexpr KnownMessage kMessages[] = {
     {"failed to connect to all addresses", echo,
      "it could not reach that address: check it and the firewall, and that the TPU's runtime version matches "
      "the framework's"},
-    {"clients joined", echo, kRankMissing},
-    {"wait timeout after", echo, kRankMissing},
-    {"client socket has timed out", echo, kRankMissing},
-    {"Timed out waiting", echo, kRankMissing},
+    {"clients joined", timeout, kRankMissing},
+    {"wait timeout after", timeout, kRankMissing},
+    {"client socket has timed out", timeout, kRankMissing},
 };
 
 }  // namespace

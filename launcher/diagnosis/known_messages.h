@@ -10,7 +10,9 @@ namespace tpurun {
 struct KnownMessage {
   enum class Class : uint8_t {
     cause,
-    echo,  ///< What a process says when another has failed.
+    echo,      ///< What a process says when another has failed.
+    timeout,   ///< An echo of a rank that has not come.
+    mismatch,  ///< Some rank has made another call than the others.
   };
   std::string_view fragment;
   Class kind;

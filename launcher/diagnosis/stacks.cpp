@@ -3,38 +3,36 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
+#include <span>
 
 namespace tpurun {
 namespace {
 
-struct Frame {
-  std::string path, file, line, function;
-};
 using Frames = std::vector<Frame>;
 
-/// From lines such as `  File "a/b.py", line 3 in step`.
-Frames parse_frames(std::string_view dump) {
-  Frames frames;
-  for (const std::string_view text : split(dump, '\n')) {
-    const size_t open = text.find("File \"");
-    const size_t close = text.rfind("\", line ");
-    const size_t in = text.rfind(" in ");
-    if (open == std::string_view::npos || close == std::string_view::npos || in == std::string_view::npos ||
-        open + 6 > close || close + 8 > in)
-      continue;
-    const std::string path(text.substr(open + 6, close - open - 6));
-    Frame frame{path, path.substr(path.rfind('/') + 1), std::string(text.substr(close + 8, in - close - 8)),
-                std::string(text.substr(in + 4))};
-    if (!frame.file.starts_with("_tpurun_")) frames.push_back(std::move(frame));
-  }
-  return frames;
+std::string file_of(const Frame& frame) { return frame.path.substr(frame.path.rfind('/') + 1); }
+
+Strings lines_of(const ThreadStack& thread, size_t most_native) {
+  Strings lines;
+  for (const std::string& function :
+       std::span(thread.native).first(std::min(thread.native.size(), most_native)))
+    lines.push_back(function + " (native)");
+  for (const Frame& f : thread.frames)
+    lines.push_back(fmt::format("File \"{}\", line {}, in {}", f.path, f.line, f.function));
+  return lines;
+}
+
+/// Only some of several equal Pythons are paused for their native frames.
+bool is_same_place(const ThreadStack& a, const ThreadStack& b) {
+  return a.frames == b.frames && (!a.frames.empty() || a.native == b.native);
 }
 
 bool has_frame(const Frames& frames, const std::set<std::string>& files,
                const std::set<std::string>& functions) {
   return std::ranges::any_of(
-      frames, [&](const Frame& f) { return files.contains(f.file) && functions.contains(f.function); });
+      frames, [&](const Frame& f) { return files.contains(file_of(f)) && functions.contains(f.function); });
 }
 
 bool is_helper(const Frames& frames) {
@@ -53,11 +51,11 @@ std::string name_place(const Frames& frames) {
                                                "selectors.py", "connection.py", "socket.py"};
   if (has_frame(frames, {"dataloader.py"}, {"__next__"})) return "in DataLoader.__next__";
   const auto known = std::ranges::find_if(frames, [](const Frame& f) {
-    return !kPlumbing.contains(f.file) && !f.function.starts_with('_') && f.function != "wrapper";
+    return !kPlumbing.contains(file_of(f)) && !f.function.starts_with('_') && f.function != "wrapper";
   });
   const Frame& frame = known != frames.end() ? *known : frames.front();
   if (frame.function == "_shutdown") return "in Python's shutdown";
-  return frame.function == "<module>" ? fmt::format("at {}:{}", frame.file, frame.line)
+  return frame.function == "<module>" ? fmt::format("at {}:{}", file_of(frame), frame.line)
                                       : "in " + frame.function;
 }
 
@@ -66,26 +64,45 @@ StackGroup describe(const ProcessStack& stack) {
       stack.wait_channel.empty() || stack.wait_channel == "0" ? "" : " at " + stack.wait_channel;
   if (stack.state == 'T')
     return {.place = fmt::format("with {} (pid {}) stopped by a signal", stack.name, stack.pid),
+            .main = main_thread(stack),
             .is_frozen = true};
   if (stack.state == 'D')
     return {.place = fmt::format("with {} (pid {}) in disk wait{}", stack.name, stack.pid, channel),
             .is_frozen = true};
-  const Frames frames = parse_frames(stack.python);
-  if (frames.empty()) return {.place = fmt::format("in `{}`{}", stack.name, channel)};
-  StackGroup group{.place = name_place(frames)};
-  for (const Frame& f : frames)
-    group.frames.push_back(fmt::format("File \"{}\", line {}, in {}", f.path, f.line, f.function));
-  return group;
+  const ThreadStack& main = main_thread(stack);
+  if (!main.frames.empty()) return {.place = name_place(main.frames), .main = main};
+  return {.place = fmt::format("in `{}`{}", stack.name, channel), .main = main};
 }
 
-/// The processes that tell where a worker is: not its wrapper scripts, nor its data loaders.
+std::string title(const StackGroup& group) {
+  const std::string count =
+      group.processes > group.ranks.size() ? fmt::format(" ({} processes)", group.processes) : "";
+  return fmt::format("{}{} {}", name_ranks(group.ranks), count, group.place);
+}
+
+void add_to_groups(std::vector<StackGroup>& groups, StackGroup own, Rank rank) {
+  auto group = std::ranges::find_if(
+      groups, [&](const StackGroup& g) { return g.place == own.place && is_same_place(g.main, own.main); });
+  if (group == groups.end()) group = groups.insert(group, own);
+  if (group->main.native.empty()) group->main = std::move(own.main);
+  if (group->ranks.empty() || group->ranks.back() != rank) group->ranks.push_back(rank);
+  ++group->processes;
+}
+
+}  // namespace
+
+const ThreadStack& main_thread(const ProcessStack& stack) {
+  static const ThreadStack kUnknown;
+  return stack.threads.empty() ? kUnknown : stack.threads[0];
+}
+
 std::vector<const ProcessStack*> telling_processes(const std::vector<ProcessStack>& stacks) {
   std::vector<const ProcessStack*> stuck;
   std::vector<const ProcessStack*> pythons;
   std::vector<const ProcessStack*> leaves;
   std::set<int> spoken_for;
   for (const ProcessStack& stack : stacks) {
-    const Frames frames = parse_frames(stack.python);
+    const Frames& frames = main_thread(stack).frames;
     const bool has_children = std::ranges::count(stacks, stack.pid, &ProcessStack::parent) > 0;
     if (stack.state != 'S') stuck.push_back(&stack);
     if (is_helper(frames)) continue;
@@ -100,26 +117,11 @@ std::vector<const ProcessStack*> telling_processes(const std::vector<ProcessStac
   return !stuck.empty() ? stuck : !pythons.empty() ? pythons : leaves;
 }
 
-std::string title(const StackGroup& group) {
-  const std::string count =
-      group.processes > group.ranks.size() ? fmt::format(" ({} processes)", group.processes) : "";
-  return fmt::format("{}{} {}", name_ranks(group.ranks), count, group.place);
-}
-
-}  // namespace
-
 std::vector<StackGroup> group_stacks(const std::vector<TaskAnswer>& workers) {
   std::vector<StackGroup> groups;
   for (const TaskAnswer& worker : workers) {
-    for (const ProcessStack* stack : telling_processes(worker.stacks)) {
-      StackGroup own = describe(*stack);
-      auto group = std::ranges::find_if(
-          groups, [&](const StackGroup& g) { return g.place == own.place && g.frames == own.frames; });
-      if (group == groups.end()) group = groups.insert(group, std::move(own));
-      const Rank rank = rank_of(worker.task);
-      if (group->ranks.empty() || group->ranks.back() != rank) group->ranks.push_back(rank);
-      ++group->processes;
-    }
+    for (const ProcessStack* stack : telling_processes(worker.stacks))
+      add_to_groups(groups, describe(*stack), rank_of(worker.task));
   }
   std::ranges::stable_sort(groups, {},
                            [](const StackGroup& g) { return std::pair(!g.is_frozen, g.processes); });
@@ -139,22 +141,58 @@ std::string summarise(const std::vector<StackGroup>& groups) {
 Strings stack_lines(const std::vector<StackGroup>& groups) {
   Strings lines;
   for (const StackGroup& group : groups) {
-    if (group.frames.empty() || lines.size() > 40) continue;
+    const Strings frames = lines_of(group.main, 3);
+    if (frames.empty() || lines.size() > 40) continue;
     lines.push_back(title(group) + ":");
-    for (size_t i = 0; i < group.frames.size(); ++i) {
+    for (size_t i = 0; i < frames.size(); ++i) {
       // The innermost frames, and the program's own at the far end.
-      if (i < 5 || i + 3 >= group.frames.size()) lines.push_back("  " + group.frames[i]);
-      if (i == 5 && group.frames.size() > 8) lines.emplace_back("  ...");
+      if (i < 7 || i + 3 >= frames.size()) lines.push_back("  " + frames[i]);
+      if (i == 7 && frames.size() > 10) lines.emplace_back("  ...");
     }
   }
   return lines;
 }
 
+Strings whole_stack_lines(const std::vector<TaskAnswer>& workers) {
+  std::vector<StackGroup> groups = group_stacks(workers);
+  std::vector<StackGroup> others;
+  std::map<std::string, std::set<Rank>> troubles;
+  for (const TaskAnswer& worker : workers) {
+    const std::vector<const ProcessStack*> telling = telling_processes(worker.stacks);
+    for (const ProcessStack& stack : worker.stacks) {
+      if (!stack.trouble.empty()) troubles[stack.trouble].insert(rank_of(worker.task));
+      for (size_t i = std::ranges::count(telling, &stack) > 0 ? 1 : 0; i < stack.threads.size(); ++i) {
+        const ThreadStack& thread = stack.threads[i];
+        if (!thread.frames.empty())
+          add_to_groups(
+              others,
+              {.place = (i == 0 ? "in another process, " : "in another thread, ") + name_place(thread.frames),
+               .main = thread},
+              rank_of(worker.task));
+      }
+    }
+  }
+  for (StackGroup& other : others) {
+    if (other.processes > other.ranks.size()) other.place += fmt::format(" ({} threads)", other.processes);
+    other.processes = 0;
+    groups.push_back(std::move(other));
+  }
+  Strings lines;
+  for (const StackGroup& group : groups) {
+    lines.push_back(title(group) + ":");
+    for (const std::string& frame : lines_of(group.main, SIZE_MAX)) lines.push_back("  " + frame);
+  }
+  for (const auto& [trouble, ranks] : troubles)
+    lines.push_back(fmt::format("the stacks of {} cannot be read: {}",
+                                name_ranks(Ranks(ranks.begin(), ranks.end())), trouble));
+  return lines;
+}
+
 bool waits_in_framework(const ProcessStack& stack) {
   // Python's own locks and queues have their frames in threading.py. A wait in native code has none there.
-  const Frames frames = parse_frames(stack.python);
+  const Frames& frames = main_thread(stack).frames;
   const bool on_lock = stack.wait == Wait::lock || stack.wait == Wait::timed_lock;
-  return on_lock && !frames.empty() && frames.front().file != "threading.py";
+  return on_lock && !frames.empty() && file_of(frames.front()) != "threading.py";
 }
 
 }  // namespace tpurun

@@ -8,8 +8,8 @@ namespace tpurun {
 struct StackGroup {
   Ranks ranks;
   size_t processes = 0;
-  std::string place;       ///< "in all_reduce"
-  Strings frames;          ///< The innermost first.
+  std::string place;  ///< "in all_reduce"
+  ThreadStack main;
   bool is_frozen = false;  ///< Stopped by a signal, or in disk wait.
 };
 
@@ -19,6 +19,12 @@ std::vector<StackGroup> group_stacks(const std::vector<TaskAnswer>& workers);
 std::string summarise(const std::vector<StackGroup>& groups);
 Strings stack_lines(const std::vector<StackGroup>& groups);
 
+/// Every thread of every process in full, with the equal ones merged.
+Strings whole_stack_lines(const std::vector<TaskAnswer>& workers);
+/// The processes that tell where a worker is: not its wrapper scripts, nor its data loaders.
+std::vector<const ProcessStack*> telling_processes(const std::vector<ProcessStack>& stacks);
+/// Empty if it is unknown.
+const ThreadStack& main_thread(const ProcessStack& stack);
 /// Whether a Python is blocked inside a framework, and not in a sleep or a wait of the program's own.
 bool waits_in_framework(const ProcessStack& stack);
 

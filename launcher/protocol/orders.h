@@ -64,7 +64,9 @@ struct Start {
   int tpu_port = 0;       ///< A connection to this port is one to a TPU Node.
   uint64_t log_size = 0;  ///< What its log holds from earlier attempts.
   bool takes_input = false;
-  std::string service;  ///< Its name, if it is one.
+  std::string service;       ///< Its name, if it is one.
+  std::string failing_line;  ///< A pattern.
+  int world_size = 1;
 };
 
 struct Forward {
@@ -82,8 +84,10 @@ struct Ask {
     logs,
     declared_files,
     saved_files,  ///< And the declared ones.
-    stacks,       ///< This takes a signal, which can cut a sleep in C code short.
+    stacks,       ///< With native frames, for which a process is paused.
     status,
+    glance,       ///< Stacks, taken from outside. Only a process that has been seen blocked is paused.
+    last_stacks,  ///< For a job that is about to be ended. Where need be, its Pythons dump their own.
   };
   For what = For::logs;
 };
@@ -193,6 +197,14 @@ struct SyncRelay {
 /// Serve the agent's own program to the hosts that lack it. It is answered by AgentOffered.
 struct OfferAgent {};
 
+/// Take what other hosts send to measure their links. It is answered by LinkOpened.
+struct OpenLink {};
+
+/// Send to that host for a moment. It is answered by LinkMeasured.
+struct MeasureLink {
+  PeerAddress to;
+};
+
 /// It is answered by Listed.
 struct ListFiles {
   Workdir workdir;
@@ -272,10 +284,11 @@ struct KeepResult {
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore,
-                           WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear,
-                           Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, Peek, ListFiles, RemoveRun,
-                           AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
+using Order =
+    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore, WatchSaves,
+                 KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear, Input, SyncListing,
+                 SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, Peek, ListFiles, RemoveRun,
+                 AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/problem.h"
+#include "launcher/protocol/collectives.h"
 #include "launcher/protocol/orders.h"
 
 namespace tpurun {
@@ -291,13 +292,39 @@ struct Noise {
   std::string fragment;
 };
 
+/// The task has printed a line that `fail.line` matches.
+struct FailingLine {
+  TaskId task{};
+  std::string line;
+};
+
+struct Frame {
+  std::string path;
+  int line = 0;
+  std::string function;
+  bool operator==(const Frame&) const = default;
+};
+
+/// The innermost call comes first.
+struct ThreadStack {
+  std::string name;
+  std::vector<Frame> frames;  ///< Python's.
+  Strings native;             ///< The functions below those, where they matter.
+};
+
 struct ProcessStack {
   int pid = 0, parent = 0;
   std::string name;
   char state = 'S';
   std::string wait_channel;
-  std::string python;  ///< As faulthandler prints it.
+  std::vector<ThreadStack> threads;  ///< The main one first.
   Wait wait = Wait::unknown;
+  std::string trouble;      ///< Why it has no threads, though it should.
+  std::optional<int> peer;  ///< Of the send or receive that it is in.
+  bool is_python = false, is_busy = false, has_accelerator = false;
+  int64_t memory_bytes = 0;
+  uint64_t all_bytes = 0;     ///< That it has moved.
+  uint64_t python_bytes = 0;  ///< That its Python threads have read or written.
 };
 
 struct TaskAnswer {
@@ -311,6 +338,9 @@ struct TaskAnswer {
   int64_t memory_bytes = 0;
   std::string step;
   Duration tail_age{};
+  std::optional<Duration> time_left;
+  std::optional<double> collectives_per_second;
+  uint64_t repeated_bytes = 0;  ///< Of all its output.
 };
 
 /// In order of precedence between hosts.
@@ -406,6 +436,15 @@ struct AgentOffered {
   PeerAddress address;
 };
 
+struct LinkOpened {
+  PeerAddress address;
+};
+
+struct LinkMeasured {
+  std::string trouble;
+  int64_t bytes_per_second = 0, round_trip_microseconds = 0;
+};
+
 struct Listed {
   WrittenFiles files;
 };
@@ -423,12 +462,12 @@ struct Peeked {
   bool is_live = false;  ///< The spool's agent still runs.
 };
 
-using Report =
-    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
-                 PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
-                 Backend, Noise, Wrote, Answer, Emptied, FolderChanging, FolderStill, CheckpointMoves,
-                 CheckpointDone, Leaving, Cancelled, Bye, Output, Surveyed, InputTaken, DeputyTried,
-                 SyncWanted, SyncTaken, Synced, AgentOffered, Peeked, Listed, Removed>;
+using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
+                            PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
+                            Called, Opened, Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer,
+                            Emptied, FolderChanging, FolderStill, CheckpointMoves, CheckpointDone, Leaving,
+                            Cancelled, Bye, Output, Surveyed, InputTaken, DeputyTried, SyncWanted, SyncTaken,
+                            Synced, AgentOffered, Peeked, Listed, Removed, LinkOpened, LinkMeasured>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -143,6 +143,7 @@ void write_live_status(const std::string& directory, const RunFacts& run, const 
   }
   Json status = Json::parse(report_json(run, std::nullopt, summary));
   status["waits"] = text_or_null(live.waits);
+  status["straggler"] = text_or_null(live.straggler);
   status["checkpoint_age"] = live.checkpoint_age ? Json(seconds(*live.checkpoint_age)) : Json();
   for (const RankSummary& rank : summary.ranks) {
     if (rank.state == RankState::stopped && !rank.status)
@@ -153,6 +154,8 @@ void write_live_status(const std::string& directory, const RunFacts& run, const 
         {{"cpu_percent", worker.cpu_percent},
          {"memory_bytes", worker.memory_bytes},
          {"step", text_or_null(worker.step)},
+         {"seconds_left", worker.time_left ? Json(seconds(*worker.time_left)) : Json()},
+         {"collectives_per_second", value_or_null(worker.collectives_per_second)},
          {"last_line", text_or_null(worker.tail)},
          {"last_line_age", worker.tail.empty() ? Json() : Json(seconds(worker.tail_age))}});
   }

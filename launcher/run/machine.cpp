@@ -152,7 +152,9 @@ Step Machine::end_or_retry(Ending ending) {
   if (std::exchange(is_kept_, false)) notes_.emplace_back(ForgetDetachment{});
   if (has_others) warn(ending.verdict.cause().value_or(Finding{}));
   if (has_others) return launch();
-  say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
+  // Whoever attaches to a detached run only sees the verdicts of whole attempts.
+  if (plan_.detach) say(ending.verdict.cause().value_or(Finding{}).message);
+say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
                   format_duration(give_up_at_ - now_)));
   stage_ = Stage::retry_pause;
   return Pause{std::exchange(retry_pause_, std::min(retry_pause_ * 2, kLongestRetryPause))};

@@ -14,8 +14,8 @@ using Names = std::set<std::string>;
 /// Whether the host itself may be to blame, and not the plan of the job or another host.
 bool may_be_hosts_fault(const Verdict& verdict, const Restart& policy) {
   using enum Problem;
-  constexpr std::array kKinds{exit,  signal,       exception,     oom,      service,
-                              stall, rank_missing, device_unused, host_lost};
+  constexpr std::array kKinds{exit,  signal,       exception,          oom,           service,
+                              stall, rank_missing, collective_timeout, device_unused, host_lost};
   return std::ranges::count(kKinds, verdict.kind()) > 0 &&
          std::ranges::count(policy.exit_codes, verdict.exit_code()) == 0;
 }

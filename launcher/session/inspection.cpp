@@ -67,6 +67,38 @@ void probe_peers(Visit& visit, const Plan& plan, const HostFacts& facts, Inspect
   }
 }
 
+void measure_links_of(Visit& visit, const Plan& plan, Inspection& found) {
+  const auto sinks = visit.ask<LinkOpened>([](size_t) { return OpenLink{}; }, kAnswerPatience);
+  std::vector<size_t> hosts;
+  for (size_t i = 0; i < sinks.size(); ++i) {
+    if (sinks[i]) hosts.push_back(i);
+  }
+  std::vector<PairMeasured> measured;
+  for (const std::vector<PairMeasured>& round : pair_hosts(hosts)) {
+    std::map<size_t, size_t> targets;
+    for (const PairMeasured& pair : round) targets[pair.from] = pair.to;
+    const auto answers = visit.ask<LinkMeasured>(
+        [&](size_t i) -> std::optional<Order> {
+          if (!targets.contains(i)) return std::nullopt;
+          return MeasureLink{sinks[targets[i]].value_or(LinkOpened{}).address};
+        },
+        kAnswerPatience);
+    for (const auto& [from, to] : targets) {
+      const LinkMeasured link = answers[from].value_or(LinkMeasured{"its agent does not answer"});
+      if (link.trouble.empty())
+        measured.push_back(
+            {from, to, std::max<int64_t>(link.bytes_per_second, 1), link.round_trip_microseconds});
+      if (!link.trouble.empty())
+        found.problems.push_back(
+            {from, Problem::slow_link,
+             fmt::format("its link to {} could not be measured: {}", plan.hosts[to].name, link.trouble), "",
+             false});
+    }
+  }
+  found.speeds = speeds_of(plan.hosts.size(), measured);
+  std::ranges::move(find_slow_links(found.speeds), std::back_inserter(found.problems));
+}
+
 void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& packages,
                     HostProblems& problems) {
   for (HostProblem problem : find_unmet_requirements(plan, facts)) {
@@ -85,7 +117,7 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
 
 }  // namespace
 
-Inspection inspect(const Plan& plan, AgentImage agent) {
+Inspection inspect(const Plan& plan, AgentImage agent, bool measures_links) {
   const Strings packages{"python", "jax", "jaxlib", "libtpu", "torch", "torch_xla", "tensorflow"};
   Visit visit(plan, agent, Visit::To::workplace);
   const auto prepared = visit.ask<Prepared>(
@@ -111,6 +143,7 @@ Inspection inspect(const Plan& plan, AgentImage agent) {
   judge_versions(plan, facts, packages, found.problems);
   survey_hosts(visit, found);
   probe_peers(visit, plan, facts, found);
+  if (measures_links) measure_links_of(visit, plan, found);
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
     if (const auto& trouble = visit.trouble(i)) {
       const bool needs_run =

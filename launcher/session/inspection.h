@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launcher/diagnosis/fitness.h"
+#include "launcher/diagnosis/slow_links.h"
 #include "launcher/transport/bootstrap.h"
 
 namespace tpurun {
@@ -17,9 +18,10 @@ struct HostInspection {
 struct Inspection {
   std::vector<HostInspection> hosts;
   HostProblems problems;
+  std::vector<HostSpeed> speeds;  ///< Empty unless the links were measured.
 };
 
 /// Blocks. Throws Interrupted.
-Inspection inspect(const Plan& plan, AgentImage agent);
+Inspection inspect(const Plan& plan, AgentImage agent, bool measures_links);
 
 }  // namespace tpurun

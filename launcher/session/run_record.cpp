@@ -43,7 +43,7 @@ void RunRecord::say(const Notice& notice) {
 void RunRecord::show(const Notice& notice) {
   audience.on_notice(notice);
   const Problem kind = notice.finding.kind;
-  if (kind == Problem::idle || kind == Problem::silent)
+  if (kind == Problem::idle || kind == Problem::silent || kind == Problem::hang)
     on_event({run::Notify::Of::stall, notice.finding.message});
 }
 

@@ -85,7 +85,7 @@ struct LiveStatus {
   Ask::For what = Ask::For::status;
   std::vector<TaskAnswer> workers;
   Strings stacks;
-  std::string waits;
+  std::string waits, straggler;
   std::optional<Duration> checkpoint_age;
 };
 

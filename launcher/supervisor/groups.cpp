@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "launcher/supervisor/meetings.h"
+#include "launcher/supervisor/policies/shared.h"
 #include "runtime/wire.h"
 
 namespace tpurun::supervision {
@@ -184,11 +185,10 @@ void name_straggler(const Job& job, Clerk& clerk, const WorkerGroup& group) {
   const TaskState& task = job.task(slowest.caller.task);
   if (lost < 1s || lost * 5 < life || lost < slowest.waited || members[1]->long_waits < kSeveralWaits) return;
   if (!clerk.first_time(fmt::format("straggler {}", number(task.id)))) return;
-  clerk.warn(
-      job.finding(Problem::straggler, task,
-                  fmt::format("the others kept waiting for {}: each for {} or more of {}", job.name_of(task),
-                              format_duration(lost), format_duration(life)),
-                  "look for a slower or busier host, more data on that rank, or work that only it does"));
+  clerk.warn(job.finding(Problem::straggler, task,
+                         fmt::format("the others kept waiting for {}: each for {} or more of {}",
+                                     job.name_of(task), format_duration(lost), format_duration(life)),
+                         kStragglerHint));
 }
 
 }  // namespace tpurun::supervision

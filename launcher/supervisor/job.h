@@ -8,6 +8,7 @@
 #include "launcher/protocol/leases.h"
 #include "launcher/supervisor/events.h"
 #include "launcher/supervisor/meeting_state.h"
+#include "launcher/supervisor/pace.h"
 #include "launcher/supervisor/task_state.h"
 #include "resolver/plan/layout.h"
 #include "resolver/plan/plan.h"
@@ -46,6 +47,12 @@ struct HostState {
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }
 };
 
+/// The latest word of one process of PyTorch's world.
+struct RankRecord {
+  Recorded what;
+  Time waiting_since = kNever;
+};
+
 struct Declaration {
   Time at{};
   bool is_chiefs_exit = false;
@@ -63,6 +70,8 @@ struct Job {
   std::vector<SpareState> spares;
   std::vector<TaskState> tasks;  ///< Indexed by their ids.
   Meetings meetings;
+  std::map<std::pair<TaskId, int>, RankRecord> records;  ///< By task and PyTorch's rank.
+  Pace pace;
   /// On a pod it follows JAX's process 0, and is unknown while rank 0 has turned out to be another.
   std::optional<Rank> chief = Rank{0};
 

@@ -39,6 +39,19 @@ struct TaskNotes {
   void note(const ChildFailed& child) const { keep_latest(task.failed_children, child, job.now); }
   void note(const Opened& opened) const { task.opened = {opened, job.now}; }
 
+  void note(const FailingLine& failing) const { task.failing_line = {failing.line, job.now}; }
+  void note(const Arrivals& arrivals) const { job.pace.note(arrivals, task.host, job.now); }
+
+  void note(Recorded recorded) const {
+    if (!job.is_worker(task.id) || recorded.rank < 0 || recorded.rank >= kMostRanks) return;
+    RankRecord& record = job.records[{task.id, recorded.rank}];
+    recorded.longest_step = std::clamp<Duration>(recorded.longest_step, 0ms, 24h);
+    if (recorded.awaited != record.what.awaited)
+      record.waiting_since =
+          recorded.awaited ? job.now - std::clamp<Duration>(recorded.waited, 0ms, job.now) : kNever;
+    record.what = std::move(recorded);
+  }
+
   void note(const DoneEnded& ended) const {
     if (!ended.status.ok()) task.done_failure = {ended, job.now};
   }

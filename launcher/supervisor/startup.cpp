@@ -161,7 +161,9 @@ void launch_workers(Job& job, Clerk& clerk) {
                       .awaited_line = job.plan.finish.line,
                       .own_port = placement.port_of(number(worker.rank()) - placement.first_rank),
                       .meeting_ports = ports,
-                      .tpu_port = job.plan.tpu.is_remote ? job.plan.tpu.slices[0].workers[0].port : 0}});
+                      .tpu_port = job.plan.tpu.is_remote ? job.plan.tpu.slices[0].workers[0].port : 0,
+                      .failing_line = job.plan.failing_line,
+                      .world_size = job.layout.world_size}});
   }
 }
 

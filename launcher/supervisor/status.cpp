@@ -2,22 +2,26 @@
 // out.
 #include "launcher/diagnosis/stacks.h"
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/policies/tangle.h"
 #include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 
 void StatusRequests::answer(const Job& job, Clerk& clerk, std::optional<Time> saved_at) {
-  constexpr Duration kPatience = 3s;
   std::erase_if(asked_, [&](const std::pair<const Ask::For, Time>& request) {
     const auto [what, since] = request;
+    const Duration patience = what == Ask::For::stacks ? 8s : 3s;
     const bool has_workers = job.phase == Phase::running || job.phase == Phase::stopping;
-    if (has_workers && clerk.consult(what, since) == nullptr && !clerk.due(since + kPatience)) return false;
+    if (has_workers && clerk.consult(what, since) == nullptr && !clerk.due(since + patience)) return false;
     LiveStatus status{what};
     if (has_workers)
       status.workers =
           answers_of(clerk.answers_so_far(what), [&](TaskId task) { return job.is_worker(task); });
-    if (what == Ask::For::stacks) status.stacks = stack_lines(group_stacks(status.workers));
-    if (const std::optional<Finding> waits = describe_waits(job)) status.waits = waits->message;
+    if (what == Ask::For::stacks) status.stacks = whole_stack_lines(status.workers);
+    if (const std::optional<Finding> waits =
+            describe_waits(job, what == Ask::For::stacks ? &clerk.answers_so_far(what) : nullptr))
+      status.waits = waits->message;
+    status.straggler = describe_straggler(job).value_or(Finding{}).message;
     if (saved_at) status.checkpoint_age = job.now - *saved_at;
     clerk.act(std::move(status));
     return true;

@@ -41,7 +41,7 @@ Supervisor::Supervisor(const Plan& plan, std::string run_id)
   job_.layout.run_id = std::move(run_id);
   // Of two faults with the same outcome, the earlier policy's says more.
   for (const auto make : {mesh_policy, shutdown_policy, finishing_policy, leftovers_policy, rendezvous_policy,
-                          waiting_policy, stall_policy})
+                          waiting_policy, hang_policy, stall_policy})
     while_running_.push_back(make());
 }
 

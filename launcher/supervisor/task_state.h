@@ -62,6 +62,7 @@ struct TaskState {
   std::optional<Timed<DoneEnded>> done_failure;      ///< The latest.
   std::optional<Timed<LeftoverFailed>> leftover_failure;
   std::vector<Timed<PoolFailed>> pool_failures;  ///< One for each pool's owner.
+  std::optional<Timed<std::string>> failing_line;
   bool uses_mpi = false;
   std::optional<Timed<MpiCalled>> mpi_failure;
   std::optional<Timed<Held>> held;

@@ -22,6 +22,9 @@ void discount_unheard_time(Job& job) {
   const Duration unheard = unheard_for(job);
   job.unheard_since.reset();
   job.all_heard_since = job.now;
+  for (auto& [rank, record] : job.records) {
+    if (record.what.awaited) record.waiting_since = std::min(record.waiting_since + unheard, job.now);
+  }
   for (TaskState& task : job.tasks) {
     for (Spell* spell :
          {&task.idle, &task.motionless, &task.silent, &task.without_heartbeat, &task.leftovers_idle}) {

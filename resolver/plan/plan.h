@@ -116,6 +116,7 @@ struct Timeouts {
   std::optional<Duration> rendezvous = std::chrono::minutes(10);
   std::optional<Duration> stall = std::chrono::minutes(15);
   std::optional<Duration> silence;
+  std::optional<Duration> collective;
 };
 
 struct Finish {
@@ -229,6 +230,7 @@ struct Plan {
   Timeouts timeouts;
   Finish finish;
   Frameworks frameworks;
+  std::string failing_line;
   std::vector<DeclaredOutput> outputs;
   std::string local_folder;  ///< What the work folder is on this machine, and so where outputs go.
   Sync sync;

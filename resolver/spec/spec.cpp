@@ -36,6 +36,7 @@ void read_timeouts(const Reader& reader, Timeouts& timeouts) {
       {"rendezvous", [&](const Reader& r) { timeouts.rendezvous = optional(r); }},
       {"stall", [&](const Reader& r) { timeouts.stall = optional(r); }},
       {"silence", [&](const Reader& r) { timeouts.silence = optional(r); }},
+      {"collective", [&](const Reader& r) { timeouts.collective = optional(r); }},
       {"kill", [&](const Reader& r) { timeouts.kill = read_deadline(r, true); }},
       {"grace", [&](const Reader& r) { timeouts.grace = read_deadline(r, true); }},
   });
@@ -183,6 +184,11 @@ Fields how_it_runs(Spec& spec) {
       {"services", [&](const Reader& r) { spec.services = read_services(r); },
        "Servers that run beside the workers."},
       {"finish", [&](const Reader& r) { read_finish(r, spec); }, "When the job counts as finished."},
+      {"fail",
+       [&](const Reader& r) {
+         r.fields({{"line", [&](const Reader& line) { plan.failing_line = line.line_pattern(); }}});
+       },
+       "A line of output that fails the job."},
       {"timeouts", [&](const Reader& r) { read_timeouts(r, plan.timeouts); },
        "Durations such as 90, 5m or off."},
       {"restart", [&](const Reader& r) { plan.restart = read_restart(r); }, "When all workers start again."},

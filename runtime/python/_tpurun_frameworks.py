@@ -60,11 +60,43 @@ def _patch_torch(torch: "Any") -> None:
     torch.save = torch.serialization.save = save
 
 
+def _watch_recorder(distributed: "Any") -> None:
+    def attempt(name: str, *args: "Any") -> None:
+        try:
+            getattr(__import__("_tpurun_recorder"), name)(*args)
+        except Exception:
+            pass
+
+    def follow(name: str, afterwards: str) -> None:
+        original = getattr(distributed, name)
+
+        @functools.wraps(original)
+        def followed(*args: "Any", **kwargs: "Any") -> "Any":
+            attempt("prepare")
+            result = original(*args, **kwargs)
+            attempt(afterwards, distributed)
+            return result
+
+        setattr(distributed, name, followed)
+
+    follow("init_process_group", "join")
+    for maker in ("_new_group_with_tag", "split_group"):
+        if hasattr(distributed, maker):
+            follow(maker, "tell_groups")
+
+
+def _prefer_tqdm(connector: "Any") -> None:
+    """Lightning's other bar, rich's, shows nothing where stdout is a pipe."""
+    if not os.isatty(1):
+        connector.RichProgressBar = connector.TQDMProgressBar
+
+
 def _patch_torch_distributed(distributed: "Any") -> None:
     def create(*args: "Any") -> "Any":
         return __import__("tpurun.torch_backend").torch_backend.create(*args)
 
     _watch(distributed, "init_process_group")
+    _watch_recorder(distributed)
     distributed.Backend.register_backend("tpurun", create, extended_api=True, devices=["cpu"])
 
 
@@ -156,6 +188,8 @@ PATCHES: "dict[str, Callable[[Any], None]]" = {
     "torch.distributed.launcher.api": _watch_children,
     "accelerate.commands.launch": _watch_children,
     "deepspeed.launcher": _watch_children,
+    "lightning.pytorch.trainer.connectors.callback_connector": _prefer_tqdm,
+    "pytorch_lightning.trainer.connectors.callback_connector": _prefer_tqdm,
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
     "jax._src.distributed": _watch_jax,

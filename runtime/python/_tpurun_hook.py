@@ -12,7 +12,7 @@ import faulthandler
 import os
 import sys
 
-from _tpurun_wire import connect, tell, witness_sigterm
+from _tpurun_wire import before_failure, connect, tell, witness_sigterm
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 DUMP_STACKS, TELL_HOLDER, LET_GO = 57, 58, 59
+PR_SET_PTRACER = 0x59616D61
 
 _main_thread = 0
 _ended = False
@@ -65,10 +66,21 @@ def _stdout_pipe() -> int:
     return status.st_ino if status.st_mode & 0o170000 == 0o010000 else 0
 
 
+def _admit_tracer(agent: int) -> None:
+    """Under Yama, this lets the agent's py-spy read the stacks."""
+    try:
+        ctypes = __import__("ctypes")
+        ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(agent))
+    except Exception:
+        pass
+
+
 def _begin() -> None:
     global _main_thread, _ended
     _main_thread, _ended = _thread.get_ident(), False
     tell(f"start {_dump_socket} {_stdout_pipe()}")
+    if "TPURUN_PTRACER" in os.environ:
+        _admit_tracer(int(os.environ["TPURUN_PTRACER"]))
 
 
 def _may_be_piped() -> bool:
@@ -81,6 +93,8 @@ def _end(code: int, error: str = "", flags: str = "-") -> None:
     if _ended:
         return
     _ended = True
+    for tell_more in before_failure if code != 0 else []:
+        tell_more()
     try:
         if (code != 0 or _may_be_piped()) and _shutdown_module().writes_into_pipeline(_stdout_pipe()):
             flags += "p"
@@ -210,6 +224,8 @@ class _ImportWatch:
         "accelerate.commands.launch",
         "deepspeed.launcher",
         "torch_xla",
+        "lightning.pytorch.trainer.connectors.callback_connector",
+        "pytorch_lightning.trainer.connectors.callback_connector",
         "jax._src.clusters",
         "jax._src.distributed",
         "jax._src.xla_bridge",

@@ -5,6 +5,13 @@ import os
 
 _ADDRESS = "\0" + os.environ.get("TPURUN_CONTROL", "")
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Callable
+
+# The hook calls these before it tells that the main program has failed.
+before_failure: "list[Callable[[], None]]" = []
+
 
 def connect() -> "_socket.socket":
     agent = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)

@@ -2,7 +2,7 @@
 
 import sys
 
-from bench import collectives, faults, launch, lines, lookup, overhead, recovery, scale, transfers, workflow
+from bench import collectives, faults, hangs, launch, lines, lookup, overhead, recovery, scale, transfers, workflow
 
 from support.namespace_bed import namespaces_allowed
 
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "overhead": overhead.main,
     "faults": faults.main,
     "recovery": recovery.main,
+    "hangs": hangs.main,
     "lookup": lookup.main,
     "workflow": workflow.main,
     "transfers": transfers.main,

@@ -47,7 +47,7 @@ def start_tpurun(bed):
     keys = {"nodes": bed.hosts[:3], "spares": bed.hosts[3:], "workdir": "~", "checkpoints": "ckpt", "restart": 100}
     command = f"python3 {bed.work}/train.py {bed.work} ckpt"
     bed.start_job(command, "-d", env=env, timeouts=timeouts, **keys).wait(clean=False).expect(0)
-    bed.switch_off()
+    bed.end_watchers()
 
 
 def start_torchrun(bed):
@@ -114,7 +114,7 @@ def own_part():
             saving_job(bed, source, nodes=bed.hosts[:4], spares=bed.hosts[4:], restart=10, timeouts=None)
             run = bed.start("fit.yaml", *flags).wait(clean=False).expect(0)
             if flags:
-                bed.switch_off()
+                bed.end_watchers()
                 bed.wait_until_clean()
                 run = bed.run("attach").expect(0)
 

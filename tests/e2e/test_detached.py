@@ -19,12 +19,9 @@ def gate(bed, name="go"):
 
 
 def detach(bed, command, **keys):
-    """And switches the workstation off."""
     bed.write_spec(command, **keys)
-    run = bed.start("-d", "fit.yaml").wait(clean=False).expect(0)
+    run = bed.detach()
     assert run.out == run.directory.name + "\n"
-    for watcher in bed.processes("tpurun-watcher"):
-        watcher.kill()
     return run
 
 
@@ -64,7 +61,8 @@ def test_close_the_laptop_and_come_back_to_a_model(network):
     bed.cut("h0")
     bed.write("go", "")
     bed.wait_until_clean()
-    assert "may be cut off" in bed.run("attach").expect(75).err
+    assert "may be cut off" in bed.start("attach").wait(clean=False).expect(75).err
+    bed.end_watchers()
     bed.heal("h0")
     assert status(bed)["outcome"] == "succeeded" and not (bed.work / "ended").exists()
 
@@ -317,8 +315,9 @@ def test_a_success_waits_for_a_host_that_is_out_of_reach(network):
     model_job(bed, hooks={"after": "echo $TPURUN_OUTCOME >>ended"})
     finish(bed)
     bed.cut("h2")
-    assert "has succeeded" in bed.run("attach").expect(75).err
+    assert "has succeeded" in bed.start("attach").wait(clean=False).expect(75).err
     bed.heal("h2")
+    bed.wait_until_clean()
     bed.run("attach").expect(0)
     assert (bed.work / "code/model").exists() and (bed.work / "ended").read_text() == "succeeded\n"
 
@@ -370,6 +369,7 @@ def test_a_run_whose_folder_was_renamed_can_be_stopped_and_attached(cluster):
     (bed.work / "old").chmod(0o777)
     bed.spawn("sh", "-c", "cd old; exec tpurun -d fit.yaml").wait(clean=False).expect(0)
     bed.start("attach").wait_for("up").signal(signal.SIGINT).wait(clean=False)
+    bed.end_watchers()
     (bed.work / "old").rename(bed.work / "new")
     assert "has ended on its hosts" in look(bed, "stop").err
     bed.wait_until_clean()

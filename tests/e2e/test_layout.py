@@ -18,7 +18,7 @@ MAY_INCLUDE = {
         "launcher/protocol/",
         "runtime/wire.h",
     ],
-    "launcher/run/": ["launcher/run/", "launcher/supervisor/", "launcher/protocol/"],
+    "launcher/run/": ["base/time.h", "launcher/run/", "launcher/supervisor/", "launcher/protocol/"],
     "launcher/peer/": ["base/", "launcher/peer/", "launcher/protocol/"],
     "launcher/deputy/": [
         "base/",

@@ -15,12 +15,6 @@ from support.tools import path_with
 from support.waiting import PATIENCE, wait_until
 
 
-def detach_and_switch_off(bed, *arguments, **options):
-    started = bed.start("-d", "fit.yaml", *arguments, **options).wait(clean=False).expect(0)
-    bed.switch_off()
-    return started
-
-
 def leftovers(bed, *hosts):
     return [path for host in hosts for path in bed.home(host).glob(".cache/tpurun/spool/*")]
 
@@ -61,7 +55,7 @@ def test_a_real_job_outlives_the_workstation_a_rank_and_the_chief(network, scrip
     (weights,) = set(re.findall(r"weights (\w+)", calm.out))
 
     flags = ["--set", "timeouts={host: 8s, connect: 5s, kill: 1s}", "--", f"python3 holding.py {script}"]
-    started = detach_and_switch_off(bed, *flags)
+    started = bed.detach(*flags)
     bed.await_file("saving")
     for process in bed.rank_processes(2, "python3"):
         process.kill()
@@ -82,7 +76,7 @@ def test_the_side_of_a_partition_that_cannot_be_sure_stops(network, victims):
     bed = network(5)
     source = EXCLUSIVE + "if resume() == 0: save_safely(1); mark(f'safe{RANK}'); forever()"
     saving_job(bed, source, nodes="h[1-3]", spares="h[4-5]", checkpoints={"path": "ckpt", "copies": 2})
-    started = detach_and_switch_off(bed)
+    started = bed.detach()
     for rank in range(3):
         bed.await_file(f"safe{rank}")
     bed.split(victims)
@@ -100,7 +94,7 @@ def test_the_side_of_a_partition_that_cannot_be_sure_stops(network, victims):
 def test_restarts_are_used_up_with_nobody_attached(network, hosts):
     bed = network(hosts)
     saving_job(bed, "gate(); save_safely(resume() + 1); RANK or sys.exit(7); forever()", restart=2)
-    started = detach_and_switch_off(bed)
+    started = bed.detach()
     bed.write("go", "")
     bed.wait_until_clean()
     assert json.loads(bed.run("status", "--json").expect(0).out)["exit_code"] == 7
@@ -111,7 +105,7 @@ def test_restarts_are_used_up_with_nobody_attached(network, hosts):
 def test_a_later_attempt_can_be_looked_at_and_stopped(network):
     bed = network(3)
     saving_job(bed, "gate(); ATTEMPT or sys.exit(7); say('again'); mark(f'again{RANK}'); forever()")
-    started = detach_and_switch_off(bed)
+    started = bed.detach()
     bed.write("go", "")
     bed.await_file("again2")
     now = json.loads(bed.start("status", "--json").wait(clean=False).expect(0).out)
@@ -151,7 +145,7 @@ def test_detach_lets_go_of_a_running_job(network):
     run = bed.start("fit.yaml").wait_for("attempt 0", 2)
     bed.start("detach").wait(clean=False).expect(0)
     assert "tpurun attach" in run.wait(clean=False).expect(75).err
-    bed.switch_off()
+    bed.end_watchers()
     bed.write("go", "")
     bed.wait_until_clean()
     bed.run("attach").expect(0)

@@ -25,6 +25,7 @@ def test_the_run_directory_is_private_and_complete(here):
         "process_index": None,
         "log": "rank-0.log",
     }
+    assert list(report.pop("time")) == ["starting", "training", "lost", "ending"]
     assert report == {
         "format": 1,
         "run_id": run.directory.name,

@@ -210,8 +210,10 @@ def test_older_code_is_built_again_on_the_hosts(cluster):
 
 def test_rm_takes_neither_unfetched_outputs_nor_a_folder_that_another_run_uses(cluster):
     bed = cluster(1)
-    bed.write_spec("echo m >model", sync=".", outputs="model", workdir="~/runs/{run}")
-    name = bed.start("-d", "fit.yaml").wait(clean=False).expect(0).out.strip()
+    command = f"until [ -e {bed.work}/go ]; do sleep 0.05; done; echo m >model"
+    bed.write_spec(command, sync=".", outputs="model", workdir="~/runs/{run}")
+    name = bed.detach().out.strip()
+    bed.write("go", "")
     bed.wait_until_clean()
     assert f"tpurun fetch {name}" in bed.run("rm", name).expect(1).err
     bed.run("fetch", name).expect(0)

@@ -207,11 +207,18 @@ class Bed:
         keeper = self.processes("rank-keeper", host)[0]
         return next(p for p in self.processes(host=host) if p.pid == int(keeper.status("PPid")))
 
-    def switch_off(self):
-        """Ends all that runs on the workstation."""
-        for process in self.processes(host="h0"):
-            process.kill()
-        wait_until(lambda: not self.processes(host="h0"), "the workstation to be off")
+    
+
+    def detach(self, *arguments):
+        """Starts fit.yaml with -d, and switches the workstation off."""
+        run = self.start("-d", "fit.yaml", *arguments).wait(clean=False).expect(0)
+        self.end_watchers()
+        return run
+
+    def end_watchers(self):
+        for watcher in self.processes("tpurun-watcher"):
+            watcher.kill()
+        wait_until(lambda: not self.processes("tpurun-watcher"), "the watchers' end")
 
     def await_file(self, name):
         wait_until((self.work / name).exists, lambda: f"{name}, after {self.runs[-1]!r}", 3 * PATIENCE)

@@ -81,7 +81,7 @@ def trial(seed):
         run = bed.start("fit.yaml", *["-d"] * is_detached)
         if is_detached:
             run.wait(clean=False).expect(0)
-            bed.switch_off()
+            bed.end_watchers()
         cut_off = []
         for attempt, fault in enumerate(faults_of(seed)):
             bed.await_file(f"training-{attempt}")

@@ -74,6 +74,7 @@ void Scene::obey(int host, const Order& order) {
                           report(host, Emptied{task});
                         },
                         [&](const Ask& ask) {
+                          on_question();
                           Answer answer = files;
                           answer.what = ask.what;
                           answer.tasks.push_back(about[host]);

@@ -53,7 +53,8 @@ class Scene {
   Plan plan;
   Answer files;                     ///< What every host finds on its disk.
   std::map<int, TaskAnswer> about;  ///< What each rank's host says of it when it is asked.
-  Held holder;                      ///< Of a Python that is nudged.
+  std::function<void()> on_question = [] {};
+  Held holder;  ///< Of a Python that is nudged.
   CloudAnswered cloud;
   int gpus = 0;      ///< Of each host.
   std::string said;  ///< Every notice and warning, and the cause.

@@ -16,7 +16,7 @@ Scene::Actor meets(Scene& scene, int rank) {
 }
 
 ProcessStack stack(Wait wait) {
-  return {.pid = 1, .python = "  File \"train.py\", line 3 in step\n", .wait = wait};
+  return {.pid = 1, .threads = {{"", {{"train.py", 3, "step"}}}}, .wait = wait};
 }
 
 }  // namespace

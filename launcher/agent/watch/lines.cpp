@@ -57,8 +57,29 @@ bool has_ordinary_line(std::string_view text) {
 
 }  // namespace
 
-LineReader::LineReader(const std::string& awaited_pattern)
-    : awaited_(awaited_pattern.empty() ? nullptr : std::make_unique<LinePattern>(awaited_pattern)) {}
+LineSearch::LineSearch(const std::string& pattern)
+    : pattern_(pattern.empty() ? nullptr : std::make_unique<LinePattern>(pattern)) {}
+
+std::optional<std::string> LineSearch::read(std::string_view bytes, bool is_stderr) {
+  if (!pattern_) return std::nullopt;
+  std::string& unfinished = is_stderr ? unfinished_err_ : unfinished_out_;
+  for (size_t end = bytes.find_first_of("\r\n"); end != std::string_view::npos;
+       end = bytes.find_first_of("\r\n")) {
+    std::string line = std::exchange(unfinished, {}).append(bytes.substr(0, std::min(end, kLongestLine)));
+    if (pattern_->matches(line)) {
+      pattern_.reset();
+      return line;
+    }
+    bytes.remove_prefix(end + 1);
+  }
+  unfinished.append(bytes.substr(0, kLongestLine - std::min(unfinished.size(), kLongestLine)));
+  return std::nullopt;
+}
+
+std::optional<std::string> LineReader::find_last_failing() {
+  const std::optional<std::string> line = failing_.read("\n", false);
+  return line ? line : failing_.read("\n", true);
+}
 
 LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
   judge_lines(bytes);
@@ -74,8 +95,8 @@ LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
   seen.noise = find_noise(bytes);
   seen.ordinary = has_ordinary_line(bytes.substr(last));
   seen.ignores_stop = is_stderr && find(bytes, "SIGTERM caught") != std::string_view::npos;
-  seen.awaited = awaited_ && finds_awaited(bytes, is_stderr ? unfinished_err_ : unfinished_out_);
-  if (seen.awaited) awaited_.reset();
+  seen.awaited = awaited_.read(bytes, is_stderr).has_value();
+  seen.failing = failing_.read(bytes, is_stderr);
   return seen;
 }
 
@@ -118,17 +139,6 @@ Strings LineReader::find_noise(std::string_view bytes) {
     found.push_back(noise_seen_.emplace_back(fragment));
   }
   return found;
-}
-
-bool LineReader::finds_awaited(std::string_view bytes, std::string& unfinished) {
-  for (size_t end = bytes.find_first_of("\r\n"); end != std::string_view::npos;
-       end = bytes.find_first_of("\r\n")) {
-    if (awaited_->matches(std::exchange(unfinished, {}).append(bytes.substr(0, std::min(end, kLongestLine)))))
-      return true;
-    bytes.remove_prefix(end + 1);
-  }
-  unfinished.append(bytes.substr(0, kLongestLine - std::min(unfinished.size(), kLongestLine)));
-  return false;
 }
 
 }  // namespace tpurun::agent

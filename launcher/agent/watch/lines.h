@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "base/line_pattern.h"
 #include "base/text.h"
@@ -14,6 +15,7 @@ struct LinesSeen {
   bool ordinary =
       false;  ///< Any line that is not a known waiting line; after the last mesh line, if there is one.
   bool awaited = false;
+  std::optional<std::string> failing;  ///< The first line that `fail.line` matches.
   bool ignores_stop = false;
   bool unserved_mpi = false;  ///< Open MPI 5 has said that each rank is a world of its own.
   Strings noise;              ///< Each kind only once.
@@ -26,9 +28,23 @@ struct Printed {
   uint64_t repeated_bytes = 0;
 };
 
+/// Looks for the first line that a pattern matches, in output that comes in pieces.
+class LineSearch {
+ public:
+  explicit LineSearch(const std::string& pattern);
+  std::optional<std::string> read(std::string_view bytes, bool is_stderr);
+
+ private:
+  std::unique_ptr<LinePattern> pattern_;
+  std::string unfinished_out_, unfinished_err_;
+};
+
 class LineReader {
  public:
-  explicit LineReader(const std::string& awaited_pattern);
+  explicit LineReader(const std::string& awaited_pattern, const std::string& failing_pattern = "")
+      : awaited_(awaited_pattern), failing_(failing_pattern) {}
+  /// At the end of the output, whose last lines may lack their ends.
+  std::optional<std::string> find_last_failing();
 
   LinesSeen read(std::string_view bytes, bool is_stderr);
   /// Since the last call.
@@ -37,8 +53,6 @@ class LineReader {
   const std::string& repeated_line() const { return repeated_line_; }
 
  private:
-  bool finds_awaited(std::string_view bytes, std::string& unfinished);
-
   Strings find_noise(std::string_view bytes);
   void judge_lines(std::string_view bytes);
 
@@ -48,8 +62,7 @@ class LineReader {
   std::string repeated_line_;
   size_t bytes_read_ = 0;
   Strings noise_seen_;
-  std::unique_ptr<LinePattern> awaited_;
-  std::string unfinished_out_, unfinished_err_;
+  LineSearch awaited_, failing_;
 };
 
 }  // namespace tpurun::agent

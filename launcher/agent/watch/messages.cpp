@@ -45,6 +45,8 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
     pythons_.on_state(pid, verb, details);
   if (verb == "entered" || verb == "left")
     reach(verb == "entered" ? Kind::entered_rendezvous : Kind::left_rendezvous);
+  if (programs::is_one_of(verb, {"member", "group", "failing", "exec"}))
+    on_collectives(pid, verb, details, [this, datagram] { control_.acknowledge(datagram); });
   if (verb == "heartbeat") beat_ = true;
   if (verb == "heartbeat" && !details.empty()) step_ = details.substr(0, 40);
   if (verb == "done") {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "launcher/agent/watch/spy.h"
 #include "launcher/agent/watch/testimony.h"
 #include "runtime/wire.h"
 
@@ -103,10 +104,13 @@ std::optional<PythonEnded> Pythons::on_exit(pid_t pid, Status status) {
 
 std::string Pythons::piped_crash() const { return tree_.latest_start() > last_end_ ? "" : piped_crash_; }
 
-void Pythons::request_stacks() {
+bool Pythons::request_stacks(const std::vector<ProcessStack>& processes) {
   stacks_.clear();
-  for (const auto& [pid, member] : tree_.members()) {
-    if (!member.python || member.seen.stat.is_stopped() || member.seen.stat.state == 'D') continue;
+  for (const ProcessStack& process : processes) {
+    const pid_t pid = process.pid;
+    if (!process.threads.empty() || process.state != 'S' || tree_.find(pid) == nullptr) continue;
+    const Member& member = *tree_.find(pid);
+    if (!member.python) continue;
     // If the program has closed the hook's descriptor, a dump would land in whichever file has its number
     // now.
     const std::string link = dump_link(pid, member.python->dump_fd);
@@ -114,6 +118,7 @@ void Pythons::request_stacks() {
         signal_if_caught(member.seen.stat, wire::kDumpStacks))
       stacks_[pid];
   }
+  return !stacks_.empty();
 }
 
 void Pythons::on_stack_piece(const Datagram& piece) {
@@ -131,18 +136,34 @@ bool Pythons::stacks_complete() const {
           std::ranges::all_of(stacks_, [](const auto& stack) { return stack.second.ends_with('\n'); }));
 }
 
-std::vector<ProcessStack> Pythons::take_stacks() {
-  std::vector<ProcessStack> stacks;
-  for (const ProcessView& view : tree_.views()) {
-    const std::string& dump = stacks_[view.pid];
-    const size_t main_thread = dump.rfind("(most recent call first)");
-    const char state = view.disk_wait ? 'D' : 'S';
-    stacks.push_back({view.pid, view.parent, view.name, view.suspended ? 'T' : state,
-                      tree_.find(view.pid)->seen.wait_channel,
-                      main_thread == std::string::npos ? "" : dump.substr(main_thread, 8192), view.wait});
+void Pythons::add_dumps(std::vector<ProcessStack>& processes) {
+  for (ProcessStack& process : processes) {
+    if (!stacks_.contains(process.pid)) continue;
+    process.threads = parse_faulthandler(stacks_[process.pid]);
+    if (!process.threads.empty()) process.trouble.clear();
   }
   stacks_.clear();
-  return stacks;
+}
+
+std::vector<ProcessStack> Pythons::list_processes() const {
+  std::vector<ProcessStack> processes;
+  for (const ProcessView& view : tree_.views()) {
+    const Member& member = *tree_.find(view.pid);
+    const char state = view.disk_wait ? 'D' : 'S';
+    processes.push_back({.pid = view.pid,
+                         .parent = view.parent,
+                         .name = view.name,
+                         .state = view.suspended ? 'T' : state,
+                         .wait_channel = member.seen.wait_channel,
+                         .wait = view.wait,
+                         .is_python = member.python || view.name.starts_with("python"),
+                         .is_busy = view.busy,
+                         .has_accelerator = !member.seen.open.accelerators.empty(),
+                         .memory_bytes = member.seen.memory_bytes,
+                         .all_bytes = member.total.bytes});
+    for (const auto& entry : member.seen.sockets) processes.back().all_bytes += entry.second.bytes;
+  }
+  return processes;
 }
 
 void Pythons::nudge(bool release) {

@@ -32,10 +32,14 @@ class Pythons {
   /// The task's own stdout and stderr are no pipeline.
   void set_own_pipes(uint64_t out, uint64_t err) { own_pipes_ = {out, err}; }
 
-  void request_stacks();
+  /// Every process of the task, without its threads.
+  std::vector<ProcessStack> list_processes() const;
+  /// Makes those Pythons dump their own stacks that have none yet. That can crash a Python whose threads are
+  /// busy. Returns whether there were any.
+  bool request_stacks(const std::vector<ProcessStack>& processes);
   void on_stack_piece(const Datagram& piece);
   bool stacks_complete() const;
-  std::vector<ProcessStack> take_stacks();
+  void add_dumps(std::vector<ProcessStack>& processes);
   void nudge(bool release);
 
  private:

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "launcher/agent/watch/accelerators.h"
+#include "launcher/agent/watch/bars.h"
 
 namespace tpurun::agent {
 namespace {
@@ -45,7 +46,7 @@ TaskWatch::TaskWatch(const Start& order, WatchedTask task, ControlSocket control
       tracer_(tracer),
       files_(files),
       testimony_(order.task, task_.keeper, tree_, tracer, task_.report),
-      lines_(order.awaited_line) {
+      lines_(order.awaited_line, order.failing_line) {
   if (order.is_service && order.own_port != 0) next_sample_ = monotonic_now() + kReadyPoll;
 }
 
@@ -64,6 +65,7 @@ void TaskWatch::on_output(Stream stream, std::string_view bytes) {
     read_messages();  // A SIGTERM that came before the line must be reported before it.
     reach(Kind::awaited);
   }
+  report_failing(seen.failing);
   if (seen.ignores_stop && stopped_) reach(Kind::ignores_stop);
   mesh_.on_other_output(seen.ordinary ? 0 : bytes.size(), seen.ordinary);
   if (unmatched_lines_ && seen.ordinary) unmatched_lines_->others_follow = true;
@@ -73,6 +75,10 @@ void TaskWatch::on_output(Stream stream, std::string_view bytes) {
   unmatched_lines_ = {unmatched_lines_.value_or(MeshLines{}).count + seen.mesh_lines, seen.ordinary,
                       monotonic_now()};
   next_sample_ = monotonic_now();
+}
+
+void TaskWatch::report_failing(const std::optional<std::string>& line) {
+  if (line && !stopped_) task_.report(FailingLine{order_.task, printable(plain_text(*line))});
 }
 
 /// Snapshots find every shell with a trap, but the first of them may come too late for this one.
@@ -95,6 +101,7 @@ void TaskWatch::report_vanished_pythons() {
 void TaskWatch::on_exit(Exited& exited) {
   exited_at_ = monotonic_now();
   next_sample_ = monotonic_now() + kLeftoverWindow;
+  report_failing(lines_.find_last_failing());
   exited.mesh_lines = mesh_lines_;
   const int signal = exited.status.as_exit_code() - 128;
   const bool is_own_doing = killed_ || (stopped_ && signal == SIGTERM);
@@ -205,6 +212,7 @@ void TaskWatch::sample(const Snapshot& snapshot, Purpose purpose, bool blocked) 
 void TaskWatch::report_activity(const Snapshot& snapshot, bool blocked) {
   const Printed printed = lines_.take_printed();
   tree_.judge(snapshot.time, printed.repeated_bytes);
+  repeated_bytes_ += printed.repeated_bytes;
   Activity activity = sent_;
   activity.task = order_.task;
   activity.processes = tree_.views();
@@ -258,7 +266,10 @@ void TaskWatch::note_devices(const ProcessStat& process, const Strings& files) {
 }
 
 void TaskWatch::add_to(TaskAnswer& answer) {
-  answer.step = step_;
+  const Bar bar = find_bar(answer.tail).value_or(Bar{});
+  answer.step = step_.empty() ? bar.step : step_;
+  answer.time_left = bar.time_left;
+  answer.repeated_bytes = repeated_bytes_;
   answer.repeated_line = trim(printable(plain_text(lines_.repeated_line())));
   for (const auto& [pid, member] : tree_.members()) {
     answer.memory_bytes += member.seen.memory_bytes;

@@ -57,6 +57,10 @@ class TaskWatch {
   bool has_had_sigterm(pid_t pid);
   Done done_of_latest_program() const { return testimony_.has_latest_said_done() ? Done::yes : Done::no; }
   Pythons& pythons() { return pythons_; }
+  /// Gets what a process says of its collectives.
+  std::function<void(pid_t pid, std::string_view verb, std::string_view details,
+                     const std::function<void()>& acknowledge)>
+      on_collectives;
   /// From the latest snapshot.
   void add_to(TaskAnswer& answer);
 
@@ -82,6 +86,7 @@ class TaskWatch {
   void look_at_open_files(Activity& activity);
   void note_devices(const ProcessStat& process, const Strings& files);
   void reach(Milestone::Kind kind);
+  void report_failing(const std::optional<std::string>& line);
 
   Start order_;
   WatchedTask task_;
@@ -106,6 +111,7 @@ class TaskWatch {
   Activity sent_;
   Opened opened_;
   std::string step_;
+  uint64_t repeated_bytes_ = 0;
   std::set<Milestone::Kind> reached_;
 };
 

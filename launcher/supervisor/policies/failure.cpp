@@ -8,7 +8,9 @@
 #include <algorithm>
 #include <map>
 
+#include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/suspects.h"
+#include "launcher/supervisor/policies/tangle.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -18,7 +20,7 @@ using Order = Suspect::Order;
 /// An error of no known kind may be the echo of a kill whose report is just behind it.
 constexpr Duration kErrorGathering = 100ms;
 constexpr Duration kAskAfter = 700ms;
-constexpr Duration kEchoGathering = 1s;
+constexpr Duration kEchoGathering = 1s, kStackGathering = 9s;
 
 /// Adds a line on what the cause did to the other workers.
 Findings with_echoes(const Job& job, Fault fault, const Suspects& suspects) {
@@ -74,6 +76,41 @@ Findings blame_lost_host(const Job& job, const Suspects& suspects) {
   return {};
 }
 
+/// For a framework's timeout: the rank that did not come. Where nothing is recorded, that is one that neither
+/// has failed nor waits.
+std::optional<Finding> find_absentee(const Job& job, const Suspects& echoes, const Answers& stacks) {
+  const Tangle tangle = find_tangle(job, &stacks);
+  const auto has_failed = [&](TaskId task) { return std::ranges::count(echoes, task, &Suspect::task) > 0; };
+  std::optional<Finding> cause = describe_tangle(job, tangle);
+  const bool is_recorded = cause && tangle.holdups[0].source != Holdup::Source::stacks;
+  if (is_recorded && !tangle.culprits.empty()) return cause;
+  for (const auto& [rank, party] : tangle.parties) {
+    if (is_recorded || tangle.waiters.contains(rank) || has_failed(party.task) ||
+        !job.task(party.task).alive() || left_at(job.task(party.task)))
+      continue;
+    return job.finding(Problem::none, job.task(party.task),
+                       name_party(job, rank, party.task) + " did not come in time" +
+                           (party.seen.place.empty() ? "" : ", and " + party.seen.place));
+  }
+  return std::nullopt;
+}
+
+/// The job keeps the status of the rank that has given up.
+std::optional<Fault> explain_giving_up(const Job& job, const Suspects& echoes, const Answers& stacks) {
+  const Suspect& first = strongest(echoes);
+  std::optional<Finding> cause = find_mismatch(job, &stacks);
+  if (!cause && first.says == KnownMessage::Class::timeout) {
+    cause = find_absentee(job, echoes, stacks);
+    if (!cause) return std::nullopt;
+    cause->kind = Problem::rank_missing;
+    cause->hint = "see what holds that rank up, or raise the framework's timeout";
+  }
+  if (!cause) return std::nullopt;
+  cause->evidence = evidence_of(job, stacks, cause->rank);
+  cause->notes.push_back("the first sign: " + first.finding.message);
+  return Fault{Outcome::failed, *std::move(cause), first.status};
+}
+
 /// Every failure so far is an echo, so the cause is something that has not shown as one.
 Findings explain_echoes(const Job& job, const Suspects& echoes, const Answers* answers) {
   if (const Suspects hidden = find_hidden_failures(job, answers); !hidden.empty())
@@ -85,6 +122,9 @@ Findings explain_echoes(const Job& job, const Suspects& echoes, const Answers* a
           fmt::format("{}: {}", job.name_of(job.task(echo.task)), echo.finding.evidence.back())};
     return with_echoes(job, {Outcome::failed, std::move(*cause)}, echoes);
   }
+  const bool has_given_up = answers != nullptr && echo.blames_others();
+  if (std::optional<Fault> fault = has_given_up ? explain_giving_up(job, echoes, *answers) : std::nullopt)
+    return found(*std::move(fault));
   Fault unexplained = fault_of(echo);
   if (job.layout.world_size > 1)
     unexplained.cause.notes.emplace_back("no other worker or host had failed before it");
@@ -111,9 +151,12 @@ class FailurePolicy final : public Policy {
     }
 
     if (others_run && !is_hurried && !clerk.due(since + kAskAfter)) return {.is_pending = true};
-    const Answers* answers = clerk.consult(Ask::For::logs, since);
+    // Whoever has kept the others waiting must be seen before it is stopped.
+    const bool needs_stacks = strongest(suspects).blames_others();
+    const Answers* answers = clerk.consult(needs_stacks ? Ask::For::last_stacks : Ask::For::logs, since);
     if (answers != nullptr || is_hurried) return explain_echoes(job, suspects, answers);
-    return {.is_pending = true, .is_hopeless = clerk.due(since + kEchoGathering)};
+    return {.is_pending = true,
+            .is_hopeless = clerk.due(since + (needs_stacks ? kStackGathering : kEchoGathering))};
   }
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/policies/tangle.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -42,7 +43,9 @@ class FinishingPolicy final : public Policy {
       if (worker.exit && worker.has_joined()) last_member_exit = std::max(last_member_exit, worker.exited_at);
     }
     const auto is_server = [&](const TaskState& w) { return job.declared && job.role_of(w) == Role::ps; };
-    const auto is_ready = [&](const TaskState& w) { return clerk.due(may_go_at(job, w, last_member_exit)); };
+    const auto is_ready = [&](const TaskState& w) {
+      return clerk.due(may_go_at(job, w, last_member_exit)) && !may_wait_for_accelerator(job, clerk, w);
+    };
     // Ending one member of a rendezvous aborts those still at work, so they all go together.
     bool members_are_ready = true;
     bool all_are_ready = true;
@@ -62,7 +65,8 @@ class FinishingPolicy final : public Policy {
         dismissal.workers.push_back({worker.rank(), job.declared ? Evidence::declared : Evidence::said_done,
                                      is_server(worker) ? Rest::serves_nobody : Rest::idle});
         ranks.push_back(worker.rank());
-      } else if (!worker.idle.since && clerk.due(released_at(job, worker) + job.plan.finish.limit)) {
+      } else if ((!worker.idle.since || on_accelerator_.contains(worker.id)) &&
+                 clerk.due(released_at(job, worker) + job.plan.finish.limit)) {
         return exceeds_limit(job, worker, "was still busy", "the job had finished",
                              "raise `finish.limit` if that is real work, or have the command end it");
       }
@@ -72,6 +76,31 @@ class FinishingPolicy final : public Policy {
         .finding = {.message = fmt::format("stopping {}, with nothing left to do", name_ranks(ranks))}};
     return {.dismissals = {std::move(dismissal)}};
   }
+
+ private:
+  /// Such a worker looks idle, though it is at work.
+  bool may_wait_for_accelerator(const Job& job, Clerk& clerk, const TaskState& worker) {
+    if (!worker.opened || worker.only_shuts_down.since) return false;
+    if (!looked_at_ ||
+        (has_answers_ && clerk.due(*looked_at_ + std::max<Duration>(job.plan.finish.linger, 1s))))
+      looked_at_ = job.now;
+    const Answers* stacks = clerk.consult(Ask::For::stacks, *looked_at_);
+    has_answers_ = stacks != nullptr;
+    if (stacks == nullptr) return true;
+    const Answer& answer = (*stacks)[static_cast<size_t>(worker.host)];
+    const auto own = std::ranges::find(answer.tasks, worker.id, &TaskAnswer::task);
+    const bool waits =
+        own != answer.tasks.end() && std::ranges::any_of(own->stacks, [&](const ProcessStack& process) {
+          return sight(own->stacks, process.pid).waits_for_accelerator;
+        });
+    waits ? void(on_accelerator_.insert(worker.id)) : void(on_accelerator_.erase(worker.id));
+    if (waits) clerk.due(*looked_at_ + std::max<Duration>(job.plan.finish.linger, 1s));
+    return waits;
+  }
+
+  std::optional<Time> looked_at_;
+  bool has_answers_ = false;
+  std::set<TaskId> on_accelerator_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "launcher/supervisor/endings.h"
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/policies/tangle.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -20,8 +21,24 @@ class InterruptionPolicy final : public Policy {
         fault.cause.notes = {"stopping the workers; Ctrl-C again kills them at once"};
       return found(std::move(fault));
     }
-    if (!is_work_over && clerk.due(job.time_limit())) return found(job_timeout(job.plan.timeouts));
+    if (!is_work_over && clerk.due(job.time_limit())) return time_out(job, clerk);
     return {};
+  }
+
+ private:
+  /// A host that is slow to give its stacks does not add much to the job's time.
+  static Findings time_out(const Job& job, Clerk& clerk) {
+    constexpr Duration kForStacks = 6s;
+    Fault fault = job_timeout(job.plan.timeouts);
+    if (job.phase != Phase::running) return found(std::move(fault));
+    // Not the last stacks, since a job that is sound may still save.
+    const Time limit = std::max(job.time_limit(), job.phase_began);
+    if (clerk.consult(Ask::For::stacks, limit) == nullptr && !clerk.due(limit + kForStacks)) return {};
+    const Answers& stacks = clerk.answers_so_far(Ask::For::stacks);
+    const Finding waits = describe_waits(job, &stacks).value_or(Finding{});
+    if (!waits.message.empty()) fault.cause.notes.push_back(waits.message);
+    fault.cause.evidence = evidence_of(job, stacks, waits.rank);
+    return found(std::move(fault));
   }
 };
 

@@ -214,7 +214,7 @@ class MeshPolicy final : public Policy {
     const bool is_released =
         (job.declared || std::ranges::all_of(census->ranks, is_done)) && census->failed == 0;
     if (!is_over && (is_released || !clerk.due(waiting_.end(linger, job.all_heard_since)))) return {};
-    const Answers* stacks = clerk.consult(Ask::For::stacks, settled);
+    const Answers* stacks = clerk.consult(Ask::For::last_stacks, settled);
     if (stacks == nullptr) return {};
     Finding wait = describe_wait(job, *census, *stacks);
     return is_over ? dismiss_waiters(*census, traces, std::move(wait))

@@ -53,6 +53,7 @@ PolicyPtr mesh_policy();
 PolicyPtr shutdown_policy();
 PolicyPtr rendezvous_policy();
 PolicyPtr waiting_policy();
+PolicyPtr hang_policy();
 PolicyPtr stall_policy();
 PolicyPtr devices_policy();
 

@@ -52,9 +52,10 @@ inline constexpr const char* kRendezvousHint =
 // mpi.cpp
 void warn_of_unserved_mpi(const Job& job, Clerk& clerk);
 
-// waiting.cpp
-/// Who waits for whom in tpurun's own calls, with the rank that holds them up if there is one.
-std::optional<Finding> describe_waits(const Job& job);
+// hangs.cpp
+std::optional<Finding> describe_straggler(const Job& job);
+inline constexpr const char* kStragglerHint =
+    "look for a slower or busier host, more data on that rank, or work that only it does";
 
 // devices.cpp
 /// Once the job has finished: what is wrong under `require.device`, if anything.
@@ -72,6 +73,8 @@ class StackRequest {
  private:
   std::optional<Time> asked_;
 };
+/// The workers' stacks as lines of evidence, with those of `first` in front.
+Strings evidence_of(const Job& job, const Answers& stacks, std::optional<Rank> first);
 /// A stall whose cause shows where these ranks are stuck.
 Findings stall_with_stacks(const Job& job, Finding cause, const Answers& answers, const Ranks& ranks);
 /// When a job in which nothing moves ends at the latest, whatever the policies make of it.

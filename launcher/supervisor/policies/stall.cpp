@@ -7,6 +7,7 @@
 
 #include "launcher/diagnosis/stacks.h"
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/policies/tangle.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -74,9 +75,10 @@ Finding describe_stall(const Job& job, const Standstill& still, const Answers& s
   quote_repeats(job, answers_of(stacks, still.ranks), cause);
   if (!still.is_finishing && have_few_left(job) && is_anyone_waiting(job, stacks))
     cause = name_leavers(job, "and then " + cause.message).value_or(cause);
-  if (const std::optional<Finding> waits = describe_waits(job)) {
+  if (const std::optional<Finding> waits = describe_waits(job, &stacks)) {
     cause.message = waits->message + "; " + cause.message;
     if (!cause.rank) std::tie(cause.rank, cause.host) = std::tie(waits->rank, waits->host);
+    std::ranges::copy(waits->notes, std::back_inserter(cause.notes));
   }
   if (std::ranges::any_of(job.workers(), waits_for_mesh)) {
     cause.notes.emplace_back("the job waits for the mesh master, with no sign that training is over");
@@ -153,11 +155,11 @@ class StallPolicy final : public Policy {
     if (has_mentioned_leavers_ || still.stalled_since >= kNever || !have_few_left(job)) return;
     const auto has_met = [](const TaskState& w) { return w.reached(Milestone::Kind::left_rendezvous); };
     if (!std::ranges::all_of(job.workers(), has_met)) return;
-    // A stack dump can cut a sleep in C code short, so a job that may only be ending gets time to do that.
+    // A job that may only be ending gets time to do that.
     const auto is_held = [](const TaskState& w) { return w.running() && left_at(w); };
     const Duration delay = std::ranges::any_of(job.workers(), is_held) ? 0ms : job.plan.finish.linger;
     if (!clerk.due(still.stalled_since + delay)) return;
-    const Answers* stacks = clerk.consult(Ask::For::stacks, still.stalled_since);
+    const Answers* stacks = clerk.consult(Ask::For::glance, still.stalled_since);
     if (stacks == nullptr || !is_anyone_waiting(job, *stacks)) return;
     has_mentioned_leavers_ = true;
     clerk.say(Notice::Level::info,
@@ -175,7 +177,15 @@ const Answers* StackRequest::answers(const Job& job, Clerk& clerk) {
   const bool is_stale = !asked_ || *asked_ < job.all_heard_since || job.now - *asked_ > 30s;
   const Time asked = is_stale ? job.now : *asked_;
   asked_ = asked;
-  return clerk.consult(Ask::For::stacks, asked);
+  return clerk.consult(Ask::For::last_stacks, asked);
+}
+
+Strings evidence_of(const Job& job, const Answers& stacks, std::optional<Rank> first) {
+  std::vector<StackGroup> groups =
+      group_stacks(answers_of(stacks, [&](TaskId task) { return job.is_worker(task); }));
+  std::ranges::stable_partition(
+      groups, [&](const StackGroup& group) { return std::ranges::count(group.ranks, first) > 0; });
+  return stack_lines(groups);
 }
 
 Findings stall_with_stacks(const Job& job, Finding cause, const Answers& answers, const Ranks& ranks) {

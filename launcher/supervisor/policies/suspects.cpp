@@ -92,6 +92,13 @@ Suspects failures_of_worker(const Job& job, Clerk& clerk, const TaskState& task)
   };
   const auto& python = task.python_failure;
   const bool python_is_excused = python && is_excused(job, task, *python);
+  if (const auto& printed = task.failing_line) {
+    Finding finding = job.finding(Problem::failing_line, task,
+                                  fmt::format("{} printed `{}`, which `fail.line` matches", job.name_of(task),
+                                              headline_of(trim(printed->what))));
+    finding.deed = "printed a line that `fail.line` matches";
+    add(Suspect{Order::error, printed->at, task.id, {.code = exit_status::kFailed}, std::move(finding)});
+  }
   add(failure_under_launcher(job, task));
   // An exception counts at once. What the interpreter dies of later, in its shutdown, is beside the point.
   if (python && python->what.own) add(suspect_python(job, task, *python), python_is_excused);
@@ -165,13 +172,14 @@ Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, c
   // A crash often follows its reason by many lines.
   const KnownMessage* known = recognise(crashed ? log : said);
   const bool reads_like_echo =
-      known != nullptr ? known->kind == KnownMessage::Class::echo : signal == SIGPIPE;
+      known != nullptr ? known->kind != KnownMessage::Class::cause : signal == SIGPIPE;
 
   Suspect found{Order::error, at, task.id, status,
                 job.finding(kind_of(task, status, error), task, job.name_of(task) + " " + deed)};
   if (crashed || status.signal != 0) found.order = Order::signal;
   if (reads_like_echo && !crashed) found.order = Order::echo;
   found.finding.deed = deed;
+  if (known != nullptr) found.says = known->kind;
   found.finding.evidence = lines_that_matter(log);
   if (known != nullptr && !(crashed && reads_like_echo)) found.finding.hint = known->hint;
   return found;
@@ -207,7 +215,9 @@ Suspects find_hidden_failures(const Job& job, const Answers* answers) {
 }
 
 const Suspect& strongest(const Suspects& suspects) {
-  return *std::ranges::min_element(suspects, {}, [](const Suspect& s) { return std::pair(s.order, s.at); });
+  // Of the echoes, a timeout or a mismatch comes before the connections that its rank then closes.
+  return *std::ranges::min_element(
+      suspects, {}, [](const Suspect& s) { return std::tuple(s.order, !s.blames_others(), s.at); });
 }
 
 Fault fault_of(const Suspect& suspect) {

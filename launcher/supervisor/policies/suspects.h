@@ -1,6 +1,7 @@
 // Everything that has gone wrong, as candidates for the first cause.
 #pragma once
 
+#include "launcher/diagnosis/known_messages.h"
 #include "launcher/supervisor/policies/shared.h"
 
 namespace tpurun::supervision {
@@ -14,6 +15,10 @@ struct Suspect {
   Status status;
   Finding finding;
   bool is_excused = false;  ///< By a `done`.
+  KnownMessage::Class says = KnownMessage::Class::cause;
+
+  /// It says that another rank has not come, or has made another call.
+  bool blames_others() const { return order == Order::echo && says > KnownMessage::Class::echo; }
 };
 using Suspects = std::vector<Suspect>;
 

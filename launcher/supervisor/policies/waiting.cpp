@@ -7,17 +7,11 @@
 
 #include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/policies/tangle.h"
 #include "runtime/wire.h"
 
 namespace tpurun::supervision {
 namespace {
-
-struct Holdup {
-  std::set<Rank> waiters, missing;
-  std::string place;
-  Time since = kNever;
-  bool is_rendezvous = false;
-};
 
 void add_group_waits(const WorkerGroup& group, std::vector<Holdup>& waits) {
   std::map<std::string, Holdup> collectives;
@@ -43,7 +37,37 @@ void add_group_waits(const WorkerGroup& group, std::vector<Holdup>& waits) {
   }
 }
 
-std::vector<Holdup> list_waits(const Job& job) {
+class WaitingPolicy final : public Policy {
+ public:
+  Findings review(const Job& job, Clerk& clerk) override {
+    for (const Holdup& wait : list_own_waits(job)) {
+      if (wait.missing.empty()) continue;
+      const Rank first = *wait.missing.begin();
+      if (clerk.due(wait.since + job.plan.finish.linger) &&
+          clerk.first_time(fmt::format("waiting for {}", number(first))))
+        clerk.say(Notice::Level::info, describe_holdup(job, wait));
+      const Duration patience = job.plan.timeouts.rendezvous.value_or(kNever);
+      const auto is_overdue = [&](Rank rank) {
+        return clerk.due(job.worker(rank).motionless.end(patience, wait.since));
+      };
+      if (!wait.is_rendezvous || !std::ranges::all_of(wait.missing, is_overdue)) continue;
+      const Answers* stacks = stacks_.answers(job, clerk);
+      if (stacks == nullptr) return {};
+      return stall_with_stacks(
+          job,
+          job.finding(Problem::rank_missing, job.worker(first), describe_holdup(job, wait), kRendezvousHint),
+          *stacks, {wait.missing.begin(), wait.missing.end()});
+    }
+    return {};
+  }
+
+ private:
+  StackRequest stacks_;
+};
+
+}  // namespace
+
+std::vector<Holdup> list_own_waits(const Job& job) {
   const Meetings& meetings = job.meetings;
   std::vector<Holdup> waits;
   for (const auto& [id, group] : meetings.groups) add_group_waits(group, waits);
@@ -74,59 +98,6 @@ std::vector<Holdup> list_waits(const Job& job) {
         .first->second.waiters.insert(rank_of(caller.task));
   for (auto& [key, wait] : keys) waits.push_back(std::move(wait));
   return waits;
-}
-
-std::string describe(const Holdup& wait) {
-  return fmt::format(
-      "{} {} {}{}", name_ranks(Ranks{wait.waiters.begin(), wait.waiters.end()}),
-      wait.waiters.size() == 1 ? "waits" : "wait", wait.place,
-      wait.missing.empty() ? "" : " for " + name_ranks(Ranks{wait.missing.begin(), wait.missing.end()}));
-}
-
-class WaitingPolicy final : public Policy {
- public:
-  Findings review(const Job& job, Clerk& clerk) override {
-    for (const Holdup& wait : list_waits(job)) {
-      if (wait.missing.empty()) continue;
-      const Rank first = *wait.missing.begin();
-      if (clerk.due(wait.since + job.plan.finish.linger) &&
-          clerk.first_time(fmt::format("waiting for {}", number(first))))
-        clerk.say(Notice::Level::info, describe(wait));
-      const Duration patience = job.plan.timeouts.rendezvous.value_or(kNever);
-      const auto is_overdue = [&](Rank rank) {
-        return clerk.due(job.worker(rank).motionless.end(patience, wait.since));
-      };
-      if (!wait.is_rendezvous || !std::ranges::all_of(wait.missing, is_overdue)) continue;
-      const Answers* stacks = stacks_.answers(job, clerk);
-      if (stacks == nullptr) return {};
-      return stall_with_stacks(
-          job, job.finding(Problem::rank_missing, job.worker(first), describe(wait), kRendezvousHint),
-          *stacks, {wait.missing.begin(), wait.missing.end()});
-    }
-    return {};
-  }
-
- private:
-  StackRequest stacks_;
-};
-
-}  // namespace
-
-std::optional<Finding> describe_waits(const Job& job) {
-  const std::vector<Holdup> waits = list_waits(job);
-  if (waits.empty()) return std::nullopt;
-  Strings parts;
-  std::set<Rank> missing;
-  for (const Holdup& wait : waits) {
-    parts.push_back(describe(wait));
-    missing.insert(wait.missing.begin(), wait.missing.end());
-  }
-  // One that is itself waiting is only an echo.
-  for (const Holdup& wait : waits)
-    std::erase_if(missing, [&](Rank rank) { return wait.waiters.contains(rank); });
-  parts.resize(std::min<size_t>(parts.size(), 6));
-  if (missing.empty()) return Finding{.message = join(parts, "; ")};
-  return job.finding(Problem::none, job.worker(*missing.begin()), join(parts, "; "));
 }
 
 PolicyPtr waiting_policy() { return std::make_unique<WaitingPolicy>(); }

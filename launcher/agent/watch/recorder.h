@@ -1,0 +1,58 @@
+// Reading a PyTorch process's flight recorder from outside, and following its collectives over time.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "launcher/protocol/collectives.h"
+
+namespace tpurun::agent {
+
+struct RecorderEntry {
+  Collective call;
+  int64_t began = 0;  ///< In microseconds since 1970.
+  bool has_ended = false;
+};
+using RecorderEntries = std::vector<RecorderEntry>;
+
+/// Nothing unless it is a recorder's dump.
+std::optional<RecorderEntries> parse_recorder(std::string_view json);
+/// Asks the server that this descriptor of the process leads to. Nothing if it does not answer; it blocks for
+/// two seconds at most.
+std::optional<RecorderEntries> read_recorder(int pid, int fd);
+
+/// One rank. All times are in microseconds since 1970.
+class RankLog {
+ public:
+  RankLog(Recorded who, int server_fd, int world_size, int64_t now);
+
+  int server_fd() const { return server_fd_; }
+  const Recorded& state() const { return state_; }
+  void join(const std::string& group, int size);
+  /// Returns whether a long wait has begun or ended.
+  bool update(RecorderEntries entries, int64_t now);
+  /// A collective that has timed out has ended, but is still where the rank was held up.
+  void fail(int64_t now);
+  void leave() { state_.has_left = true; }
+  /// Those that are due to be sent.
+  std::vector<Arrivals> take_arrivals(int64_t now);
+  std::optional<double> collectives_per_second() const { return rate_; }
+
+ private:
+  struct Group {
+    int size = 0;
+    int64_t entered = 0;
+    std::vector<Arrivals::Arrival> unsent;
+  };
+  void measure_rate(int64_t now);
+
+  Recorded state_;
+  int server_fd_, world_size_;
+  int64_t joined_at_, sent_at_;
+  std::map<std::string, Group> groups_;
+  std::optional<RecorderEntry> last_;
+  std::map<int64_t, int64_t> counts_;  ///< How many it had entered at each recent look.
+  std::optional<double> rate_;
+};
+
+}  // namespace tpurun::agent
