@@ -23,6 +23,9 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-missing-field-initi
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>
                     $<$<BOOL:${TPURUN_WERROR}>:-Werror> -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_compile_options(-fsigned-char -Wno-psabi)  # As on x86-64, whose agents share a job with these.
+endif()
 set(sanitized 0)
 if(TPURUN_SANITIZE)
   set(sanitized 1)
@@ -33,15 +36,21 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 include(GNUInstallDirs)
 find_package(Threads REQUIRED)
-find_package(Boost 1.81 CONFIG REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(CURL 7.87 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(libssh2 REQUIRED IMPORTED_TARGET libssh2)
-pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
+# cmake/other_agent.cmake sets this. The headers are the same for every architecture.
+if(TPURUN_ONLY_AGENT)
+  add_library(Boost::headers INTERFACE IMPORTED)
+  add_library(nlohmann_json::nlohmann_json INTERFACE IMPORTED)
+else()
+  find_package(Boost 1.81 CONFIG REQUIRED)
+  find_package(CLI11 REQUIRED)
+  find_package(CURL 7.87 REQUIRED)
+  find_package(fmt REQUIRED)
+  find_package(nlohmann_json REQUIRED)
+  find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(libssh2 REQUIRED IMPORTED_TARGET libssh2)
+  pkg_check_modules(yaml-cpp REQUIRED IMPORTED_TARGET yaml-cpp)
+endif()
 
 # Static, for the agent.
 find_library(LZ4_LIBRARY liblz4.a REQUIRED)
@@ -52,7 +61,9 @@ find_library(SODIUM_LIBRARY libsodium.a REQUIRED)
 # Debian has no static fmt, and its header-only form is slow to compile. So what goes into the agent takes only
 # the declarations, and the agent compiles the definitions once, without C++'s bulky locales.
 add_library(fmt_headers INTERFACE)
-target_include_directories(fmt_headers SYSTEM INTERFACE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+if(NOT TPURUN_ONLY_AGENT)
+  target_include_directories(fmt_headers SYSTEM INTERFACE $<TARGET_PROPERTY:fmt::fmt,INTERFACE_INCLUDE_DIRECTORIES>)
+endif()
 file(CONFIGURE OUTPUT fmt_definitions.cpp CONTENT
      "#define FMT_HEADER_ONLY\n#define FMT_STATIC_THOUSANDS_SEPARATOR ','\n#include <fmt/format.h>\n")
 set_source_files_properties(${PROJECT_BINARY_DIR}/fmt_definitions.cpp PROPERTIES COMPILE_OPTIONS -fkeep-inline-functions)
@@ -67,13 +78,7 @@ function(tpurun_library name folder)
 endfunction()
 
 tpurun_library(base base)
-tpurun_library(hosts resolver/hosts base fmt::fmt)
-tpurun_library(tpu resolver/tpu hosts Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads
-               ${CMAKE_DL_LIBS})
-# Only its headers: libcurl is loaded when a job names a TPU.
-target_include_directories(tpu SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 tpurun_library(frameworks resolver/frameworks base fmt_headers nlohmann_json::nlohmann_json)
-tpurun_library(spec resolver/spec frameworks tpu PkgConfig::yaml-cpp)
 tpurun_library(protocol launcher/protocol base Boost::headers ${LZ4_LIBRARY})
 add_subdirectory(runtime)
 tpurun_library(watch launcher/agent/watch protocol record Threads::Threads)
@@ -87,11 +92,6 @@ tpurun_library(checkpoint launcher/checkpoint sync Threads::Threads)
 tpurun_library(deputy launcher/deputy peer record run frameworks)
 tpurun_library(pmi launcher/agent/pmi watch)
 tpurun_library(agent "launcher/agent;launcher/agent/checkpoints" pmi runtime checkpoint deputy Threads::Threads)
-tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
-tpurun_library(session launcher/session run deputy checkpoint transport)
-tpurun_library(console cli/console session)
-tpurun_library(commands "cli;cli/via" console spec CLI11::CLI11)
-target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 
 # Every host is sent the agent, and little of it is hot.
 foreach(part IN ITEMS run agent peer pmi watch deputy record diagnosis supervisor checkpoint)
@@ -107,14 +107,31 @@ else()
   target_link_options(tpurun-agent PRIVATE -static -s)
 endif()
 
+if(TPURUN_ONLY_AGENT)
+  return()
+endif()
+
+tpurun_library(hosts resolver/hosts base fmt::fmt)
+tpurun_library(tpu resolver/tpu hosts Boost::headers nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads
+               ${CMAKE_DL_LIBS})
+# Only its headers: libcurl is loaded when a job names a TPU.
+target_include_directories(tpu SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
+tpurun_library(spec resolver/spec frameworks tpu PkgConfig::yaml-cpp)
+tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
+tpurun_library(session launcher/session run deputy checkpoint transport)
+tpurun_library(console cli/console session)
+tpurun_library(commands "cli;cli/via" console spec CLI11::CLI11)
+target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
+
+set(agents ${CMAKE_SYSTEM_PROCESSOR} $<TARGET_FILE:tpurun-agent>)
+set(agent_files tpurun-agent)
+include(cmake/other_agent.cmake)
 add_custom_command(
   OUTPUT agent_image.cpp
-  COMMAND ${CMAKE_COMMAND} -DAGENT=$<TARGET_FILE:tpurun-agent> -DOUTPUT=agent_image.cpp
-          -DLEVEL=$<IF:${sanitized},3,19> -DARCHITECTURE=${CMAKE_SYSTEM_PROCESSOR}
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed_agent.cmake
-  DEPENDS tpurun-agent cmake/embed_agent.cmake cmake/agent_image.cpp.in
+  COMMAND ${CMAKE_COMMAND} "-DAGENTS=${agents}" -DOUTPUT=agent_image.cpp -DLEVEL=$<IF:${sanitized},3,19>
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed_agents.cmake
+  DEPENDS ${agent_files} cmake/embed_agents.cmake
   VERBATIM)
-
 add_executable(tpurun cli/main.cpp agent_image.cpp)
 target_link_libraries(tpurun PRIVATE commands)
 set_target_properties(tpurun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

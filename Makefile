@@ -12,12 +12,13 @@ build:
 demo: build
 	$(BUILD)/bin/tpurun configs/demo/fit.yaml
 
-package: build
-	@scripts/install-packages.sh dpkg-dev file
+package:
+	@scripts/install-packages.sh cross dpkg-dev file
+	@$(MAKE) --no-print-directory build
 	cd $(BUILD) && cpack
 
 test-build:
-	@scripts/install-packages.sh build test
+	@scripts/install-packages.sh build cross test
 	@scripts/install-frameworks.sh
 	@$(MAKE) --no-print-directory build
 	cmake --build $(BUILD) --parallel $(shell nproc)

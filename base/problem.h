@@ -13,7 +13,7 @@ namespace tpurun {
   /* A worker's work has failed. */ \
   X(exit) X(signal) X(exception) X(oom) X(service) X(left_early) X(terminated) X(mpi_abort) \
   X(mpi_no_finalize) X(mpi_unserved) X(output_missing) X(output_unfetched) X(device_unused) \
-  X(no_evidence) X(mismatch) X(failing_line) \
+  X(no_evidence) X(mismatch) X(failing_line) X(hardware) \
   /* The job does not get on. */ \
   X(stall) X(finish_limit) X(job_timeout) X(mesh_wait) X(hung_shutdown) X(master_missing) X(master_gone) \
   X(rank_missing) X(firewalled) X(collective_timeout) \

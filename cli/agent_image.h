@@ -4,7 +4,7 @@
 
 namespace tpurun {
 
-/// The agent that the build has put inside this program.
-AgentImage embedded_agent();
+/// The agents that the build has put inside this program.
+AgentImages embedded_agents();
 
 }  // namespace tpurun

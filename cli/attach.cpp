@@ -21,7 +21,7 @@ constexpr Duration kPause = 100ms, kStopPatience = 30min;
 /// The job must end even if the run cannot be taken up, as when its folder has been renamed.
 [[noreturn]] void stop_on_hosts_alone(const RunState& state, const std::string& why) {
   for (const Time end = monotonic_now() + kStopPatience;
-       ask_deputy(state, embedded_agent(), run_request::kStop, ""); pause_for(kPause)) {
+       ask_deputy(state, embedded_agents(), run_request::kStop, ""); pause_for(kPause)) {
     if (monotonic_now() > end)
       throw std::runtime_error("the run has not ended after " + format_duration(kStopPatience));
   }
@@ -162,10 +162,10 @@ int stop_command(const RunChoice& run, bool skips_grace) {
                          signal_owner(path + run_file::kOwner, run_request::kStop);
   const std::optional<RunState> state = read_verdict(path) ? std::nullopt : load_detachment(path);
   if (state && skips_grace && (state->is_handed_over || !has_owner))
-    ask_deputy(*state, embedded_agent(), run_request::kSkipGrace, "");
+    ask_deputy(*state, embedded_agents(), run_request::kSkipGrace, "");
   // Its owner may only be reading the logs.
   if (state && has_owner && state->is_handed_over)
-    ask_deputy(*state, embedded_agent(), run_request::kStop, "");
+    ask_deputy(*state, embedded_agents(), run_request::kStop, "");
   const Verdict verdict = await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopPatience);
   fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
              outcome_name(verdict.outcome()), verdict.exit_code());

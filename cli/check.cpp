@@ -86,7 +86,7 @@ int check_command(const Request& request, bool measures_links) {
                                : entries.push_back({{0, said.kind, said.message, said.hint, false}});
   };
   const Plan plan = resolution->find_all_hosts(remark);
-  const Inspection found = inspect(plan, embedded_agent(), measures_links);
+  const Inspection found = inspect(plan, embedded_agents(), measures_links);
   if (found.hosts[0].prepared) resolution->match_runtime(plan, false, remark);
   fold(plan, found.problems, entries);
   std::ranges::stable_partition(entries, [](const Entry& entry) { return entry.problem.is_fatal; });

@@ -114,7 +114,7 @@ int clean_command(const CleanOptions& options) {
   if (!resolution) return exit_status::kUsage;
   note_signals();
   const Plan plan = resolution->find_all_hosts(print_remark);
-  std::optional<Visit> visit(std::in_place, plan, embedded_agent());
+  std::optional<Visit> visit(std::in_place, plan, embedded_agents());
   const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerPatience); };
   Targets strays;
   for (const std::optional<Surveyed>& host : survey()) strays.push_back({host.value_or(Surveyed{}).strays});
@@ -128,7 +128,7 @@ int clean_command(const CleanOptions& options) {
         fmt::print(stderr, "tpurun: they were left as they are; --yes ends them without asking\n");
         return exit_status::kFailed;
       }
-      reached = report_troubles(plan, visit.emplace(plan, embedded_agent())) && reached;
+      reached = report_troubles(plan, visit.emplace(plan, embedded_agents())) && reached;
     }
     cleared = clear(plan, *visit, holders) && cleared;
   } else if (reached && std::ranges::all_of(strays, is_empty)) {

@@ -50,7 +50,7 @@ void print_folded(const Plan& plan, const std::vector<Result>& results) {
 }
 
 void execute(const Plan& plan, std::vector<Result>& results) {
-  Visit visit(plan, embedded_agent(), Visit::To::workplace);
+  Visit visit(plan, embedded_agents(), Visit::To::workplace);
   const auto prepared = visit.ask<Prepared>([&](size_t i) { return look_only_preparation(plan, i); },
                                             plan.timeouts.stall.value_or(kNever));
   visit.on_report = [&](size_t i, const Report& report) {

@@ -47,7 +47,7 @@ int fetch_command(FetchCommandOptions given) {
   if (given.to) options.folder = fs::absolute(*given.to);
   note_signals();
   const std::optional<Finding> problem =
-      collect_files(run, options, embedded_agent(), [](const Notice& notice) {
+      collect_files(run, options, embedded_agents(), [](const Notice& notice) {
         print(notice.level == Notice::Level::warning ? "warning: " : "", notice.finding);
       });
   if (problem) print("error: ", *problem);

@@ -35,7 +35,7 @@ class Puller {
       for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
       directory_ = RunDirectory::reopen(path_);
       if (!directory_) return true;
-      follower_.emplace(record_.emplace(*directory_, plan_, std::move(*state), nobody_), embedded_agent());
+      follower_.emplace(record_.emplace(*directory_, plan_, std::move(*state), nobody_), embedded_agents());
     }
     const run::Seen seen = follower_->look();
     if (seen.sight > run::Sight::vanished)

@@ -21,7 +21,9 @@ Layout blind_layout(const Plan& plan) {
   bool known = true;
   for (const Host& host : plan.hosts) {
     const int chips = host.pod_place ? plan.tpu.slices[host.pod_place->slice].chips_per_host : 0;
-    const int slots = is_counted(host) ? host.slots.count : host.slots.per == Slots::Per::chip ? chips : 0;
+    const int slots = is_counted(host)                     ? host.slots.count
+                      : host.slots.per == Slots::Per::chip ? chips * host.slots.count
+                                                           : 0;
     known = known && (slots > 0 || !plan.starts_each_rank());
     layout.add(
         {.workers = known ? plan.workers_on(layout.hosts.size(), slots) : 0, .slots = slots, .chips = chips});
@@ -118,7 +120,8 @@ void print_text(const Plan& plan, const Layout& layout) {
     fmt::print("{:{}}  {}{}{}{}{}\n", host.name, width,
                plan.launches_on_chief && i > 0 ? "left to the chief's command"
                                                : describe_ranks(host, layout.hosts[i]),
-               i == 0 ? ", chief" : "", host.pod_place ? ", at " + host.address : "",
+               i == 0 ? ", chief" : "",
+               host.address != host.name && !host.login.port ? ", at " + host.address : "",
                host.login.username.empty() ? "" : ", user " + host.login.username,
                host.login.port ? fmt::format(", port {}", *host.login.port) : "");
   }

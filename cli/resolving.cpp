@@ -17,10 +17,37 @@
 namespace tpurun {
 namespace {
 
+Plan plan_or_throw(const Draft& draft, const FoundTpu& found) {
+  Diagnostics diagnostics;
+  std::optional<Plan> plan = plan_on_tpu(draft, found, diagnostics);
+  if (!plan) throw TpuError(Problem::spec, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
+  return *std::move(plan);
+}
+
+/// Each host's own metadata has its worker's number.
+std::vector<int> ask_for_numbers(Draft draft, const FoundTpu& found) {
+  if (found.hosts.size() == found.tpu.slices.size()) return std::vector<int>(found.hosts.size());
+  draft.request.exclude.clear();
+  const Plan plan = plan_or_throw(draft, found);
+  Visit visit(plan, embedded_agents());
+  std::vector<int> numbers;
+  for (const auto& answer : visit.ask<Metadata>([&](size_t) { return ReadMetadata{plan.tpu.metadata_host}; },
+                                                plan.timeouts.connect)) {
+    const std::string& name = plan.hosts[numbers.size()].name;
+    if (const auto& trouble = visit.trouble(numbers.size()))
+      throw TpuError(trouble->kind, fmt::format("{}: {}", name, trouble->reason), trouble->hint);
+    if (!answer || !answer->is_there)
+      throw TpuError(Problem::api_unreachable,
+                     name + " cannot reach its metadata server, which has its worker's number");
+    numbers.push_back(answer->slice.worker);
+  }
+  return numbers;
+}
+
 /// Nothing if the chief cannot tell; a run then says why.
 std::optional<std::vector<Package>> frameworks_on_chief(Plan plan, bool is_needed) {
   plan.hosts.resize(1);
-  Visit visit(plan, embedded_agent(), Visit::To::workplace);
+  Visit visit(plan, embedded_agents(), Visit::To::workplace);
   const auto prepared =
       visit.ask<Prepared>([&](size_t) { return look_only_preparation(plan, 0, {"tensorflow", "torch_xla"}); },
                           plan.timeouts.stall.value_or(kNever))[0];
@@ -96,21 +123,21 @@ Plan Resolution::find_hosts(const Remark& remark) const {
   if (!draft_.spec.tpu) return draft_.plan;
   TpuWish wish = *draft_.spec.tpu;
   if (!draft_.request.will_run) wish.wait = 0ms;
-  const FoundTpu found = google().find(
+  FoundTpu found = google().find(
       wish, {draft_.request.will_log_in, !draft_.spec.ssh.defaults.login.username.empty()}, remark);
-  Diagnostics diagnostics;
-  std::optional<Plan> plan = plan_on_tpu(draft_, found, diagnostics);
-  if (!plan) throw TpuError(Problem::spec, diagnostics.errors()[0].message, diagnostics.errors()[0].help);
-  const size_t hosts = plan->tpu.slices.size() * plan->tpu.slices[0].workers.size();
-  if (plan->tpu.hosts_the_workers() && plan->hosts.size() < hosts) {
+  if (found.is_unordered) order_workers(found, ask_for_numbers(draft_, found), wish);
+  Plan plan = plan_or_throw(draft_, found);
+  const size_t hosts =
+      plan.tpu.hosts_the_workers() ? plan.tpu.slices.size() * plan.tpu.slices[0].workers.size() : 0;
+  if (plan.hosts.size() < hosts) {
     remark(
         {Problem::tpu_subset,
          fmt::format(
              "the job has {} of the TPU's {} hosts; libtpu will wait for the rest if a worker opens the TPU",
-             plan->hosts.size(), hosts),
+             plan.hosts.size(), hosts),
          "use the whole pod for training"});
   }
-  return std::move(*plan);
+  return plan;
 }
 
 void Resolution::match_runtime(const Plan& plan, bool may_switch, const Remark& remark) const {

@@ -57,7 +57,7 @@ int rm_command(const RmOptions& options) {
   note_signals();
   // While it holds a run it counts as that run's owner, and may be sent its requests.
   for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
-  RunRemover remover(embedded_agent(), options.force);
+  RunRemover remover(embedded_agents(), options.force);
   bool has_failed = false;
   for (const std::string& run : runs) {
     const std::string id = run_id_of(run);

@@ -24,13 +24,15 @@ void exit_on_signals(int exit_code) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(code); });
 }
 
-CloudAnswered answer_of(const TpuFate& fate) { return {fate.kind, fate.message, fate.hint}; }
+CloudAnswered answer_of(const TpuFate& fate) {
+  return {fate.kind, fate.message, fate.hint, fate.host, fate.is_unknown};
+}
 
 ResolverCalls resolver_calls(const Plan& plan, const Resolution& resolution) {
   return {[&plan, hosts = folded_hosts(plan)](const Layout& layout, size_t host, TaskId task) {
             return task_variables(plan, layout, host, number(task), hosts);
           },
-          [cloud = resolution.cloud(), tpu = plan.tpu](Duration persistence) {
+          [cloud = resolution.cloud(), tpu = plan.machines_in_use()](Duration persistence) {
             return answer_of(cloud ? cloud->fate_of(tpu, persistence) : TpuFate{});
           }};
 }
@@ -87,7 +89,7 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
   Plan plan = resolution.draft();
   Console console(std::move(shown), directory.path(), directory.id());
   RunRecord record(directory, plan, std::move(state), console);
-  Runner runner(plan, record, embedded_agent(),
+  Runner runner(plan, record, embedded_agents(),
                 {[&]() -> const Plan& { return resolution.draft(); },
                  [&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
                  [&](const Plan& found) { return resolver_calls(found, resolution); },

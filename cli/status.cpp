@@ -29,7 +29,7 @@ std::optional<std::string> ask_run(const std::string& path, int request, const s
   if (modified(path + run_file::kReport) != 0) return std::nullopt;
   const std::optional<RunState> state = load_detachment(path);
   if (state && (state->is_handed_over || !signal_owner(path + run_file::kOwner, 0)))
-    return ask_deputy(*state, embedded_agent(), request, file);
+    return ask_deputy(*state, embedded_agents(), request, file);
   const int64_t before = modified(path + file);
   const Time end = monotonic_now() + kAnswerPatience;
   for (bool live = signal_owner(path + run_file::kOwner, request); live && monotonic_now() < end;
@@ -65,7 +65,8 @@ Json current_status(const std::string& path) {
   Json stored = stored_status(path);
   std::optional<RunState> state = stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
   if (!state) return stored;
-  const std::optional<Ending> result = state->result ? state->result : fetch_result(*state, embedded_agent());
+  const std::optional<Ending> result =
+      state->result ? state->result : fetch_result(*state, embedded_agents());
   if (!result) return stored;
   RunFacts run = state->run;
   run.origin = state->origin;
@@ -95,6 +96,15 @@ std::string describe_time(const Json& time) {
                      duration_of(time, "starting"), join_some(losses, 8));
 }
 
+std::string describe_gpus(const Json& gpus) {
+  std::vector<Strings> rows{{"host", "GPU", "use", "memory"}};
+  for (const Json& gpu : gpus)
+    rows.push_back({text_of(gpu, "host"), text_of(gpu, "index"),
+                    gpu["percent"].is_null() ? "" : text_of(gpu, "percent") + "%",
+                    format_bytes(gpu["memory_bytes"]) + " of " + format_bytes(gpu["total_bytes"])});
+  return gpus.empty() ? "" : "\n" + format_table(rows);
+}
+
 std::string describe(const Json& status) {
   const std::string length = duration_of(status, "seconds");
   std::string text =
@@ -103,7 +113,7 @@ std::string describe(const Json& status) {
                   status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
   if (const Json cause = status.value("cause", Json()); cause.is_object())
     text += text_of(cause, "message") + "\n";
-  for (const char* key : {"waits", "straggler"})
+  for (const char* key : {"waits", "straggler", "maintenance"})
     text += text_of(status, key).empty() ? "" : text_of(status, key) + "\n";
   if (const std::string age = duration_of(status, "checkpoint_age"); !age.empty())
     text += "the last safe checkpoint is " + age + " old\n";
@@ -123,7 +133,8 @@ std::string describe(const Json& status) {
                     text_of(rank, "collectives_per_second"), duration_of(rank, "last_line_age"),
                     printable(text_of(rank, "last_line").substr(0, 80))});
   }
-  return rows.size() > 1 ? text + format_table(rows) : text;
+  return (rows.size() > 1 ? text + format_table(rows) : text) +
+         describe_gpus(status.value("gpus", Json::array()));
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the missing Debian packages of the given sets: build, test, lint, bench.
+# Installs the missing Debian packages of the given sets: build, cross, test, lint, bench.
 set -euo pipefail
 
 wanted=()
@@ -13,11 +13,16 @@ for set in "$@"; do
         libcpp-jwt-dev libcurl4-openssl-dev libssh2-1-dev libssl-dev libxxhash-dev libzstd-dev zstd
         liblz4-dev libsodium-dev libyaml-cpp-dev nlohmann-json3-dev)
       ;;
+    cross)
+      other=arm64 compiler=g++-aarch64-linux-gnu
+      if [ "$(uname -m)" = aarch64 ]; then other=amd64 compiler=g++-x86-64-linux-gnu; fi
+      wanted+=("$compiler" {liblz4,libsodium,libxxhash,libzstd}-dev:"$other")
+      ;;
     test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
       python3-jsonschema python3-yaml curl elfutils git make openssl
       openssh-server iproute2 nftables procps zsh fish tcsh
       mpich libmpich-dev openmpi-bin libopenmpi-dev python3-mpi4py podman runc docker-registry
-      slurmctld slurmd slurm-client munge dpkg-dev file man-db) ;;
+      slurmctld slurmd slurm-client munge qemu-user-static dpkg-dev file man-db) ;;
     lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
     sanitize) wanted+=(clang-19 libclang-rt-19-dev llvm-19) ;;
     bench) wanted+=(pdsh clustershell rsync python3-matplotlib) ;;
@@ -31,12 +36,16 @@ if ! command -v apt-get >/dev/null; then
 fi
 missing=()
 for package in "${wanted[@]}"; do
-  [ "$(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null)" = installed ] || missing+=("$package")
+  # Without an architecture, dpkg would answer for all that it has.
+  names=("$package")
+  [[ $package == *:* ]] || names=("$package:$(dpkg --print-architecture)" "$package:all")
+  [[ $(dpkg-query -W -f ' ${db:Status-Status}' "${names[@]}" 2>/dev/null) == *" installed"* ]] || missing+=("$package")
 done
 [ ${#missing[@]} -gt 0 ] || exit 0
 
 as_root=()
 [ "$(id -u)" = 0 ] || as_root=(sudo)
 echo "Installing with ${as_root[*]:+sudo }apt-get: ${missing[*]}" >&2
+[ -z "${other:-}" ] || "${as_root[@]}" dpkg --add-architecture "$other"
 "${as_root[@]}" apt-get update -qq
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"

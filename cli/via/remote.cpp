@@ -104,13 +104,13 @@ Remote::Remote(const std::string& host, bool with_libcurl) : name_(host), plan_(
   for (const sync::Entry& entry : tree.listing) contents += entry.path + sync::content_name(entry);
   Plan plan = plan_;
   plan.workdir = {fmt::format("~/.cache/tpurun/via/{:016x}", sync::hash_of(contents)), true, true};
-  script_ = push_tree(plan, tree, embedded_agent(), [](const Notice&) {}) + "/tpurun";
+  script_ = push_tree(plan, tree, embedded_agents(), [](const Notice&) {}) + "/tpurun";
 }
 
 std::string Remote::push(const sync::SourceTree& tree, const Workdir& folder) const {
   Plan plan = plan_;
   plan.workdir = folder;
-  return push_tree(plan, tree, embedded_agent(), print_notice);
+  return push_tree(plan, tree, embedded_agents(), print_notice);
 }
 
 Remote::Result Remote::run(const Command& command) const {
@@ -157,7 +157,7 @@ std::optional<Finding> Remote::bring_results(const std::string& run_id, const st
   const std::string there(trim(run({{kFindArgument, run_id}, "", {}, true}).out));
   Plan plan = plan_;
   plan.workdir = {there + run_file::kViaResults, true};
-  Visit visit(plan, embedded_agent());
+  Visit visit(plan, embedded_agents());
   const Duration patience = plan.timeouts.stall.value_or(kNever);
   const auto report = visit.ask<Peeked>(
       [&](size_t) { return Peek{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; }, patience)[0];
@@ -169,7 +169,7 @@ std::optional<Finding> Remote::bring_results(const std::string& run_id, const st
   if (!text.empty()) replace_file(run_directory + run_file::kReport, text);
   run::Fetch order{.keeps_replaced = true};
   for (const WrittenFile& file : listed->files) order.files.push_back({plan.hosts[0].name, file});
-  return fetch_files(plan, run_directory, order, embedded_agent(), print_notice,
+  return fetch_files(plan, run_directory, order, embedded_agents(), print_notice,
                      {.paths = {"."}, .folder = folder})
       .problem;
 }

@@ -28,6 +28,12 @@ constexpr Duration kLongestLastLook = 1min;
 
 constexpr const char* kCutOff = "it was cut off from most of the run's hosts, which may go on without it";
 
+bool has_results_in_shared_memory(const Prepare& order) {
+  const auto is_there = [](const std::string& path) { return path.starts_with("/dev/shm"); };
+  return is_there(order.workdir.path) || is_there(order.checkpoints.path) ||
+         std::ranges::any_of(order.outputs, is_there, &DeclaredOutput::pattern);
+}
+
 Fd catch_signals() {
   sigset_t caught;
   sigemptyset(&caught);
@@ -113,6 +119,8 @@ void Agent::see_attempt_through() {
     if (poller.due(observer_.scanning_since().value_or(kNever) + kLongestScan))
       leave_because("its agent has been stuck reading /proc for " + format_duration(kLongestScan));
     if (finished(poller)) return;
+    if (notices_) notices_->watch(poller);
+    devices_.watch(poller);
     disk_.watch(poller);
     poller.wait();
   }
@@ -204,6 +212,7 @@ void Agent::obey(const Start& order) {
   if (!workplace_ || kill_all_at_) return;
   if (is_cancelled_) return uplink_.post(Emptied{order.task});
   try {
+    if (!has_results_in_shared_memory(preparation_)) shared_memory_.begin();
     ControlSocket control;
     Program program = workplace_->program_for(order, control.name());
     PmiSockets pmi = mpi_.admit(order.variables, library_folder(agent_path_), kExtraFd, program.environment);
@@ -214,6 +223,9 @@ void Agent::obey(const Start& order) {
     Task& task =
         tasks_.emplace_back(order.task, program, [this](const Report& report) { uplink_.post(report); });
     observer_.adopt(task, order, std::move(control));
+    task.before_signal = [this](const ProcessStat& process, int signal) {
+      shared_memory_.note(process, signal);
+    };
     if (pmi.agents) task.serve_mpi(mpi_.world(), std::move(pmi.agents));
     if (!order.is_service) workers_.push_back(&task);
   } catch (const std::system_error& error) {
@@ -248,7 +260,15 @@ void Agent::obey(const Stop& order) {
   }
 }
 
-void Agent::obey(const Ask& order) { observer_.ask(order); }
+void Agent::obey(const Ask& order) {
+  if (order.what != Ask::For::notices) return observer_.ask(order);
+  const auto answer = [this] { uplink_.post(Answer{Ask::For::notices}); };
+  notices_ ? notices_->refresh(answer) : answer();
+}
+
+void Agent::obey(const ReadMetadata& order) {
+  post_from_disk([host = order.host] { return read_metadata(host); });
+}
 
 void Agent::obey(const Nudge& order) {
   for (Task& task : tasks_) {
@@ -275,6 +295,8 @@ void Agent::read_signals() {
     if (signal == run_request::kLetGo && is_stewards_child_) leave_because(kCutOff);
     if (signal == SIGTERM && preparation_.is_scheduled) note_cancellation();
     if ((signal != SIGTERM && signal != SIGINT) || is_cancelled_) continue;
+    // The job is being stopped in order, and needs what time is left for its checkpoint.
+    if (signal == SIGTERM && notices_ && notices_->has_notice() && !said_bye_) continue;
     if (stewardship_) stewardship_->leave();
     leave_because("its agent was sent " + signal_name(signal) + ", as happens when a host shuts down");
   }
@@ -356,6 +378,7 @@ bool Agent::finished(Poller& poller) {
     poller.due(*kill_all_at_);
     if (!clean && !poller.due(*kill_all_at_ + kLastWait)) return false;
     began_bye_ = poller.now();
+    shared_memory_.remove_orphans();
     observer_.find_written_files([this](WrittenFiles written) { say_bye(std::move(written)); });
     uplink_.watch(poller);
   }

@@ -8,9 +8,11 @@
 #include "launcher/agent/claim.h"
 #include "launcher/agent/input_pipe.h"
 #include "launcher/agent/link_test.h"
+#include "launcher/agent/metadata.h"
 #include "launcher/agent/observer.h"
 #include "launcher/agent/pmi/host.h"
 #include "launcher/agent/self_server.h"
+#include "launcher/agent/shared_memory.h"
 #include "launcher/agent/syncing.h"
 #include "launcher/agent/workplace.h"
 #include "launcher/deputy/client.h"
@@ -49,6 +51,7 @@ class Agent {
   void obey(const OfferAgent& order);
   void obey(const Peek& order);
   void obey(const OpenLink& order);
+  void obey(const ReadMetadata& order);
   void obey(const MeasureLink& order);
   void obey(const ListFiles& order);
   void obey(const RemoveRun& order);
@@ -116,7 +119,9 @@ class Agent {
   std::list<Task> tasks_;
   std::vector<const Task*> workers_;
   Tracer tracer_;
-  Errands disk_;
+  Errands disk_, devices_;
+  std::optional<NoticeWatch> notices_;
+  SharedMemory shared_memory_;
   Observer observer_{tasks_, uplink_, tracer_, disk_, agent_path_};
   Duration kill_timeout_{};
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.

@@ -20,8 +20,14 @@ class Flags {
   explicit Flags(const Strings& users_own) : users_own_(users_own) {}
 
   void add(const char* flag, std::string value) { words.insert(words.end(), {flag, std::move(value)}); }
-  bool user_gives(std::string_view part) const {
-    return std::ranges::any_of(users_own_, [&](const std::string& word) { return contains(word, part); });
+  bool user_gives(const std::string& flag, std::string_view value = {}) const {
+    for (size_t i = 0; i < users_own_.size(); ++i) {
+      const std::string given = users_own_[i] == flag
+                                    ? flag + "=" + (i + 1 < users_own_.size() ? users_own_[i + 1] : "")
+                                    : users_own_[i];
+      if (given.starts_with(flag + "=" + std::string(value))) return true;
+    }
+    return false;
   }
 
   Strings words;
@@ -79,8 +85,13 @@ void add_gpus(Flags& flags, bool is_podman) {
 }
 
 void add_devices(Flags& flags, bool is_podman, bool is_rootless) {
-  if (!accelerators().gpu_files.empty() && !flags.user_gives("--gpus") && !flags.user_gives("nvidia"))
+  const bool has_own_gpus = flags.user_gives("--gpus") || flags.user_gives("--runtime", "nvidia") ||
+                            flags.user_gives("--device", "nvidia") ||
+                            flags.user_gives("--device", "/dev/nvidia");
+  if (!accelerators().gpu_files.empty() && !accelerators().has_amd && !has_own_gpus)
     add_gpus(flags, is_podman);
+  // Google's manuals ask for it: libtpu reads the chips' PCI resources too.
+  if (accelerators().chips > 0 && !flags.user_gives("--privileged")) flags.words.emplace_back("--privileged");
   Strings devices = accelerators().tpu_files;
   for (const char* pattern : {"/dev/vfio/vfio", "/dev/kfd", "/dev/dri/renderD*", "/dev/infiniband/uverbs*",
                               "/dev/infiniband/rdma_cm"}) {
@@ -96,8 +107,8 @@ void add_devices(Flags& flags, bool is_podman, bool is_rootless) {
 Strings container_flags(const ContainerWish& wish, const std::string& agent_path, bool is_podman) {
   const bool is_rootless = is_podman && !wish.container.sudo && getuid() != 0;
   Flags flags(wish.container.arguments);
-  flags.add("--network", "host");
-  flags.add("--uts", "host");
+  if (!flags.user_gives("--network") && !flags.user_gives("--net")) flags.add("--network", "host");
+  if (!flags.user_gives("--uts") && !flags.user_gives("--hostname")) flags.add("--uts", "host");
   flags.add("--security-opt", "label=disable");
   // Podman's default of 2,048 counts threads.
   if (is_podman && !flags.user_gives("--cgroups") && !flags.user_gives("--pids-limit"))

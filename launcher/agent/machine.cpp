@@ -18,17 +18,6 @@ int count_cpus() {
   return known ? CPU_COUNT(&allowed) : static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
 }
 
-int count_gpus(const Environment& environment) {
-  const auto present = static_cast<int>(accelerators().gpu_files.size());
-  for (const std::string& entry : environment.entries()) {
-    if (!entry.starts_with("CUDA_VISIBLE_DEVICES=")) continue;
-    const auto listed = split(std::string_view(entry).substr(entry.find('=') + 1), ',');
-    const auto end = std::ranges::find_if(listed, [](auto id) { return id.empty() || id.starts_with('-'); });
-    return std::min(present, static_cast<int>(end - listed.begin()));
-  }
-  return present;
-}
-
 std::string default_interface() {
   const std::string routes = read_file("/proc/net/route").value_or("");
   for (const std::string_view line : split(routes, '\n')) {
@@ -72,7 +61,6 @@ Prepared survey_machine(const Environment& environment) {
   return {.network = network_name(),
           .addresses = ranked_addresses(environment.get("SSH_CONNECTION")),
           .cpus = count_cpus(),
-          .gpus = count_gpus(environment),
           .chips = accelerators().chips};
 }
 

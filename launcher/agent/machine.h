@@ -6,7 +6,7 @@
 
 namespace tpurun::agent {
 
-/// Fills in the device counts, `network`, and `addresses` with the most promising first.
+/// Fills in the counts of processors and chips, `network`, and `addresses` with the most promising first.
 Prepared survey_machine(const Environment& environment);
 /// Where other hosts can call this one on that port.
 PeerAddress own_address(int port);

@@ -1,4 +1,6 @@
 #include "launcher/agent/observer.h"
+#include "launcher/agent/watch/accelerators.h"
+#include "launcher/agent/watch/gpus.h"
 #include "launcher/agent/worker_tools.h"
 
 #include <algorithm>
@@ -109,8 +111,17 @@ void Observer::take_up_question() {
   scan(Purpose::question, [this] {
     const Ask::For what = questions_.front().what;
     if (what < Ask::For::stacks) return answer();
-    recorders_.refresh([this, what] { what == Ask::For::status ? answer() : take_stacks(); });
+    recorders_.refresh([this, what] { what == Ask::For::status ? take_gpu_use() : take_stacks(); });
   });
+}
+
+void Observer::take_gpu_use() {
+  if (accelerators().gpu_files.empty()) return answer();
+  spying_.run([] { return read_gpu_use("nvidia-smi"); },
+              [this](std::vector<GpuUse> gpus) {
+                gpus_ = std::move(gpus);
+                answer();
+              });
 }
 
 void Observer::take_stacks() {
@@ -161,6 +172,7 @@ void Observer::answer() {
   stacks_deadline_.reset();
   is_answering_ = false;
   Stacks stacks = std::exchange(stacks_, {});
+  answer.gpus = std::exchange(gpus_, {});
   const bool wants_status = answer.what == Ask::For::status;
   for (Task* task : observed()) {
     // Within the largest frame, however many workers a host has.

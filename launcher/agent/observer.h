@@ -41,6 +41,7 @@ class Observer {
   void look_for_finish_file();
   void take_up_question();
   void take_stacks();
+  void take_gpu_use();
   void await_stacks(Poller& poller, Time deadline);
   void answer();
   std::vector<Task*> observed();
@@ -54,6 +55,7 @@ class Observer {
   std::shared_ptr<Spy> spy_ = std::make_shared<Spy>();
   Recorders recorders_{[this](const Report& report) { uplink_.post(report); }};
   Stacks stacks_;
+  std::vector<GpuUse> gpus_;
   std::shared_ptr<Scanner> scanner_ = std::make_shared<Scanner>();
   DeviceAlarm device_alarm_;
   JobFiles files_;

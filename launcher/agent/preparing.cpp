@@ -70,8 +70,14 @@ void Agent::tell_progress(const char* step) {
 
 void Agent::advance_preparation(const Exited& last) {
   if (!workplace_ || kill_all_at_) return;
-  const std::variant<Program, Report> step = workplace_->next_step(last);
+  const auto step = workplace_->next_step(last);
   if (const auto* result = std::get_if<Report>(&step)) return finish_preparation(*result);
+  if (const auto* look = std::get_if<Workplace::Look>(&step)) {
+    tell_progress("devices");
+    return devices_.run(*look, [this, last](const DeviceStock& devices) {
+      if (workplace_ && !kill_all_at_) finish_preparation(workplace_->take_stock(last, devices));
+    });
+  }
   try {
     const std::string name = workplace_->step_name();
     tell_progress(name.c_str());
@@ -106,6 +112,9 @@ void Agent::note_files(std::function<void(const Strings&)> then) {
 void Agent::finish_preparation(const Report& result) {
   const auto* prepared = std::get_if<Prepared>(&result);
   if (prepared == nullptr) return uplink_.post(result);
+  if (preparation_.awaits_notices && !preparation_.run_id.empty())
+    notices_.emplace(preparation_.metadata_host, prepared->metadata,
+                     [this](const Metadata& news) { uplink_.post(news); });
   note_files([this, complete = *prepared](const Strings& recovered) mutable {
     complete.recovered = recovered;
     preparation_.checkpoints.path.empty() ? uplink_.post(complete) : open_checkpoints(complete);

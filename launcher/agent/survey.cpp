@@ -89,6 +89,13 @@ std::vector<Stranger> find_strays() {
   return strays;
 }
 
+/// These hold every GPU for as long as the host is up, and its jobs need them.
+bool is_driver_daemon(pid_t pid) {
+  const std::string name = read_process(pid).value_or(ProcessStat{}).name;
+  return std::ranges::any_of(std::array{"nvidia-", "nv-", "nvsm", "dcgm", "Xorg", "Xwayland"},
+                             [&](const char* stem) { return name.starts_with(stem); });
+}
+
 int64_t free_bytes(const std::string& path) {
   struct statvfs disk{};
   return statvfs(path.c_str(), &disk) == 0 ? static_cast<int64_t>(disk.f_bavail * disk.f_frsize) : -1;
@@ -104,7 +111,7 @@ DeviceUse find_device_use() {
     if (auto holder = describe_stranger(pid, device)) use.holders.push_back(std::move(*holder));
   };
   for (const pid_t pid : list_pids()) {
-    if (const Strings devices = read_open_files(pid).accelerators; !devices.empty())
+    if (const Strings devices = read_open_files(pid).accelerators; !devices.empty() && !is_driver_daemon(pid))
       add(pid, accelerators().kind_of(devices[0]));
   }
   struct stat lock{};

@@ -183,6 +183,7 @@ Candidates Task::candidates(const ProcessStats& tree, int signal) const {
 
 void Task::end_process(const ProcessStat& process, int signal) {
   if (watcher_) watcher_->on_signalling(process.pid, signal);
+  before_signal(process, signal);
   signal_process(process, signal);
 }
 
@@ -204,7 +205,8 @@ void Task::send_next_round(const ProcessStats& all) {
   for (const ProcessStat& process : tree) {
     if (recipients.contains(process.pid)) end_process(process, SIGTERM);
     // A recipient may have been stopped since the look.
- if ((process.is_stopped() || recipients.contains(process.pid)) && !is_paused(process)) signal_process(process, SIGCONT);
+    if ((process.is_stopped() || recipients.contains(process.pid)) && !is_paused(process))
+      signal_process(process, SIGCONT);
     if (std::ranges::count(round.awaited, process.pid) > 0) awaited_.push_back(process);
   }
 }

@@ -25,6 +25,7 @@ class Task {
   void serve_mpi(MpiWorld& world, Fd socket);
   /// Lets it through the barrier of MPI's start-up.
   void release_mpi();
+  std::function<void(const ProcessStat&, int signal)> before_signal = [](const ProcessStat&, int) {};
   void pass_on(const Reply& reply);
   TaskWatch* watcher() { return watcher_.get(); }
 

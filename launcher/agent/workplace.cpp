@@ -20,6 +20,13 @@ namespace {
 
 int folder_error(const std::string& path) { return access((path + "/.").c_str(), X_OK) == 0 ? 0 : errno; }
 
+/// A variable would override what these files say.
+bool is_in_nccl_conf(const std::string& name, const std::string& home) {
+  return name.starts_with("NCCL_") && contains("\n" + read_file("/etc/nccl.conf").value_or("") + "\n" +
+                                                   read_file(home + "/.nccl.conf").value_or(""),
+                                               "\n" + name + "=");
+}
+
 std::optional<Refused> try_spool(const std::string& spool) {
   std::error_code error;
   std::filesystem::create_directories(spool, error);
@@ -52,7 +59,7 @@ Workplace::Workplace(Prepare order, std::string agent_path)
   environment_.set("PWD", folder_);
 }
 
-std::variant<Program, Report> Workplace::next_step(const Exited& last) {
+std::variant<Program, Workplace::Look, Report> Workplace::next_step(const Exited& last) {
   const auto begin = [&](Step step) {
     step_ = step;
     step_result_.reset(memfd_create("result", MFD_CLOEXEC));
@@ -83,8 +90,14 @@ std::variant<Program, Report> Workplace::next_step(const Exited& last) {
   if (step_ != Step::versions && !order_.packages.empty())
     return versions_program(order_.packages, order_.command, users_environment(), folder_, agent_path_,
                             begin(Step::versions));
+  if (!has_devices_to_look_at(order_)) return take_stock(last, {});
+  return Look(
+      [order = order_, environment = users_environment()] { return look_at_devices(order, environment); });
+}
+
+Report Workplace::take_stock(const Exited& versions, const DeviceStock& devices) {
   try {
-    return take_stock(last);
+    return list_stock(versions, devices);
   } catch (const std::system_error& error) {
     const int code = error.code().value();
     if (code != EADDRINUSE && code != EACCES)
@@ -114,8 +127,10 @@ Environment Workplace::users_environment() const {
   return environment;
 }
 
-Report Workplace::take_stock(const Exited& versions) {
+Report Workplace::list_stock(const Exited& versions, const DeviceStock& devices) {
   Prepared prepared = survey_machine(users_environment());
+  prepared.gpus = devices.gpus;
+  prepared.metadata = devices.metadata;
   prepared.use = find_device_use();
   if (step_ == Step::versions) {
     prepared.packages = read_versions(step_result_.get());
@@ -139,7 +154,8 @@ Report Workplace::take_stock(const Exited& versions) {
       prepared.workers = prepared.gpus;
       break;
     case Slots::Per::chip:
-      prepared.workers = prepared.chips;
+      prepared.workers =
+          prepared.chips * std::max(order_.slots.count, devices_per_chip(devices.metadata.slice.type));
       break;
   }
   if (prepared.workers == 0) {
@@ -179,7 +195,11 @@ void Workplace::stop_listening() {
 Program Workplace::program_for(const Start& start, const std::string& control_socket) {
   stop_listening();
   Environment environment = environment_;
-  environment.apply(start.variables);
+  Variables variables = start.variables;
+  std::erase_if(variables, [&](const Variable& each) {
+    return each.mode == Variable::Mode::fallback && is_in_nccl_conf(each.name, home());
+  });
+  environment.apply(variables);
   environment.set(wire::kControlVariable, control_socket);
   add_worker_tools(agent_path_, environment);
   return {environment.arguments_for(start.command), environment.entries(), folder_};

@@ -1,9 +1,11 @@
 // Getting a host ready for workers: their folder, their environment, their number and their ports.
 #pragma once
 
+#include <functional>
 #include <list>
 
 #include "base/ports.h"
+#include "launcher/agent/devices.h"
 #include "launcher/agent/environment.h"
 #include "launcher/agent/keeper.h"
 #include "launcher/agent/probe.h"
@@ -17,8 +19,11 @@ class Workplace {
   /// The order's work folder is the one that find_work_folder has given.
   Workplace(Prepare order, std::string agent_path);
 
-  /// A program to run and wait for, or the end: Prepared or Refused. `last` is how the program before ended.
-  std::variant<Program, Report> next_step(const Exited& last);
+  using Look = std::function<DeviceStock()>;
+  /// A program to run and wait for, a look to take off the loop, or the end: Prepared or Refused. `last` is
+  /// how the program before ended.
+  std::variant<Program, Look, Report> next_step(const Exited& last);
+  Report take_stock(const Exited& versions, const DeviceStock& devices);
   /// What the last program is for.
   const char* step_name() const {
     return step_ == Step::setup ? "setup" : step_ == Step::activate ? "activate" : "require";
@@ -35,7 +40,7 @@ class Workplace {
 
   std::optional<Refused> adopt_activation(const Exited& activated);
   Environment users_environment() const;
-  Report take_stock(const Exited& versions);
+  Report list_stock(const Exited& versions, const DeviceStock& devices);
 
   Prepare order_;
   std::string agent_path_;

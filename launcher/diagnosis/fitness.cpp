@@ -42,6 +42,30 @@ void check_device(const Plan& plan, size_t index, const Prepared& host, HostProb
   }
 }
 
+/// One process can use all of a host's chips, or each can have its own. Nothing in between works.
+void check_chips(const Plan& plan, size_t index, const Prepared& host, HostProblems& problems) {
+  const Frameworks& chosen = plan.frameworks;
+  if (host.chips < 2 || plan.require.device == "cpu" || !chosen.any()) return;
+  const std::optional<PodPlace>& place = plan.hosts[index].pod_place;
+  const std::string& type = place ? plan.tpu.slices[place->slice].type : host.metadata.slice.type;
+  const bool wants_tpu = chosen.torch || chosen.xla || chosen.jax || plan.require.device == "tpu";
+  const bool is_one_each = host.workers == host.chips * devices_per_chip(type);
+  const bool runs_torch = chosen.torch || plan.launcher == Launcher::torchrun;
+  if (!is_one_each && (runs_torch || (wants_tpu && host.workers > 1)))
+    problems.push_back({index, Problem::accelerators_idle,
+                        fmt::format("it has {}, and {} will not use them all",
+                                    counted(static_cast<size_t>(host.chips), "TPU chip"),
+                                    counted(static_cast<size_t>(host.workers), "worker")),
+                        "set `procs_per_node: chips`", false});
+  const bool knows_shape = (place && !plan.tpu.slices[place->slice].chip_grid.empty()) ||
+                           !host.metadata.slice.chip_grid.empty() || plan.hosts.size() == 1;
+  if (is_one_each && !knows_shape && (chosen.jax || chosen.automatic))
+    problems.push_back(
+        {index, Problem::tpu_topology,
+         "the shape of its slice is unknown, so JAX and TorchTPU cannot be given a chip for each worker",
+         "name the slice with `tpu`; with JAX, one worker on each host uses all its chips", false});
+}
+
 void check_package(const Package& wanted, size_t index, const Prepared& host, HostProblems& problems) {
   const std::string version = version_of(host, wanted.name);
   if (!version.empty() && satisfies(version, wanted.version)) return;
@@ -115,6 +139,7 @@ HostProblems find_unmet_requirements(const Plan& plan, const HostFacts& hosts) {
   for (size_t i = 0; i < hosts.size(); ++i) {
     if (hosts[i] == nullptr) continue;
     check_device(plan, i, *hosts[i], problems);
+    check_chips(plan, i, *hosts[i], problems);
     if (!hosts[i]->tools_error.empty()) {  // Only a warning, since many jobs use none of them.
       problems.push_back(
           {i, Problem::no_room,

@@ -21,10 +21,25 @@ constexpr std::string_view kPortTaken =
     "another program has taken the port; run the job again, or leave MASTER_PORT for tpurun to pick";
 constexpr std::string_view kInterface =
     "Gloo cannot use that interface or host name; unset GLOO_SOCKET_IFNAME, and tpurun sets it";
+constexpr std::string_view kBadGpu =
+    "that host's GPU is faulty; with `restart` and `spares`, another host takes its place";
+constexpr std::string_view kSameGpu =
+    "each rank must choose its own GPU, as with torch.cuda.set_device(LOCAL_RANK)";
 constexpr std::string_view kRankMissing = "a rank did not arrive in time, or is stuck";
 
 // Causes come first, since a log that has one often has its echo too.
 constexpr KnownMessage kMessages[] = {
+    {"uncorrectable ECC error", hardware, kBadGpu},
+    {"CUDA_ERROR_ECC_UNCORRECTABLE", hardware, kBadGpu},
+    {"fallen off the bus", hardware, kBadGpu},
+    {"GPU is lost", hardware, kBadGpu},
+    {"Unable to determine the device handle for GPU", hardware, kBadGpu},
+    {"Duplicate GPU detected", cause, kSameGpu},
+    {"Multiple Ranks are using the same GPU", cause, kSameGpu},
+    {"no socket interface found", cause,
+     "NCCL_SOCKET_IFNAME matches no interface there; unset it, and tpurun sets it"},
+    {"watchdog got stuck", cause,
+     "a call of CUDA or NCCL has hung in this process; look for an Xid in that host's kernel log"},
     {"No registered 'PyFunc' OpKernel", cause, kNoPythonOnTpu},
     {"No registered 'EagerPyFunc' OpKernel", cause, kNoPythonOnTpu},
     {"failed to connect to all addresses", cause, kNoPythonOnTpu, "remote target /job:localhost"},
@@ -53,6 +68,9 @@ constexpr KnownMessage kMessages[] = {
      "Trainer cannot resume on several CPU hosts unless `env` has ACCELERATE_TORCH_DEVICE: cpu"},
     {"CUDA out of memory", cause, "lower the batch size, or the workers for each GPU"},
 
+    {"uncorrectable NVLink error", echo,
+     "a peer on that host was killed, or an NVLink is faulty; look for Xid 74 in its kernel log"},
+    {"CUDA error: ", cause},
     {"the ranks disagree", cause,
      "every rank must make the same collective calls in the same order, with equal types and sizes"},
 
@@ -67,6 +85,7 @@ constexpr KnownMessage kMessages[] = {
     {"failed to pass monitoredBarrier", timeout, kRankMissing},
     {"we are taking the entire process down", echo},
     {"Connection closed by remote peer", echo},
+    {"SLICE_FAILURE_", echo, "another worker of the slice has failed, or has missed its health checks"},
     {" lost its peer: ", echo},
     {"Timed out waiting", timeout, kRankMissing},
     {"Connection reset by remote peer", echo},

@@ -10,6 +10,7 @@ namespace tpurun {
 struct KnownMessage {
   enum class Class : uint8_t {
     cause,
+    hardware,  ///< A cause for which the host is to blame.
     echo,      ///< What a process says when another has failed.
     timeout,   ///< An echo of a rank that has not come.
     mismatch,  ///< Some rank has made another call than the others.

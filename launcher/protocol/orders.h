@@ -43,6 +43,9 @@ struct Prepare {
   bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
   WrittenFiles unfetched;     ///< What earlier attempts have written on this host, and tpurun has not got.
   std::vector<uint64_t> fetched;  ///< The fingerprints of what it has got, from any host.
+  std::string metadata_host;      ///< If it is empty, the host finds out whether it has one.
+  bool awaits_notices = false, needs_gpus = false;
+  Duration time_spent{};  ///< By the run's earlier attempts.
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -88,6 +91,7 @@ struct Ask {
     status,
     glance,       ///< Stacks, taken from outside. Only a process that has been seen blocked is paused.
     last_stacks,  ///< For a job that is about to be ended. Where need be, its Pythons dump their own.
+    notices,      ///< The metadata server is asked afresh.
   };
   For what = For::logs;
 };
@@ -205,6 +209,11 @@ struct MeasureLink {
   PeerAddress to;
 };
 
+/// It is answered by Metadata.
+struct ReadMetadata {
+  std::string host;
+};
+
 /// It is answered by Listed.
 struct ListFiles {
   Workdir workdir;
@@ -287,8 +296,8 @@ struct Quit {};
 using Order =
     std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore, WatchSaves,
                  KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear, Input, SyncListing,
-                 SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, Peek, ListFiles, RemoveRun,
-                 AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
+                 SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, ReadMetadata, Peek, ListFiles,
+                 RemoveRun, AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

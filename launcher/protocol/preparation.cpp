@@ -13,6 +13,9 @@ Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more
 
                 .master_port = host == 0 ? plan.master_port : 0,
                 .kill_timeout = plan.timeouts.kill};
+  order.metadata_host = plan.tpu.metadata_host.empty() ? plan.metadata_override : plan.tpu.metadata_host;
+  order.awaits_notices = !plan.tpu.metadata_host.empty();
+  order.needs_gpus = order.slots.per == Slots::Per::gpu || plan.require.device == "gpu";
   std::set<std::string> packages(more_packages.begin(), more_packages.end());
   packages.insert(plan.require.same.begin(), plan.require.same.end());
   for (const Package& package : plan.require.packages) packages.insert(package.name);
@@ -49,6 +52,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.host_name = plan.host_or_spare(host).name;
   order.peer_key = plan.peer_key;
   order.is_first_attempt = plan.attempt == 0;
+  order.time_spent = plan.time_spent;
   order.detaches = plan.detach;
   order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
   return order;

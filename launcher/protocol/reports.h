@@ -25,6 +25,14 @@ struct Surveyed {
   std::vector<Stranger> strays;  ///< What this user's dead runs have left.
 };
 
+/// What a Google VM's metadata server says.
+struct Metadata {
+  bool is_there = false;
+  Problem notice = Problem::none;   ///< `preempted` or `maintenance`: the VM is about to stop.
+  std::string planned_maintenance;  ///< When it begins.
+  SliceFacts slice;
+};
+
 struct Prepared {
   std::string network;  ///< Equal for hosts that share a network stack.
   std::vector<HostAddress> addresses;
@@ -42,6 +50,7 @@ struct Prepared {
   int deputy_port = 0, steward_port = 0;
   Holdings holdings;
   Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
+  Metadata metadata;
 };
 
 /// A step before the workers start has begun, or is getting on.
@@ -357,6 +366,12 @@ struct Wrote {
   WrittenFiles files;
 };
 
+struct GpuUse {
+  int index = 0;
+  std::optional<int> percent;
+  int64_t memory_bytes = 0, total_bytes = 0;
+};
+
 struct Answer {
   Ask::For what = Ask::For::logs;
   std::vector<TaskAnswer> tasks;
@@ -364,6 +379,7 @@ struct Answer {
   FileState finish_file = FileState::missing;
   Strings saved_files;  ///< The newest first.
   WrittenFiles written;
+  std::vector<GpuUse> gpus;
 };
 
 /// No process of the task is left, and all its output has been sent.
@@ -462,12 +478,13 @@ struct Peeked {
   bool is_live = false;  ///< The spool's agent still runs.
 };
 
-using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
-                            PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
-                            Called, Opened, Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer,
-                            Emptied, FolderChanging, FolderStill, CheckpointMoves, CheckpointDone, Leaving,
-                            Cancelled, Bye, Output, Surveyed, InputTaken, DeputyTried, SyncWanted, SyncTaken,
-                            Synced, AgentOffered, Peeked, Listed, Removed, LinkOpened, LinkMeasured>;
+using Report =
+    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
+                 PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
+                 Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderChanging,
+                 FolderStill, CheckpointMoves, CheckpointDone, Leaving, Cancelled, Metadata, Bye, Output,
+                 Surveyed, InputTaken, DeputyTried, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked,
+                 Listed, Removed, LinkOpened, LinkMeasured>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -144,6 +144,14 @@ void write_live_status(const std::string& directory, const RunFacts& run, const 
   Json status = Json::parse(report_json(run, std::nullopt, summary));
   status["waits"] = text_or_null(live.waits);
   status["straggler"] = text_or_null(live.straggler);
+  status["maintenance"] = text_or_null(live.maintenance);
+  status["gpus"] = Json::array();
+  for (const auto& [host, gpu] : live.gpus)
+    status["gpus"].push_back({{"host", host},
+                              {"index", gpu.index},
+                              {"percent", value_or_null(gpu.percent)},
+                              {"memory_bytes", gpu.memory_bytes},
+                              {"total_bytes", gpu.total_bytes}});
   status["checkpoint_age"] = live.checkpoint_age ? Json(seconds(*live.checkpoint_age)) : Json();
   for (const RankSummary& rank : summary.ranks) {
     if (rank.state == RankState::stopped && !rank.status)

@@ -143,6 +143,8 @@ std::string stored_plan_json(const Plan& plan) {
     for (const Variable& variable : *forwarded) json["forward_env"].push_back(variable.name);
   }
   for (const Host& spare : plan.spares) json["spares"].push_back(host_json(spare));
+  for (const Vm& vm : plan.tpu.vms)
+    json["instances"].push_back({{"path", vm.path}, {"id", text_or_null(vm.id)}});
   if (plan.min_hosts > 0) json["min_nodes"] = plan.min_hosts;
   if (const Checkpoints& wish = plan.checkpoints; plan.has_checkpoints())
     json["checkpoints"] = {{"path", wish.path},

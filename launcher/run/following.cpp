@@ -70,7 +70,7 @@ Step Machine::on(const Seen& event) {
   // What has become of the TPU since says nothing about a job that ended long ago.
   const bool is_lost = !event.ending || event.ending->verdict.outcome() == Outcome::host_lost;
   const bool has_just_ended = event.ending && has_seen_it_run_ && Arbiter::needs_cloud(event.ending->verdict);
-  if (!plan_.tpu.slices.empty() && (is_lost || has_just_ended)) return AskGoogle{};
+  if (plan_.tpu.is_on_google() && (is_lost || has_just_ended)) return AskGoogle{};
   return on(CloudAnswered{});
 }
 
@@ -82,6 +82,7 @@ Step Machine::on(const CloudAnswered& event) {
   const bool chief_is_gone = seen_.sight == Sight::vanished || seen_.sight == Sight::chief_lost;
   if (seen_.ending && !tpu_is_gone) {
     ending_ = seen_.ending;
+    if (event.is_unknown && !seen_.ending->verdict.cause()) warn(describe_unasked_cloud(event));
     notes_.emplace_back(Show{seen_.ending->verdict});
   } else if (seen_.ending) {
     Summary summary = seen_.ending->summary;

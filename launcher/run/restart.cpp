@@ -23,6 +23,7 @@ bool is_wanted(const Restart& policy, const Verdict& last, bool is_first) {
     case Outcome::failed:
       // Training again would not mend this machine's disk.
       if (last.kind() == Problem::output_unfetched) return false;
+      if (last.kind() == Problem::hardware && policy.after_host_lost) return true;
       return policy.exit_codes.empty() ? policy.after_failure
                                        : std::ranges::count(policy.exit_codes, last.exit_code()) > 0;
     case Outcome::stalled:

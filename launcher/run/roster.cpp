@@ -29,8 +29,11 @@ class Seating {
         absent_(roster.absent.begin(), roster.absent.end()),
         shunned_(roster.shunned.begin(), roster.shunned.end()),
         sitters_(listed.hosts.size()) {
-    for (size_t i = 0; i < listed.hosts.size() + listed.spares.size(); ++i)
-      index_[listed.host_or_spare(i).name] = i;
+    for (size_t i = 0; i < listed.hosts.size() + listed.spares.size(); ++i) {
+      const Host& host = listed.host_or_spare(i);
+      index_[host.name] = i;
+      if (host.is_absent) absent_.insert(host.name);
+    }
     for (size_t seat = 0; seat < sitters_.size(); ++seat) {
       const bool is_known = roster.seats.size() == sitters_.size() && index_.contains(roster.seats[seat]);
       last_.push_back(is_known ? index_.at(roster.seats[seat]) : seat);
@@ -129,7 +132,9 @@ Roster roster_after(const Plan& seated, Roster roster, const Ending& ending, con
   const bool is_second_time = before != nullptr && !culprit.empty() && host_of(*before) == culprit &&
                               may_be_hosts_fault(*before, seated.restart) &&
                               may_be_hosts_fault(ending.verdict, seated.restart);
-  if (is_second_time && std::ranges::count(roster.shunned, culprit) == 0) roster.shunned.push_back(culprit);
+  if ((is_second_time || ending.verdict.kind() == Problem::hardware) &&
+      std::ranges::count(roster.shunned, culprit) == 0)
+    roster.shunned.push_back(culprit);
   return roster;
 }
 

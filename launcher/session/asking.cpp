@@ -18,7 +18,7 @@ Plan first_hosts(Plan plan, size_t count) {
 
 }  // namespace
 
-std::optional<std::string> ask_deputy(const RunState& stored, AgentImage agent, int signal,
+std::optional<std::string> ask_deputy(const RunState& stored, AgentImages agent, int signal,
                                       const std::string& file) {
   const LatestRound latest = find_latest_round(stored, agent, signal == run_request::kStop ? signal : 0);
   const RunState& run = latest.state;
@@ -52,13 +52,13 @@ std::optional<std::string> ask_deputy(const RunState& stored, AgentImage agent, 
   return between;
 }
 
-std::optional<bool> is_deputy_live(const RunState& run, AgentImage agent) try {
+std::optional<bool> is_deputy_live(const RunState& run, AgentImages agent) try {
   return ask_deputy(run, agent, 0, "").has_value();
 } catch (const std::runtime_error&) {
   return std::nullopt;
 }
 
-std::optional<Ending> fetch_result(RunState& run, AgentImage agent) {
+std::optional<Ending> fetch_result(RunState& run, AgentImages agent) {
   LatestRound latest = find_latest_round(run, agent);
   run = std::move(latest.state);
   if (latest.may_go_on || latest.ending) return latest.may_go_on ? std::nullopt : latest.ending;

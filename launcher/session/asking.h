@@ -10,11 +10,11 @@ namespace tpurun {
 /// Sends a request to a run's deputy, and gives the file that it writes in answer; nothing if the run has
 /// ended. With no `file`, it only says whether the run is live, which it also is between two attempts that
 /// its hosts start. Throws std::runtime_error if the chief is silent.
-std::optional<std::string> ask_deputy(const RunState& stored, AgentImage agent, int signal,
+std::optional<std::string> ask_deputy(const RunState& stored, AgentImages agent, int signal,
                                       const std::string& file);
 /// Nothing if the chief cannot be asked.
-std::optional<bool> is_deputy_live(const RunState& run, AgentImage agent);
+std::optional<bool> is_deputy_live(const RunState& run, AgentImages agent);
 /// How the run has ended, if a host says that it has. `run` becomes what it was in that attempt.
-std::optional<Ending> fetch_result(RunState& run, AgentImage agent);
+std::optional<Ending> fetch_result(RunState& run, AgentImages agent);
 
 }  // namespace tpurun

@@ -49,7 +49,7 @@ bool is_same(const FileMap& map, const Key& key, const WrittenFile& file) {
 }
 
 /// Only the run's record knows which of its files are unfinished, and which have since become another run's.
-Listing choose_files(const RunState& state, const Strings& paths, AgentImage agent) {
+Listing choose_files(const RunState& state, const Strings& paths, AgentImages agent) {
   Strings patterns = paths;
   for (const DeclaredOutput& output : paths.empty() ? state.plan.outputs : std::vector<DeclaredOutput>{}) {
     if (output.fetch) patterns.push_back(output.pattern);
@@ -80,7 +80,7 @@ Listing choose_files(const RunState& state, const Strings& paths, AgentImage age
 }
 
 /// A detached run that has ended, and has not been attached, has its list on the chief.
-bool add_detached_result(RunState& state, const std::string& run_directory, AgentImage agent) {
+bool add_detached_result(RunState& state, const std::string& run_directory, AgentImages agent) {
   std::optional<RunState> detached = load_detachment(run_directory);
   if (!detached || (!detached->is_handed_over && signal_owner(run_directory + run_file::kOwner, 0)))
     return false;
@@ -113,8 +113,8 @@ std::optional<Finding> find_unmatched(const Strings& paths, const FileMap& files
 
 }  // namespace
 
-std::optional<Finding> collect_files(const std::string& run_directory, FetchOptions options, AgentImage agent,
-                                     const Say& say) {
+std::optional<Finding> collect_files(const std::string& run_directory, FetchOptions options,
+                                     AgentImages agent, const Say& say) {
   RunState state = require_state(run_directory);
   if (state.plan.hosts.empty()) throw UsageError(fmt::format("{} has not been on any host", state.run.id));
   const bool has_report = read_verdict(run_directory).has_value();

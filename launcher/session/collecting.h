@@ -6,7 +6,7 @@
 namespace tpurun {
 
 /// Gives what went wrong. Blocks; throws UsageError and Interrupted.
-std::optional<Finding> collect_files(const std::string& run_directory, FetchOptions options, AgentImage agent,
-                                     const Say& say);
+std::optional<Finding> collect_files(const std::string& run_directory, FetchOptions options,
+                                     AgentImages agent, const Say& say);
 
 }  // namespace tpurun

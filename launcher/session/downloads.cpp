@@ -121,7 +121,7 @@ class Transfer {
   }
 
   /// One visit to the hosts that have more. Returns whether another is worth making.
-  bool take_round(AgentImage agent) {
+  bool take_round(AgentImages agent) {
     Plan sources = plan_;
     for (auto& entry : queues_) entry.second.restart();
     std::erase_if(sources.hosts, [&](const Host& host) { return queues_[host.name].downloads.empty(); });
@@ -166,7 +166,7 @@ class Transfer {
 
 }  // namespace
 
-void download_all(const Plan& plan, AgentImage agent, const std::vector<Download*>& downloads,
+void download_all(const Plan& plan, AgentImages agent, const std::vector<Download*>& downloads,
                   const Say& say) {
   Transfer transfer(plan, downloads, say);
   while (transfer.take_round(agent)) pause_for(kRedialPause);

@@ -24,7 +24,7 @@ struct Download {
 
 /// From all hosts at once. A host that drops out is called again for `timeouts.host`. Blocks; throws
 /// Interrupted.
-void download_all(const Plan& plan, AgentImage agent, const std::vector<Download*>& downloads,
+void download_all(const Plan& plan, AgentImages agent, const std::vector<Download*>& downloads,
                   const Say& say);
 
 }  // namespace tpurun

@@ -46,7 +46,7 @@ class Fetching {
     }
   }
 
-  void download(AgentImage agent) {
+  void download(AgentImages agent) {
     std::vector<Download*> downloads;
     for (Item& item : items_) {
       if (item.download.file.target.empty()) downloads.push_back(&item.download);
@@ -234,7 +234,7 @@ bool is_asked_for(const std::string& pattern, const std::string& name) {
 }
 
 run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, const run::Fetch& order,
-                         AgentImage agent, const Say& say, const FetchOptions& options) {
+                         AgentImages agent, const Say& say, const FetchOptions& options) {
   if (order.files.empty()) return {};
   if (std::optional<Finding> problem = check_count(order.files)) return {problem};
   Fetching fetching(plan, run_directory, say, options);

@@ -18,6 +18,6 @@ bool is_asked_for(const std::string& pattern, const std::string& name);
 
 /// Blocks; throws Interrupted.
 run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, const run::Fetch& order,
-                         AgentImage agent, const Say& say, const FetchOptions& options = {});
+                         AgentImages agent, const Say& say, const FetchOptions& options = {});
 
 }  // namespace tpurun

@@ -18,7 +18,7 @@ constexpr Duration kBetweenVisits = 5s;
 
 }  // namespace
 
-Follower::Follower(RunRecord& record, AgentImage agent) : record_(record), agent_(agent) {
+Follower::Follower(RunRecord& record, AgentImages agent) : record_(record), agent_(agent) {
   record.state.run.hosts.clear();
   for (const Host& host : record.state.plan.hosts) record.state.run.hosts.push_back(host.name);
   if (!std::exchange(record.state.is_handed_over, true))

@@ -12,7 +12,7 @@ namespace tpurun {
 /// Every call blocks, within a deadline, and may throw Interrupted.
 class Follower {
  public:
-  Follower(RunRecord& record, AgentImage agent);
+  Follower(RunRecord& record, AgentImages agent);
   Follower(const Follower&) = delete;
   Follower& operator=(const Follower&) = delete;
   ~Follower() { save_detachment(record_.directory.path(), record_.state); }
@@ -48,7 +48,7 @@ class Follower {
   void catch_up(bool has_ended);
 
   RunRecord& record_;
-  AgentImage agent_;
+  AgentImages agent_;
   Plan visited_;
   std::map<std::string, size_t> visited_index_;
   Time visited_at_{};

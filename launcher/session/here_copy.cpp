@@ -18,7 +18,7 @@ using namespace checkpoint;
 /// The stores of a plan's hosts, through a login to each.
 class HostStores {
  public:
-  HostStores(const Plan& plan, AgentImage agent) : plan_(plan), visit_(plan, agent, Visit::To::workplace) {
+  HostStores(const Plan& plan, AgentImages agent) : plan_(plan), visit_(plan, agent, Visit::To::workplace) {
     for (const Response& response : ask_all(ListCheckpoints{})) {
       if (!response.checkpoints.empty() && response.checkpoints[0].id > newest_.id)
         newest_ = response.checkpoints[0];
@@ -71,7 +71,7 @@ class HostStores {
 };
 
 /// Gives what went wrong.
-std::string bring_newest(const Plan& plan, const std::string& folder, AgentImage agent) try {
+std::string bring_newest(const Plan& plan, const std::string& folder, AgentImages agent) try {
   HostStores hosts(plan, agent);
   Store store(folder);
   const std::vector<Checkpoint> here = store.checkpoints();

@@ -11,7 +11,7 @@ namespace tpurun {
 /// It does nothing for a plan that wants no such copy.
 class HereCopy {
  public:
-  HereCopy(RunRecord& record, AgentImage agent) : record_(record), agent_(agent) {}
+  HereCopy(RunRecord& record, AgentImages agent) : record_(record), agent_(agent) {}
 
   /// Gives the hosts this machine's checkpoint, unless they have as good a one. Blocks; throws Interrupted.
   std::optional<Finding> offer(const Plan& plan);
@@ -25,7 +25,7 @@ class HereCopy {
   std::string folder_for(const Plan& plan) const;
 
   RunRecord& record_;
-  AgentImage agent_;
+  AgentImages agent_;
   std::shared_ptr<Shared> shared_;
 };
 

@@ -117,7 +117,7 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
 
 }  // namespace
 
-Inspection inspect(const Plan& plan, AgentImage agent, bool measures_links) {
+Inspection inspect(const Plan& plan, AgentImages agent, bool measures_links) {
   const Strings packages{"python", "jax", "jaxlib", "libtpu", "torch", "torch_xla", "tensorflow"};
   Visit visit(plan, agent, Visit::To::workplace);
   const auto prepared = visit.ask<Prepared>(
@@ -134,6 +134,13 @@ Inspection inspect(const Plan& plan, AgentImage agent, bool measures_links) {
     const std::optional<Prepared>& host = prepared[i];
     found.hosts.push_back({visit.reached(i), host});
     facts.push_back(host ? &*host : nullptr);
+    if (host && host->metadata.notice != Problem::none)
+      found.problems.push_back({i, host->metadata.notice, "it is about to be stopped, as its metadata says",
+                                "wait until it is back"});
+    if (host && !host->metadata.planned_maintenance.empty())
+      found.problems.push_back({i, Problem::maintenance,
+                                "maintenance is planned for " + host->metadata.planned_maintenance,
+                                "`checkpoints` and `restart` see a job through it", false});
     if (host && host->workdir_missing && plan.sync.from.empty())
       found.problems.push_back(
           {i, Problem::workdir,

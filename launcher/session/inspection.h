@@ -22,6 +22,6 @@ struct Inspection {
 };
 
 /// Blocks. Throws Interrupted.
-Inspection inspect(const Plan& plan, AgentImage agent, bool measures_links);
+Inspection inspect(const Plan& plan, AgentImages agent, bool measures_links);
 
 }  // namespace tpurun

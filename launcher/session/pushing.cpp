@@ -7,7 +7,7 @@
 
 namespace tpurun {
 
-std::string push_tree(const Plan& plan, const sync::SourceTree& tree, AgentImage agent, const Say& say) {
+std::string push_tree(const Plan& plan, const sync::SourceTree& tree, AgentImages agent, const Say& say) {
   sync::Sender sender(plan, tree);
   Visit visit(plan, agent);
   sender.connect([&](int /*host*/, const Order& order) { visit.send(0, order); }, say);

@@ -8,6 +8,6 @@ namespace tpurun {
 
 /// The plan has one host, and the work folder. Gives that folder's full path there. Blocks; throws
 /// std::runtime_error and Interrupted.
-std::string push_tree(const Plan& plan, const sync::SourceTree& tree, AgentImage agent, const Say& say);
+std::string push_tree(const Plan& plan, const sync::SourceTree& tree, AgentImages agent, const Say& say);
 
 }  // namespace tpurun

@@ -17,7 +17,7 @@ struct Removal {
 class RunRemover {
  public:
   /// With `is_forced`, a run goes even if a host cannot be reached, or has outputs that were never fetched.
-  RunRemover(AgentImage agent, bool is_forced) : agent_(agent), is_forced_(is_forced) {}
+  RunRemover(AgentImages agent, bool is_forced) : agent_(agent), is_forced_(is_forced) {}
 
   /// Blocks; throws Interrupted.
   Removal remove(const std::string& run_directory);
@@ -26,7 +26,7 @@ class RunRemover {
   std::string own_folder(const RunState& state);
   Removal clear_hosts(const RunState& state, const std::string& workdir);
 
-  AgentImage agent_;
+  AgentImages agent_;
   bool is_forced_;
   std::optional<std::map<std::string, std::string>>
       workdirs_;  ///< Of all runs by their ids, once they are needed.

@@ -196,7 +196,9 @@ run::Event Runner::take(const run::Look& step) {
   return seen;
 }
 
-run::Event Runner::take(const run::AskGoogle& /*step*/) { return resolver_.ask_cloud(plan_.tpu); }
+run::Event Runner::take(const run::AskGoogle& /*step*/) {
+  return resolver_.ask_cloud(plan_.machines_in_use());
+}
 
 run::Event Runner::take(const run::KeepEnding& step) {
   follower().finish(step.ending);

@@ -36,7 +36,7 @@ struct Departure {
 class Runner {
  public:
   /// `plan` is the one that `record` refers to, and is replaced for each attempt.
-  Runner(Plan& plan, RunRecord& record, AgentImage agent, RunResolver resolver)
+  Runner(Plan& plan, RunRecord& record, AgentImages agent, RunResolver resolver)
       : plan_(plan), record_(record), agent_(agent), resolver_(std::move(resolver)) {}
 
   /// Blocks until the machine leaves.
@@ -64,7 +64,7 @@ class Runner {
 
   Plan& plan_;
   RunRecord& record_;
-  AgentImage agent_;
+  AgentImages agent_;
   RunResolver resolver_;
   Code code_{record_};
   Plan listed_;  ///< With the hosts as the spec lists them.

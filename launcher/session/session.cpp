@@ -28,7 +28,7 @@ std::optional<std::string> read_input() {
 }  // namespace
 
 Session::Session(const Plan& plan, const Plan& listed, RunRecord& record, const sync::SourceTree* code,
-                 AgentImage agent, ResolverCalls resolver)
+                 AgentImages agent, ResolverCalls resolver)
     : plan_(plan),
       record_(record),
       resolver_(std::move(resolver)),

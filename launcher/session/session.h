@@ -23,7 +23,7 @@ class Session {
   /// `listed` is the plan with its hosts as the spec lists them. `code` is null if nothing is synced. Throws
   /// std::system_error.
   Session(const Plan& plan, const Plan& listed, RunRecord& record, const sync::SourceTree* code,
-          AgentImage agent, ResolverCalls resolver);
+          AgentImages agent, ResolverCalls resolver);
 
   /// Returns when nothing is left to wait for, or with nothing once the chief's deputy has the job.
   std::optional<Ending> run();

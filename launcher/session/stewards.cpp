@@ -80,7 +80,7 @@ void enter_round(RunState& state, const run::Ledger& ledger, size_t round) {
   if (round + 1 == ledger.rounds.size()) state.adopt(ledger.history);
 }
 
-LatestRound find_latest_round(RunState state, AgentImage agent, int signal) {
+LatestRound find_latest_round(RunState state, AgentImages agent, int signal) {
   if (state.stewards.empty() || state.result) return {.state = state, .ending = state.result};
   Plan plan = state.plan;
   plan.hosts.clear();

@@ -28,6 +28,6 @@ struct LatestRound {
   bool may_go_on = false;
   std::optional<Ending> ending;
 };
-LatestRound find_latest_round(RunState state, AgentImage agent, int signal = 0);
+LatestRound find_latest_round(RunState state, AgentImages agent, int signal = 0);
 
 }  // namespace tpurun

@@ -14,7 +14,7 @@ constexpr Duration kSignalPoll = 50ms;
 
 }  // namespace
 
-Visit::Visit(const Plan& plan, AgentImage agent, To where, bool carries_bulk)
+Visit::Visit(const Plan& plan, AgentImages agent, To where, bool carries_bulk)
     : context_{loop_, plan, agent, where == To::workplace, carries_bulk},
       hosts_(plan.hosts.size(), {.is_awaited = true}),
       awaited_(hosts_.size()) {

@@ -16,7 +16,7 @@ class Visit {
   enum class To : uint8_t { host, workplace };
 
   /// Returns when every host has been reached or given up.
-  Visit(const Plan& plan, AgentImage agent, To where = To::host, bool carries_bulk = false);
+  Visit(const Plan& plan, AgentImages agent, To where = To::host, bool carries_bulk = false);
   /// Ends the agents, and whatever `activate` has left.
   ~Visit();
   Visit(const Visit&) = delete;

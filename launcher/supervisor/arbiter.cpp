@@ -86,13 +86,13 @@ Verdict Arbiter::heed(const CloudAnswered& cloud, const Verdict& verdict) {
   const bool was_taken_away = cloud.kind == Problem::preempted || cloud.kind == Problem::maintenance;
   // A TPU that is stopped or deleted after a success takes nothing from it.
   const bool explains = was_taken_away || (cloud.kind != Problem::none && first);
-  if (!explains || !needs_cloud(verdict)) {
+  if (!explains || !needs_cloud(verdict) || verdict.kind() == cloud.kind) {
     if (first && verdict.outcome() == Outcome::host_lost && !cloud.message.empty())
       first->notes.push_back(cloud.message);
     return {verdict.outcome(), verdict.exit_code(), std::move(first), verdict.at()};
   }
   Finding cause{.kind = cloud.kind, .message = cloud.message, .hint = cloud.hint};
-  cause.host = first ? first->host : "";
+  cause.host = !cloud.host.empty() || !first ? cloud.host : first->host;
   cause.notes = {first ? "the first sign: " + first->message
                        : "the workers exited 0, perhaps only on the notice"};
   return condemn({cloud.kind == Problem::preempted ? Outcome::preempted : Outcome::host_lost, cause},

@@ -85,7 +85,8 @@ struct LiveStatus {
   Ask::For what = Ask::For::status;
   std::vector<TaskAnswer> workers;
   Strings stacks;
-  std::string waits, straggler;
+  std::string waits, straggler, maintenance;
+  std::vector<std::pair<std::string, GpuUse>> gpus;  ///< With their hosts.
   std::optional<Duration> checkpoint_age;
 };
 

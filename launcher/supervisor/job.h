@@ -43,6 +43,7 @@ struct HostState {
   std::optional<Refused> trouble;  ///< Why it cannot start, or why it counts as lost.
   Time stopped_by{};               ///< Once its link is lost, when its workers must have gone.
   FolderFacts folder;
+  Metadata metadata;
 
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }
 };
@@ -93,8 +94,10 @@ struct Job {
   bool hurry = false;           ///< A second Ctrl-C.
 
   std::optional<Verdict> verdict;
-  std::optional<Time> verdict_held_until;  ///< While Google is asked about it.
-  bool tpu_is_gone = false;                ///< Google has said so.
+  std::optional<Time> verdict_held_until;     ///< While Google is asked about it.
+  std::optional<CloudAnswered> cloud_answer;  ///< Google's, to that question.
+  std::optional<CloudAnswered> notice;        ///< The first that a host has had.
+  bool tpu_is_gone = false;                   ///< Google or a notice has said so.
 
   std::span<TaskState> workers() { return std::span(tasks).first(static_cast<size_t>(layout.world_size)); }
   std::span<const TaskState> workers() const {

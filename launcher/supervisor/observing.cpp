@@ -153,6 +153,7 @@ void note_prepared(Job& job, size_t host, const Prepared& prepared) {
   const Slots& slots = job.plan.hosts[host].slots;
   constexpr int kMostDevices = 16384;
   job.hosts[host].prepared = prepared;
+  note_metadata(job, static_cast<int>(host), prepared.metadata);
   if (slots.per == Slots::Per::host ? prepared.workers != slots.count : prepared.workers > kMostDevices)
     job.hosts[host].trouble = {Problem::protocol, fmt::format("its agent claims {} slots", prepared.workers)};
 }
@@ -189,6 +190,7 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
           },
           [&](const Wrote& wrote) { state.written = wrote.files; },
           [&](const Leaving& leaving) { state.trouble = {Problem::host_lost, leaving.reason}; },
+          [&](const Metadata& metadata) { note_metadata(job, host, metadata); },
           [&](const Cancelled&) { job.cancelled = true; },
           [&](const FolderChanging& changing) {
             note_folder(job, state.folder, std::nullopt);
@@ -225,6 +227,8 @@ void observe_link(Job& job, Clerk& clerk, const LinkChanged& change) {
                       change.reason.empty() ? "its agent has exited" : change.reason, change.hint};
   } else if (before == LinkState::dialing) {
     host.got_on_at = job.now;
+    if (!change.hint.empty() && clerk.first_time("no redial"))
+      clerk.say(Notice::Level::info, name + ": " + change.hint);
     clerk.send(change.host, preparation_for(job.plan, static_cast<size_t>(change.host), job.layout.run_id));
     clerk.say(Notice::Level::detail,
               fmt::format("reached {} {} after {}", name, change.reason, format_duration(job.now)));

@@ -125,7 +125,8 @@ bool lay_out(Job& job, Clerk& clerk) {
                 .cpus = prepared.cpus,
                 .gpus = prepared.gpus,
                 .chips = prepared.chips,
-                .worker_ports = prepared.worker_ports});
+                .worker_ports = prepared.worker_ports,
+                .slice = prepared.metadata.slice});
     for (int rank = layout.hosts.back().first_rank; rank < layout.world_size; ++rank)
       job.tasks.push_back({.id = TaskId{rank}, .host = i});
     if (prepared.workdir_missing) homeless.push_back(job.host_name(i));

@@ -22,6 +22,18 @@ void StatusRequests::answer(const Job& job, Clerk& clerk, std::optional<Time> sa
             describe_waits(job, what == Ask::For::stacks ? &clerk.answers_so_far(what) : nullptr))
       status.waits = waits->message;
     status.straggler = describe_straggler(job).value_or(Finding{}).message;
+    std::map<std::string, Strings> planned;
+    for (int i = 0; i < job.host_count(); ++i) {
+      if (const std::string& start = job.host(i).metadata.planned_maintenance; !start.empty())
+        planned[start].push_back(job.host_name(i));
+    }
+    if (!planned.empty())
+      status.maintenance = "maintenance of " + join_some(planned.begin()->second) + " is planned for " +
+                           planned.begin()->first;
+    const Answers& answers = clerk.answers_so_far(what);
+    for (size_t host = 0; has_workers && host < answers.size(); ++host) {
+      for (const GpuUse& gpu : answers[host].gpus) status.gpus.emplace_back(job.plan.hosts[host].name, gpu);
+    }
     if (saved_at) status.checkpoint_age = job.now - *saved_at;
     clerk.act(std::move(status));
     return true;

@@ -50,7 +50,8 @@ Findings await_services(const Job& job, Clerk& clerk);
 // cloud.cpp
 /// Announces the verdict, or first asks Google about it.
 void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict);
-void on_cloud_answer(Job& job, Clerk& clerk, const CloudAnswered& answer);
+void note_metadata(Job& job, int host, const Metadata& metadata);
+std::optional<Fault> find_notice(const Job& job);
 void await_cloud(Job& job, Clerk& clerk);
 
 // stopping.cpp

@@ -26,6 +26,11 @@ bool has_lost_only_agent(const HostState& host) {
   return host.trouble && host.trouble->kind == Problem::agent_gone;
 }
 
+bool is_taken_away(const Job& job, int host) {
+  return job.host(host).metadata.notice != Problem::none ||
+         (job.tpu_is_gone && job.cloud_answer && job.cloud_answer->host == job.host_name(host));
+}
+
 bool is_silent(const HostState& host) {
   return host.link == LinkState::lost && host.trouble && !has_lost_only_agent(host);
 }
@@ -54,7 +59,7 @@ void Supervisor::observe(const Event& event, Time now) {
                         },
                         [&](const SpareChanged& e) { observe_spare(job_, clerk_, e); },
                         [&](const Signalled& e) { observe_signal(e.signal); },
-                        [&](const CloudAnswered& e) { on_cloud_answer(job_, clerk_, e); },
+                        [&](const CloudAnswered& e) { job_.cloud_answer = e; },
                         [&](const WasAway& e) {
                           job_.longest_absence = std::max(job_.longest_absence, e.length);
                           clerk_.say(Notice::Level::info, "tpurun was away for " + format_duration(e.length));
@@ -98,6 +103,7 @@ Actions Supervisor::decide(Time now) {
 }
 
 void Supervisor::judge_work() {
+  if (std::optional<Fault> notice = find_notice(job_)) return submit({.faults = {*std::move(notice)}});
   Case facts;
   const Findings failure = failure_->review(job_, clerk_);
   add_faults(facts, failure);
@@ -180,10 +186,11 @@ void Supervisor::submit(Case facts) {
 }
 
 Duration Supervisor::unsafe_for() const {
-  if (job_.tasks.empty() || job_.tpu_is_gone) return 0ms;
+  if (job_.tasks.empty() || (job_.tpu_is_gone && !job_.plan.tpu.slices.empty())) return 0ms;
   Duration longest{};
-  for (const HostState& host : job_.hosts) {
-    if (host.link != LinkState::lost) continue;
+  for (int i = 0; i < job_.host_count(); ++i) {
+    const HostState& host = job_.host(i);
+    if (host.link != LinkState::lost || is_taken_away(job_, i)) continue;
     // An agent that takes no more calls is dead or is stopping its workers.
     longest =
         std::max(longest, has_lost_only_agent(host) ? job_.plan.timeouts.kill : host.stopped_by - job_.now);
@@ -238,7 +245,8 @@ Summary Supervisor::summary() const {
     const HostState& host = job_.host(i);
     summary.written.push_back(host.written);
     if (is_silent(host)) summary.silent_hosts.push_back(job_.host_name(i));
-    if (host.trouble && !has_lost_only_agent(host)) summary.absent.push_back(job_.host_name(i));
+    if ((host.trouble && !has_lost_only_agent(host)) || is_taken_away(job_, i))
+      summary.absent.push_back(job_.host_name(i));
     if (host.prepared) std::ranges::copy(host.prepared->recovered, std::back_inserter(summary.recovered));
   }
   for (const TaskState& worker : job_.workers()) summary.ranks.push_back(summarise(worker));

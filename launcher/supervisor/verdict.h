@@ -74,7 +74,15 @@ class Verdict {
 struct CloudAnswered {
   Problem kind = Problem::none;  ///< `preempted`, `maintenance`, `tpu_stopped` or `tpu_deleted`, if known.
   std::string message, hint;
+  std::string host;         ///< If it is about one.
+  bool is_unknown = false;  ///< Google could not be asked.
 };
+
+inline Finding describe_unasked_cloud(const CloudAnswered& answer) {
+  return {.kind = Problem::api_unreachable,
+          .message = answer.message,
+          .hint = "no host has had a notice of preemption, so the success stands"};
+}
 
 enum class RankState : uint8_t { succeeded, failed, stopped, lost, not_started };
 

@@ -13,17 +13,19 @@ namespace {
 // One compound command, so that sh has read all of it before the agent's bytes arrive. `[ -x ]` is false
 // on a noexec mount. The upload comes in pieces, each after its size, into a file that has no name, so one
 // that is cut leaves nothing. A full disk must still swallow it. `ln` never replaces a copy that another host
-// is running from a shared home. A copy from another host is only run if its hash is right.
+// is running from a shared home. A copy from another host is only run if its hash is right. Where the kernel
+// has the file, it spares a call of uname.
 constexpr std::string_view kScript = R"sh({
 tpurun_say() { printf '\n@PREFIX@%s\n' "$*"; }
 tpurun_own() { [ -O "$1" ] && { [ "$1" = "$tpurun_home" ] || [ ! -L "$1" ]; }; }
 tpurun_run() {
-  tpurun_agent=$1/@HASH@/tpurun-agent
+  tpurun_agent=$1/$tpurun_hash/tpurun-agent
   tpurun_own "$1" && [ -x "$tpurun_agent" ] && [ -s "$tpurun_agent" ] && exec "$tpurun_agent" @ARGUMENTS@
 }
 tpurun_home=${XDG_CACHE_HOME:-$HOME/.cache}/tpurun
-tpurun_run "$tpurun_home"
-[ "$(uname -sm)" = "Linux @ARCHITECTURE@" ] || { tpurun_say @FOREIGN@ "$(uname -sm)"; exit 1; }
+tpurun_choose() { case $1 in @AGENTS@ *) false ;; esac; }
+{ read -r tpurun_kind </proc/sys/kernel/arch; } 2>/dev/null && tpurun_choose "Linux $tpurun_kind" && tpurun_run "$tpurun_home"
+tpurun_choose "$(uname -sm)" || { tpurun_say @FOREIGN@ "$(uname -sm)"; exit 1; }
 tpurun_name=tpurun-$(id -u)
 tpurun_unpack=cat
 command -v gzip >/dev/null && tpurun_unpack='gzip -dc'
@@ -33,7 +35,7 @@ for tpurun_dir; do tpurun_run "$tpurun_dir"; done
 for tpurun_dir; do
   (
     umask 077
-    mkdir -p "$tpurun_dir/@HASH@" && tpurun_own "$tpurun_dir" && cd "$tpurun_dir/@HASH@" || exit
+    mkdir -p "$tpurun_dir/$tpurun_hash" && tpurun_own "$tpurun_dir" && cd "$tpurun_dir/$tpurun_hash" || exit
     draft=upload.@NONCE@
     install_draft() { ln $draft tpurun-agent || [ -s tpurun-agent ] || mv $draft tpurun-agent; }
     trap 'rm -f $draft' EXIT
@@ -44,15 +46,15 @@ for tpurun_dir; do
       read -r port addresses || exit 99
       for address in $addresses; do
         timeout 2 bash --norc -c 'exec cat </dev/tcp/$0/$1' "$address" "$port" </dev/null >$draft &&
-          [ "$(b2sum <$draft)" = '@CHECKSUM@  -' ] && install_draft && exit
+          [ "$(b2sum <$draft)" = "$tpurun_checksum  -" ] && install_draft && exit
       done
     fi
     exec 3>$draft 4<$draft 5>&1 && rm $draft || exit
-    tpurun_say @UPLOAD@ $tpurun_unpack
+    tpurun_say @UPLOAD@ $tpurun_unpack $tpurun_hash
     while read -r size && [ "$size" != 0 ]; do head -c "$size"; tpurun_say @TAKEN@ >&5; done |
       { cat >&3 || cat >/dev/null; }
     read -r size || exit 99
-    $tpurun_unpack <&4 >$draft && exec 3>&- 4<&- && chmod 700 $draft && [ $(wc -c <$draft) -eq @SIZE@ ] &&
+    $tpurun_unpack <&4 >$draft && exec 3>&- 4<&- && chmod 700 $draft && [ $(wc -c <$draft) -eq $tpurun_size ] &&
       install_draft
   ) 2>/dev/null
   [ $? != 99 ] || exit 1
@@ -72,7 +74,10 @@ std::string Bootstrap::script(const Strings& agent_arguments, bool may_use_seed)
   Strings quoted;
   for (const std::string& argument : agent_arguments) quoted.push_back(shell_quote(argument));
   const std::string arguments = join(quoted, " ");
-  const std::string size = std::to_string(image_.bytes.size());
+  std::string agents;
+  for (const AgentImage& image : images_)
+    agents += fmt::format("'Linux {}') tpurun_hash={} tpurun_size={} tpurun_checksum={} ;; ",
+                          image.architecture, image.hash, image.bytes.size(), image.checksum);
 
   const std::string nonce = random_word(12);
   std::string text(kScript);
@@ -82,11 +87,8 @@ std::string Bootstrap::script(const Strings& agent_arguments, bool may_use_seed)
            {"@UPLOAD@", marker::kUpload},
            {"@LACKING@", marker::kLacking},
            {"@MAY_USE_SEED@", may_use_seed ? "true" : "false"},
-           {"@CHECKSUM@", image_.checksum},
            {"@NO_ROOM@", marker::kNoRoom},
-           {"@HASH@", image_.hash},
-           {"@ARCHITECTURE@", image_.architecture},
-           {"@SIZE@", size},
+           {"@AGENTS@", agents},
            {"@TAKEN@", marker::kTaken},
            {"@NONCE@", nonce},
            {"@ARGUMENTS@", arguments}}) {
@@ -133,9 +135,12 @@ Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
     } else if (said == marker::kLacking) {
       step.asks_for_seed = true;
     } else if (said.starts_with(marker::kUpload)) {
-      upload_ = image_.bytes;
-      if (detail.starts_with("gzip")) upload_ = image_.gzip;
-      if (detail.starts_with("zstd")) upload_ = image_.zstd;
+      const auto named =
+          std::ranges::find_if(images_, [&](const AgentImage& each) { return detail.ends_with(each.hash); });
+      const AgentImage& image = named != images_.end() ? *named : images_[0];
+      upload_ = detail.starts_with("zstd")   ? image.zstd
+                : detail.starts_with("gzip") ? image.gzip
+                                             : image.bytes;
       sent_ = 0;
       piece_size_ = kSmallestPiece;
       step.piece = next_piece();
@@ -154,10 +159,10 @@ Bootstrap::Step Bootstrap::feed(std::string_view bytes) {
     } else if (said == marker::kGone) {
       step.failure = {Problem::agent_gone, "its agent is gone: it was killed, or the host restarted"};
     } else if (said.starts_with(marker::kForeign)) {
-      step.failure = {
-          Problem::architecture,
-          fmt::format("it runs {}, and this tpurun is built for Linux {}", detail, image_.architecture),
-          "launch from a machine of the hosts' architecture"};
+      step.failure = {Problem::architecture,
+                      fmt::format("it runs {}, and this tpurun is built for Linux {}", detail,
+                                  images_.size() > 1 ? "on x86-64 and Arm" : images_[0].architecture),
+                      kOtherAgentHint};
     } else if (said.starts_with(marker::kNoRoom)) {
       step.failure = {Problem::no_room,
                       fmt::format("no folder there can hold and run the agent; tried {}", detail),

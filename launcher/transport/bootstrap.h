@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "base/text.h"
 #include "base/time.h"
@@ -20,6 +21,12 @@ struct AgentImage {
   std::string_view architecture;  ///< As `uname -m` gives it.
   std::string_view checksum;      ///< As `b2sum` gives it.
 };
+
+/// One for each architecture, with tpurun's own first.
+using AgentImages = std::span<const AgentImage>;
+
+inline constexpr const char* kOtherAgentHint =
+    "for x86-64 and Arm, use a package of tpurun, or build it after `scripts/install-packages.sh cross`";
 
 class Bootstrap {
  public:
@@ -38,7 +45,7 @@ class Bootstrap {
   };
 
   /// Each piece of an upload is sized to take about `piece_time`.
-  Bootstrap(AgentImage image, Duration piece_time) : image_(image), piece_time_(piece_time) {}
+  Bootstrap(AgentImages images, Duration piece_time) : images_(images), piece_time_(piece_time) {}
 
   /// With `may_use_seed`, a host that lacks the agent first asks whether another host serves it.
   std::string script(const Strings& agent_arguments, bool may_use_seed = false) const;
@@ -52,7 +59,7 @@ class Bootstrap {
  private:
   Piece next_piece();
 
-  AgentImage image_;
+  AgentImages images_;
   Duration piece_time_;
   std::string line_, chatter_;
   std::string_view upload_;

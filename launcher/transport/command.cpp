@@ -10,10 +10,11 @@ namespace {
 /// One task with all that the job has on the node, whatever the allocation has asked for each of its tasks.
 Strings srun_command(const Host& host, bool with_terminal) {
   Strings arguments{"env"};
-  for (const char* name : {"SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_SOCKET",
-                           "SLURM_NTASKS_PER_GPU", "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS",
-                           "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND",
-                           "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO"})
+  for (const char* name :
+       {"SLURM_NTASKS_PER_NODE", "SLURM_NTASKS_PER_CORE", "SLURM_NTASKS_PER_SOCKET", "SLURM_NTASKS_PER_GPU",
+        "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS", "SLURM_GPUS_PER_TASK",
+        "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_CPUS_PER_GPU", "SLURM_GPU_BIND",
+        "SLURM_TRES_BIND", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO"})
     arguments.insert(arguments.end(), {"-u", name});
   arguments.insert(arguments.end(),
                    {"srun", "--nodes=1", "--ntasks=1", "--nodelist=" + host.address, "--overlap", "--whole",

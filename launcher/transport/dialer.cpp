@@ -228,9 +228,8 @@ void Dialer::on_attempt_failed(Failure failure) {
   if (failure.kind == Problem::no_agent && !printed.empty()) failure.reason += "; it printed: " + printed;
   // The cached copy is started unseen, and on a shared home it may be another machine's.
   if (contains(failure.reason, "Exec format error")) {
-    failure = {Problem::architecture,
-               fmt::format("it cannot run programs for Linux {}", context_.agent.architecture),
-               "launch from a machine of the hosts' architecture"};
+    failure = {Problem::architecture, "it cannot run tpurun's agent, which is for another architecture",
+               kOtherAgentHint};
   }
   fail(failure);
 }
@@ -238,7 +237,7 @@ void Dialer::on_attempt_failed(Failure failure) {
 void Dialer::queue_for_prompt() {
   deadline_.cancel();  // Those ahead in the queue have deadlines of their own.
   context_.prompt_queue.emplace_back([this] {
-    prompting_ = true;
+    prompting_ = has_prompted_ = true;
     if (!busy_) return cancel();
     set_deadline(kPromptPatience);
     attempt();

@@ -21,7 +21,7 @@ struct Seed {
 struct DialContext {
   EventLoop& loop;
   const Plan& plan;
-  AgentImage agent;
+  AgentImages agent;
   bool enters_container = true;  ///< If the plan has one.
   bool carries_bulk = false;     ///< So much that OpenSSH's faster decryption outweighs its slower login.
   std::shared_ptr<SshConfiguration> ssh = std::make_shared<SshConfiguration>();
@@ -42,6 +42,7 @@ class Dialer {
   void cancel();
 
   bool busy() const { return busy_; }
+  bool has_prompted() const { return has_prompted_; }
   bool is_local() const { return access_ && access_->kind == Transport::Kind::local; }
   /// Whether the agent ends with its first connection: srun takes its step with it, and a local one only
   /// closes when tpurun has died.
@@ -80,7 +81,7 @@ class Dialer {
   Timer deadline_, retry_;
   int retries_ = 0;
   std::optional<int> percent_uploaded_;
-  bool busy_ = false, resuming_ = false, prompting_ = false;
+  bool busy_ = false, resuming_ = false, prompting_ = false, has_prompted_ = false;
 };
 
 }  // namespace tpurun

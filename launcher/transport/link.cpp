@@ -18,7 +18,7 @@ constexpr Duration kRedialPause = 200ms;
 Order with_own_environment(Prepare order, const Plan& plan) {
   order.environment = current_environment();
   const std::string token = std::string(kTokenVariable) + "=";
-  if (!plan.tpu.slices.empty())
+  if (plan.tpu.is_on_google())
     std::erase_if(order.environment, [&](const std::string& entry) { return entry.starts_with(token); });
   return order;
 }
@@ -89,7 +89,11 @@ void Link::on_reached(std::shared_ptr<Shell> shell, std::string_view first_frame
   flush();
   last_tick_ = monotonic_now();
   ticker_.set(until_next_tick(leases_.heartbeat), [this] { tick(); });
-  change(LinkState::up, {.reason = dialer_.transport_name()});
+  change(LinkState::up,
+         {.reason = dialer_.transport_name(),
+          .hint = dialer_.has_prompted() ? "its login needs a prompt, so a connection that drops cannot be "
+                                           "redialled; ssh-agent or a ControlMaster would mend that"
+                                         : ""});
   on_data(first_frames);
 }
 

@@ -75,7 +75,6 @@ void SshConfigScan::add_setting(const std::string& keyword, std::string_view val
   static const std::set<std::string> kImmaterial{"sendenv",
                                                  "hashknownhosts",
                                                  "gssapiauthentication",
-                                                 "gssapidelegatecredentials",
                                                  "serveraliveinterval",
                                                  "serveralivecountmax",
                                                  "tcpkeepalive",
@@ -88,7 +87,8 @@ void SshConfigScan::add_setting(const std::string& keyword, std::string_view val
   if (keyword == "hashknownhosts" && lower(value) == "yes") hashes_known_hosts_ = true;
   if (keyword == "kexalgorithms" && !value.starts_with('-') && !value.starts_with('+'))
     orders_key_exchanges_ = true;
-  if (kImmaterial.contains(keyword)) return;
+  if (kImmaterial.contains(keyword) || (keyword == "gssapidelegatecredentials" && lower(value) == "no"))
+    return;
   Section& section = sections_.back();
   section.settings.append(keyword).append(" ").append(value).append("\n");
   if (contains(value, "%") || keyword == "include" || keyword == "hostname" ||

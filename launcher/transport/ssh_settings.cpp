@@ -28,6 +28,7 @@ std::string setting_beyond_libssh2(const Values& values) {
   }
   static const std::map<std::string, Strings> kUsual{{"forwardagent", {"no"}},
                                                      {"hostbasedauthentication", {"no"}},
+                                                     {"gssapidelegatecredentials", {"no"}},
                                                      {"pubkeyauthentication", {"true", "yes"}},
                                                      {"verifyhostkeydns", {"false", "no"}},
                                                      {"nohostauthenticationforlocalhost", {"no"}},

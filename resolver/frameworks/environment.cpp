@@ -39,6 +39,7 @@ void add_tuning_variables(const Seat& seat, Variables& variables) {
   // Left alone, Gloo listens on the address of the host's own name, which is often 127.0.1.1.
   if (seat.layout.hosts.size() > 1 && !here.interface.empty() && !seat.plan.launches_on_chief) {
     variables.push_back({"GLOO_SOCKET_IFNAME", here.interface, Variable::Mode::fallback});
+    if (!seat.on_tpu()) variables.push_back({"NCCL_SOCKET_IFNAME", here.interface, Variable::Mode::fallback});
   }
 }
 

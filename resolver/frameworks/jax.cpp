@@ -6,7 +6,7 @@ namespace tpurun {
 
 void add_jax_variables(const Seat& seat, Variables& variables) {
   const Frameworks& chosen = seat.plan.frameworks;
-  const bool on_pod = seat.plan.tpu.hosts_the_workers();
+  const bool on_pod = seat.plan.tpu.hosts_the_workers() || seat.has_one_chip();
   if (!chosen.jax && (!chosen.automatic || (seat.on_tpu() && !on_pod))) return;
   // On a TPU, JAX finds its peers in the VM's metadata, where it expects one process on each host.
   const bool finds_its_peers = seat.on_tpu() && (!on_pod || seat.placement().workers <= 1);

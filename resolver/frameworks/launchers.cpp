@@ -79,6 +79,11 @@ void add_torchrun_variables(const Seat& seat, const LauncherCall& call, Variable
     variables.push_back({name, std::move(value), Variable::Mode::fallback});
   };
   supply("PET_NPROC_PER_NODE", count_text(here.slots));
+  // By itself it kills its workers 30 s after passing SIGTERM on.
+  const Timeouts& timeouts = seat.plan.timeouts;
+  supply("TORCH_ELASTIC_SHUTDOWN_TIMEOUT",
+         std::to_string(
+             std::chrono::ceil<std::chrono::seconds>(std::max(timeouts.grace, timeouts.kill)).count() + 1));
   if (call.has("--standalone") || seat.plan.launches_on_chief) return;
   supply("PET_NNODES", std::to_string(seat.layout.hosts.size()));
   supply("PET_NODE_RANK", std::to_string(seat.host));

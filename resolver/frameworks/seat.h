@@ -15,7 +15,14 @@ struct Seat {
 
   const Placement& placement() const { return layout.hosts[host]; }
   bool on_tpu() const { return placement().chips > 0 || !plan.tpu.slices.empty(); }
-  bool has_one_chip() const { return placement().workers > 1 && placement().workers == placement().chips; }
+  const std::string& tpu_type() const {
+    return plan.tpu.hosts_the_workers() ? plan.tpu.slices[0].type : placement().slice.type;
+  }
+  /// Whether each of the host's devices has a process.
+  bool fills_chips(int processes) const {
+    return processes > 1 && processes == placement().chips * devices_per_chip(tpu_type());
+  }
+  bool has_one_chip() const { return fills_chips(placement().workers); }
   int rank() const { return placement().first_rank + local_rank; }
 };
 

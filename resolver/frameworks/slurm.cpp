@@ -12,6 +12,7 @@ void add_slurm_variables(const Seat& seat, Variables& variables) {
                                         {"SLURM_NODEID", std::to_string(seat.host)},
                                         {"SLURM_NTASKS", world_size},
                                         {"SLURM_NPROCS", world_size},
+                                        {"SLURM_NTASKS_PER_NODE", std::to_string(seat.placement().workers)},
                                         {"SLURM_NNODES", std::to_string(seat.layout.hosts.size())},
                                     });
 }

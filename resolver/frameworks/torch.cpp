@@ -30,8 +30,8 @@ void add_torch_variables(const Seat& seat, Variables& variables) {
                                         {"TORCH_NCCL_ASYNC_ERROR_HANDLING", "1", Variable::Mode::fallback},
                                     });
   // PyTorch/XLA's store is served by the runtime's process 0, which it finds only if no address is given.
-  if (seat.plan.tpu.hosts_the_workers() && seat.has_one_chip() && !chosen.torch)
-    variables.erase(std::ranges::find(variables, "MASTER_ADDR", &Variable::name));
+  // The hook gives the address to a program that turns out to need it.
+  if (seat.has_one_chip()) variables.erase(std::ranges::find(variables, "MASTER_ADDR", &Variable::name));
   // These two tell Lightning and Accelerate that each GPU has its process already.
   if (chosen.torch || seat.layout.world_size > 1 || here.gpus <= 1) {
     variables.push_back({"LOCAL_RANK", std::to_string(seat.local_rank)});

@@ -36,6 +36,12 @@ HostEntries read_allocation(const std::function<std::string(const char*)>& varia
                       kAllocationHelp);
     return {};
   }
+  if (parse_integer(variable("SLURM_HET_SIZE")).value_or(1) > 1) {
+    diagnostics.error(named_at,
+                      "this is a heterogeneous Slurm job, and `slurm: true` would use only its first part",
+                      "list the nodes of all parts under `nodes`, where tpurun logs in with SSH");
+    return {};
+  }
   HostEntries entries =
       parse_host_list(list, AfterColon::slots, flag_place("SLURM_JOB_NODELIST=" + list), diagnostics);
   // Where no tasks were asked for, SLURM_TASKS_PER_NODE only counts the CPUs, and srun starts one on each

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <vector>
+#include "resolver/plan/tpu.h"
 
 namespace tpurun {
 
@@ -20,6 +21,7 @@ struct Placement {
   std::string interface = kUnknown;       ///< Empty if no route was found.
   std::string master_address = kUnknown;  ///< The chief's, as this host reaches it.
   std::vector<int> worker_ports;          ///< A free port for each worker.
+  SliceFacts slice;
 
   /// 0 when unknown.
   int port_of(int local_rank) const {

@@ -34,7 +34,7 @@ struct Variable {
 };
 using Variables = std::vector<Variable>;
 
-/// How many workers a host runs: a number, or one for each of its devices.
+/// How many workers a host runs: a number, or so many for each of its devices.
 struct Slots {
   enum class Per : uint8_t { host, cpu, gpu, chip };
   Per per = Per::host;
@@ -73,8 +73,9 @@ struct Host {
   std::string activate;
   Role role = Role::worker;
   std::optional<PodPlace> pod_place;
-  int seat = 0;            ///< The index of the spec's host whose part it has in this attempt.
-  bool is_absent = false;  ///< A spare that did not answer last time, and is not waited for.
+  int seat = 0;  ///< The index of the spec's host whose part it has in this attempt.
+  bool is_absent =
+      false;  ///< It is not waited for: it did not answer last time, or Google says that it is down.
 
   bool trains() const { return role == Role::worker || role == Role::chief; }
 };
@@ -240,6 +241,8 @@ struct Plan {
   Checkpoints checkpoints;
   Via via;
   std::vector<Service> services;
+  /// The GCE_METADATA_HOST of tpurun's own environment.
+  std::string metadata_override;
   int master_port = 0;  ///< The user's own MASTER_PORT; 0 lets the chief pick one.
   bool detach = false, continues_on_disconnect = false;
   std::optional<int> stdin_rank;
@@ -267,6 +270,13 @@ struct Plan {
   size_t fewest_hosts() const {
     const size_t all = seats > 0 ? static_cast<size_t>(seats) : hosts.size();
     return min_hosts > 0 ? std::min(all, static_cast<size_t>(min_hosts)) : all;
+  }
+  /// Without the spares, whose fate does not bear on the job's.
+  Tpu machines_in_use() const {
+    Tpu used = tpu;
+    std::erase_if(used.vms,
+                  [&](const Vm& vm) { return std::ranges::count(spares, vm.host, &Host::name) > 0; });
+    return used;
   }
   bool has_checkpoints() const { return !checkpoints.path.empty(); }
   /// Whether the hosts stay together between the attempts of a detached run.

@@ -12,6 +12,7 @@
 
 #include "base/file.h"
 #include "base/network.h"
+#include "resolver/frameworks/launchers.h"
 #include "resolver/hosts/hostfile.h"
 #include "resolver/hosts/slurm.h"
 
@@ -79,14 +80,18 @@ Nodes pod_nodes(const Request& request, const Spec& spec, const FoundTpu& found,
         "keep either `tpu` or the hosts; only a TPU Node is driven from other machines");
   }
   Nodes nodes;
-  for (const PodHost& host : found.hosts) nodes.push_back({.entry = {host.name}, .pod_host = &host});
+  for (const PodHost& host : found.hosts)
+    nodes.push_back({.entry = {host.name}, .pod_host = &host, .is_spare = host.is_spare});
   return nodes;
 }
 
-void place_on_pod(Host& host, const PodHost& pod_host) {
+void place_in_cloud(Host& host, const PodHost& pod_host, const Tpu& tpu) {
   host.name = pod_host.name;
   host.address = pod_host.address;
-  host.pod_place = pod_host.place;
+  host.is_absent = pod_host.is_down;
+  if (!tpu.slices.empty()) host.pod_place = pod_host.place;
+  if (host.pod_place && host.slots.per == Slots::Per::chip)
+    host.slots.count = devices_per_chip(tpu.slices[0].type);
   host.login.cloud = pod_host.login.cloud;
   if (host.login.username.empty()) host.login.username = pod_host.login.username;
   if (!host.login.key_file.empty()) host.login.cloud.key_hint.clear();
@@ -221,8 +226,9 @@ std::string local_path(const std::string& path, const std::string& folder, const
 void choose_hosts(const Request& request, const std::string& spec_folder, Spec& spec, const FoundTpu* found,
                   Diagnostics& diagnostics) {
   const bool on_pod = found != nullptr && found->tpu.hosts_the_workers();
-  std::optional<Nodes> named = on_pod ? pod_nodes(request, spec, *found, diagnostics)
-                                      : named_nodes(request, spec_folder, spec, diagnostics);
+  const bool in_cloud = found != nullptr && !found->hosts.empty();
+  std::optional<Nodes> named = in_cloud ? pod_nodes(request, spec, *found, diagnostics)
+                                        : named_nodes(request, spec_folder, spec, diagnostics);
   // Until the lookup, a placeholder lets the rest of the spec be checked.
   const bool awaits_lookup = found == nullptr && (spec.tpu || request.hosts_may_be_unknown);
   if (awaits_lookup && !named) named = as_nodes({{"tpu"}});
@@ -240,6 +246,11 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
     const Node node{Node::Kind::text, flag_place("--procs-per-node"), *request.procs_per_node};
     flag_slots = read_slots(Reader(node, "--procs-per-node", diagnostics));
   }
+  // With torchrun's variables, a process only gets one chip.
+  const bool runs_torch =
+      spec.plan.frameworks.torch || find_launcher(spec.plan.command).launcher == Launcher::torchrun;
+  const Slots usual_slots{on_pod && runs_torch && !request.is_for_each_host ? Slots::Per::chip
+                                                                            : Slots::Per::host};
   std::vector<Host>& hosts = spec.plan.hosts;
   std::set<std::string> checked_keys;
   CopiedSettings copies(diagnostics);
@@ -258,14 +269,15 @@ void choose_hosts(const Request& request, const std::string& spec_folder, Spec& 
       }
     }
     const Slots own =
-        node.entry.slots ? Slots{.count = *node.entry.slots} : spec.procs_per_node.value_or(Slots{});
+        node.entry.slots ? Slots{.count = *node.entry.slots} : spec.procs_per_node.value_or(usual_slots);
     host.slots = flag_slots.value_or(node.procs.value_or(own));
     host.role = node.role;
     if (host.role == Role::evaluator) host.slots = {};
     hosts.push_back(std::move(host));
   }
   name_hosts(hosts, nodes, diagnostics);
-  for (size_t i = 0; on_pod && i < hosts.size(); ++i) place_on_pod(hosts[i], *nodes[i].pod_host);
+  for (size_t i = 0; in_cloud && i < hosts.size(); ++i)
+    place_in_cloud(hosts[i], *nodes[i].pod_host, found->tpu);
 
   const auto first_spare = hosts.end() - std::ranges::count(nodes, true, &NodeSpec::is_spare);
   spec.plan.spares.assign(first_spare, hosts.end());

@@ -41,7 +41,7 @@ void forward(const std::string& pattern, const Request& request, Plan& plan) {
     const size_t equals = entry.find('=');
     const std::string name = entry.substr(0, equals);
     if (equals == std::string::npos || fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
-    if (name == kTokenVariable && !by_name && !plan.tpu.slices.empty()) continue;
+    if (name == kTokenVariable && !by_name && plan.tpu.is_on_google()) continue;
     (by_name ? plan.forwarded_by_name : plan.forwarded_by_pattern)
         .push_back({name, entry.substr(equals + 1)});
   }
@@ -149,6 +149,7 @@ Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostic
   Spec spec = draft.spec;
   Plan& plan = spec.plan;
   if (found != nullptr) plan.tpu = found->tpu;
+  plan.metadata_override = draft.request.variable("GCE_METADATA_HOST");
   choose_hosts(draft.request, draft.spec_folder, spec, found, diagnostics);
   apply_variables(draft.request, spec, diagnostics);
   apply_launcher(draft.request, spec, diagnostics);

@@ -101,6 +101,9 @@ Container read_container(const Reader& reader) {
 void check_one_source_of_hosts(const Spec& spec, Diagnostics& diagnostics) {
   if (spec.nodes && !spec.hostfile.empty())
     diagnostics.error(spec.hostfile_place, "`nodes` and `hostfile` both name the hosts", "keep one of them");
+  if (spec.tpu && spec.tpu->is_for_instances && (spec.nodes || !spec.hostfile.empty()))
+    diagnostics.error(spec.tpu_place, "`instances` names the hosts, but others are named too",
+                      "keep one of them");
   if (spec.slurm && (spec.nodes || !spec.hostfile.empty() || spec.tpu))
     diagnostics.error(spec.slurm_place, "`slurm` takes the hosts of the allocation, but others are named too",
                       "keep one of them");
@@ -123,6 +126,13 @@ Reader noting(const Reader& reader, Place& place) {
   return reader;
 }
 
+void read_cloud(const Reader& reader, TpuWish (*read)(const Reader&), Spec& spec) {
+  if (spec.tpu)
+    reader.diagnostics().error(reader.place(), "`tpu` and `instances` both name the hosts",
+                               "keep one of them");
+  spec.tpu = read(noting(reader, spec.tpu_place));
+}
+
 Fields where_it_runs(Spec& spec) {
   Plan& plan = spec.plan;
   return {
@@ -130,8 +140,10 @@ Fields where_it_runs(Spec& spec) {
        "Hosts, such as user@host:port or n[01-16]."},
       {"hostfile", [&](const Reader& r) { spec.hostfile = noting(r, spec.hostfile_place).text(); },
        "A hostfile of Open MPI, MPICH, DeepSpeed, Horovod or PBS."},
-      {"tpu", [&](const Reader& r) { spec.tpu = read_tpu(noting(r, spec.tpu_place)); },
-       "A Cloud TPU, a queued resource, or a list of slices."},
+      {"tpu", [&](const Reader& r) { read_cloud(r, read_tpu, spec); },
+       "A Cloud TPU, a queued resource, an instance group, or a list of slices."},
+      {"instances", [&](const Reader& r) { read_cloud(r, read_instances, spec); },
+       "Compute Engine machines, by name, group or labels."},
       {"slurm", [&](const Reader& r) { spec.slurm = noting(r, spec.slurm_place).boolean(); },
        "Take the hosts of the Slurm allocation that tpurun runs in."},
       {"spares",

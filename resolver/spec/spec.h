@@ -19,7 +19,7 @@ struct Spec {
   Place spares_place, min_nodes_place;
   std::string hostfile;
   Place hostfile_place;
-  std::optional<TpuWish> tpu;
+  std::optional<TpuWish> tpu;  ///< Of `tpu` or `instances`.
   Place tpu_place;
   std::optional<Slots> procs_per_node;
   SshSpec ssh;

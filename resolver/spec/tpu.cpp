@@ -14,7 +14,14 @@ using Kind = TpuName::Kind;
 TpuName read_name(const Reader& reader, std::string_view text) {
   if (lower(text) == "self") return {Kind::self};
   if (text.starts_with("//tpu.googleapis.com/")) text.remove_prefix(text.find("projects/"));
+  if (contains(text, "googleapis.com/") && contains(text, "/projects/"))
+    text.remove_prefix(text.find("projects/"));
   const auto parts = split(text, '/');
+  if (parts.size() == 6 && parts[0] == "projects" && (parts[2] == "zones" || parts[2] == "regions") &&
+      (parts[4] == "instances" || parts[4] == "instanceGroupManagers") &&
+      std::ranges::all_of(parts, google::is_plain_name))
+    return {parts[4] == "instances" ? Kind::instance : Kind::group, std::string(parts[5]),
+            std::string(parts[1]), std::string(parts[3])};
   if (parts.size() == 6 && parts[0] == "projects" && parts[2] == "locations" &&
       (parts[4] == "nodes" || parts[4] == "queuedResources") &&
       std::ranges::all_of(parts, google::is_plain_name)) {
@@ -70,30 +77,82 @@ Duration read_wait(const Reader& reader) {
   return wait == kNever ? 0ms : wait;
 }
 
+std::vector<Reader::Field> with_common_fields(TpuWish& wish, std::vector<Reader::Field> fields) {
+  fields.insert(
+      fields.end(),
+      {
+          {"zone", [&](const Reader& r) { wish.zone = read_word(r, "a zone such as us-central2-b"); }},
+          {"project", [&](const Reader& r) { wish.project = read_word(r, "a project's id"); }},
+          {"address",
+           [&](const Reader& r) {
+             wish.address =
+                 static_cast<TpuWish::Address>(r.choice({"auto", "internal", "external", "iap"}).value_or(0));
+           }},
+          {"wait", [&](const Reader& r) { wish.wait = read_wait(r); }},
+      });
+  return fields;
+}
+
+/// Beside `instances`, `spares` names instances too, or says how many of them stand by.
+void take_spares(Spec& spec, TpuWish& wish) {
+  wish.fewest = static_cast<size_t>(spec.plan.min_hosts);
+  for (const NodeSpec& spare : std::exchange(spec.spares, {})) {
+    const std::optional<int64_t> count = parse_integer(spare.entry.address);
+    count ? void(wish.spare_count += static_cast<size_t>(*count))
+          : wish.spare_names.push_back(lower(spare.entry.address));
+  }
+}
+
 }  // namespace
 
 TpuWish read_tpu(const Reader& reader) {
   TpuWish wish;
   if (!reader.is_map()) return {read_names(reader)};
-  reader.fields({
-      {"name", [&](const Reader& r) { wish.names = read_names(r); }},
-      {"zone", [&](const Reader& r) { wish.zone = read_word(r, "a zone such as us-central2-b"); }},
-      {"project", [&](const Reader& r) { wish.project = read_word(r, "a project's id"); }},
-      {"workers", [&](const Reader& r) { read_workers(r, wish); }},
-      {"address",
-       [&](const Reader& r) {
-         wish.address =
-             static_cast<TpuWish::Address>(r.choice({"auto", "internal", "external", "iap"}).value_or(0));
-       }},
-      {"wait", [&](const Reader& r) { wish.wait = read_wait(r); }},
-      {"runtime_version",
-       [&](const Reader& r) { wish.runtime_version = read_word(r, "match, or a version such as 2.12.0"); }},
-  });
+  reader.fields(with_common_fields(wish, {
+                                             {"name", [&](const Reader& r) { wish.names = read_names(r); }},
+                                             {"workers", [&](const Reader& r) { read_workers(r, wish); }},
+                                             {"runtime_version",
+                                              [&](const Reader& r) {
+                                                wish.runtime_version =
+                                                    read_word(r, "match, or a version such as 2.12.0");
+                                              }},
+                                         }));
+  return wish;
+}
+
+TpuWish read_instances(const Reader& reader) {
+  TpuWish wish{.is_for_instances = true};
+  const auto add = [&](const Reader& r, Kind kind) {
+    for (const Reader& item : r.items()) {
+      for (const std::string_view text : split(item.node().text, ',')) {
+        TpuName name = google::is_plain_name(trim(text)) ? TpuName{kind, lower(trim(text))}
+                                                         : read_name(item, trim(text));
+        if (name.kind != kind && name.kind < Kind::instance)
+          item.mismatch("the name or the path of an instance or a group");
+        wish.names.push_back(std::move(name));
+      }
+    }
+  };
+  const auto read_labels = [&](const Reader& r) {
+    if (!r.is_map()) r.mismatch("a map such as {team: vision}");
+    for (const Node::Entry& entry : r.node().entries) {
+      if (!google::is_plain_name(entry.key)) r.mismatch("labels of letters, digits, - and _");
+      wish.labels[lower(entry.key)] = read_word(r.child(entry), "a label's value");
+    }
+  };
+  if (!reader.is_map()) {
+    add(reader, Kind::any);
+    return wish;
+  }
+  reader.fields(with_common_fields(wish, {{"name", [&](const Reader& r) { add(r, Kind::any); }},
+                                          {"group", [&](const Reader& r) { add(r, Kind::group); }},
+                                          {"labels", read_labels}}));
   return wish;
 }
 
 void apply_tpu_flags(const Request& request, Spec& spec, Diagnostics& diagnostics) {
   TpuWish wish = spec.tpu.value_or(TpuWish{});
+  if (request.tpu && wish.is_for_instances) wish = {.project = wish.project, .zone = wish.zone};
   const auto apply = [&](const char* flag, const std::optional<std::string>& value, const auto& read) {
     if (!value) return;
     const Node node{Node::Kind::text, flag_place(std::string(flag) + " " + shell_quote(*value)), *value};
@@ -113,8 +172,11 @@ void apply_tpu_flags(const Request& request, Spec& spec, Diagnostics& diagnostic
   // A spec with both `tpu` and hosts is for a TPU Node, whose clients -H then replaces.
   const bool replaced = !request.tpu && request.names_hosts() && !spec.names_hosts();
   const bool wanted = (request.tpu || spec.tpu) && !request.local && !replaced;
-  if (wanted && wish.names.empty() && diagnostics.empty())
-    diagnostics.error(spec.tpu_place, "`tpu` has no `name`", "add it, or use --tpu NAME");
+  if (wanted && wish.names.empty() && wish.labels.empty() && diagnostics.empty())
+    diagnostics.error(
+        spec.tpu_place, wish.is_for_instances ? "`instances` names nothing" : "`tpu` has no `name`",
+        wish.is_for_instances ? "give it `name`, `group` or `labels`" : "add it, or use --tpu NAME");
+  if (wish.is_for_instances) take_spares(spec, wish);
   spec.tpu = wanted ? std::optional(wish) : std::nullopt;
 }
 

@@ -10,6 +10,7 @@ namespace tpurun {
 struct Spec;
 
 TpuWish read_tpu(const Reader& reader);
+TpuWish read_instances(const Reader& reader);
 /// Leaves `spec.tpu` empty if the job is not for a TPU after all.
 void apply_tpu_flags(const Request& request, Spec& spec, Diagnostics& diagnostics);
 

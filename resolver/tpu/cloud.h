@@ -1,4 +1,4 @@
-// Everything that tpurun asks of Google. A job without `tpu` never makes one of these.
+// Everything that tpurun asks of Google. A job without `tpu` or `instances` never makes one of these.
 #pragma once
 
 #include <functional>
@@ -24,17 +24,25 @@ struct PodHost {
   std::string name, address;
   PodPlace place;
   Login login;  ///< What the spec's `ssh` leaves out.
+  bool is_spare = false, is_down = false;
 };
 
 struct FoundTpu {
   Tpu tpu;
   std::vector<PodHost> hosts;  ///< None for a TPU Node.
+  bool is_unordered = false;   ///< Only the hosts themselves know their workers' numbers.
 };
+
+/// Puts the hosts of each slice in the order of their numbers, and leaves out those that the wish does.
+/// Throws TpuError unless each number is there once.
+void order_workers(FoundTpu& found, const std::vector<int>& numbers, const TpuWish& wish);
 
 /// What has become of a TPU.
 struct TpuFate {
   Problem kind = Problem::none;  ///< `preempted`, `maintenance`, `tpu_stopped` or `tpu_deleted`, if known.
   std::string message, hint;
+  std::string host;
+  bool is_unknown = false;  ///< Google could not be asked.
 };
 
 /// Every call blocks. All but `fate_of` may throw TpuError or Interrupted.

@@ -201,7 +201,7 @@ bool Credentials::ask_gcloud(const Strings& arguments) {
 std::string Credentials::account() {
   const std::scoped_lock lock(mutex_);
   const std::string current = token();
-  const std::string configured = settings_.property("core/account");
+  const std::string configured = settings_.gcloud_account();
   std::string known = source_ == Source::metadata
                           ? settings_.metadata("instance/service-accounts/default/email").value_or("")
                       : source_ == Source::gcloud ? configured

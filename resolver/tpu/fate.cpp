@@ -6,6 +6,7 @@
 #include "base/interruption.h"
 #include "resolver/tpu/api.h"
 #include "resolver/tpu/cloud.h"
+#include "resolver/tpu/http.h"
 #include "resolver/tpu/json.h"
 #include "resolver/tpu/node.h"
 
@@ -53,15 +54,46 @@ TpuFate fate_of_slice(Api& api, const Slice& slice) {
   return {};
 }
 
+/// No status tells a preemption from a stop, but an operation does.
+bool was_preempted(Api& api, const Vm& vm) {
+  const std::string filter =
+      fmt::format(R"((operationType="compute.instances.preempted") (targetId={}))", vm.id);
+  const Json list = api.call(
+      {.service = "compute",
+       .path = vm.path.substr(0, vm.path.rfind("/instances/")) + "/operations?filter=" + url_encode(filter),
+       .patience = kCallPatience});
+  return std::ranges::any_of(at(list, "/items"),
+                             [&](const Json& operation) { return text_at(operation, "/targetId") == vm.id; });
+}
+
+TpuFate fate_of_vm(Api& api, const Vm& vm) {
+  const std::optional<Instance> now = get_instance(api, vm.path, kCallPatience);
+  const bool is_same = now && now->id == vm.id;
+  if (is_same && now->runs()) return {};
+  if (was_preempted(api, vm))
+    return {Problem::preempted, vm.host + " was preempted",
+            "`restart` and `checkpoints` see a job through that", vm.host};
+  if (!is_same) return {Problem::tpu_deleted, vm.host + " was deleted", "create it anew", vm.host};
+  if (now->status == "REPAIRING" || now->maintenance == "ONGOING")
+    return {Problem::maintenance, vm.host + " is under maintenance",
+            "it comes back by itself, and `restart` waits for that", vm.host};
+  return {Problem::tpu_stopped, fmt::format("{} is {}", vm.host, now->status), "start it again", vm.host};
+}
+
 TpuFate ask_once(Api& api, const Tpu& tpu) {
-  std::vector<std::future<TpuFate>> answers;
-  answers.reserve(tpu.slices.size());
-  for (const Slice& slice : tpu.slices)
-    answers.push_back(std::async(std::launch::async, fate_of_slice, std::ref(api), std::cref(slice)));
-  for (auto& answer : answers) {
-    if (TpuFate fate = answer.get(); fate.kind != Problem::none) return fate;
-  }
-  return {.message = "Google reports nothing wrong with the TPU"};
+  const size_t slices = tpu.slices.size();
+  std::vector<TpuFate> fates(slices + tpu.vms.size());
+  for_each_at_once(fates.size(), [&](size_t i) {
+    if (i >= slices) fates[i] = fate_of_vm(api, tpu.vms[i - slices]);
+    if (i < slices && tpu.slices[i].compute_path.empty()) fates[i] = fate_of_slice(api, tpu.slices[i]);
+  });
+  // Preempting one instance of a slice stops the others.
+  auto fate = std::ranges::find(fates, Problem::preempted, &TpuFate::kind);
+  if (fate == fates.end())
+    fate = std::ranges::find_if(fates, [](const TpuFate& each) { return each.kind != Problem::none; });
+  if (fate != fates.end()) return *fate;
+  return {.message = slices > 0 ? "Google reports nothing wrong with the TPU"
+                                : "Google reports nothing wrong with the instances"};
 }
 
 }  // namespace
@@ -73,7 +105,9 @@ TpuFate Cloud::fate_of(const Tpu& tpu, Duration persistence) const {
         return fate;
     }
   } catch (const std::exception& error) {
-    return {.message = fmt::format("Google could not be asked about the TPU: {}", error.what())};
+    return {.message = fmt::format("Google could not be asked about the {}: {}",
+                                   tpu.slices.empty() ? "instances" : "TPU", error.what()),
+            .is_unknown = true};
   }
 }
 

@@ -3,10 +3,13 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "base/interruption.h"
+#include "resolver/tpu/both_apis.h"
 #include "resolver/tpu/cloud.h"
+#include "resolver/tpu/instances.h"
 #include "resolver/tpu/login.h"
 #include "resolver/tpu/own_pod.h"
 #include "resolver/tpu/topology.h"
@@ -58,6 +61,29 @@ class Finder {
       : api_(api), wish_(wish), needs_(needs), remark_(remark), logins_(api, wish, needs.has_username) {}
 
   FoundTpu find() {
+    FoundTpu found = wish_.is_for_instances ? find_machines() : find_slices();
+    if (!found.tpu.is_remote) found.tpu.metadata_host = api_.settings().metadata_host_of_vms();
+    return found;
+  }
+
+ private:
+  FoundTpu find_machines() {
+    Machines machines = find_instances(api_, wish_);
+    while (!machines.awaited.empty()) {
+      pause_over(TpuError(Problem::tpu_not_ready, machines.awaited));
+      machines = find_instances(api_, wish_);
+    }
+    FoundTpu found;
+    add_instances(machines.instances, found);
+    for (PodHost& spare : std::span(found.hosts).last(machines.spares)) spare.is_spare = true;
+    for (const Instance& instance : machines.instances) {
+      if (instance.maintenance == "PENDING")
+        remark_on_maintenance(instance.name, first_of({instance.maintenance_start, "some time soon"}));
+    }
+    return found;
+  }
+
+  FoundTpu find_slices() {
     for (const TpuName& name : wish_.names) {
       const Found found = await(name);
       nodes_.insert(nodes_.end(), found.nodes.begin(), found.nodes.end());
@@ -66,13 +92,29 @@ class Finder {
     check_slices();
     for (const TpuNode& node : nodes_) {
       remark_on(node);
-      if (!node.is_remote) add_hosts(node, found);
+      if (!node.instances.empty()) add_instances(node.instances, found);
+      if (!node.is_remote && node.instances.empty()) add_hosts(node, found);
+      found.is_unordered = found.is_unordered || !node.instances.empty();
       found.tpu.slices.push_back(node.slice);
     }
+    if (found.is_unordered && !needs_.logins) order_without_asking(found);
     return found;
   }
 
- private:
+  void order_without_asking(FoundTpu& found) const {
+    std::vector<int> numbers;
+    bool is_known = true;
+    for (const PodHost& host : found.hosts) {
+      const std::vector<Instance>& instances = nodes_[host.place.slice].instances;
+      numbers.push_back(instances.size() < 2 ? 0 : instances[host.place.worker].worker);
+      is_known = is_known && numbers.back() >= 0;
+    }
+    if (is_known) return order_workers(found, numbers, wish_);
+    found.is_unordered = false;
+    remark_(
+        {.message = "only the hosts know their workers' numbers, so a run will have them in another order"});
+  }
+
   Found look(const TpuName& name) {
     if (name.kind == Kind::self) {
       from_inside_ = true;
@@ -101,7 +143,7 @@ class Finder {
     const std::string origin = api_.credentials().origin();
     if (needs_.logins && name.kind <= Kind::node && !where.zone.empty() && !waited_)
       logins_.prepare({name.name, where.project, where.zone});
-    Found found = search(api_, where, name);
+    Found found = search_both_apis(api_, where, name);
     if (origin != api_.credentials().origin()) {
       remark_({.message = fmt::format("{} has no access; using gcloud's account", origin)});
       logins_.forget();
@@ -110,9 +152,7 @@ class Finder {
   }
 
   Found await(TpuName name) {
-    std::string said;
-    Time next_word{};
-    for (Duration pause = 250ms;; pause = std::min(pause * 2, kLongestPoll)) {
+    while (true) {
       Found found = look(name);
       std::optional<TpuError> problem;
       if (!found.awaited.empty()) problem.emplace(Problem::tpu_not_ready, found.awaited);
@@ -120,22 +160,52 @@ class Finder {
         if (auto own = obstacle(node, wish_.wait > 0ms); own && !problem) problem = own;
       }
       if (!problem) return found;
-      const Duration passed = monotonic_now() - began_;
-      if (wish_.wait == 0ms)
-        throw TpuError(problem->kind, problem->what(), "to wait for it, use --set tpu.wait=30m");
-      if (passed >= wish_.wait)
-        throw TpuError(problem->kind,
-                       fmt::format("{}, after a wait of {}", problem->what(), format_duration(wish_.wait)),
-                       "raise `tpu.wait`");
-      if (std::exchange(said, problem->what()) != problem->what() || passed >= next_word) {
-        remark_({.message = fmt::format("{}; waiting ({} of {})", said, format_duration(passed),
-                                        format_duration(wish_.wait))});
-        next_word = passed + kProgressInterval;
-      }
+      pause_over(*problem);
       name = found.exact;
       waited_ = true;
       logins_.forget();
-      pause_for(std::min(pause, wish_.wait - passed));
+    }
+  }
+
+  /// Throws once the wish's patience is used up.
+  void pause_over(const TpuError& problem) {
+    const Duration passed = monotonic_now() - began_;
+    if (wish_.wait == 0ms)
+      throw TpuError(problem.kind, problem.what(),
+                     fmt::format("to wait for it, use --set {}.wait=30m", wish_.key()));
+    if (passed >= wish_.wait)
+      throw TpuError(problem.kind,
+                     fmt::format("{}, after a wait of {}", problem.what(), format_duration(wish_.wait)),
+                     fmt::format("raise `{}.wait`", wish_.key()));
+    if (std::exchange(said_, problem.what()) != problem.what() || passed >= next_word_) {
+      remark_({.message = fmt::format("{}; waiting ({} of {})", said_, format_duration(passed),
+                                      format_duration(wish_.wait))});
+      next_word_ = passed + kProgressInterval;
+    }
+    pause_for(std::min(std::exchange(pause_, std::min(pause_ * 2, kLongestPoll)), wish_.wait - passed));
+  }
+
+  void remark_on_maintenance(const std::string& name, const std::string& start) const {
+    remark_({Problem::maintenance, fmt::format("maintenance of {} is planned for {}", name, start),
+             "`checkpoints` and `restart` see a job through it"});
+  }
+
+  void add_instances(const std::vector<Instance>& instances, FoundTpu& found) {
+    const std::vector<Login> logins =
+        needs_.logins ? logins_.find(instances) : std::vector<Login>(instances.size());
+    for (size_t i = 0; i < instances.size(); ++i) {
+      const Instance& instance = instances[i];
+      if (wish_.address == Address::external && instance.runs() && instance.external_address.empty())
+        throw TpuError(Problem::tpu_address, instance.name + " has no external address",
+                       fmt::format("set `{}.address` to internal or iap", wish_.key()));
+      const bool outside = wish_.address != Address::internal && wish_.address != Address::iap;
+      found.hosts.push_back({.name = instance.name,
+                             .address = first_of({outside ? instance.external_address : "",
+                                                  instance.internal_address, instance.name}),
+                             .place = {found.tpu.slices.size(), i},
+                             .login = logins[i],
+                             .is_down = !instance.runs()});
+      found.tpu.vms.push_back({instance.name, instance.path(), instance.id});
     }
   }
 
@@ -188,6 +258,7 @@ class Finder {
                            counted(static_cast<size_t>(topology->hosts), "host"), hosts, slice.name),
                "if hosts are missing, libtpu will wait for them"});
     }
+    if (!node.planned_maintenance.empty()) remark_on_maintenance(slice.name, node.planned_maintenance);
     if (!node.is_healthy())
       remark_({Problem::tpu_unhealthy, describe_health(node) + "; trying it anyway",
                "`tpu.wait` waits until it is healthy"});
@@ -234,6 +305,9 @@ class Finder {
   const Remark& remark_;
   Logins logins_;
   Time began_ = monotonic_now();
+  Duration pause_ = 250ms;
+  Time next_word_{};
+  std::string said_;
   bool waited_ = false, from_inside_ = false;
   std::vector<TpuNode> nodes_;
 };

@@ -47,7 +47,9 @@ struct Attempt {
 };
 
 Attempt attempt(const HttpRequest& request, Duration patience) {
-  const std::unique_ptr<CURL, void (*)(CURL*)> curl(CURL_CALL(easy_init)(), CURL_CALL(easy_cleanup));
+  // It keeps its connections, so that a thread with many calls to make shakes hands once.
+  thread_local const std::unique_ptr<CURL, void (*)(CURL*)> curl(CURL_CALL(easy_init)(),
+                                                                 CURL_CALL(easy_cleanup));
   std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers(nullptr, CURL_CALL(slist_free_all));
   for (const std::string& header : request.headers)
     headers.reset(CURL_CALL(slist_append)(headers.release(), header.c_str()));
@@ -85,6 +87,7 @@ Attempt attempt(const HttpRequest& request, Duration patience) {
   result.reply.status = result.code == CURLE_OK ? static_cast<int>(status) : 0;
   if (result.code != CURLE_OK)
     result.reply.error = error[0] != 0 ? error.data() : CURL_CALL(easy_strerror)(result.code);
+  CURL_CALL(easy_reset)(curl.get());
   return result;
 }
 

@@ -35,21 +35,30 @@ bool is_base64(std::string_view text) {
   });
 }
 
+GuestAttributes read_guest(const Json& entry) {
+  GuestAttributes guest;
+  for (const Json& item : at(entry, "/queryValue/items")) {
+    const std::string key = text_at(item, "/key");
+    const std::string value = text_at(item, "/value");
+    if (key == "hostname" && is_plain_name(value)) guest.instance = value;
+    if (text_at(item, "/namespace") != "hostkeys" || !is_plain_name(key) || !is_base64(value)) continue;
+    guest.host_keys.insert(key == "ssh-ed25519" ? guest.host_keys.begin() : guest.host_keys.end(),
+                           fmt::format("{} {}", key, value));
+  }
+  return guest;
+}
+
 /// An entry does not name its worker; only its position does.
 std::vector<GuestAttributes> read_guest_attributes(const Json& reply) {
   std::vector<GuestAttributes> workers;
-  for (const Json& entry : at(reply, "/guestAttributes")) {
-    GuestAttributes& worker = workers.emplace_back();
-    for (const Json& item : at(entry, "/queryValue/items")) {
-      const std::string key = text_at(item, "/key");
-      const std::string value = text_at(item, "/value");
-      if (key == "hostname" && is_plain_name(value)) worker.instance = value;
-      if (text_at(item, "/namespace") != "hostkeys" || !is_plain_name(key) || !is_base64(value)) continue;
-      worker.host_keys.insert(key == "ssh-ed25519" ? worker.host_keys.begin() : worker.host_keys.end(),
-                              fmt::format("{} {}", key, value));
-    }
-  }
+  for (const Json& entry : at(reply, "/guestAttributes")) workers.push_back(read_guest(entry));
   return workers;
+}
+
+std::string tunnel_to(const std::string& instance, const std::string& project, const std::string& zone) {
+  return fmt::format(
+      "gcloud compute start-iap-tunnel {} %p --listen-on-stdin --project={} --zone={} --verbosity=warning",
+      instance, project, zone);
 }
 
 bool has_os_login(const Json& project) {
@@ -88,8 +97,12 @@ void Logins::prepare(const Slice& slice) {
           ask_aside(api, {.path = "v2/" + path + ":getGuestAttributes", .body = "{}"}));
     });
   }
-  if (auto& answer = project_has_os_login_[slice.project]; !answer.valid() && !has_username_) {
-    answer = std::async(std::launch::async, [&api = api_, project = slice.project] {
+  ask_about_project(slice.project);
+}
+
+void Logins::ask_about_project(const std::string& project) {
+  if (auto& answer = project_has_os_login_[project]; !answer.valid() && !has_username_) {
+    answer = std::async(std::launch::async, [&api = api_, project] {
       return has_os_login(ask_aside(api, {.service = "compute", .path = "projects/" + project}));
     });
   }
@@ -99,7 +112,7 @@ std::string Logins::os_login_name(const std::string& project) {
   if (const auto known = os_login_names_.find(project); known != os_login_names_.end()) return known->second;
   Credentials& credentials = api_.credentials();
   // gcloud has published the key for its own account, which need not be that of the default credentials.
-  const std::string gclouds = api_.settings().property("core/account");
+  const std::string gclouds = api_.settings().gcloud_account();
   std::string account = credentials.account();
   if (!gclouds.empty() && gclouds != account && credentials.give_way_to_gcloud()) account = gclouds;
   if (account.empty())
@@ -119,27 +132,65 @@ std::string Logins::os_login_name(const std::string& project) {
   }
 }
 
-std::vector<Login> Logins::find(const TpuNode& node, bool by_internal_address) {
-  const Slice& slice = node.slice;
-  prepare(slice);
-  const std::string command =
-      publishing_command(slice, by_internal_address ? Address::internal : wish_.address);
+Login Logins::common_login(const std::string& project, std::optional<bool> os_login,
+                           const std::string& command, const std::string& stem) {
   Login common{.key_file = gcloud_key_file(api_.settings())};
-  common.cloud.key_hint = "your key is not published for this TPU; this does that: " + command;
+  common.cloud.key_hint = fmt::format("your key is not published for this {}; this does that: {}",
+                                      wish_.is_for_instances ? "instance" : "TPU", command);
   common.cloud.unreachable_hint =
       wish_.address == Address::iap
           ? "the firewall must admit IAP to port 22"
-          : "the firewall must admit port 22; `tpu.address` can be internal, external or iap";
-  // A file for each pod stays small, and one that is created again starts with none.
-  const std::string stem = "tpu." + first_of({slice.id, slice.name});
+          : fmt::format("the firewall must admit port 22; `{}.address` can be internal, external or iap",
+                        wish_.key());
+  // A file for each pod or instance stays small, and one that is created again starts with none.
   common.cloud.known_hosts_files = {state_folder() + "/known_hosts/" + stem,
                                     api_.settings().variable("HOME") + "/.ssh/google_compute_known_hosts"};
-  if (!has_username_ && (node.os_login ? *node.os_login : project_has_os_login_.at(slice.project).get())) {
-    common.username = os_login_name(slice.project);
+  if (has_username_) return common;
+  if (!os_login) ask_about_project(project);
+  if (os_login ? *os_login : project_has_os_login_.at(project).get()) {
+    common.username = os_login_name(project);
     if (common.username.empty())
       throw TpuError(Problem::os_login, "the TPU uses OS Login, and your account has no user there yet",
                      "this makes one: " + command);
   }
+  return common;
+}
+
+std::vector<Login> Logins::find(const std::vector<Instance>& instances) {
+  std::vector<Strings> keys(instances.size());
+  for_each_at_once(instances.size(), [&](size_t i) {
+    const Call call{.service = "compute",
+                    .path = instances[i].path() + "/getGuestAttributes?queryPath=hostkeys%2F"};
+    if (instances[i].runs()) keys[i] = read_guest(ask_aside(api_, call)).host_keys;
+  });
+  // gcloud takes the tunnel where there is no external address. From one of Google's VMs there is no need.
+  const auto is_hidden = [](const Instance& each) { return each.runs() && each.external_address.empty(); };
+  const bool may_tunnel = wish_.address == Address::automatic && std::ranges::any_of(instances, is_hidden) &&
+                          access((api_.settings().gcloud_folder() + "/credentials.db").c_str(), F_OK) == 0 &&
+                          !api_.settings().metadata("instance/zone");
+  std::vector<Login> logins;
+  for (const Instance& instance : instances) {
+    const std::string command = fmt::format("gcloud compute ssh {} --zone={} --project={}{} --command=true",
+                                            instance.name, instance.zone, instance.project,
+                                            wish_.address == Address::internal ? " --internal-ip" : "");
+    const std::string alias = "compute." + first_of({instance.id, instance.name});
+    CloudLogin& cloud =
+        logins.emplace_back(common_login(instance.project, instance.os_login, command, alias)).cloud;
+    cloud.host_key_alias = alias;
+    cloud.host_keys = keys[logins.size() - 1];
+    if (wish_.address == Address::iap || (may_tunnel && is_hidden(instance)))
+      cloud.proxy_command = tunnel_to(instance.name, instance.project, instance.zone);
+  }
+  return logins;
+}
+
+std::vector<Login> Logins::find(const TpuNode& node, bool by_internal_address) {
+  const Slice& slice = node.slice;
+  prepare(slice);
+  const std::string stem = "tpu." + first_of({slice.id, slice.name});
+  const Login common =
+      common_login(slice.project, node.os_login,
+                   publishing_command(slice, by_internal_address ? Address::internal : wish_.address), stem);
 
   std::vector<GuestAttributes> attributes = attributes_.at(slice.path()).get();
   if (attributes.size() != slice.workers.size()) attributes.assign(slice.workers.size(), {});
@@ -159,9 +210,7 @@ std::vector<Login> Logins::find(const TpuNode& node, bool by_internal_address) {
                       slice.name),
           "the policy compute.disableGuestAttributesAccess may forbid them; use another `tpu.address`");
     }
-    cloud.proxy_command = fmt::format(
-        "gcloud compute start-iap-tunnel {} %p --listen-on-stdin --project={} --zone={} --verbosity=warning",
-        attributes[i].instance, slice.project, slice.zone);
+    cloud.proxy_command = tunnel_to(attributes[i].instance, slice.project, slice.zone);
   }
   return logins;
 }

@@ -29,7 +29,13 @@ class Logins {
   /// One for each worker. Throws TpuError and Interrupted.
   std::vector<Login> find(const TpuNode& node, bool by_internal_address);
 
+  std::vector<Login> find(const std::vector<Instance>& instances);
+
  private:
+  void ask_about_project(const std::string& project);
+  /// What all hosts share. `command` is gcloud's, which publishes the key.
+  Login common_login(const std::string& project, std::optional<bool> os_login, const std::string& command,
+                     const std::string& stem);
   std::string os_login_name(const std::string& project);
 
   Api& api_;

@@ -77,6 +77,9 @@ TpuNode read_node(const Json& json) {
       .in_multislice = at(json, "/multisliceNode") == true};
   node.under_maintenance = node.health == "UNHEALTHY_MAINTENANCE" ||
                            text_at(json, "/upcomingMaintenance/maintenanceStatus") == "ONGOING";
+  if (text_at(json, "/upcomingMaintenance/maintenanceStatus") == "PENDING")
+    node.planned_maintenance =
+        first_of({text_at(json, "/upcomingMaintenance/windowStartTime"), "some time soon"});
   if (const std::string flag = text_at(json, "/metadata/enable-oslogin"); !flag.empty())
     node.os_login = lower(flag) == "true";
   add_topology(node.slice, shape);

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "resolver/plan/tpu.h"
+#include "resolver/tpu/compute.h"
 
 namespace tpurun::google {
 
@@ -14,6 +15,8 @@ struct TpuNode {
   std::string state, health, health_description;
   bool is_remote = false, in_multislice = false;
   bool under_maintenance = false;
+  std::vector<Instance> instances;  ///< Of a slice that is Compute Engine's, in no order.
+  std::string planned_maintenance;
   std::optional<bool> os_login;  ///< Nothing if the project decides.
 
   bool is_preempted() const { return state == "PREEMPTED" || state == "TERMINATED"; }

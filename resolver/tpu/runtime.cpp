@@ -112,6 +112,7 @@ void await_restart(Api& api, const Slice& slice, const std::string& wanted, Dura
 
 void Cloud::match_runtime(const TpuWish& wish, const Plan& plan, const std::vector<Package>& installed,
                           const Remark& remark) const {
+  if (plan.tpu.slices.empty()) return;
   const Slice& slice = plan.tpu.slices.at(0);
   const bool named = !wish.runtime_version.empty() && wish.runtime_version != "match";
   if (!plan.tpu.is_remote) {

@@ -84,6 +84,17 @@ std::string Settings::endpoint(const std::string& service) const {
   return service == "compute" && !url.ends_with("/compute/v1/") ? url + "compute/v1/" : url;
 }
 
+std::string Settings::metadata_host_of_vms() const {
+  return lower(variable("NO_GCE_CHECK")) == "true" ? ""
+                                                   : first_of({metadata_host_, "metadata.google.internal"});
+}
+
+std::string Settings::gcloud_account() const {
+  // The last of a chain is the one that is impersonated.
+  const std::string chain = property("auth/impersonate_service_account");
+  return first_of({std::string(trim(split(chain, ',').back())), property("core/account")});
+}
+
 std::string Settings::authorities() const {
   return first_of(
       {property("core/custom_ca_certs_file"), variable("CURL_CA_BUNDLE"), variable("SSL_CERT_FILE")});

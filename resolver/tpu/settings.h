@@ -24,6 +24,10 @@ class Settings {
   std::string authorities() const;
   const std::string& gcloud_folder() const { return folder_; }
 
+  /// The metadata server as Google's VMs reach it; empty if it is not to be asked.
+  std::string metadata_host_of_vms() const;
+  /// Whose rights gcloud uses.
+  std::string gcloud_account() const;
   /// A value such as "instance/zone"; nothing if it is absent, or this is no Google VM.
   std::optional<std::string> metadata(const std::string& path) const;
 

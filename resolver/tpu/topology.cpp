@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <map>
 
 #include "base/text.h"
 
@@ -62,6 +63,26 @@ std::optional<Topology> topology_of(const std::string& type, const std::string& 
   if (!one_host && chips % kChipsPerHost != 0) return std::nullopt;
   return Topology{one_host ? 1 : chips / kChipsPerHost, chips, static_cast<int>(cores),
                   chip_grid(*generation, static_cast<unsigned>(chips), shape)};
+}
+
+int chips_of_machine(const std::string& machine_type) {
+  const std::string_view last = split(machine_type, '-').back();
+  const bool is_tpu =
+      (machine_type.starts_with("ct") || machine_type.starts_with("tpu")) && last.ends_with('t');
+  return is_tpu ? static_cast<int>(
+                      std::clamp<int64_t>(parse_integer(last.substr(0, last.size() - 1)).value_or(0), 0, 64))
+                : 0;
+}
+
+std::string type_of_machines(const std::string& machine_type, size_t count) {
+  static const std::map<std::string_view, std::string_view> kFamilies{
+      {"ct3", "v3"},          {"ct3p", "v3"},  {"ct4p", "v4"}, {"ct5l", "v5litepod"},
+      {"ct5lp", "v5litepod"}, {"ct5p", "v5p"}, {"ct6e", "v6e"}};
+  const std::string_view family = split(machine_type, '-').front();
+  const Generation* known = find_generation(kFamilies.contains(family) ? kFamilies.at(family) : family);
+  if (known == nullptr) return machine_type;
+  return fmt::format("{}-{}", known->name,
+                     static_cast<int>(count) * chips_of_machine(machine_type) * known->cores_per_chip);
 }
 
 std::string type_of(const std::string& generation, const std::string& shape) {

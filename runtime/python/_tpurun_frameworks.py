@@ -85,6 +85,26 @@ def _watch_recorder(distributed: "Any") -> None:
             follow(maker, "tell_groups")
 
 
+def _lengthen_shutdown(api: "Any") -> None:
+    """Before PyTorch 2.12, torchrun does not read this variable itself."""
+    seconds = os.environ.get("TORCH_ELASTIC_SHUTDOWN_TIMEOUT", "")
+    if seconds.isdigit() and api.PContext.close.__defaults__ == (None, 30):
+        api.PContext.close.__defaults__ = (None, int(seconds))
+
+
+def _supply_master_address(distributed: "Any") -> None:
+    """On a TPU the address is withheld for the sake of xla://. TorchTPU and Gloo need it."""
+    original = distributed.init_process_group
+
+    @functools.wraps(original)
+    def supplied(backend: "Any" = None, init_method: "Any" = None, *args: "Any", **kwargs: "Any") -> "Any":
+        if init_method in (None, "env://") and "MASTER_PORT" in os.environ:
+            os.environ.setdefault("MASTER_ADDR", os.environ.get("TPURUN_MASTER_ADDR", "localhost"))
+        return original(backend, init_method, *args, **kwargs)
+
+    distributed.init_process_group = supplied
+
+
 def _prefer_tqdm(connector: "Any") -> None:
     """Lightning's other bar, rich's, shows nothing where stdout is a pipe."""
     if not os.isatty(1):
@@ -97,6 +117,8 @@ def _patch_torch_distributed(distributed: "Any") -> None:
 
     _watch(distributed, "init_process_group")
     _watch_recorder(distributed)
+    if "MASTER_ADDR" not in os.environ:
+        _supply_master_address(distributed)
     distributed.Backend.register_backend("tpurun", create, extended_api=True, devices=["cpu"])
 
 
@@ -190,6 +212,7 @@ PATCHES: "dict[str, Callable[[Any], None]]" = {
     "deepspeed.launcher": _watch_children,
     "lightning.pytorch.trainer.connectors.callback_connector": _prefer_tqdm,
     "pytorch_lightning.trainer.connectors.callback_connector": _prefer_tqdm,
+    "torch.distributed.elastic.multiprocessing.api": _lengthen_shutdown,
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
     "jax._src.distributed": _watch_jax,

@@ -224,6 +224,7 @@ class _ImportWatch:
         "accelerate.commands.launch",
         "deepspeed.launcher",
         "torch_xla",
+        "torch.distributed.elastic.multiprocessing.api",
         "lightning.pytorch.trainer.connectors.callback_connector",
         "pytorch_lightning.trainer.connectors.callback_connector",
         "jax._src.clusters",

@@ -106,7 +106,8 @@ def test_a_frameworks_timeout_is_an_echo(cluster):
 def test_a_rank_that_moves_is_left_alone_unless_the_spec_says_otherwise(cluster, limit, code):
     source = "RANK == 1 and evaluate(9); dist.all_reduce(ones)"
     run = start_gloo(cluster(2), source, timeouts={"stall": "3s", "collective": limit}).wait().expect(code)
-    assert (run.cause["kind"], run.cause["rank"]) == ("collective-timeout", 1) if code else run.warnings == []
+    assert run.warnings == [], run
+    assert not code or (run.cause["kind"], run.cause["rank"]) == ("collective-timeout", 1)
 
 
 @pytest.mark.parametrize(

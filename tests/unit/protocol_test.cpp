@@ -117,7 +117,8 @@ TEST_CASE("the bootstrap finds its markers however the bytes are cut") {
   const std::string printed =
       "Welcome\nTPURUN-BOOT upload\n" + std::string(9000, 'x') + "\nTPURUN-BOOT ready\nframes";
   for (const size_t size : {1U, 7U, 5000U, 20000U}) {
-    Bootstrap bootstrap({"agent", "hash", "x86_64"}, 1s);
+    const std::array<AgentImage, 1> images{{{"agent", "hash", "x86_64"}}};
+    Bootstrap bootstrap(images, 1s);
     std::string replies;
     std::optional<std::string> frames;
     for (size_t at = 0; at < printed.size(); at += size) {

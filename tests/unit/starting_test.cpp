@@ -18,7 +18,8 @@ std::pair<std::vector<int>, bool> upload(const TemporaryFolder& home, int most_p
   // With nothing to unpack it, the host asks for the plain bytes.
   for (const std::string tool : {"uname", "id", "mkdir", "chmod", "rm", "head", "cat", "wc", "ln", "mv"})
     run_to_end({"sh", "-c", "mkdir -p $0/bin && ln -sf $(command -v $1) $0/bin", home.path(), tool}, 1min);
-  Bootstrap bootstrap({.bytes = agent, .hash = "hash", .architecture = architecture}, 0ms);
+  const std::array images{AgentImage{.bytes = agent, .hash = "hash", .architecture = architecture}};
+  Bootstrap bootstrap(images, 0ms);
   Child shell({"env", "-i", "HOME=" + home.path(), "PATH=" + home.path() + "/bin", "/bin/sh"}, false);
   write_all(shell.in.get(), bootstrap.script({}));
   std::pair<std::vector<int>, bool> result;

@@ -8,6 +8,7 @@ namespace tpurun::agent {
 struct Accelerators {
   Strings gpu_files, tpu_files;
   int chips = 0;  ///< A chip may have several files.
+  bool has_amd = false;
 
   /// "gpu", "tpu", or empty for any other path.
   std::string kind_of(const std::string& path) const;

@@ -32,7 +32,7 @@ std::optional<Bar> parse_bar(const std::string& line) {
     if (const size_t less = next.find('<'); next.starts_with('[') && less != std::string_view::npos) {
       bar.time_left = parse_clock(
           next.substr(less + 1, next.find_first_of(",]") - less - 1));  // 12/100 [00:03<00:20, ...
-    } else if (next.starts_with("━")) {
+    } else if (next.starts_with("━") && !contains(at(i + 2), "/")) {
       bar.time_left = parse_clock(at(i + 2));  // 12/100 ━━━━ 20s 9ms/step
     } else if (at(i + 3) == "ETA:") {
       bar.time_left = parse_clock(at(i + 4));  // 12/100 [==>...] - ETA: 20s

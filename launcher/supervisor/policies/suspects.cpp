@@ -172,7 +172,7 @@ Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, c
   // A crash often follows its reason by many lines.
   const KnownMessage* known = recognise(crashed ? log : said);
   const bool reads_like_echo =
-      known != nullptr ? known->kind != KnownMessage::Class::cause : signal == SIGPIPE;
+      known != nullptr ? known->kind >= KnownMessage::Class::echo : signal == SIGPIPE;
 
   Suspect found{Order::error, at, task.id, status,
                 job.finding(kind_of(task, status, error), task, job.name_of(task) + " " + deed)};
@@ -180,6 +180,7 @@ Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, c
   if (reads_like_echo && !crashed) found.order = Order::echo;
   found.finding.deed = deed;
   if (known != nullptr) found.says = known->kind;
+  if (found.says == KnownMessage::Class::hardware) found.finding.kind = Problem::hardware;
   found.finding.evidence = lines_that_matter(log);
   if (known != nullptr && !(crashed && reads_like_echo)) found.finding.hint = known->hint;
   return found;

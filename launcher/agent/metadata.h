@@ -1,0 +1,46 @@
+// The metadata server of a Google VM, which is the first to tell of a preemption or of maintenance.
+#pragma once
+
+#include <array>
+
+#include "launcher/agent/errands.h"
+#include "launcher/protocol/reports.h"
+
+namespace tpurun::agent {
+
+/// Empty unless this is one of Google's VMs.
+std::string own_metadata_host();
+/// It blocks for a few seconds at most.
+Metadata read_metadata(const std::string& host);
+/// From the attribute `tpu-env`. It leaves the worker and the addresses open.
+SliceFacts parse_tpu_env(std::string_view text);
+
+/// Reads the metadata again whenever a notice's key changes.
+class NoticeWatch {
+ public:
+  NoticeWatch(std::string host, Metadata first, std::function<void(const Metadata&)> on_change)
+      : host_(std::move(host)), latest_(std::move(first)), on_change_(std::move(on_change)) {}
+
+  bool has_notice() const { return latest_.notice != Problem::none; }
+  void refresh(const std::function<void()>& then);
+  void watch(Poller& poller);
+
+ private:
+  struct Key {
+    const char* name = nullptr;
+    std::string etag;
+    Time next_ask{};
+    Errands waiting;
+  };
+  void await_change(Key& key);
+  void take(const Metadata& read);
+
+  std::string host_;
+  Metadata latest_;
+  std::function<void(const Metadata&)> on_change_;
+  std::array<Key, 2> keys_{{{"preempted"}, {"maintenance-event"}}};
+  Errands reading_;
+  Time next_read_ = monotonic_now() + 1min;
+};
+
+}  // namespace tpurun::agent
