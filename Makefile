@@ -2,7 +2,7 @@
 BUILD ?= build
 TRIALS = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
 
-.PHONY: build demo package test-build test lint bench soak fuzz sanitize
+.PHONY: build demo package test-build test lint independent bench soak fuzz sanitize
 
 build:
 	@scripts/install-packages.sh build
@@ -30,6 +30,10 @@ lint: test-build
 	@scripts/install-packages.sh lint
 	@scripts/install-frameworks.sh lint
 	scripts/lint.sh $(BUILD)
+
+independent: test-build
+	@scripts/install-frameworks.sh google
+	$(TRIALS) pytest -q tests/independent
 
 bench: test-build
 	@scripts/install-packages.sh bench

@@ -1,4 +1,5 @@
 #include "base/network.h"
+#include "base/text.h"
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
@@ -60,6 +61,11 @@ std::vector<InterfaceAddress> interface_addresses() {
   }
   freeifaddrs(list);
   return found;
+}
+
+std::string network_name() {
+  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or(random_word(16));
+  return std::string(trim(boot)) + read_link("/proc/self/ns/net");
 }
 
 bool is_loopback(const std::string& address) { return address.starts_with("127.") || address == "::1"; }

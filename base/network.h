@@ -29,6 +29,8 @@ struct InterfaceAddress {
 };
 /// The addresses of this machine's interfaces that are up, IPv4 first, without link-local ones.
 std::vector<InterfaceAddress> interface_addresses();
+/// Equal for processes that share a network stack.
+std::string network_name();
 bool is_loopback(const std::string& address);
 /// "host:port", with brackets around an IPv6 address.
 std::string with_port(const std::string& address, const std::string& port);

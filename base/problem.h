@@ -25,7 +25,7 @@ namespace tpurun {
   X(transport) X(no_agent) X(architecture) X(no_room) X(container) \
   /* A host cannot be made ready. */ \
   X(spec) X(system) X(hook) X(sync) X(sync_conflict) X(output_conflict) X(workdir) X(setup) \
-  X(activate) X(port) X(checkpoint) X(checkpoint_lost) \
+  X(activate) X(port) X(queue_timeout) X(checkpoint) X(checkpoint_lost) \
   X(no_device) X(device_held) X(version) X(too_many_ranks) X(disk) X(shared_memory) X(clock) X(stray) \
   /* Google's services. */ \
   X(api_error) X(api_disabled) X(api_unreachable) X(credentials) X(gcloud_config) X(iap) X(no_libcurl) \
@@ -37,7 +37,7 @@ namespace tpurun {
   X(idle) X(launcher_flags) X(leftover) X(logs_dropped) X(logs_incomplete) X(never_met) X(not_detached) \
   X(silent) X(straggler) X(sync_kept) X(unconfirmed_stop) X(unkillable) X(unseen_work) \
   X(dangling_link) X(file_replaced) X(link_left_out) X(no_snapshot) X(output_unfinished) \
-  X(checkpoint_torn) X(checkpoint_unsafe) X(spare) X(hang) X(slow_link)
+  X(checkpoint_torn) X(checkpoint_unsafe) X(spare) X(hang) X(slow_link) X(line_ends)
 // clang-format on
 
 #define TPURUN_ENUMERATOR(name) name,

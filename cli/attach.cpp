@@ -6,12 +6,16 @@
 #include <map>
 #include <utility>
 
+#include "base/child.h"
 #include "base/interruption.h"
 #include "base/owner_lock.h"
 #include "cli/agent_image.h"
 #include "cli/running.h"
+#include "cli/table.h"
+#include "cli/via/commands.h"
 #include "cli/watcher.h"
 #include "launcher/session/asking.h"
+#include "launcher/session/port_bringer.h"
 
 namespace tpurun {
 namespace {
@@ -47,6 +51,9 @@ class Spectator {
       : path_(std::move(path)), console_(shown, path_, run_id_of(path_)) {}
 
   void show_news() {
+    if (!ports_ && !read_verdict(path_))
+      ports_.emplace(path_, embedded_agents(),
+                     [this](const std::string& text) { console_.say("tpurun: " + text + "\n"); });
     const uint64_t stored = OutputReader(path_).count_pieces();
     if (std::exchange(pieces_, stored) != stored) {
       for (const auto& [task, label] : read_launched_tasks(path_).labels) {
@@ -69,12 +76,14 @@ class Spectator {
   }
 
   [[noreturn]] void leave(const Verdict& verdict) {
+    ports_.reset();
     console_.on_verdict(verdict);
     console_.close(verdict);
     _exit(verdict.exit_code());
   }
 
   [[noreturn]] void leave(const std::string& trouble) {
+    ports_.reset();
     console_.error(trouble);
     console_.close(std::nullopt);
     _exit(exit_status::kHostLost);
@@ -83,6 +92,7 @@ class Spectator {
  private:
   std::string path_;
   Console console_;
+  std::optional<PortBringer> ports_;
   std::map<TaskId, std::string> hosts_;
   uint64_t pieces_ = 0, read_ = 0;
 };
@@ -122,6 +132,33 @@ int attach_command(const AttachOptions& options) {
     if (const std::optional<std::string> trouble = watchers_trouble(path, began)) spectator.leave(*trouble);
   };
   spectator.leave(await_end(path, shown, false, look, kNever));
+}
+
+int attach_several(const Strings& wanted) {
+  Strings paths;
+  for (const std::string& each : wanted) paths.push_back(find_run(each));
+  note_signals();
+  std::vector<Strings> rows{{"run", "outcome", "exit", "took", "command", "cause"}};
+  int status = 0;
+  for (const std::string& path : paths) {
+    // Taking a run up ends the process that does it.
+    const std::string id = run_id_of(path);
+    const Strings command = own_command_with(
+        {"attach", "--quiet", "--logs", "none", via::host_of_run(path).empty() ? path + "/" : id});
+    const std::optional<Finished> finished = run_to_end(command, kNever);
+    pause_for(0ms);
+    const std::optional<Verdict> verdict = read_verdict(path);
+    const int code = finished ? finished->exit_code : exit_status::kHostLost;
+    const std::string why =
+        verdict ? verdict->cause().value_or(Finding{}).message : finished.value_or(Finished{}).err;
+    rows.push_back({id, verdict ? outcome_name(verdict->outcome()) : "unknown", std::to_string(code),
+                    verdict ? format_duration(verdict->at()) : "",
+                    shorten_command(load_state(path).value_or(RunState{}).run.command),
+                    printable(std::string(trim(why)).substr(0, 100))});
+    if (status == 0) status = code;
+  }
+  fmt::print("{}", format_table(rows));
+  return status;
 }
 
 int detach_command(const RunChoice& run) {

@@ -11,6 +11,7 @@
 #include "base/file.h"
 #include "cli/commands.h"
 #include "cli/completion.h"
+#include "cli/explain.h"
 #include "cli/man_page.h"
 #include "cli/via/commands.h"
 #include "cli/via/remote.h"
@@ -68,6 +69,7 @@ void add_request_flags(CLI::App& app, Request& request) {
   add_repeatable(app, "-e,--env", request.variables, "KEY[=VALUE]",
                  "Set a variable, or forward it from here");
   add_repeatable(app, "--set", request.assignments, "KEY.PATH=VALUE", "Set a key of the spec");
+  app.add_flag("--append", request.appends, "Add the words after -- to the spec's command");
   app.footer(
       "After `--` comes a command that replaces the spec's: one word is a shell string, several are a list.");
 }
@@ -96,6 +98,7 @@ void add_run_flags(CLI::App& app, RunOptions& options) {
   add_attendance_flags(app, options);
   add_text(app, "--via", options.request.via, "HOST",
            "Run tpurun itself, with its lookups and hooks, on that machine");
+  app.add_flag("--queue", options.request.queues, "Wait until the hosts are free of your other queued runs");
   add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
 }
 
@@ -205,7 +208,7 @@ class CommandLine {
     const CLI::Option* directory = command.get_option_no_throw("--run-dir");
     if (via_ == "" || (relayed.command != "rerun" && directory != nullptr && directory->count() > 0))
       return std::nullopt;
-    if (!via_ && (positional == nullptr || relayed.command == "rm")) return std::nullopt;
+    if (!via_ && (positional == nullptr || relayed.command == "rm" || runs_.size() > 1)) return std::nullopt;
     // The first word of `fetch` may be a path.
     std::string path = find_run_or_nothing(words.empty() ? "" : words[0]);
     const bool names_run = !words.empty() && (!path.empty() || relayed.command != "fetch" ||
@@ -269,9 +272,10 @@ class CommandLine {
   }
 
   void add_run_commands() {
-    add("ls", "List the runs, the latest first", [this] {
-      return ls_command(json_);
-    }).add_flag("--json", json_, "Print them as JSON");
+    CLI::App& ls =
+        add("ls", "List the runs, the latest first", [this] { return ls_command(json_, refreshes_); });
+    ls.add_flag("--json", json_, "Print them as JSON");
+    ls.add_flag("--refresh", refreshes_, "Ask the hosts of detached runs how those stand");
     CLI::App& status = add_run_choice(add("status", "Show what each rank of a run is doing",
                                           [this] { return status_command(choice_, json_, once_); }),
                                       choice_);
@@ -284,10 +288,14 @@ class CommandLine {
     logs.add_flag("-f,--follow", logs_.follow, "Go on until the run has ended");
     add_run_choice(
         add("stacks", "Show where a run's Pythons are", [this] { return stacks_command(choice_); }), choice_);
-    add_console_flags(add_run_choice(add("attach", "Follow a run to its end, and exit with its status",
-                                         [this] { return attach_command(attach_); }),
-                                     attach_.run),
-                      attach_);
+    CLI::App& attach = add("attach", "Follow a run to its end, and exit with its status", [this] {
+      if (runs_.size() > 1) return attach_several(runs_);
+      attach_.run.wanted = runs_.empty() ? "" : runs_[0];
+      return attach_command(attach_);
+    });
+    add_words(attach, runs_, "RUN", "The latest run by default; of several, only the endings are shown");
+    add_text(attach, "--run-dir", attach_.run.directory, "DIR", "The run in this folder");
+    add_console_flags(attach, attach_);
     add_run_choice(
         add("stop", "End a run, with time for a checkpoint", [this] { return stop_command(choice_, now_); }),
         choice_)
@@ -334,6 +342,10 @@ class CommandLine {
     add("init", "Write a starter spec", [this] { return init_command(word_.empty() ? "fit.yaml" : word_); })
         .add_option("file", word_, "fit.yaml by default; - is stdout")
         ->type_name("FILE");
+    add("explain", "Say what a kind of cause or warning means, and what to do",
+        [this, print] { return print(explain(word_)); })
+        .add_option("kind", word_, "As in the report's cause.kind; without one, all are listed")
+        ->type_name("KIND");
     add("schema", "Print the spec's JSON Schema, for editors", [print] { return print(spec_schema()); });
     add("completion", "Print a completion script for bash, zsh or fish",
         [this, print] { return print(completion_script(word_, list_words())); })
@@ -376,8 +388,9 @@ class CommandLine {
   RmOptions rm_;
   RunChoice choice_;
   std::string word_;
+  Strings runs_;
   std::optional<std::string> via_;
-  bool json_ = false, once_ = false, now_ = false;
+  bool json_ = false, refreshes_ = false, once_ = false, now_ = false;
 };
 
 }  // namespace

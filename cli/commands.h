@@ -55,9 +55,11 @@ struct AttachOptions {
   bool no_prefix = false, quiet = false;
 };
 int attach_command(const AttachOptions& options);
+/// Its status is that of the first that has not succeeded.
+int attach_several(const Strings& wanted);
 int detach_command(const RunChoice& run);
 int stop_command(const RunChoice& run, bool skips_grace);
-int ls_command(bool json);
+int ls_command(bool json, bool refreshes);
 int status_command(const RunChoice& run, bool json, bool once);
 int stacks_command(const RunChoice& run);
 

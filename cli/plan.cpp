@@ -35,9 +35,17 @@ bool is_complete(const Plan& plan, const Layout& layout) {
   return plan.launches_on_chief || layout.hosts.back().workers > 0;
 }
 
+/// What every rank gets alike, and what grows with the job.
+bool is_shared_list(const Variable& variable) {
+  return variable.name == kFoldedHostsVariable || variable.name.ends_with("_ADDRESSES");
+}
+
 Json environment_json(const Seat& seat, const std::string& hosts) {
+  constexpr size_t kMostHostsWithRepeats = 256;
   Json env = Json::object();
   for (const Variable& variable : worker_variables(seat, hosts)) {
+    if (seat.rank() > 0 && seat.plan.hosts.size() > kMostHostsWithRepeats && is_shared_list(variable))
+      continue;
     if (variable.name == kFoldedHostsVariable) {
       if (const auto names = unfold_names(hosts, kLongestValue)) env[kHostsVariable] = *names;
       continue;

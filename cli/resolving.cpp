@@ -59,6 +59,7 @@ std::optional<std::vector<Package>> frameworks_on_chief(Plan plan, bool is_neede
 }  // namespace
 
 std::optional<Resolution> Resolution::read(Request request) {
+  if (request.appends && !request.command.empty()) request.appended = std::exchange(request.command, {});
   request.current_folder = std::filesystem::current_path();
   // $PWD keeps the symbolic links, and that is the path that other hosts tend to share.
   std::error_code ignored;

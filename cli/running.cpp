@@ -11,6 +11,7 @@
 #include "cli/result_file.h"
 #include "cli/watcher.h"
 #include "launcher/record/ci.h"
+#include "launcher/session/port_bringer.h"
 #include "launcher/session/runner.h"
 #include "resolver/frameworks/environment.h"
 
@@ -94,7 +95,25 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
                  [&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
                  [&](const Plan& found) { return resolver_calls(found, resolution); },
                  [&](const Tpu& tpu) { return answer_of(resolution.fate_of(tpu, 0ms)); }});
+  if (purpose == run::Machine::Purpose::start && plan.queue.is_on && plan.detach) {
+    runner.enqueue();
+    start_watcher(directory.path());
+    if (!has_watcher(directory.path()))
+      throw std::runtime_error("the process that would start the run in its turn could not be started");
+    record.say(fmt::format("queued; `tpurun attach {}` waits for its end", directory.id()));
+    console.print_to_stdout(directory.id() + "\n");
+    console.close(std::nullopt);
+    _exit(0);
+  }
+  std::optional<PortBringer> ports;
+  const bool is_attended = purpose == run::Machine::Purpose::start
+                               ? !plan.detach
+                               : purpose == run::Machine::Purpose::attach && !at_departure;
+  if (is_attended && resolution.brings_ports())
+    ports.emplace(directory.path(), embedded_agents(),
+                  [&](const std::string& text) { console.say("tpurun: " + text + "\n"); });
   const Departure departure = runner.run(purpose);
+  ports.reset();
   const auto& [leave, report, errors, was_signalled] = departure;
   if (!leave.ending && !at_departure && needs_watcher(plan)) start_watcher(directory.path());
   if (leave.has_detached && leave.exit_code == 0 && plan.restart.most > 0 && !plan.restarts_on_hosts())
@@ -118,6 +137,17 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
   record.output.keep_within_limit();
   if (at_departure) at_departure(departure);
   _exit(leave.exit_code);
+}
+
+void start_in_turn(const std::string& path, const AtDeparture& at_departure) {
+  std::optional<RunDirectory> directory = RunDirectory::reopen(path);
+  if (!directory) return;
+  RunState state = require_state(path);
+  RunOptions options = options_of(state);
+  const std::optional<Resolution> resolution = Resolution::read(options.request);
+  if (!resolution) throw UsageError("the run's spec no longer reads as it did");
+  see_run_through(run::Machine::Purpose::queued, options, *resolution, *directory, state,
+                  {RankFilter("none", "--logs")}, at_departure);
 }
 
 void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,

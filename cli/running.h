@@ -24,6 +24,8 @@ using AtDeparture = std::function<void(const Departure&)>;
                                   Resolution resolution, RunDirectory& directory, RunState state,
                                   ConsoleOptions shown, const AtDeparture& at_departure = {});
 
+/// The same for a run that has been queued with --detach. It only returns if another tpurun has the run.
+void start_in_turn(const std::string& path, const AtDeparture& at_departure);
 /// The same for a detached run. It only returns if that is not there for the taking. Throws UsageError.
 void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
              const AtDeparture& at_departure = {});

@@ -11,6 +11,7 @@
 #include "cli/via/commands.h"
 #include "cli/watcher.h"
 #include "launcher/record/json.h"
+#include "launcher/record/queue_line.h"
 #include "launcher/session/asking.h"
 #include "launcher/sync/listing.h"
 
@@ -45,7 +46,8 @@ Json stored_status(const std::string& path) {
   if (Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
       report.is_object())
     return report;
-  Json json = Json::parse(report_json(read_run_facts(path), std::nullopt, {}));
+  const std::optional<RunState> started = load_state(path);
+  Json json = Json::parse(report_json(started ? started->run : read_run_facts(path), std::nullopt, {}));
   const std::optional<RunState> state = load_detachment(path);
   const bool has_owner = signal_owner(path + run_file::kOwner, 0);
   json["outcome"] = state && (state->is_handed_over || !has_owner) ? "detached"
@@ -53,11 +55,20 @@ Json stored_status(const std::string& path) {
                                                                    : "unknown";
   if (const std::string host = via::host_of_run(path); !host.empty())
     json.update({{"outcome", "detached"}, {"via", host}});
+  if (started && is_held(started->queue_place)) {
+    const Strings line = tickets_beside(started->queue_place);
+    json.update(
+        {{"outcome", "queued"},
+         {"queue_position", std::ranges::find(line, ticket_of(started->queue_place)) - line.begin() + 1}});
+  } else if (json["outcome"] == "unknown" && has_watcher(path)) {
+    json["outcome"] = "running";
+  }
   json["exit_code"] = json["seconds"] = nullptr;
   return json;
 }
 
 Json current_status(const std::string& path) {
+  if (Json stored = stored_status(path); stored["outcome"] == "queued") return stored;
   if (Json live =
           Json::parse(ask_run(path, run_request::kStatus, run_file::kStatus).value_or(""), nullptr, false);
       live.is_object())
@@ -86,6 +97,51 @@ std::string duration_of(const Json& json, const char* key) {
   return value.is_number() ? format_duration(Duration(static_cast<int64_t>(value.get<double>() * 1000))) : "";
 }
 
+std::string state_of(const Json& status) {
+  return text_of(status, "outcome") +
+         (status.contains("queue_position") ? " #" + text_of(status, "queue_position") : "");
+}
+
+std::string command_of(const Json& status, size_t width) {
+  const Json command = status.value("command", Json());
+  return shorten_command(
+      command.is_array() ? Command{.arguments = command} : Command{text_of(status, "command")}, width);
+}
+
+std::string hosts_of(const Json& status, size_t most) {
+  return join_some(status.value("hosts", Strings{}), most);
+}
+
+std::string commit_of(const Json& status) {
+  const Json git = status.value("git", Json());
+  return git.is_object() ? text_of(git, "commit").substr(0, 7) + (text_of(git, "dirty") == "true" ? "+" : "")
+                         : "";
+}
+
+std::string age_of(const Json& status) {
+  std::tm started{};
+  if (strptime(text_of(status, "started").c_str(), "%FT%TZ", &started) == nullptr) return {};
+  return format_duration(
+      std::chrono::seconds(std::max<std::time_t>(std::time(nullptr) - timegm(&started), 1)));
+}
+
+std::string describe_origin(const Json& status) {
+  const std::string command = command_of(status, 400);
+  const std::string hosts = hosts_of(status, 8);
+  const std::string commit = commit_of(status);
+  return fmt::format("{}started {} ago{}{}\n", command.empty() ? "" : "command: " + command + "\n",
+                     age_of(status), hosts.empty() ? "" : " on " + hosts,
+                     commit.empty() ? "" : ", at the commit " + commit);
+}
+
+/// What is stored, if the hosts cannot be asked.
+Json refreshed_status(const std::string& path, Json stored) try {
+  return stored["outcome"] == "detached" ? current_status(path) : stored;
+} catch (const std::runtime_error& error) {
+  fmt::print(stderr, "tpurun: warning: {}: {}\n", run_id_of(path), error.what());
+  return stored;
+}
+
 /// Only where some of it was lost.
 std::string describe_time(const Json& time) {
   if (!time.is_object() || time.at("lost").empty()) return {};
@@ -107,12 +163,12 @@ std::string describe_gpus(const Json& gpus) {
 
 std::string describe(const Json& status) {
   const std::string length = duration_of(status, "seconds");
-  std::string text =
-      fmt::format("{}: {}{}{}\n", text_of(status, "run_id"), text_of(status, "outcome"),
-                  length.empty() ? "" : " after " + length,
-                  status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
+  std::string text = fmt::format(
+      "{}: {}{}{}\n", text_of(status, "run_id"), state_of(status), length.empty() ? "" : " after " + length,
+      status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
   if (const Json cause = status.value("cause", Json()); cause.is_object())
     text += text_of(cause, "message") + "\n";
+  text += describe_origin(status);
   for (const char* key : {"waits", "straggler", "maintenance"})
     text += text_of(status, key).empty() ? "" : text_of(status, key) + "\n";
   if (const std::string age = duration_of(status, "checkpoint_age"); !age.empty())
@@ -139,16 +195,16 @@ std::string describe(const Json& status) {
 
 }  // namespace
 
-int ls_command(bool json) {
+int ls_command(bool json, bool refreshes) {
   Json runs = Json::array();
-  std::vector<Strings> rows{{"run", "state", "exit", "started", "took", "cause"}};
+  std::vector<Strings> rows{{"run", "state", "exit", "age", "took", "hosts", "commit", "command", "cause"}};
   for (const std::string& path : list_runs()) {
-    Json status = stored_status(path);
+    Json status = refreshes ? refreshed_status(path, stored_status(path)) : stored_status(path);
     const Json cause = status.value("cause", Json());
     const std::string message = cause.is_object() ? text_of(cause, "message") : "";
-    rows.push_back({text_of(status, "run_id"), text_of(status, "outcome"), text_of(status, "exit_code"),
-                    text_of(status, "started"), duration_of(status, "seconds"),
-                    printable(message.substr(0, 70))});
+    rows.push_back({text_of(status, "run_id"), state_of(status), text_of(status, "exit_code"), age_of(status),
+                    duration_of(status, "seconds"), hosts_of(status, 2), commit_of(status),
+                    command_of(status, 40), printable(message.substr(0, 70))});
     status.erase("ranks");
     runs.push_back(std::move(status));
   }

@@ -24,4 +24,14 @@ std::string format_table(const std::vector<Strings>& rows) {
   return text;
 }
 
+std::string shorten_command(const Command& command, size_t width) {
+  Strings quoted;
+  for (const std::string& word : command.arguments) quoted.push_back(shell_quote(word));
+  const std::string text = printable(quoted.empty() ? std::string(trim(command.shell)) : join(quoted, " "));
+  return text.size() <= width
+             ? text
+             : "..." +
+                   text.substr(std::min(text.find(' ', text.size() - width + 3), text.size() - (width / 2)));
+}
+
 }  // namespace tpurun

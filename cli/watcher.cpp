@@ -11,6 +11,7 @@
 #include "base/owner_lock.h"
 #include "base/process.h"
 #include "cli/running.h"
+#include "launcher/record/queue_line.h"
 
 namespace tpurun {
 namespace {
@@ -20,11 +21,8 @@ constexpr Duration kLongestAbsence = std::chrono::hours(7 * 24);
 constexpr int kLockFd = 99;
 constexpr Duration kBetweenTries = 5s, kStartPatience = 5s;
 
-/// Behind `--via`, the program only runs through the script that brings its libraries.
 Strings own_command(const std::string& run_directory, Time failing_since) {
-  const std::string script = environment_value(kOwnScriptVariable);
-  return {script.empty() ? "/proc/self/exe" : script, kWatchArgument, run_directory,
-          std::to_string(failing_since.count())};
+  return own_command_with({kWatchArgument, run_directory, std::to_string(failing_since.count())});
 }
 
 /// A fresh program finds the run as it is on disk, which no try in this one could.
@@ -33,6 +31,12 @@ Strings own_command(const std::string& run_directory, Time failing_since) {
   for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
   execv(command[0].c_str(), c_strings(command).data());
   _exit(1);
+}
+
+/// It loads nothing meanwhile, since a sweep may have hundreds of these. The run itself deals with a stop
+/// signal.
+void await_turn(const std::string& place) try { await_front(place, kNever); } catch (const Interrupted&) {
+  return;
 }
 
 void after_try(const std::string& path, const Departure& departure, Time began, Time failing_since) {
@@ -52,6 +56,13 @@ void after_try(const std::string& path, const Departure& departure, Time began, 
 }
 
 }  // namespace
+
+Strings own_command_with(Strings arguments) {
+  // Behind `--via`, the program only runs through the script that brings its libraries.
+  const std::string script = environment_value(kOwnScriptVariable);
+  arguments.insert(arguments.begin(), script.empty() ? "/proc/self/exe" : script);
+  return arguments;
+}
 
 bool needs_watcher(const Plan& plan) {
   const Hooks& hooks = plan.hooks;
@@ -101,6 +112,9 @@ int watch_command(const Strings& arguments) {
   const Time failing_since(parse_integer(arguments.at(1)).value_or(0));
   prctl(PR_SET_NAME, "tpurun-watcher");
   note_signals(run_request::kAll);
+  const std::string place = load_state(path).value_or(RunState{}).queue_place;
+  // Before anybody sees the watcher, so that the next run of a sweep finds this one in the line.
+  const Fd held = access(place.c_str(), F_OK) == 0 && !load_detachment(path) ? hold_file(place) : Fd();
   // The lock stays with the process from try to try, so that the run is never without a watcher in between.
   if (fcntl(kLockFd, F_GETFD) != 0) {
     if (dup2(Fd(open((path + run_file::kWatcher).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)).get(),
@@ -108,11 +122,16 @@ int watch_command(const Strings& arguments) {
       return 0;
     if (const struct flock whole{.l_type = F_WRLCK}; fcntl(kLockFd, F_SETLK, &whole) != 0) return 0;
   }
+  if (held) await_turn(place);
   const Time began = wall_clock_now();
-  for (; load_detachment(path) && !read_verdict(path); pause_for(20ms)) {
-    take_up(path, run::Machine::Purpose::attach, {RankFilter("none", "--logs")},
-            [&](const Departure& departure) { after_try(path, departure, began, failing_since); });
-  }
+  const auto at_departure = [&](const Departure& departure) {
+    after_try(path, departure, began, failing_since);
+  };
+  // Whoever has queued the run may still have it.
+  for (const Time end = monotonic_now() + 1min; held && monotonic_now() < end; usleep(5000))
+    start_in_turn(path, at_departure);
+  for (; load_detachment(path) && !read_verdict(path); pause_for(20ms))
+    take_up(path, run::Machine::Purpose::attach, {RankFilter("none", "--logs")}, at_departure);
   return 0;
 }
 

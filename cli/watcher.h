@@ -14,6 +14,8 @@ inline constexpr const char* kWatchArgument = "--watch-run";
 /// It names the script that starts tpurun on a machine where it is not installed.
 inline constexpr const char* kOwnScriptVariable = "TPURUN_SCRIPT";
 
+/// The command that runs this tpurun again.
+Strings own_command_with(Strings arguments);
 /// Whether anything of the run would wait for this machine.
 bool needs_watcher(const Plan& plan);
 bool has_watcher(const std::string& run_directory);

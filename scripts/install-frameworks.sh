@@ -26,4 +26,5 @@ create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*' accelerate transf
 create tensorflow python=3.12 tensorflow-cpu
 create openmpi5 'openmpi>=5'
 create libssh2 'libssh2>=1.11'
+if [ "${1:-}" = google ]; then create google python=3.12 google-cloud-sdk google-api-python-client; fi
 if [ "${1:-}" = lint ]; then create tools ruff; fi

@@ -98,6 +98,8 @@ void Console::on_verdict(const Verdict& verdict) {
   std::string text = headline(verdict, verdict.at()) + details(*cause);
   if (cause->rank)
     text += fmt::format("  full log: tpurun logs {} --rank {}\n", run_id_, number(*cause->rank));
+  if (verdict.outcome() != Outcome::interrupted)
+    text += fmt::format("  what this means: tpurun explain {}\n", problem_name(cause->kind));
   say(std::move(text));
 }
 

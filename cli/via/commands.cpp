@@ -136,6 +136,8 @@ Strings arguments_there(const RunOptions& options, const Resolution& resolution,
                                     {"--procs-per-node=", request.procs_per_node}}) {
     if (value) arguments.push_back(flag + *value);
   }
+  if (request.appends) arguments.emplace_back("--append");
+  if (request.queues) arguments.emplace_back("--queue");
   if (options.quiet) arguments.emplace_back("--quiet");
   if (options.verbose) arguments.emplace_back("--verbose");
   // What to leave out has been settled here, where git is.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "base/process.h"
+#include "launcher/agent/limits.h"
 
 namespace tpurun::agent {
 namespace {
@@ -57,6 +58,10 @@ std::optional<Environment> read_activation(int result_fd, const Environment& bef
   return after;
 }
 
-int write_activation() { return write_all(kExtraFd, join(current_environment(), {"\0", 1})) ? 0 : 1; }
+int write_activation() {
+  Strings entries = current_environment();
+  entries.push_back(limits_entry());
+  return write_all(kExtraFd, join(entries, {"\0", 1})) ? 0 : 1;
+}
 
 }  // namespace tpurun::agent

@@ -9,6 +9,8 @@
 #include <csignal>
 #include <system_error>
 #include <utility>
+#include "base/network.h"
+#include "launcher/agent/limits.h"
 #include "launcher/agent/machine.h"
 #include "launcher/agent/peek.h"
 #include "launcher/agent/remains.h"
@@ -60,6 +62,7 @@ Agent::Agent(LinkSettings link, std::string agent_path)
           [this](const Report& report) { deputy_client_.note(report); }),
       signals_(catch_signals()) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
+  raise_locked_memory_limit();
 }
 
 void Agent::take_first_orders(const std::vector<Order>& orders) {
@@ -100,6 +103,8 @@ void Agent::see_attempt_through() {
     if (!workers_.empty()) self_server_.reset();
     if (self_server_) self_server_->watch(poller);
     if (link_sink_) link_sink_->watch(poller);
+    if (port_streams_)
+      poller.on(port_streams_->fd(), POLLIN, [&streams = *port_streams_] { streams.pump(); });
     if (input_.watch(poller)) uplink_.post(InputTaken{});
     if (workplace_) workplace_->watch(poller);
     if (const auto probed = prober_ ? prober_->watch(poller) : std::nullopt) {
@@ -264,6 +269,17 @@ void Agent::obey(const Ask& order) {
   if (order.what != Ask::For::notices) return observer_.ask(order);
   const auto answer = [this] { uplink_.post(Answer{Ask::For::notices}); };
   notices_ ? notices_->refresh(answer) : answer();
+}
+
+void Agent::obey(const HoldTickets& order) {
+  post_from_disk([tickets = tickets_, order] { return tickets->hold(order); });
+}
+
+void Agent::obey(const NameNetwork& /*order*/) { uplink_.post(NetworkNamed{network_name()}); }
+
+void Agent::obey(const PortData& order) {
+  if (!port_streams_) port_streams_.emplace([this](const PortData& data) { uplink_.post(data); });
+  port_streams_->take(order);
 }
 
 void Agent::obey(const ReadMetadata& order) {

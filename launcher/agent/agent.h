@@ -14,9 +14,11 @@
 #include "launcher/agent/self_server.h"
 #include "launcher/agent/shared_memory.h"
 #include "launcher/agent/syncing.h"
+#include "launcher/agent/tickets.h"
 #include "launcher/agent/workplace.h"
 #include "launcher/deputy/client.h"
 #include "launcher/deputy/stewardship.h"
+#include "launcher/protocol/port_streams.h"
 
 namespace tpurun::agent {
 
@@ -51,6 +53,9 @@ class Agent {
   void obey(const OfferAgent& order);
   void obey(const Peek& order);
   void obey(const OpenLink& order);
+  void obey(const HoldTickets& order);
+  void obey(const NameNetwork& order);
+  void obey(const PortData& order);
   void obey(const ReadMetadata& order);
   void obey(const MeasureLink& order);
   void obey(const ListFiles& order);
@@ -122,6 +127,8 @@ class Agent {
   Errands disk_, devices_;
   std::optional<NoticeWatch> notices_;
   SharedMemory shared_memory_;
+  std::shared_ptr<Tickets> tickets_ = std::make_shared<Tickets>(agent_path_);
+  std::optional<PortStreams> port_streams_;
   Observer observer_{tasks_, uplink_, tracer_, disk_, agent_path_};
   Duration kill_timeout_{};
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.

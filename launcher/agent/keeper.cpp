@@ -14,6 +14,7 @@
 #include <cstring>
 
 #include "base/process.h"
+#include "launcher/agent/limits.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
@@ -53,7 +54,9 @@ void arrange_descriptors(std::vector<std::pair<int, int>> from_to) {
   if (getppid() != keeper) _exit(1);
   reset_signals();
   tell(KeeperNews::Kind::started, getpid());
-  std::vector<char*> environment = c_strings(program.environment);
+  Strings entries = program.environment;
+  adopt_limits(entries);
+  std::vector<char*> environment = c_strings(entries);
   const std::vector<char*> arguments = c_strings(program.arguments);
   environ = environment.data();  // The search for the program uses the worker's PATH.
   if (chdir(program.folder.c_str()) == 0) execvp(arguments[0], arguments.data());

@@ -41,11 +41,6 @@ std::vector<HostAddress> ranked_addresses(const std::string& connection) {
   return addresses;
 }
 
-std::string network_name() {
-  const std::string boot = read_file("/proc/sys/kernel/random/boot_id").value_or(random_word(16));
-  return std::string(trim(boot)) + read_link("/proc/self/ns/net");
-}
-
 }  // namespace
 
 PeerAddress own_address(int port) {

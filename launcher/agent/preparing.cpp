@@ -12,6 +12,7 @@ namespace tpurun::agent {
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
   preparation_ = order;
+  if (!order.ticket.empty()) tickets_->keep_taken(order.ticket);
   const std::string home = environment_of(order).get("HOME");
   preparation_.workdir.path = find_work_folder(order.workdir, home);
   if (order.outputs.empty() && order.checkpoints.path.empty()) return begin_sync();

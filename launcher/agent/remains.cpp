@@ -20,6 +20,8 @@ fs::path cache_of(const std::string& agent_path) { return fs::path(agent_path).p
 std::string spools_folder(const std::string& agent_path) { return cache_of(agent_path) / "spool"; }
 std::string claims_folder(const std::string& agent_path) { return cache_of(agent_path) / "claims.1"; }
 
+std::string queue_folder(const std::string& agent_path) { return cache_of(agent_path) / "queue.1"; }
+
 Removed remove_run(const RemoveRun& order, const std::string& agent_path) {
   std::vector<fs::path> remains;
   bool is_live = find_claim(agent_path, order.run_id).value_or(ClaimState{}).is_live;

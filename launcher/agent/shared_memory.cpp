@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/statvfs.h>
 #include <csignal>
 
 #include "base/file.h"
@@ -30,6 +31,15 @@ Strings files_of(const ProcessStat& process) {
 }
 
 }  // namespace
+
+std::string describe_shared_memory() {
+  struct statvfs disk{};
+  if (statvfs("/dev/shm", &disk) != 0) return {};
+  const auto size = [&](fsblkcnt_t blocks) {
+    return format_bytes(static_cast<int64_t>(blocks * disk.f_frsize));
+  };
+  return size(disk.f_blocks - disk.f_bfree) + " of " + size(disk.f_blocks);
+}
 
 void SharedMemory::begin() {
   const Strings names = list_directory(std::string(kFolder));

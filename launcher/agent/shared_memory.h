@@ -7,6 +7,9 @@
 
 namespace tpurun::agent {
 
+/// As in "63 MiB of 64 MiB".
+std::string describe_shared_memory();
+
 class SharedMemory {
  public:
   /// Before the job's first process.

@@ -1,4 +1,5 @@
 #include "launcher/agent/task.h"
+#include "launcher/agent/shared_memory.h"
 
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -148,6 +149,8 @@ void Task::on_exit(Status status) {
   }
   if (status.code == 127) exited.path = path_;
   if (!status.ok() && !stopped_) exited.tail = tail();
+  if (status.as_exit_code() == 128 + SIGBUS || contains(lower(exited.tail), "bus error"))
+    exited.shared_memory = describe_shared_memory();
   if (watcher_) watcher_->on_exit(exited);
   report_(std::move(exited));
 }

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <fcntl.h>
 #include <filesystem>
 #include <system_error>
 
@@ -13,6 +14,7 @@
 #include "launcher/agent/survey.h"
 #include "launcher/agent/versions.h"
 #include "launcher/agent/worker_tools.h"
+#include "launcher/protocol/programs.h"
 #include "runtime/wire.h"
 
 namespace tpurun::agent {
@@ -25,6 +27,29 @@ bool is_in_nccl_conf(const std::string& name, const std::string& home) {
   return name.starts_with("NCCL_") && contains("\n" + read_file("/etc/nccl.conf").value_or("") + "\n" +
                                                    read_file(home + "/.nccl.conf").value_or(""),
                                                "\n" + name + "=");
+}
+
+/// To a shell, and to the kernel in a first line, the carriage return is part of the last word. Python does
+/// not mind.
+std::string find_crlf_script(const Command& command) {
+  const std::vector<std::string_view> all =
+      command.arguments.empty()
+          ? words(command.shell)
+          : std::vector<std::string_view>(command.arguments.begin(), command.arguments.end());
+  for (size_t i = 0; i < all.size(); ++i) {
+    std::string path(all[i].substr(0, all[i].find(';')));
+    const std::string_view before = i > 0 ? all[i - 1] : ";";
+    const bool is_run =
+        contains(path, "/") && (before.ends_with(';') || programs::is_one_of(before, {"&&", "||", "exec"}));
+    if (!is_run && !path.ends_with(".sh") && !programs::is_one_of(before, {"sh", "bash", "source", "."}))
+      continue;
+    const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    const std::string start = read_at(file.get(), 0, 1024);
+    if (const size_t end = start.find('\n'); end != std::string::npos && end > 0 && start[end - 1] == '\r' &&
+                                             start.find('\0') == std::string::npos)
+      return path;
+  }
+  return {};
 }
 
 std::optional<Refused> try_spool(const std::string& spool) {
@@ -141,6 +166,7 @@ Report Workplace::list_stock(const Exited& versions, const DeviceStock& devices)
               : "Python ended with status " + std::to_string(versions.status.as_exit_code());
   }
   prepared.tools_error = tools_error_;
+  prepared.crlf_script = find_crlf_script(order_.command);
   prepared.workdir = folder_;
   prepared.workdir_missing = folder_error_ != 0;
   switch (order_.slots.per) {

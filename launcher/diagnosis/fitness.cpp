@@ -86,6 +86,13 @@ void check_package(const Package& wanted, size_t index, const Prepared& host, Ho
 
 }  // namespace
 
+std::string describe_line_ends(const std::string& script) {
+  return script + " has the line ends of Windows (CRLF), which a shell takes for part of each line";
+}
+std::string mend_line_ends(const std::string& script) {
+  return "this mends it: sed -i 's/\\r$//' " + shell_quote(script);
+}
+
 std::string version_of(const Prepared& host, const std::string& package) {
   const auto found = std::ranges::find(host.packages, package, &Package::name);
   return found != host.packages.end() ? found->version : "";
@@ -140,6 +147,8 @@ HostProblems find_unmet_requirements(const Plan& plan, const HostFacts& hosts) {
     if (hosts[i] == nullptr) continue;
     check_device(plan, i, *hosts[i], problems);
     check_chips(plan, i, *hosts[i], problems);
+    if (const std::string& script = hosts[i]->crlf_script; !script.empty())
+      problems.push_back({i, Problem::line_ends, describe_line_ends(script), mend_line_ends(script), false});
     if (!hosts[i]->tools_error.empty()) {  // Only a warning, since many jobs use none of them.
       problems.push_back(
           {i, Problem::no_room,

@@ -25,6 +25,8 @@ constexpr std::string_view kBadGpu =
     "that host's GPU is faulty; with `restart` and `spares`, another host takes its place";
 constexpr std::string_view kSameGpu =
     "each rank must choose its own GPU, as with torch.cuda.set_device(LOCAL_RANK)";
+constexpr std::string_view kNoInput =
+    "a worker's stdin is empty; remove the breakpoint() or input(), or give a rank yours with --stdin 0";
 constexpr std::string_view kRankMissing = "a rank did not arrive in time, or is stuck";
 
 // Causes come first, since a log that has one often has its echo too.
@@ -62,6 +64,11 @@ constexpr KnownMessage kMessages[] = {
      "tpurun's Python hook did not load; do not use python -I or -E, and keep PYTHONPATH's entries"},
     {"does not match the world size", cause,
      "Lightning's devices times num_nodes must equal the number of workers"},
+    {"EOF when reading a line", cause, kNoInput},
+    {"BdbQuit", cause, kNoInput},
+    {"killed by signal: Bus error", cause,
+     "/dev/shm was probably full, and `tpurun check` shows its size; enlarge it, or use fewer data loader "
+     "workers"},
     {"ModuleNotFoundError", cause,
      "install it on that host, or name the environment that has it with `activate`"},
     {"(tagged with cpu:0)", cause,

@@ -46,6 +46,7 @@ struct Prepare {
   std::string metadata_host;      ///< If it is empty, the host finds out whether it has one.
   bool awaits_notices = false, needs_gpus = false;
   Duration time_spent{};  ///< By the run's earlier attempts.
+  std::string ticket;     ///< With which the run has taken the host.
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -214,6 +215,26 @@ struct ReadMetadata {
   std::string host;
 };
 
+/// Hold these tickets in the host's queue, and no others. It is answered by QueueSeen.
+struct HoldTickets {
+  std::string own;  ///< Tickets sort in the order in which they are served.
+  Strings followers;
+  bool waits = true;   ///< Otherwise it needs the host no more, unless it has taken it.
+  bool takes = false;  ///< Take the host if it is free, or keep it.
+};
+
+/// It is answered by NetworkNamed.
+struct NameNetwork {};
+
+/// News of one connection of `ports`, in either direction.
+struct PortData {
+  uint32_t id = 0;
+  int port = 0;  ///< It is a new one, to that port.
+  std::string bytes;
+  uint32_t written = 0;  ///< Of the bytes that the other end has sent.
+  bool is_last = false, is_broken = false;
+};
+
 /// It is answered by Listed.
 struct ListFiles {
   Workdir workdir;
@@ -293,11 +314,11 @@ struct KeepResult {
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order =
-    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore, WatchSaves,
-                 KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear, Input, SyncListing,
-                 SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, ReadMetadata, Peek, ListFiles,
-                 RemoveRun, AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
+using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore,
+                           WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear,
+                           Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink,
+                           ReadMetadata, HoldTickets, NameNetwork, PortData, Peek, ListFiles, RemoveRun,
+                           AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

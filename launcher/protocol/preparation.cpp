@@ -20,7 +20,7 @@ Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more
   packages.insert(plan.require.same.begin(), plan.require.same.end());
   for (const Package& package : plan.require.packages) packages.insert(package.name);
   order.packages.assign(packages.begin(), packages.end());
-  if (!packages.empty()) order.command = plan.command;
+  order.command = plan.command;
   for (const Variables* variables :
        {&plan.forwarded_by_pattern, &plan.forwarded_by_name, &plan.env, &plan.host_or_spare(host).env})
     order.user_variables.insert(order.user_variables.end(), variables->begin(), variables->end());
@@ -53,6 +53,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.peer_key = plan.peer_key;
   order.is_first_attempt = plan.attempt == 0;
   order.time_spent = plan.time_spent;
+  order.ticket = plan.queue.ticket;
   order.detaches = plan.detach;
   order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
   return order;

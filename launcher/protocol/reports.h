@@ -51,6 +51,7 @@ struct Prepared {
   Holdings holdings;
   Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
   Metadata metadata;
+  std::string crlf_script;  ///< One that the command names, and whose lines end as on Windows.
 };
 
 /// A step before the workers start has begun, or is getting on.
@@ -122,6 +123,7 @@ struct Exited {
   /// it has been killed.
   bool has_other_work = false;
   int mesh_lines = 0;
+  std::string shared_memory;  ///< After a bus error, as in "63 MiB of 64 MiB".
 };
 
 /// A process that had said `done`, and is not the task's command, has ended.
@@ -461,6 +463,16 @@ struct LinkMeasured {
   int64_t bytes_per_second = 0, round_trip_microseconds = 0;
 };
 
+struct QueueSeen {
+  Strings ahead;  ///< The tickets of the run that has the host, and of those that have waited longer.
+  bool is_taken = false;
+  std::string trouble;
+};
+
+struct NetworkNamed {
+  std::string name;
+};
+
 struct Listed {
   WrittenFiles files;
 };
@@ -484,7 +496,7 @@ using Report =
                  Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderChanging,
                  FolderStill, CheckpointMoves, CheckpointDone, Leaving, Cancelled, Metadata, Bye, Output,
                  Surveyed, InputTaken, DeputyTried, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked,
-                 Listed, Removed, LinkOpened, LinkMeasured>;
+                 Listed, Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

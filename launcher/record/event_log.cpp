@@ -156,7 +156,7 @@ std::string line_for(Time time, const Variant& entry, const Plan& plan) {
       [&](const auto& alternative) {
         Json fields = describe(alternative);
         if (fields.is_null()) return std::string();
-        if constexpr (requires { alternative.host; })
+        if constexpr (requires { static_cast<size_t>(alternative.host); })
           fields["host"] = plan.hosts[static_cast<size_t>(alternative.host)].name;
         return line(time, fields);
       },

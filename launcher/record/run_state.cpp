@@ -77,13 +77,15 @@ STORED(Timeouts, connect, host, stall)
 STORED(Container, image, engine, arguments, sudo)
 STORED(Workdir, path, required, project)
 STORED(DeclaredOutput, pattern, fetch, to)
+STORED(BroughtPort, port, host, local)
 STORED(Plan, name, hosts, tpu, transport, timeouts, container, workdir, outputs, local_folder, log_limit,
-       spares, seats, min_hosts, checkpoints)
+       spares, seats, min_hosts, checkpoints, ports)
 STORED(StewardPlace, host, spool)
 STORED(SpoolCursor, folder, segment, offset)
 STORED(RunState, run, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot, snapshot,
        warnings, outputs_written, outputs, earlier_outputs, unfetched, awaits_fetch, hook_time, origin,
-       is_handed_over, plan, spools, events_read, gaps, result, roster, stewards, round)
+       is_handed_over, plan, spools, events_read, gaps, result, roster, stewards, round, queue_place,
+       queue_hosts)
 
 namespace {
 

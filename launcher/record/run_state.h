@@ -46,7 +46,9 @@ struct RunState {
   std::map<TaskId, int64_t> gaps;  ///< How far each log is behind its worker's own count.
   std::optional<Ending> result;    ///< Once the spools have been read to the end.
   std::vector<StewardPlace> stewards;
-  size_t round = 0;  ///< Whose spools those are.
+  size_t round = 0;         ///< Whose spools those are.
+  std::string queue_place;  ///< In this machine's line.
+  Strings queue_hosts;      ///< Those that it has taken.
 
   History history() const {
     return {run.earlier_attempts, outputs_written, hook_time, unfetched, roster, run.stints};

@@ -145,6 +145,13 @@ std::string stored_plan_json(const Plan& plan) {
   for (const Host& spare : plan.spares) json["spares"].push_back(host_json(spare));
   for (const Vm& vm : plan.tpu.vms)
     json["instances"].push_back({{"path", vm.path}, {"id", text_or_null(vm.id)}});
+  if (plan.queue.is_on)
+    json["queue"] = {{"hosts", plan.queue.hosts > 0 ? Json(plan.queue.hosts) : Json()},
+                     {"wait", duration_json(plan.queue.wait)}};
+  for (const BroughtPort& port : plan.ports)
+    json["ports"].push_back({{"port", port.port},
+                             {"host", text_or_null(port.host)},
+                             {"local", port.local > 0 ? Json(port.local) : Json()}});
   if (plan.min_hosts > 0) json["min_nodes"] = plan.min_hosts;
   if (const Checkpoints& wish = plan.checkpoints; plan.has_checkpoints())
     json["checkpoints"] = {{"path", wish.path},

@@ -13,6 +13,7 @@ class Machine {
  public:
   enum class Purpose : uint8_t {
     start,
+    queued,  ///< It starts a detached run whose turn has come, and follows it.
     attach,
     stop,     ///< The exit status then only says whether the run has ended.
     steward,  ///< It runs on a host, and leaves the outputs, and all that follows the last attempt, to

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <algorithm>
 #include <csignal>
 #include <filesystem>
@@ -10,10 +12,12 @@
 
 #include "base/interruption.h"
 #include "base/overloaded.h"
+#include "launcher/record/queue_line.h"
 #include "launcher/record/stored_plan.h"
 #include "launcher/session/fetching.h"
 #include "launcher/session/hooks.h"
 #include "launcher/session/rivals.h"
+#include "launcher/sync/listing.h"
 
 namespace tpurun {
 namespace {
@@ -66,12 +70,62 @@ void Runner::place_folders() {
     plan_.workdir.project = first;
 }
 
+void Runner::enqueue() {
+  RunState& state = record_.state;
+  code_.settle(plan_);
+  state.queue_place = new_place(plan_.queue.line, record_.directory.id());
+  replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
+  if (!replace_file(state.queue_place, "") || !save_state(record_.directory.path(), state))
+    throw_errno("cannot queue the run in " + record_.directory.path());
+}
+
+/// A restart keeps the hosts that the run has.
+bool Runner::queue_for(Plan& found) {
+  RunState& state = record_.state;
+  if (state.queue_place.empty()) state.queue_place = new_place(found.queue.line, record_.directory.id());
+  if (!state.queue_hosts.empty()) keep_hosts(found, state.queue_hosts);
+  if (!queueing_) {
+    save_state(record_.directory.path(), state);
+    const std::optional<Strings> taken =
+        queueing_.emplace(found, agent_, state.queue_place).await_hosts([this](const std::string& news) {
+          record_.say(news);
+        });
+    if (!taken) return false;
+    keep_hosts(found, state.queue_hosts = *taken);
+  }
+  found.queue.ticket = ticket_of(state.queue_place);
+  return true;
+}
+
+/// Make takes a target that is newer than its sources for up to date, however the job that wrote it has
+/// ended.
+void Runner::backdate_outputs() {
+  constexpr std::time_t kLongAgo = 315'619'200;  // 1980, the earliest that a zip file can hold.
+  RunState& state = record_.state;
+  for (HostFiles* files : {&state.outputs, &state.earlier_outputs}) {
+    for (auto& [host, file] : *files) {
+      const auto output = std::ranges::find(plan_.outputs, file.name, &DeclaredOutput::pattern);
+      if (output == plan_.outputs.end() || !output->fetch) continue;
+      const std::string path = (output->to.empty() ? plan_.local_folder : output->to) + "/" + file.name;
+      struct stat here{};
+      if (lstat(path.c_str(), &here) != 0 || !S_ISREG(here.st_mode) || here.st_size != file.size) continue;
+      const bool is_in_place = here.st_ino == file.inode && sync::modified_at(here) == file.modified;
+      const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {kLongAgo, 0}}};
+      if (!is_in_place && !(file.condition == Condition::whole && here.st_mtime >= state.run.started))
+        continue;
+      if (utimensat(AT_FDCWD, path.c_str(), times.data(), 0) == 0 && is_in_place)
+        file.modified = kLongAgo * 1'000'000'000;
+      save_state(record_.directory.path(), state);
+    }
+  }
+}
+
 Departure Runner::run(run::Machine::Purpose purpose) {
   RunState& state = record_.state;
   run::Machine machine(plan_, record_.directory.id(), purpose, state.history());
   record_.on_event = [this](const run::Notify& event) { notifier_.notify(event); };
   record_.on_checkpoint = [this] { here_.bring(record_.state.plan); };
-  is_taken_up_ = purpose != run::Machine::Purpose::start;
+  is_taken_up_ = purpose > run::Machine::Purpose::queued;
   if (is_taken_up_) {
     take_up_plan();
     record_.events.set_origin(state.origin);
@@ -95,6 +149,9 @@ Departure Runner::run(run::Machine::Purpose purpose) {
   }
   follower_.reset();
   std::optional<Ending>& ending = departure_.leave.ending;
+  if (ending && ending->verdict.cause()) backdate_outputs();
+  queueing_.reset();
+  unlink(state.queue_place.c_str());
   try {
     if (ending) here_.finish();
   } catch (const Interrupted&) {
@@ -171,6 +228,11 @@ run::Event Runner::take(const run::Attempt& step) {
     code_.settle(resolver_.draft());
     std::variant<Plan, Finding> found = resolver_.find_plan(step.rereads_hosts);
     if (const auto* cause = std::get_if<Finding>(&found)) return run::AttemptBroke{*cause};
+    if (Plan& plan = std::get<Plan>(found); plan.queue.is_on && !queue_for(plan))
+      return run::AttemptBroke{
+          {.kind = Problem::queue_timeout,
+           .message = "the hosts were still not free after " + format_duration(plan.queue.wait),
+           .hint = "raise `queue.wait`"}};
     adopt(std::get<Plan>(std::move(found)), step);
     if (const auto rival = find_older_rival(plan_, record_.directory.id())) return run::AttemptBroke{*rival};
     if (const auto trouble = here_.offer(plan_)) return run::AttemptBroke{*trouble};

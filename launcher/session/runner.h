@@ -8,6 +8,7 @@
 #include "launcher/session/follower.h"
 #include "launcher/session/here_copy.h"
 #include "launcher/session/notifier.h"
+#include "launcher/session/queueing.h"
 #include "launcher/session/session.h"
 
 namespace tpurun {
@@ -41,6 +42,8 @@ class Runner {
 
   /// Blocks until the machine leaves.
   Departure run(run::Machine::Purpose purpose);
+  /// Only keeps the code, and takes a place in the queue, from which another tpurun will start the run.
+  void enqueue();
 
  private:
   run::Event take(const run::Pause& step);
@@ -52,6 +55,9 @@ class Runner {
   run::Event take(const run::Fetch& step);
   run::Event take_or_be_interrupted(const run::Step& step);
 
+  /// Returns whether it has its hosts.
+  bool queue_for(Plan& found);
+  void backdate_outputs();
   void take_up_plan();
   void take_hosts_from_record();
   void place_folders();
@@ -71,6 +77,7 @@ class Runner {
   Notifier notifier_{plan_, record_};
   HereCopy here_{record_, agent_};
   std::optional<Follower> follower_;
+  std::optional<Queueing> queueing_;
   bool is_taken_up_ = false;
   Departure departure_;
 };

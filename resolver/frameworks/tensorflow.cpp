@@ -25,6 +25,7 @@ void add_tensorflow_variables(const Seat& seat, Variables& variables) {
       seat.layout.world_size > 1 && seat.layout.world_size <= kMostTasksUnasked && !seat.on_tpu();
   if (!seat.plan.frameworks.tensorflow && !(seat.plan.frameworks.automatic && harmless)) return;
   if (seat.layout.world_size > kMostTasks) return;
+  if (seat.placement().address == kUnknown) return variables.push_back({"TF_CONFIG", kUnknown});
   nlohmann::json config;
   for (size_t host = 0; host < seat.layout.hosts.size(); ++host) {
     const Placement& placement = seat.layout.hosts[host];

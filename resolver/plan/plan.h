@@ -195,6 +195,21 @@ struct Via {
   std::string copy_key;
 };
 
+struct Queue {
+  bool is_on = false;
+  int hosts = 0;  ///< Any so many of the listed ones; 0 for all.
+  std::chrono::milliseconds wait = std::chrono::hours(7 * 24);
+  std::string line;    ///< Equal for runs that wait for the same hosts.
+  std::string ticket;  ///< Once the run has its hosts.
+};
+
+/// A port of a host's loopback that is brought to this machine's.
+struct BroughtPort {
+  int port = 0;
+  std::string host;  ///< Empty for the chief.
+  int local = 0;     ///< 0 for the same number, or any if that is taken.
+};
+
 struct Package {
   std::string name, version;
 };
@@ -240,6 +255,8 @@ struct Plan {
   Hooks hooks;
   Checkpoints checkpoints;
   Via via;
+  Queue queue;
+  std::vector<BroughtPort> ports;
   std::vector<Service> services;
   /// The GCE_METADATA_HOST of tpurun's own environment.
   std::string metadata_override;

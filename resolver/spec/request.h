@@ -12,7 +12,9 @@ struct Request {
   std::optional<std::string> spec_path;
   std::optional<std::string> spec_text;  ///< Once it has been read, the file is not looked at again.
   Strings command;                       ///< What followed `--`.
-  Strings hosts;                         ///< One for each -H.
+  bool appends = false, queues = false;
+  Strings appended;  ///< With --append, that is here instead.
+  Strings hosts;     ///< One for each -H.
   std::optional<std::string> hostfile;
   Strings exclude;
   std::optional<std::string> tpu, zone, project;

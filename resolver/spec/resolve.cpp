@@ -1,5 +1,6 @@
 #include "resolver/spec/resolve.h"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
 
 #include <algorithm>
@@ -94,6 +95,9 @@ void place_folders(const Request& request, const std::string& spec_folder, Spec&
     if (!std::filesystem::is_directory(plan.sync.from, ignored))
       diagnostics.error(spec.sync_place, plan.sync.from + " is not a folder",
                         "a relative path starts at the spec's folder");
+    // The variants of a sweep must not take up each other's results.
+    if (plan.workdir.path.empty() && plan.queue.is_on && (!plan.outputs.empty() || plan.has_checkpoints()))
+      plan.workdir = {std::string("~/tpurun/") + kRunMark, true, true};
     if (plan.workdir.path.empty())
       plan.workdir = {"~/tpurun/" + name, true, true, std::filesystem::canonical(plan.sync.from, ignored)};
     if (request.local) plan.workdir = {std::exchange(plan.sync, {}).from, true};
@@ -145,6 +149,24 @@ void apply_slurm(const Request& request, Spec& spec, Diagnostics& diagnostics) {
   plan.continues_on_disconnect = false;
 }
 
+std::string name_line(const Spec& spec) {
+  std::string text = join(spec.plan.transport.command, " ");
+  for (const Host& host : spec.tpu ? std::vector<Host>{} : spec.plan.hosts)
+    text += fmt::format(" {}@{}", host.login.username, host.name);
+  const TpuWish wish = spec.tpu.value_or(TpuWish{});
+  for (const TpuName& name : wish.names)
+    text += fmt::format(" {}{}/{}{}/{}", wish.project, name.project, wish.zone, name.zone, name.name);
+  for (const auto& [key, value] : wish.labels) text += fmt::format(" {}={}", key, value);
+  return fmt::format("{:016x}", std::hash<std::string>{}(text));
+}
+
+void append_words(const Strings& words, Command& command) {
+  if (!command.arguments.empty())
+    return void(command.arguments.insert(command.arguments.end(), words.begin(), words.end()));
+  for (const std::string& word : command.shell.empty() ? Strings{} : words)
+    command.shell = std::string(trim(command.shell)) + " " + shell_quote(word);
+}
+
 Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {
   Spec spec = draft.spec;
   Plan& plan = spec.plan;
@@ -154,11 +176,18 @@ Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostic
   apply_variables(draft.request, spec, diagnostics);
   apply_launcher(draft.request, spec, diagnostics);
   apply_slurm(draft.request, spec, diagnostics);
+  if (plan.queue.is_on) plan.queue.line = name_line(spec);
   if (found == nullptr && (spec.tpu || draft.request.hosts_may_be_unknown)) {
     plan.hosts.clear();
     return std::move(plan);
   }
   place_services(spec.services, plan, diagnostics);
+  place_ports(spec.ports, plan, diagnostics);
+  if (plan.queue.hosts > 0 && plan.tpu.hosts_the_workers())
+    diagnostics.error(spec.queue_place, "a TPU pod is used whole, so `queue.hosts` does not fit it");
+  if (plan.queue.hosts > std::ssize(plan.hosts) && !draft.request.local)
+    diagnostics.error(spec.queue_place, fmt::format("`queue.hosts` is {}, but the job has only {}",
+                                                    plan.queue.hosts, counted(plan.hosts.size(), "host")));
   if (!spec.says_when && std::ranges::count(plan.hosts, Role::ps, &Host::role) > 0)
     plan.finish.when = Finish::When::chief;
   return std::move(plan);
@@ -186,9 +215,12 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   if (request.command.size() == 1)
     plan.command = {.shell = std::string(trim(request.command[0]).empty() ? "" : request.command[0])};
   if (request.command.size() > 1) plan.command = {.arguments = request.command};
+  append_words(request.appended, plan.command);
+  plan.queue.is_on = (plan.queue.is_on || request.queues) && !request.is_for_each_host;
   if (request.needs_command && plan.command.empty() && (!spec.has_command || !request.command.empty())) {
     diagnostics.error({root->place.source}, "there is no command to run",
-                      "add `command:` to the spec, or give one after `--`");
+                      request.appends ? "--append adds to the spec's `command`"
+                                      : "add `command:` to the spec, or give one after `--`");
   }
   apply_tpu_flags(request, spec, diagnostics);
   place_folders(request, spec_folder, spec, diagnostics);

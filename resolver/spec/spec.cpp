@@ -156,6 +156,8 @@ Fields where_it_runs(Spec& spec) {
          plan.min_hosts = noting(r, spec.min_nodes_place).count(kMostHosts).value_or(0);
        },
        "The fewest hosts with which an attempt starts."},
+      {"queue", [&](const Reader& r) { plan.queue = read_queue(noting(r, spec.queue_place)); },
+       "Wait until the hosts are free of your other queued runs."},
       {"via", [&](const Reader& r) { plan.via = read_via(r); },
        "A steady machine on which tpurun itself runs."},
       {"require", [&](const Reader& r) { plan.require = read_requirements(r); },
@@ -195,6 +197,8 @@ Fields how_it_runs(Spec& spec) {
        "Whose variables are set."},
       {"services", [&](const Reader& r) { spec.services = read_services(r); },
        "Servers that run beside the workers."},
+      {"ports", [&](const Reader& r) { spec.ports = read_ports(r); },
+       "Ports of the chief that are brought to this machine."},
       {"finish", [&](const Reader& r) { read_finish(r, spec); }, "When the job counts as finished."},
       {"fail",
        [&](const Reader& r) {

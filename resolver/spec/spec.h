@@ -2,6 +2,7 @@
 #pragma once
 
 #include "resolver/spec/cluster.h"
+#include "resolver/spec/ports.h"
 #include "resolver/spec/services.h"
 #include "resolver/spec/tpu.h"
 
@@ -28,6 +29,8 @@ struct Spec {
   std::optional<bool> continues_on_disconnect;
   bool says_when = false;
   std::vector<ServiceSpec> services;
+  std::vector<PortSpec> ports;
+  Place queue_place;
 
   bool names_hosts() const { return nodes || !hostfile.empty() || slurm; }
 };

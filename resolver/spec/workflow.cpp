@@ -148,6 +148,16 @@ Checkpoints read_checkpoints(const Reader& reader) {
   return checkpoints;
 }
 
+Queue read_queue(const Reader& reader) {
+  if (!reader.is_map()) return {reader.boolean()};
+  Queue queue{true};
+  reader.fields({
+      {"hosts", [&](const Reader& r) { queue.hosts = r.count(kMostHosts).value_or(0); }},
+      {"wait", [&](const Reader& r) { queue.wait = r.duration(); }},
+  });
+  return queue;
+}
+
 Via read_via(const Reader& reader) {
   if (!reader.is_map()) return {reader.text()};
   Via via;

@@ -14,5 +14,6 @@ Restart read_restart(const Reader& reader);
 Hooks read_hooks(const Reader& reader);
 Checkpoints read_checkpoints(const Reader& reader);
 Via read_via(const Reader& reader);
+Queue read_queue(const Reader& reader);
 
 }  // namespace tpurun

@@ -2,7 +2,20 @@
 
 import sys
 
-from bench import collectives, faults, hangs, launch, lines, lookup, overhead, recovery, scale, transfers, workflow
+from bench import (
+    collectives,
+    faults,
+    hangs,
+    launch,
+    lines,
+    lookup,
+    overhead,
+    queueing,
+    recovery,
+    scale,
+    transfers,
+    workflow,
+)
 
 from support.namespace_bed import namespaces_allowed
 
@@ -14,6 +27,7 @@ BENCHMARKS = {
     "faults": faults.main,
     "recovery": recovery.main,
     "hangs": hangs.main,
+    "queueing": queueing.main,
     "lookup": lookup.main,
     "workflow": workflow.main,
     "transfers": transfers.main,

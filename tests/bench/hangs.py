@@ -49,7 +49,9 @@ def healthy(seed):
     kind, program = kind_of(seed, UNEVEN)
     with contextlib.closing(NamespaceBed(3)) as bed:
         command = training(bed, program, UNEVEN[kind], dice.randrange(3), dice.randrange(2, 50), steps=50)
-        run = bed.job(command, env=environment(program), timeouts={"stall": "8s" if kind != "a pause" else "15s"})
+        run = bed.job(
+            command, env=environment(program), timeouts={"stall": "8s" if kind != "a pause" else "15s"}
+        )
         is_wrong = run.code != 0 or "hang" in run.warnings
         if is_wrong:
             print(seed, kind, program, run.err[-1500:], flush=True)
@@ -62,7 +64,11 @@ def slow_rank():
         run = bed.start_job(command, env=environment("DDP")).wait_for("mishap at")
         began = time.time()
         run.wait_for("steadily the last")
-        row = [f"{time.time() - began:.0f} s", re.search(r"(rank \d+) on \w+ is steadily", run.err)[1], re.search(r"others (\d+%)", run.err)[1]]
+        row = [
+            f"{time.time() - began:.0f} s",
+            re.search(r"(rank \d+) on \w+ is steadily", run.err)[1],
+            re.search(r"others (\d+%)", run.err)[1],
+        ]
         run.signal(signal.SIGINT).wait()
     print_table("Rank 1 is 20% slower", ["named after", "as", "said to cost"], [row])
 
@@ -98,9 +104,22 @@ def main():
         hangs = list(pool.map(hang, range(TRIALS)))
         rows = []
         for kind in HANGS:
-            right, delays = zip(*(each for seed, each in enumerate(hangs) if kind_of(seed, HANGS)[0] == kind), strict=True)
-            rows.append([kind, f"{sum(right)} of {len(right)}", f"{statistics.median(delays):.1f} s", f"{max(delays):.1f} s"])
+            right, delays = zip(
+                *(each for seed, each in enumerate(hangs) if kind_of(seed, HANGS)[0] == kind), strict=True
+            )
+            rows.append(
+                [
+                    kind,
+                    f"{sum(right)} of {len(right)}",
+                    f"{statistics.median(delays):.1f} s",
+                    f"{max(delays):.1f} s",
+                ]
+            )
         print_table("Naming a hang", ["hang", "right rank", "median", "slowest"], rows)
-        print_table("Healthy but uneven jobs", ["jobs", "stopped or called hung"], [[TRIALS, sum(pool.map(healthy, range(TRIALS)))]])
+        print_table(
+            "Healthy but uneven jobs",
+            ["jobs", "stopped or called hung"],
+            [[TRIALS, sum(pool.map(healthy, range(TRIALS)))]],
+        )
     slow_rank()
     cost_of_watching()

@@ -18,7 +18,19 @@ def main():
                 began = time.perf_counter()
                 assert bed.start("plan", flag, "--", "true").process.wait() == 0
                 samples.append(time.perf_counter() - began)
+        google.compute.add_group(
+            "s", {f"s-{i}": f"10.1.0.{i}" for i in range(256)}, "ct6e-standard-4t", "32x32"
+        )
+        google.before_api_call = lambda _: time.sleep(0.1)
+        began = time.perf_counter()
+        assert bed.start("plan", "--tpu=s", "--", "true").process.wait() == 0
+        group = time.perf_counter() - began
     pod, plain = map(statistics.median, times.values())
     print_table(
-        "Finding a pod", ["what", "measured"], [["a pod of 256 hosts", f"{(pod - plain) * 1000:.0f} ms"]]
+        "Finding a pod",
+        ["what", "measured"],
+        [
+            ["a pod of 256 hosts", f"{(pod - plain) * 1000:.0f} ms"],
+            ["a group of 256, at 100 ms a call", f"{group:.2f} s"],
+        ],
     )

@@ -44,7 +44,13 @@ while not os.path.exists(work + "/enough"):
 def start_tpurun(bed):
     timeouts = {"host": f"{PATIENCE - 3}s", "stall": f"{PATIENCE}s", "kill": "1s"}
     env = {"PATH": path_with("torch"), "GROUP_TIMEOUT": 1800}
-    keys = {"nodes": bed.hosts[:3], "spares": bed.hosts[3:], "workdir": "~", "checkpoints": "ckpt", "restart": 100}
+    keys = {
+        "nodes": bed.hosts[:3],
+        "spares": bed.hosts[3:],
+        "workdir": "~",
+        "checkpoints": "ckpt",
+        "restart": 100,
+    }
     command = f"python3 {bed.work}/train.py {bed.work} ckpt"
     bed.start_job(command, "-d", env=env, timeouts=timeouts, **keys).wait(clean=False).expect(0)
     bed.end_watchers()
@@ -69,7 +75,9 @@ def steps(bed):
 
 
 def strike(bed, fault):
-    workers = [p for p in bed.processes() if "LOCAL_RANK" in p.env and p.host != "h1" and "keeper" not in p.name]
+    workers = [
+        p for p in bed.processes() if "LOCAL_RANK" in p.env and p.host != "h1" and "keeper" not in p.name
+    ]
     worker = max(workers, key=lambda p: p.pid)
     if fault == "killed rank":
         worker.kill()
@@ -93,7 +101,11 @@ def night(start):
             pids = {pid for _, _, pid in steps(bed)}
             struck = time.time()
             strike(bed, fault)
-            again = wait_until(lambda pids=pids: [at for at, _, pid in steps(bed) if pid not in pids], f"a step after a {fault}", 300)
+            again = wait_until(
+                lambda pids=pids: [at for at, _, pid in steps(bed) if pid not in pids],
+                f"a step after a {fault}",
+                300,
+            )
             recoveries[fault].append(again[0] - struck)
             time.sleep(max(struck + BETWEEN_FAULTS - time.time(), 5))
         ended, last, _ = steps(bed)[-1]
@@ -122,8 +134,16 @@ def own_part():
                 return max(map(float, re.findall(rf"{what} {attempt} (\S+)", run.out)))
 
             gaps = [moment("began", i + 1) - moment("died", i) for i in range(10)]
-        rows.append(["by the hosts" if flags else "by tpurun", f"{statistics.median(gaps):.2f} s", f"{max(gaps):.2f} s"])
-    print_table("From a killed rank to the next attempt's processes", ["restarted", "median", "slowest"], rows)
+        rows.append(
+            [
+                "by the hosts" if flags else "by tpurun",
+                f"{statistics.median(gaps):.2f} s",
+                f"{max(gaps):.2f} s",
+            ]
+        )
+    print_table(
+        "From a killed rank to the next attempt's processes", ["restarted", "median", "slowest"], rows
+    )
 
 
 SAVING = """
@@ -146,7 +166,9 @@ def cost_of_copying():
     with contextlib.closing(NamespaceBed(2)) as bed:
         command = python(bed, SAVING).replace("job.py", f"{bed.work}/job.py")
         for keeps in [False, True] * 3:
-            run = bed.job(f"rm -rf ckpt; {command}", workdir="~", **({"checkpoints": "ckpt"} if keeps else {})).expect(0)
+            run = bed.job(
+                f"rm -rf ckpt; {command}", workdir="~", **({"checkpoints": "ckpt"} if keeps else {})
+            ).expect(0)
             counts[keeps].append(sum(map(int, re.findall(r"steps (\d+)", run.out))))
     without, with_copies = (statistics.median(counts[keeps]) for keeps in (False, True))
     row = [f"{without:.0f}", f"{with_copies:.0f}", f"{1 - with_copies / without:.1%}"]
@@ -157,7 +179,9 @@ def main():
     rows = []
     for name, start in {"tpurun": start_tpurun, "torchrun": start_torchrun}.items():
         recoveries, share = night(start)
-        rows.append([name, *(f"{statistics.mean(recoveries[fault]):.1f} s" for fault in FAULTS), f"{share:.0%}"])
+        rows.append(
+            [name, *(f"{statistics.mean(recoveries[fault]):.1f} s" for fault in FAULTS), f"{share:.0%}"]
+        )
         print(*rows[-1], flush=True)
     print_table("From a fault to the next step", ["launcher", *FAULTS, "time spent training"], rows)
     own_part()

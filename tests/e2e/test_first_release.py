@@ -1,5 +1,6 @@
 """What the first release has stored still opens. The files in format1/ were written by commit ca90c8f."""
 
+import json
 import re
 import shutil
 from pathlib import Path
@@ -28,3 +29,17 @@ def test_a_detached_run_is_attached_and_restarted_in_its_old_work_folder(network
     attached = bed.run("attach", env={"XDG_STATE_HOME": "/home/tester/state"}).expect(0)
     assert "rank 0 on h1 exited with status 1" in attached.err and "restart 1 of 1" in attached.err
     assert (bed.home("h0") / "p/model").read_text() == "a1\n" and (folder / "ckpt").read_text() == "kept\nx\n"
+
+
+def test_every_released_key_flag_and_report_field_is_still_there(here):
+    """interface.json lists them as that release's own parser and report did."""
+    released = json.loads((STORED / "interface.json").read_text())
+    schema = here.run("schema").expect(0).out
+    assert [key for key in released["keys"] if f'"{key}"' not in schema] == []
+    completion = here.run("completion", "bash").expect(0).out
+    assert [
+        word for word in released["words"] if not re.search(rf"(?<![\w-]){word}(?![\w-])", completion)
+    ] == []
+    report = here.job("exit 3").expect(3).report
+    for name, fields in [("report", report), ("cause", report["cause"]), ("rank", report["ranks"][0])]:
+        assert set(released[name]) <= set(fields)

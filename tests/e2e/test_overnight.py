@@ -185,7 +185,11 @@ def test_the_manuals_webhook_hears_of_a_stall_a_restart_and_the_end(network, fla
     bed.wait_until_clean()
     server.shutdown()
     server.server_close()
-    assert [(each["event"], each["exit_code"]) for each in heard] == [("stall", None), ("restart", 124), ("end", 3)]
+    assert [(each["event"], each["exit_code"]) for each in heard] == [
+        ("stall", None),
+        ("restart", 124),
+        ("end", 3),
+    ]
     assert "rank 0 on h1" in heard[2]["text"] and not (bed.work / "owned").exists()
 
 

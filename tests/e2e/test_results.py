@@ -264,7 +264,11 @@ def test_nothing_is_written_through_a_link_from_an_earlier_fetch(cluster):
 
 def test_a_detached_success_keeps_its_outputs_until_it_is_attached(cluster):
     bed = cluster(2)
-    bed.write_spec(f"until [ -e {bed.work}/go ]; do sleep 0.05; done; echo $TPURUN_RUN_ID >model", sync=".", outputs="model")
+    bed.write_spec(
+        f"until [ -e {bed.work}/go ]; do sleep 0.05; done; echo $TPURUN_RUN_ID >model",
+        sync=".",
+        outputs="model",
+    )
     name = bed.detach().out
     bed.write("go", "")
     bed.wait_until_clean()

@@ -9,7 +9,9 @@ from support.saving import causes, saving_job
 def test_a_spare_takes_a_lost_hosts_ranks_and_files(network, victim, hosts):
     bed = network(4)
     source = "resume() or save_safely(1) or say('safe') or forever()"
-    saving_job(bed, source, nodes="h[1-3]", spares="h4", setup="touch " + str(bed.work) + "/set-up-$TEST_HOST")
+    saving_job(
+        bed, source, nodes="h[1-3]", spares="h4", setup="touch " + str(bed.work) + "/set-up-$TEST_HOST"
+    )
     run = bed.start("fit.yaml").wait_for("safe", 3)
     assert (bed.work / "set-up-h4").exists()
     bed.crash(victim)

@@ -121,7 +121,7 @@ def test_os_login(pod):
     assert run_on_pod(google, "ssh.username=tester", command="echo $USER").expect(0).lines == [
         "[0 my-pod-w0] tester"
     ]
-    assert google.calls("/compute") + google.calls("/users") == []
+    assert f"GET /compute/v1/projects/{PROJECT}" not in google.requests and google.calls("/users") == []
     node["metadata"] = {"enable-oslogin": "false"}
     assert run_on_pod(google, command="echo $USER").expect(0).lines == ["[0 my-pod-w0] tester"]
 

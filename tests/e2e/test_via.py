@@ -86,7 +86,9 @@ def test_a_private_key_is_only_copied_if_the_spec_says_so(network, is_named):
     via = {"host": "h3", "copy_key": "code/key"} if is_named else "h3"
     run = bed.start_job("true", via=via, sync="code", ssh={"key_file": "code/key"}, **HOSTS).wait(clean=False)
     wait_until(lambda: not bed.processes(), "the end")
-    copies = [path for path in bed.home("h3").rglob("*") if path.is_file() and path.read_bytes() == key.read_bytes()]
+    copies = [
+        path for path in bed.home("h3").rglob("*") if path.is_file() and path.read_bytes() == key.read_bytes()
+    ]
     assert len(copies) == is_named and (run.code == 0) == is_named, run
 
 

@@ -16,6 +16,9 @@ void hostfile(std::string_view input);
 void frames(std::string_view input);
 void reports(std::string_view input);
 void pmi(std::string_view input);
+void peer_link(std::string_view input);
+void tools_output(std::string_view input);
+void records(std::string_view input);
 void event_log(std::string_view input);
 
 }  // namespace tpurun::fuzz

@@ -6,7 +6,13 @@ from soak import bites, faults, jobs, steady, survival
 
 from support.namespace_bed import namespaces_allowed
 
-TRIALS = {"bites": bites.main, "faults": faults.main, "jobs": jobs.main, "steady": steady.main, "survival": survival.main}
+TRIALS = {
+    "bites": bites.main,
+    "faults": faults.main,
+    "jobs": jobs.main,
+    "steady": steady.main,
+    "survival": survival.main,
+}
 
 if not namespaces_allowed():
     sys.exit("The soak tests need network namespaces, and so root.")

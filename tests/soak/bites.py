@@ -115,7 +115,11 @@ FAULTS = {
         "if (!problem && !history_.unfetched.empty())",
         "if (false)",
     ),
-    "A save that lacks a rank is whole": ("launcher/supervisor/checkpoints/judging.cpp", "if (family.most == 0) return false;", "if (family.most >= 0) return false;"),
+    "A save that lacks a rank is whole": (
+        "launcher/supervisor/checkpoints/judging.cpp",
+        "if (family.most == 0) return false;",
+        "if (family.most >= 0) return false;",
+    ),
     "Nested repeats are compiled": ("base/line_pattern.cpp", "if (has_too_many", "if (false && has_too_many"),
 }
 

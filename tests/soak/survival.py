@@ -14,7 +14,9 @@ def survives(seed):
     try:
         trial(seed)
     except AssertionError as error:
-        print(f"seed {seed} ({[fault.__name__ for fault in faults_of(seed)]}) went wrong: {error}", flush=True)
+        print(
+            f"seed {seed} ({[fault.__name__ for fault in faults_of(seed)]}) went wrong: {error}", flush=True
+        )
         return False
     return True
 

@@ -207,8 +207,6 @@ class Bed:
         keeper = self.processes("rank-keeper", host)[0]
         return next(p for p in self.processes(host=host) if p.pid == int(keeper.status("PPid")))
 
-    
-
     def detach(self, *arguments):
         """Starts fit.yaml with -d, and switches the workstation off."""
         run = self.start("-d", "fit.yaml", *arguments).wait(clean=False).expect(0)

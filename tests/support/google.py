@@ -14,6 +14,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import jwt
 
 from support.bed import public_key, supplies
+from support.compute import FakeCompute, VmMetadata
 
 PROJECT = "demo-proj"
 ZONES = ["europe-west4-a", "us-central1-a", "us-central2-b"]
@@ -55,6 +56,7 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
         url = urlsplit(self.path)
         self.route, self.query = unquote(url.path), {k: v[0] for k, v in parse_qs(url.query).items()}
+        self.etag = None
         try:
             code, body = self.server.respond(self)
         except Refusal as refusal:
@@ -65,6 +67,8 @@ class Handler(BaseHTTPRequestHandler):
         data = (body if isinstance(body, str) else json.dumps(body)).encode()
         self.send_response(code)
         self.send_header("Content-Length", str(len(data)))
+        if self.etag:
+            self.send_header("ETag", self.etag)
         self.end_headers()
         self.wfile.write(data)
 
@@ -92,6 +96,10 @@ class FakeGoogle:
         self.plain_url = f"http://127.0.0.1:{self._serve(self._google)}/"
         metadata_host = f"127.0.0.1:{self._serve(self._metadata)}"
         self._serve(self._switcher, port=8475)
+        self.compute = FakeCompute(bed, PROJECT, ZONE)
+        self.vms = {host: VmMetadata() for host in bed.hosts}
+        for host, metadata in self.vms.items():
+            self._serve(metadata.respond, port=int(metadata_host.split(":")[1]), host=host)
         bed.extra_environment.update(
             {f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": self.url for api in ["TPU", "COMPUTE", "OSLOGIN"]}
             | dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"], metadata_host),
@@ -171,6 +179,20 @@ class FakeGoogle:
         }
         return self.queued[path]
 
+    def add_slice(self, hosts, name="my-slice", machine="ct6e-standard-4t", topology="2x4", **options):
+        """A managed instance group, whose workers are these hosts in this order."""
+        endpoints = ",".join(f"unknown:unknown:{self.bed.address(host)}" for host in hosts)
+        for number, host in enumerate(hosts):
+            self.vms[host].reset(
+                {
+                    "attributes/agent-worker-number": str(number),
+                    "attributes/worker-network-endpoints": endpoints,
+                    "attributes/tpu-env": f"TOPOLOGY: '{topology}'\nWORKER_ID: '{number}'\n",
+                }
+            )
+        members = {f"{name}-{host}": self.bed.address(host) for host in sorted(hosts)}
+        return self.compute.add_group(name, members, machine, topology, **options)
+
     def calls(self, part):
         return [request for request in self.requests if part in request]
 
@@ -179,10 +201,10 @@ class FakeGoogle:
             server.shutdown()
             server.server_close()
 
-    def _serve(self, respond, port=0, secure=False):
+    def _serve(self, respond, port=0, secure=False, host="h0"):
         server = ThreadingHTTPServer(("", 0), Handler, bind_and_activate=False)
         server.socket.close()
-        server.socket = self.bed.listen(port)
+        server.socket = self.bed.listen(port, host)
         if secure:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(key_pair()[1], key_pair()[0])
@@ -262,16 +284,21 @@ class FakeGoogle:
             raise Refusal(401, "UNAUTHENTICATED", "Request had invalid authentication credentials.")
         if account not in self.allowed or request.headers.get("x-goog-user-project", "billed") != "billed":
             raise Refusal(403, "PERMISSION_DENIED", f"Permission 'tpu.nodes.get' denied on '{request.route}'")
-        if request.command != ("POST" if request.route.endswith(":getGuestAttributes") else "GET"):
+        if request.command != (
+            "POST" if request.route.endswith((":getGuestAttributes", "/listManagedInstances")) else "GET"
+        ):
             raise Refusal(400, "INVALID_ARGUMENT", "tpurun may change nothing")
         if request.route == f"/compute/v1/projects/{PROJECT}":
             return 200, {
+                "name": PROJECT,
                 "commonInstanceMetadata": {
                     "items": [{"key": k, "value": v} for k, v in self.project_metadata.items()]
-                }
+                },
             }
         if request.route == f"/v1/users/{account}/loginProfile" and request.query == {"projectId": PROJECT}:
             return 200, self.os_login.get(account, {})
+        if request.route.startswith(f"/compute/v1/projects/{PROJECT}/"):
+            return self.compute.respond(request)
         return self._tpu(request)
 
     def _tpu(self, request):

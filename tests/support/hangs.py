@@ -67,7 +67,9 @@ HANGS = {
     "skipped collective": "dist.barrier()",  # It has left the loop early.
     "mismatched collective": "dist.broadcast(torch.ones(3), (RANK + 1) % 3)",
 }
-NAMED = re.compile(r"rank (\d+) on \w+ (?:has not entered it|is |waits for its)|disagree at [^:]*: rank (\d+) called")
+NAMED = re.compile(
+    r"rank (\d+) on \w+ (?:has not entered it|is |waits for its)|disagree at [^:]*: rank (\d+) called"
+)
 
 
 def environment(program):

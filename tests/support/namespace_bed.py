@@ -137,13 +137,13 @@ class NamespaceBed(Bed):
             timeout=PATIENCE,
         ).stdout
 
-    def listen(self, port):
-        """A socket of the test's own, in the workstation's network."""
+    def listen(self, port, host="h0"):
+        """A socket of the test's own, in that host's network."""
 
         def enter_and_listen():
-            with open(f"/proc/{self._pids['h0']}/ns/net") as network:
+            with open(f"/proc/{self._pids[host]}/ns/net") as network:
                 assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
-            return socket.create_server(("", port), backlog=128)
+            return socket.create_server(("", port), backlog=256)
 
         with ThreadPoolExecutor(1) as thread:  # Only that thread enters the namespace.
             return thread.submit(enter_and_listen).result()

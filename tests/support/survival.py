@@ -94,6 +94,8 @@ def trial(seed):
         bed.write("go", "")
         ended = bed.start("attach") if is_detached else run
         ended.wait(clean=False).expect(0)
-        assert all(f"weight {rank} {weight}\n" in ended.out for rank, weight in enumerate(right_weights())), repr(ended)
+        assert all(f"weight {rank} {weight}\n" in ended.out for rank, weight in enumerate(right_weights())), (
+            repr(ended)
+        )
         assert run.report["attempts"] == 3 and not (bed.work / "overlap").exists(), repr(ended)
         bed.wait_until_clean()

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "launcher/diagnosis/evidence.h"
+#include "launcher/diagnosis/fitness.h"
 #include "launcher/diagnosis/known_messages.h"
 #include "launcher/diagnosis/launchers.h"
 
@@ -48,6 +49,15 @@ Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) 
         "with MPICH a job can run only one MPI program, since MPI_Finalize shuts PMI_FD down";
   if (exit.status.code == 127)
     found.finding.hint = "give its full path, or set up the environment with `activate`";
+  if (!exit.shared_memory.empty())
+    found.finding.hint = fmt::format(
+        "SIGBUS usually means that /dev/shm was full; {} is used there now. Enlarge it, or use fewer data "
+        "loader workers",
+        exit.shared_memory);
+  if (const auto& prepared = job.host(task.host).prepared;
+      prepared && !prepared->crlf_script.empty() && !by_python)
+    found.finding.hint =
+        describe_line_ends(prepared->crlf_script) + "; " + mend_line_ends(prepared->crlf_script);
   return found;
 }
 

@@ -1,0 +1,21 @@
+// This machine's queued runs that wait for the same hosts. Only the first of them is logged in, and it holds
+// the others' tickets there too, so that a long sweep costs no more logins than a short one.
+//
+// A run's place is a file, which it holds while it waits. Its name is the run's ticket.
+#pragma once
+
+#include "base/text.h"
+#include "base/time.h"
+
+namespace tpurun {
+
+/// Makes the folder too.
+std::string new_place(const std::string& line, const std::string& run_id);
+inline std::string ticket_of(const std::string& place) { return place.substr(place.rfind('/') + 1); }
+inline std::string run_of(const std::string& ticket) { return ticket.substr(ticket.find('.') + 1); }
+/// The tickets of all that wait in the same line, in order.
+Strings tickets_beside(const std::string& place);
+/// Blocks until nobody waits before it, or until the deadline. Throws Interrupted.
+void await_front(const std::string& place, Time deadline);
+
+}  // namespace tpurun
