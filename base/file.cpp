@@ -127,6 +127,7 @@ bool move_path(const std::string& from, const std::string& to) {
   std::error_code error;
   fs::create_directories(fs::path(to).parent_path(), error);
   if (rename(from.c_str(), to.c_str()) == 0) return true;
+  if (errno == ENOENT && error) errno = error.value();  // Why the folder is missing says more.
   if (errno != EXDEV) return false;
   fs::copy(from, to, fs::copy_options::recursive | fs::copy_options::copy_symlinks, error);
   std::error_code ignored;

@@ -12,6 +12,9 @@
 namespace tpurun {
 namespace {
 
+/// With only one, a short run could end before the next has logged in, and a stranger would get its turn.
+constexpr int kLoggedIn = 2;
+
 std::string folder_of(const std::string& place) { return place.substr(0, place.rfind('/') + 1); }
 
 }  // namespace
@@ -34,8 +37,8 @@ void await_front(const std::string& place, Time deadline) {
   while (monotonic_now() < deadline) {
     const Strings tickets = tickets_beside(place);
     const auto own = std::ranges::lower_bound(tickets, ticket_of(place));
-    if (own == tickets.begin()) return;
-    for (const std::string before = folder_of(place) + own[-1];
+    if (own - tickets.begin() < kLoggedIn) return;
+    for (const std::string before = folder_of(place) + own[-kLoggedIn];
          is_held(before) && monotonic_now() < deadline;)
       pause_for(200ms);
   }

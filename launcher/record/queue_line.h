@@ -15,7 +15,7 @@ inline std::string ticket_of(const std::string& place) { return place.substr(pla
 inline std::string run_of(const std::string& ticket) { return ticket.substr(ticket.find('.') + 1); }
 /// The tickets of all that wait in the same line, in order.
 Strings tickets_beside(const std::string& place);
-/// Blocks until nobody waits before it, or until the deadline. Throws Interrupted.
+/// Blocks until it is near enough to the front to log in, or until the deadline. Throws Interrupted.
 void await_front(const std::string& place, Time deadline);
 
 }  // namespace tpurun

@@ -34,8 +34,10 @@ class Seating {
       index_[host.name] = i;
       if (host.is_absent) absent_.insert(host.name);
     }
+    // On a slice, Google decides who is which worker, and may decide anew when the slice is made again.
+    const bool keeps_seats = !listed.tpu.hosts_the_workers() && roster.seats.size() == sitters_.size();
     for (size_t seat = 0; seat < sitters_.size(); ++seat) {
-      const bool is_known = roster.seats.size() == sitters_.size() && index_.contains(roster.seats[seat]);
+      const bool is_known = keeps_seats && index_.contains(roster.seats[seat]);
       last_.push_back(is_known ? index_.at(roster.seats[seat]) : seat);
     }
   }

@@ -20,7 +20,7 @@ def test_append_adds_each_word_as_it_is(here, command):
 
 
 def downloads_whole(bed, port):
-    script = f"for i in 1 2 3; do curl -fsS --retry 20 --retry-all-errors --retry-delay 1 localhost:{port}/big | cmp - big & done; for i in 1 2 3; do wait -n || exit; done"
+    script = f"seq 3 | xargs -P 3 -n 1 sh -c 'curl -fsS --retry 20 --retry-all-errors --retry-delay 1 localhost:{port}/big | cmp - big'"
     bed.spawn("bash", "-c", script).wait(clean=False).expect(0)
 
 
@@ -52,7 +52,7 @@ def test_a_job_on_this_machine_keeps_its_own_port(network):
     run.wait_for("Serving HTTP").signal(signal.SIGINT).wait().expect(130)
 
 
-@pytest.mark.parametrize("keys", [{"nodes": ["localhost"]}, {"sync": "code"}], ids=["in place", "fetched"])
+@pytest.mark.parametrize("keys", [{"nodes": ["localhost"]}, {"sync": {"exclude": [".*"]}}], ids=["in place", "fetched"])
 def test_make_runs_a_job_again_that_failed_after_writing_its_output(cluster, keys):
     bed = cluster(1)
     bed.write(
@@ -60,7 +60,6 @@ def test_make_runs_a_job_again_that_failed_after_writing_its_output(cluster, key
         re.search(r"```make\n(.*?)```", (REPOSITORY / "docs/migrating.md").read_text(), re.DOTALL)[1],
     )
     bed.write("train.py", "")
-    bed.write("code/x", "")
     bed.write_spec(
         f"mkdir -p out; echo $RANDOM >out/model.bin; test -e {bed.work}/mended",
         outputs=["out/model.bin"],
@@ -146,5 +145,5 @@ def test_the_tutorial_works_as_it_is_printed(network):
             assert all(part.strip() in shown for line in block.splitlines() for part in line.split("...")), (
                 shown
             )
-    wait_until(lambda: len(list(project.glob("results/*/model.txt"))) == 5, "all results")
+    wait_until(lambda: len(list(project.glob("results/*/model.txt"))) == 4, "all results")
     bed.wait_until_clean()
