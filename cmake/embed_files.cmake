@@ -7,7 +7,7 @@ while(PAIRS)
   file(SIZE "${path}" size)
   # The hash tells the compiler cache that the content has changed.
   file(SHA256 "${path}" hash)
-  string(APPEND data "asm(R\"(.pushsection .rodata\n${symbol}: .incbin \"${path}\" # ${hash}\n.popsection)\");\n"
+  string(APPEND data "asm(R\"(.pushsection .rodata\n${symbol}: .incbin \"${path}\" /* ${hash} */\n.popsection)\");\n"
                      "extern \"C\" const char ${symbol}[];\n")
   string(APPEND entries "    {\"${name}\", {${symbol}, ${size}}},\n")
 endwhile()

@@ -4,7 +4,6 @@
 
 #include <filesystem>
 
-#include "base/file.h"
 #include "base/interruption.h"
 #include "base/owner_lock.h"
 #include "base/time.h"
@@ -42,6 +41,17 @@ void await_front(const std::string& place, Time deadline) {
          is_held(before) && monotonic_now() < deadline;)
       pause_for(200ms);
   }
+}
+
+Fd await_turn(const std::string& place, Time deadline) {
+  const std::string lock = place.substr(0, place.rfind('/')) + ".turn";
+  await_front(place, deadline);
+  for (; monotonic_now() < deadline; pause_for(100ms)) {
+    if (const Strings tickets = tickets_beside(place); !tickets.empty() && tickets[0] < ticket_of(place))
+      continue;
+    if (Fd turn = take_owner_lock(lock)) return turn;
+  }
+  return {};
 }
 
 }  // namespace tpurun

@@ -1,9 +1,10 @@
-// This machine's queued runs that wait for the same hosts. Only the first of them is logged in, and it holds
+// This machine's queued runs that wait for the same hosts. Only the first two are logged in, and they hold
 // the others' tickets there too, so that a long sweep costs no more logins than a short one.
 //
 // A run's place is a file, which it holds while it waits. Its name is the run's ticket.
 #pragma once
 
+#include "base/file.h"
 #include "base/text.h"
 #include "base/time.h"
 
@@ -17,5 +18,8 @@ inline std::string run_of(const std::string& ticket) { return ticket.substr(tick
 Strings tickets_beside(const std::string& place);
 /// Blocks until it is near enough to the front to log in, or until the deadline. Throws Interrupted.
 void await_front(const std::string& place, Time deadline);
+/// Blocks until it is first, and whoever had the turn has let go of it. Empty at the deadline. Throws
+/// Interrupted.
+Fd await_turn(const std::string& place, Time deadline);
 
 }  // namespace tpurun

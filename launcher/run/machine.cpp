@@ -154,7 +154,7 @@ Step Machine::end_or_retry(Ending ending) {
   if (has_others) return launch();
   // Whoever attaches to a detached run only sees the verdicts of whole attempts.
   if (plan_.detach) say(ending.verdict.cause().value_or(Finding{}).message);
-say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
+  say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
                   format_duration(give_up_at_ - now_)));
   stage_ = Stage::retry_pause;
   return Pause{std::exchange(retry_pause_, std::min(retry_pause_ * 2, kLongestRetryPause))};
@@ -239,7 +239,11 @@ Step Machine::on(const Interruption& event) {
     return on(Fetched{Finding{.kind = Problem::output_unfetched,
                               .message = "fetching the outputs was interrupted",
                               .hint = fmt::format("`tpurun fetch {}` goes on where it stopped", run_id_)}});
-  if (stage_ != Stage::after_hook) return fetch(decide({.faults = {interruption_by(event.signal)}}));
+  if (stage_ != Stage::after_hook) {
+    Fault fault = interruption_by(event.signal);
+    if (event.is_request) fault.cause.message = "it was ended by `tpurun stop`";
+    return fetch(decide({.faults = {fault}}));
+  }
   warn({.kind = Problem::hook, .message = "`hooks.after` was interrupted"});
   notes_.emplace_back(WriteReport{ending()});
   return leave_with_report();

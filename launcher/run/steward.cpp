@@ -7,6 +7,19 @@
 #include "launcher/protocol/leases.h"
 
 namespace tpurun::run {
+namespace {
+
+/// A host that has had Google's notice still answers, but takes no workers.
+Strings doomed_in(const Round& round) {
+  if (!round.ending) return {};
+  const Problem kind = round.ending->verdict.kind();
+  if (kind != Problem::preempted && kind != Problem::maintenance) return {};
+  Strings doomed = round.ending->summary.absent;
+  std::erase_if(doomed, [&](const std::string& name) { return std::ranges::count(round.seats, name) == 0; });
+  return doomed;
+}
+
+}  // namespace
 
 Steward::Steward(Plan listed, Strings members, size_t self, std::string ledger, Codec codec, Time now)
     : listed_(std::move(listed)),
@@ -20,7 +33,6 @@ Steward::Steward(Plan listed, Strings members, size_t self, std::string ledger, 
       began_(now) {
   if (!listed_.restarts_on_hosts()) listed_.restart.most = 0;
   listed_.hooks = {};
-  listed_.tpu.slices.swap(slices_);
   listed_.continues_on_disconnect = true;
   read_ledger();
   is_outnumbered_ = 2 * members_of(ledger_.rounds.front()).size() < members_.size();
@@ -81,7 +93,6 @@ void Steward::obey_ledger(Actions& actions) {
       actions.begin.emplace(Begin{latest, plan_of(round), static_cast<size_t>(own - members.begin()),
                                   round.origin, ledger_.history.unfetched});
   Plan& plan = begin.plan;
-  plan.tpu.slices = slices_;
   plan.attempt = round.attempt;
   plan.outputs_written_earlier = ledger_.history.outputs_written;
   plan.time_spent = ledger_.history.spent();
@@ -173,6 +184,8 @@ std::optional<Event> Steward::take_step(Time now) {
   if (is_told_to_stop && !has_proposed_ && !std::exchange(has_heard_stop_, true))
     return Interruption{SIGTERM, true};
   if (const auto* attempt = std::get_if<Attempt>(&step_)) return start_round(*attempt, now);
+  // The hosts have no credentials, and go by their own notices.
+  if (std::holds_alternative<AskGoogle>(step_)) return CloudAnswered{};
   if (const auto* pause = std::get_if<Pause>(&step_))
     return now >= step_began_ + pause->length ? std::optional<Event>(Resumed{}) : std::nullopt;
   const Seen seen = look(now);
@@ -196,6 +209,9 @@ std::optional<Event> Steward::start_round(const Attempt& step, Time now) {
   if (!has_enough_hosts(listed_, roster))
     return AttemptBroke{
         {.kind = Problem::unreachable, .message = join_some(roster.absent) + " cannot be reached"}};
+  Roster without_doomed = roster;
+  std::ranges::copy(doomed_in(ledger_.rounds.back()), std::back_inserter(without_doomed.absent));
+  if (has_enough_hosts(listed_, without_doomed)) roster = std::move(without_doomed);
   plan_ = seat_hosts(listed_, roster);
   roster.seats = seats_of(plan_);
   // Only the last round's files and ranks are still of use.

@@ -88,7 +88,6 @@ class Steward {
   const HostView& view_of(size_t member) const { return member == self_ ? view_ : views_[member]; }
 
   Plan listed_;  ///< Without what only tpurun can see to: hooks, and Google's word on a TPU.
-  std::vector<Slice> slices_;
   Strings members_;
   size_t self_;
   Codec codec_;

@@ -12,6 +12,7 @@
 
 #include "base/interruption.h"
 #include "base/overloaded.h"
+#include "base/owner_lock.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/record/stored_plan.h"
 #include "launcher/session/fetching.h"
@@ -26,6 +27,12 @@ namespace {
 bool only_waits(const run::Step& step) {
   const auto* pause = std::get_if<run::Pause>(&step);
   return std::holds_alternative<run::Look>(step) || (pause != nullptr && pause->is_between_looks);
+}
+
+run::AttemptBroke give_up_queueing(const Plan& plan) {
+  return {{.kind = Problem::queue_timeout,
+           .message = "the hosts were still not free after " + format_duration(plan.queue.wait),
+           .hint = "raise `queue.wait`"}};
 }
 
 }  // namespace
@@ -77,6 +84,22 @@ void Runner::enqueue() {
   replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
   if (!replace_file(state.queue_place, "") || !save_state(record_.directory.path(), state))
     throw_errno("cannot queue the run in " + record_.directory.path());
+}
+
+/// The hook may make the hosts, so there is nothing yet to queue on, and the run before may still delete
+/// them.
+std::optional<run::Event> Runner::queue_for_hook() {
+  if (!plan_.queue.is_on || plan_.hooks.before_attempt.empty() || plan_.queue.hosts > 0) return std::nullopt;
+  RunState& state = record_.state;
+  if (state.queue_place.empty()) state.queue_place = new_place(plan_.queue.line, record_.directory.id());
+  place_ = hold_file(state.queue_place);
+  save_state(record_.directory.path(), state);
+  try {
+    hook_turn_ = await_turn(state.queue_place, monotonic_now() + plan_.queue.wait);
+  } catch (const Interrupted&) {
+    return take_interruption();
+  }
+  return hook_turn_ ? std::nullopt : std::optional<run::Event>(give_up_queueing(plan_));
 }
 
 /// A restart keeps the hosts that the run has.
@@ -133,8 +156,10 @@ Departure Runner::run(run::Machine::Purpose purpose) {
     replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
     save_state(record_.directory.path(), state);
   }
+  const std::optional<run::Event> cut = is_taken_up_ ? std::nullopt : queue_for_hook();
   run::Move move = is_taken_up_ ? machine.take_up(state.origin, state.result, record_.now())
                                 : machine.start(record_.now());
+  if (cut) move = machine.resume(*cut, record_.now());
   while (true) {
     // A follower stores its place when it goes, so it must go before that file is removed.
     if (std::holds_alternative<run::Fetch>(move.step)) follower_.reset();
@@ -151,6 +176,7 @@ Departure Runner::run(run::Machine::Purpose purpose) {
   std::optional<Ending>& ending = departure_.leave.ending;
   if (ending && ending->verdict.cause()) backdate_outputs();
   queueing_.reset();
+  hook_turn_.reset();
   unlink(state.queue_place.c_str());
   try {
     if (ending) here_.finish();
@@ -169,13 +195,17 @@ run::Event Runner::take_or_be_interrupted(const run::Step& step) {
                                  [this](const auto& other) { return take(other); }},
                       step);
   } catch (const Interrupted&) {
-    const std::vector<int> signals = take_signals();
-    const int signal = take_stop_signal();
-    const bool is_request = std::ranges::count(signals, run_request::kStop) > 0;
-    const bool lets_go = signal == run_request::kLetGo && !is_request;
-    departure_.was_signalled = departure_.was_signalled || !lets_go;
-    return run::Interruption{signal == run_request::kLetGo ? SIGTERM : signal, is_request, lets_go};
+    return take_interruption();
   }
+}
+
+run::Interruption Runner::take_interruption() {
+  const std::vector<int> signals = take_signals();
+  const int signal = take_stop_signal();
+  const bool is_request = std::ranges::count(signals, run_request::kStop) > 0;
+  const bool lets_go = signal == run_request::kLetGo && !is_request;
+  departure_.was_signalled = departure_.was_signalled || !lets_go;
+  return {signal == run_request::kLetGo ? SIGTERM : signal, is_request, lets_go};
 }
 
 run::Event Runner::take(const run::Pause& step) {
@@ -184,6 +214,8 @@ run::Event Runner::take(const run::Pause& step) {
 }
 
 run::Event Runner::take(const run::RunHook& step) {
+  const bool has_waited_in_vain = plan_.queue.is_on && !hook_turn_ && record_.state.queue_hosts.empty();
+  if (step.is_after && has_waited_in_vain) return run::HookEnded{};  // The hosts are another run's.
   const size_t attempt = record_.state.run.earlier_attempts.size();
   here_.finish();  // The hook may delete the hosts.
   if (!step.is_after) record_.begin_attempt();
@@ -229,10 +261,7 @@ run::Event Runner::take(const run::Attempt& step) {
     std::variant<Plan, Finding> found = resolver_.find_plan(step.rereads_hosts);
     if (const auto* cause = std::get_if<Finding>(&found)) return run::AttemptBroke{*cause};
     if (Plan& plan = std::get<Plan>(found); plan.queue.is_on && !queue_for(plan))
-      return run::AttemptBroke{
-          {.kind = Problem::queue_timeout,
-           .message = "the hosts were still not free after " + format_duration(plan.queue.wait),
-           .hint = "raise `queue.wait`"}};
+      return give_up_queueing(plan);
     adopt(std::get<Plan>(std::move(found)), step);
     if (const auto rival = find_older_rival(plan_, record_.directory.id())) return run::AttemptBroke{*rival};
     if (const auto trouble = here_.offer(plan_)) return run::AttemptBroke{*trouble};

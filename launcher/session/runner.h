@@ -55,6 +55,10 @@ class Runner {
   run::Event take(const run::Fetch& step);
   run::Event take_or_be_interrupted(const run::Step& step);
 
+  run::Interruption take_interruption();
+
+  /// Returns what has ended the run, if it does not get its turn.
+  std::optional<run::Event> queue_for_hook();
   /// Returns whether it has its hosts.
   bool queue_for(Plan& found);
   void backdate_outputs();
@@ -78,6 +82,7 @@ class Runner {
   HereCopy here_{record_, agent_};
   std::optional<Follower> follower_;
   std::optional<Queueing> queueing_;
+  Fd place_, hook_turn_;
   bool is_taken_up_ = false;
   Departure departure_;
 };

@@ -44,7 +44,6 @@ void begin_closing(Job& job, Clerk& clerk) {
 }
 
 void finish_closing(Job& job, Clerk& clerk) {
-  if (job.verdict_held_until) return;
   const bool all_closed = std::ranges::none_of(job.hosts, &HostState::reachable);
   const Duration patience = job.hurry ? kAfterQuitInHurry : kAfterQuit + removal_time(job.plan);
   if (!all_closed && !clerk.due(job.phase_began + patience)) return;
@@ -114,6 +113,8 @@ void press_tasks(Job& job, Clerk& clerk) {
 }
 
 void close_links(Job& job, Clerk& clerk) {
+  // An agent that has quit can no longer tell of a notice.
+  if (job.verdict_held_until) return;
   if (job.phase == Phase::stopping && job.emptied_at && job.verdict) begin_closing(job, clerk);
   if (job.phase == Phase::closing) finish_closing(job, clerk);
 }

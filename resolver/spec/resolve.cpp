@@ -95,8 +95,9 @@ void place_folders(const Request& request, const std::string& spec_folder, Spec&
     if (!std::filesystem::is_directory(plan.sync.from, ignored))
       diagnostics.error(spec.sync_place, plan.sync.from + " is not a folder",
                         "a relative path starts at the spec's folder");
-    // The variants of a sweep must not take up each other's results.
-    if (plan.workdir.path.empty() && plan.queue.is_on && (!plan.outputs.empty() || plan.has_checkpoints()))
+    // The variants of a sweep must not take up each other's results, nor their code on a shared disk.
+    if (plan.workdir.path.empty() && plan.queue.is_on &&
+        (!plan.outputs.empty() || plan.has_checkpoints() || plan.queue.hosts > 0))
       plan.workdir = {std::string("~/tpurun/") + kRunMark, true, true};
     if (plan.workdir.path.empty())
       plan.workdir = {"~/tpurun/" + name, true, true, std::filesystem::canonical(plan.sync.from, ignored)};
@@ -160,11 +161,32 @@ std::string name_line(const Spec& spec) {
   return fmt::format("{:016x}", std::hash<std::string>{}(text));
 }
 
+/// Without the comments and blanks at its end, which would swallow whatever is appended.
+std::string code_of(const std::string& shell) {
+  size_t end = 0;
+  char quote = 0;
+  for (size_t at = 0; at < shell.size(); ++at) {
+    const char c = shell[at];
+    if (c == '\\' && quote != '\'') {
+      if (++at < shell.size() && shell[at] == '\n') continue;
+    } else if (quote != 0 || c == '"' || c == '\'') {
+      quote = quote == 0 ? c : quote == c ? '\0' : quote;
+    } else if (c == '#' && (at == 0 || at > end)) {
+      at = std::min(shell.find('\n', at), shell.size());
+      continue;
+    } else if (std::isspace(static_cast<unsigned char>(c)) != 0) {
+      continue;
+    }
+    end = at + 1;
+  }
+  return shell.substr(0, end);
+}
+
 void append_words(const Strings& words, Command& command) {
   if (!command.arguments.empty())
     return void(command.arguments.insert(command.arguments.end(), words.begin(), words.end()));
   for (const std::string& word : command.shell.empty() ? Strings{} : words)
-    command.shell = std::string(trim(command.shell)) + " " + shell_quote(word);
+    command.shell = code_of(command.shell) + " " + shell_quote(word);
 }
 
 Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {

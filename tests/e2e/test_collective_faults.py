@@ -113,7 +113,7 @@ def test_a_stall_names_the_call_and_the_rank_and_the_waiters_sleep(cluster):
             tpurun.all_reduce(array.array("f", [0]))
         """
     run = bed.job(python(bed, source), procs_per_node=4, timeouts={"stall": "3s"}).expect(124)
-    assert "ranks 0-6 wait in all_reduce #1041 for rank 7; every worker sat idle" in run.cause["message"]
+    assert "ranks 0-6 wait in all_reduce #1041 for rank 7; rank 7 on h2 is in forever" in run.cause["message"]
     assert run.cause["rank"] == 7
 
 

@@ -164,6 +164,21 @@ def test_instances_by_name_group_and_labels_with_spares(pod):
     assert hosts(instances="gpus", min_nodes=2) == ["g2", "g3"]
 
 
+@pytest.mark.parametrize(
+    "notice", [{"preempted": "TRUE"}, {"maintenance-event": "TERMINATE_ON_HOST_MAINTENANCE"}]
+)
+def test_the_hosts_replace_an_instance_that_has_had_its_notice(pod, notice):
+    google = pod(3)
+    bed = google.bed
+    google.compute.add_group("gpus", {f"g{i}": bed.address(f"h{i}") for i in (1, 2, 3)})
+    command = f"[ $TPURUN_ATTEMPT = 0 ] || exit 0; {WAIT}"
+    start(google, command, "-d", instances="gpus", spares=1, restart=1).wait(clean=False).expect(0)
+    bed.end_watchers()
+    google.vms["h2"].update(notice)
+    bed.wait_until_clean()
+    assert bed.run("attach").expect(0).report["hosts"] == ["g1", "g3"]
+
+
 @pytest.mark.parametrize("first_to_know", ["host", "API"])
 def test_a_spare_takes_the_place_of_a_preempted_instance(pod, first_to_know):
     google = pod(3)

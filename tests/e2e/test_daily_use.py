@@ -13,10 +13,18 @@ from support.waiting import wait_until
 SERVER = "python3 -m http.server --bind 127.0.0.1 6006"
 
 
-@pytest.mark.parametrize("command", ["printf '[%s]' one\n", ["printf", "[%s]", "one"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "printf '[%s]' one\n",
+        "# it's\nprintf '[%s]' one # two",
+        "printf '[%s]' one \\\n  # two\n",
+        ["printf", "[%s]", "one"],
+    ],
+)
 def test_append_adds_each_word_as_it_is(here, command):
-    run = here.job(command, "--no-prefix", "--append", "--", "a b", "$HOME; x").expect(0)
-    assert run.out == "[one][a b][$HOME; x]"
+    run = here.job(command, "--no-prefix", "--append", "--", "a #b", "$HOME; x").expect(0)
+    assert run.out == "[one][a #b][$HOME; x]"
 
 
 def downloads_whole(bed, port):
@@ -52,7 +60,9 @@ def test_a_job_on_this_machine_keeps_its_own_port(network):
     run.wait_for("Serving HTTP").signal(signal.SIGINT).wait().expect(130)
 
 
-@pytest.mark.parametrize("keys", [{"nodes": ["localhost"]}, {"sync": {"exclude": [".*"]}}], ids=["in place", "fetched"])
+@pytest.mark.parametrize(
+    "keys", [{"nodes": ["localhost"]}, {"sync": {"exclude": [".*"]}}], ids=["in place", "fetched"]
+)
 def test_make_runs_a_job_again_that_failed_after_writing_its_output(cluster, keys):
     bed = cluster(1)
     bed.write(

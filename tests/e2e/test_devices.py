@@ -49,7 +49,7 @@ def test_all_workers_on_tpu_is_said_once(network):
     run.wait_for("is harmless")
     bed.write("go", "")
     assert devices(run.wait().expect(0)) == ["tpu"] * 6
-    assert run.out.count("tpu,cpuTPU") == 6 and run.warnings == []
+    assert run.out.count("tpu,cpuTPU") == 6 and run.warnings == ["tpu-topology"]
     assert run.err.count("workers are on TPU") == run.err.count("is harmless") == 1
 
 

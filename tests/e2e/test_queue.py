@@ -117,3 +117,15 @@ def test_any_free_hosts_will_do_and_the_wait_has_a_deadline(cluster):
         for run in runs
     ]
     assert sorted(hosts) == [["h1"], ["h2"]]
+
+
+def test_hooks_wait_for_their_runs_turn(cluster):
+    bed = cluster(1)
+    prepare(bed, hooks={"before_attempt": "echo create >>log", "after": "echo delete >>log"})
+    runs = [queue(bed, name) for name in ("a", "withdrawn", "b")]
+    await_line(bed, "begin a")
+    bed.start("stop", runs[1]).wait(clean=False).expect(0)
+    let_end(bed, "a", "b")
+    assert "ended by `tpurun stop`" in bed.start("attach", *runs).wait(clean=False).expect(143).out
+    bed.wait_until_clean()
+    assert log(bed) == ["create", "begin a", "end a", "delete", "create", "begin b", "end b", "delete"]

@@ -31,12 +31,13 @@ def test_a_v3_256_starts_32_workers_in_worker_order(pod):
     assert run.warnings == []
 
 
-def test_a_known_zone_costs_one_call_and_no_tpu_none(google):
+def test_a_known_zone_costs_one_call_for_each_kind_and_no_tpu_none(google):
     google.bed.run("--", "true").expect(0)
     assert google.requests == []
     google.add_pod(kind="v3-2048", addresses=[f"10.1.0.{255 - i}" for i in range(256)])
     assert addresses(plan(google, "--tpu", "my-pod")) == [f"10.1.0.{255 - i}" for i in range(256)]
-    assert google.requests == ["POST /token", f"GET /v2/projects/{PROJECT}/locations/{ZONE}/nodes/my-pod"]
+    assert google.calls("/v2/") == [f"GET /v2/projects/{PROJECT}/locations/{ZONE}/nodes/my-pod"]
+    assert len(google.calls("/token")) == 1 and len(google.calls("/compute/")) == 3
 
 
 def test_the_calls_for_a_login_share_that_round_trip(pod):

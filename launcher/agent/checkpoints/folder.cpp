@@ -11,8 +11,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kIncidental{"*.log", "*.out",  "*.err", "*.tfevents.*",  "metrics.csv",
-                                 "wandb", "*.lock", ".nfs*", sync::kOwnFolder};
+constexpr std::array kIncidental{"*.log",   "*.out",    "*.err",    "*.tfevents.*",  "*.csv",   "*.tsv",
+                                 "*.jsonl", "log*.txt", "*log.txt", "*logs.txt",     "stdout*", "stderr*",
+                                 "wandb",   "*.lock",   ".nfs*",    sync::kOwnFolder};
 
 }  // namespace
 

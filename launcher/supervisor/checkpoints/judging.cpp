@@ -31,6 +31,7 @@ constexpr std::array kTemporary{"*.tmp",    "*.tmp.*", "*.tmp/*",  "*.temp",    
                                 "*_tmp",    "*_tmp/*", "*-tmp*/*", "tmp-checkpoint-*", "*is-incomplete.txt",
                                 "*.partial"};
 constexpr std::array kSettings{"*config*", "*args*", "*hparams*", "README*"};
+constexpr std::array kExtras{"*best*", "eval*", "*[_.-]eval*"};
 constexpr std::array kRanked{"*rank#*",   "*rank?#*",      "*shard#*",
                              "*shard?#*", "*rng_state_#*", "*random_states_#*"};
 
@@ -95,10 +96,11 @@ bool is_of_new_kind(const Families& families) {
       families, [](const auto& each) { return each.second.is_expected && each.second.most > 0; });
 }
 
-/// Such a file is often written once, before the first save.
-bool is_setting(const std::string& name) {
-  return !contains(name, "#") &&
-         std::ranges::any_of(kSettings, [&](const char* pattern) { return matches(pattern, name); });
+/// Settings are often written once, before the first save, and the best model only when there is a better.
+bool is_occasional(const std::string& name) {
+  const auto is_named = [&](const char* pattern) { return matches(pattern, name); };
+  return std::ranges::any_of(kExtras, is_named) ||
+         (!contains(name, "#") && std::ranges::any_of(kSettings, is_named));
 }
 
 }  // namespace
@@ -127,7 +129,7 @@ Wholeness judge_save(const SaveSigns& signs) {
     // One that is exactly a save behind the others is about to be written. One that lags further is not part
     // of every save.
     const bool is_regular = is_new_kind ? family.most > 0 : family.is_expected || family.most > 1;
-    if (family.most == saves - 1 && is_regular && !is_setting(name)) return Wholeness::odd;
+    if (family.most == saves - 1 && is_regular && !is_occasional(name)) return Wholeness::odd;
     if (family.most < saves && family.most > 1) result = Wholeness::likely;
   }
   return result;
@@ -143,7 +145,7 @@ std::vector<Writes> shape_after(const SaveSigns& signs) {
     // What has been missing from a save, such as the best model so far, is not waited for again. Files of a
     // new kind may be the rest of the last save, and so take nothing from its shape.
     const bool is_expected =
-        !is_setting(name) &&
+        !is_occasional(name) &&
         (family.most == 0 ? is_new_kind && family.is_expected
                           : family.most == saves && (family.is_expected || !family.is_known || saves > 1));
     for (const auto& [member, count] : family.members) {
