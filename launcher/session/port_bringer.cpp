@@ -143,12 +143,15 @@ PortBringer::~PortBringer() {
 void PortBringer::follow(const std::string& run_directory, AgentImages agents, const Say& say) try {
   std::list<Bridge> bridges;
   std::string bridged;
-  std::filesystem::file_time_type read_at;
+  std::pair<std::filesystem::file_time_type, uintmax_t> read;
   std::unique_lock lock(mutex_);
   for (; !is_stopped_; stopped_.wait_for(lock, 100ms, [this] { return is_stopped_; })) {
     std::error_code ignored;
-    const auto written_at = std::filesystem::last_write_time(run_directory + run_file::kState, ignored);
-    if (std::exchange(read_at, written_at) == written_at) continue;
+    // Two saves within one tick of the clock have the same time.
+    const std::string path = run_directory + run_file::kState;
+    const std::pair written{std::filesystem::last_write_time(path, ignored),
+                            std::filesystem::file_size(path, ignored)};
+    if (std::exchange(read, written) == written) continue;
     const std::map<std::string, Plan> plans =
         plans_by_host(load_state(run_directory).value_or(RunState{}).plan);
     std::string hosts;

@@ -172,11 +172,12 @@ def test_the_hosts_replace_an_instance_that_has_had_its_notice(pod, notice):
     bed = google.bed
     google.compute.add_group("gpus", {f"g{i}": bed.address(f"h{i}") for i in (1, 2, 3)})
     command = f"[ $TPURUN_ATTEMPT = 0 ] || exit 0; {WAIT}"
-    start(google, command, "-d", instances="gpus", spares=1, restart=1).wait(clean=False).expect(0)
+    run = start(google, command, "-d", instances="gpus", spares=1, restart=1).wait(clean=False).expect(0)
     bed.end_watchers()
     google.vms["h2"].update(notice)
     bed.wait_until_clean()
-    assert bed.run("attach").expect(0).report["hosts"] == ["g1", "g3"]
+    bed.run("attach").expect(0)
+    assert run.report["hosts"] == ["g1", "g3"]
 
 
 @pytest.mark.parametrize("first_to_know", ["host", "API"])

@@ -1,8 +1,8 @@
 // The real stewards of a detached run. Their agents, the deputy of each round and the network are modelled.
+#include <functional>
 #include <map>
 #include <memory>
 #include <set>
-#include <functional>
 
 #include "launcher/protocol/leases.h"
 #include "launcher/record/run_state.h"

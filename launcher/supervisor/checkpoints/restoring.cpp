@@ -106,7 +106,8 @@ Findings CheckpointKeeper::conclude_restore(Job& job, Clerk& clerk) {
              job.plan.checkpoints.path, kStores)});
   clerk.warn(
       {Problem::checkpoint_lost, std::nullopt, host,
-       fmt::format("{} cannot get the newest checkpoint's {}; {}", host, trouble, candidates_[0].files.empty() ? "the job starts afresh" : "the one before it is used"),
+       fmt::format("{} cannot get the newest checkpoint's {}; {}", host, trouble,
+                   candidates_[0].files.empty() ? "the job starts afresh" : "the one before it is used"),
        "a checkpoint outlives the loss of as many hosts as `checkpoints.copies` says"});
   order_restore(job, clerk);
   return {.is_pending = true};
