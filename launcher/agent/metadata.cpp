@@ -47,9 +47,9 @@ Value ask(const std::string& host, const std::string& key, Duration patience = k
   std::string reply;
   std::array<char, 4096> piece{};
   for (ssize_t count = 1; count > 0; reply.append(piece.data(), static_cast<size_t>(count))) {
-    if (reply.size() > kLargestReply || !await(POLLIN) ||
-        (count = recv(line.get(), piece.data(), piece.size(), 0)) < 0)
-      return {};
+    if (reply.size() > kLargestReply || !await(POLLIN)) return {};
+    count = recv(line.get(), piece.data(), piece.size(), 0);
+    if (count < 0) return {};
   }
   const size_t end = reply.find("\r\n\r\n");
   if (end == std::string::npos || end < 12) return {};

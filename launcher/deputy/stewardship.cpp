@@ -31,7 +31,8 @@ void drop_old_output(const std::string& first, size_t next_round) {
     for (const std::string& name : list_directory(spool)) {
       if (!name.starts_with("output.")) continue;
       const uintmax_t size = fs::file_size(fs::path(spool) / name, error);
-      if (!error && (bytes += size) > kMostEarlierOutput) fs::remove(fs::path(spool) / name, error);
+      if (!error) bytes += size;
+      if (bytes > kMostEarlierOutput) fs::remove(fs::path(spool) / name, error);
     }
   }
 }

@@ -239,8 +239,8 @@ Seen Steward::look(Time now) const {
             "it has been silent for " + format_duration(listed_.timeouts.host) + " (`timeouts.host`)"};
   seen.has_parted = members.size() > 1;
   for (const size_t member : members) {
-    if (has_ended(member) && (seen.ending = codec_.decode_ending(view_of(member).result)))
-      return {Sight::ended, seen.ending};
+    if (has_ended(member)) seen.ending = codec_.decode_ending(view_of(member).result);
+    if (seen.ending) return {Sight::ended, seen.ending};
     if (member != members.front())
       seen.has_parted = seen.has_parted && has_ended(member) && view_of(member).has_parted;
     if (has_ended(member) && !seen.stint) seen.stint = view_of(member).stint;

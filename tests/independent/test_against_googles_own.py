@@ -77,10 +77,13 @@ def gcloud(google, *arguments):
         "CLOUDSDK_AUTH_ACCESS_TOKEN": google.issue_token(),
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": google.plain_url + "compute/v1/",
         "CLOUDSDK_CORE_ACCOUNT": USER,
+        "CLOUDSDK_CORE_PROJECT": PROJECT,
         "CLOUDSDK_CORE_DISABLE_PROMPTS": "1",
         "CLOUDSDK_CORE_CHECK_GCE_METADATA": "0",
         "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "1",
     }
+    for path in google.bed.work.glob(".gcloud/**/*"):
+        path.chmod(0o777)
     (google.bed.work / ".gcloud").chmod(0o777)
     return google.bed.spawn(*arguments, env=env).wait(clean=False)
 
@@ -93,11 +96,10 @@ def test_gcloud_sees_the_same_hosts_and_logs_in_the_same_way(pod):
         gcloud(google, "gcloud", "compute", *group, "--format=value(instance.basename())").expect(0).lines
     )
     command = (
-        gcloud(google, "gcloud", "compute", "ssh", listed[0], f"--project={PROJECT}", "--dry-run")
-        .expect(0)
-        .out
+        gcloud(google, "gcloud", "compute", "ssh", listed[0], f"--zone={ZONE}", "--dry-run").expect(0).out
     )
 
+    google.configure(f"[core]\nproject = {PROJECT}\n")  # gcloud has emptied it.
     ssh = google.bed.home("h0") / ".ssh"
     (ssh / "authorized_keys").write_text("")
     for host in google.bed.hosts:
@@ -125,6 +127,9 @@ def test_jaxs_own_detection_gives_each_host_tpuruns_rank(pod):
     google = pod(3)
     google.add_slice(["h3", "h1", "h2"])
     program = "from jax._src.clusters.cloud_tpu_cluster import GceTpuCluster as c; print(c.get_process_id(), c.get_process_count())"
+    program = (
+        f"import sys; sys.path.append('{PREFIX}/lib/python3.12/site-packages'); {program}"  # For `requests`.
+    )
     flags = ["-e", "GCE_METADATA_IP", "-e", f"PATH={path_with('jax')}"]
     run = google.bed.run("--tpu", "my-slice", *flags, "--", "python3", "-c", program).expect(0)
     assert run.lines == ["[0 my-slice-h3] 0 3", "[1 my-slice-h1] 1 3", "[2 my-slice-h2] 2 3"]

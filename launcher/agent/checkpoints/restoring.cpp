@@ -6,6 +6,7 @@
 
 #include <array>
 #include <filesystem>
+#include <ranges>
 #include <map>
 #include <set>
 
@@ -145,10 +146,10 @@ class Restoring {
 
   /// A program takes even an empty `checkpoint-300` for its newest. Those that were there at first stay.
   void remove_empty_folders(const Strings& original) const {
-    for (auto name = present_.folders.rbegin(); name != present_.folders.rend(); ++name) {
-      const bool stays = name->empty() ? order_.checkpoint.has_folder
-                                       : std::ranges::count(original, *name) > 0 && slot_of(*name) == *name;
-      if (!stays) rmdir(folder_.path_of(*name).c_str());
+    for (const std::string& name : std::views::reverse(present_.folders)) {
+      const bool stays = name.empty() ? order_.checkpoint.has_folder
+                                       : std::ranges::count(original, name) > 0 && slot_of(name) == name;
+      if (!stays) rmdir(folder_.path_of(name).c_str());
     }
   }
 
