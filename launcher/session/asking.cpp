@@ -22,7 +22,7 @@ std::optional<std::string> ask_deputy(const RunState& stored, AgentImages agent,
                                       const std::string& file) {
   const LatestRound latest = find_latest_round(stored, agent, signal == run_request::kStop ? signal : 0);
   const RunState& run = latest.state;
-  const std::optional<std::string> between =
+  std::optional<std::string> between =
       latest.may_go_on && file.empty() ? std::optional<std::string>("") : std::nullopt;
   if (latest.ending) return between;
   const Plan chief = first_hosts(run.plan, 1);

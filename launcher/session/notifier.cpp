@@ -63,7 +63,7 @@ void Notifier::notify(const run::Notify& event) {
       return Finished{126, error.what()};
     }
   };
-  running_.push_back(std::async(std::launch::async | std::launch::deferred, run));
+  running_.emplace_back(std::async(std::launch::async | std::launch::deferred, run));
 }
 
 bool Notifier::collect() {

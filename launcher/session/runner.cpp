@@ -134,8 +134,7 @@ void Runner::backdate_outputs() {
       if (lstat(path.c_str(), &here) != 0 || !S_ISREG(here.st_mode) || here.st_size != file.size) continue;
       const bool is_in_place = here.st_ino == file.inode && sync::modified_at(here) == file.modified;
       const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {kLongAgo, 0}}};
-      if (!is_in_place && !(file.condition == Condition::whole && here.st_mtime >= state.run.started))
-        continue;
+      if (!is_in_place && (file.condition != Condition::whole || here.st_mtime < state.run.started)) continue;
       if (utimensat(AT_FDCWD, path.c_str(), times.data(), 0) == 0 && is_in_place)
         file.modified = kLongAgo * 1'000'000'000;
       save_state(record_.directory.path(), state);

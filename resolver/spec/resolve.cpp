@@ -168,7 +168,8 @@ std::string code_of(const std::string& shell) {
   for (size_t at = 0; at < shell.size(); ++at) {
     const char c = shell[at];
     if (c == '\\' && quote != '\'') {
-      if (++at < shell.size() && shell[at] == '\n') continue;
+      ++at;
+      if (at < shell.size() && shell[at] == '\n') continue;
     } else if (quote != 0 || c == '"' || c == '\'') {
       quote = quote == 0 ? c : quote == c ? '\0' : quote;
     } else if (c == '#' && (at == 0 || at > end)) {

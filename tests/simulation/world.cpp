@@ -77,7 +77,9 @@ Time World::last_worker_gone() const {
     const Machine& machine = machines[static_cast<size_t>(w.host)];
     if (!w.alive || machine.quit || w.on_term == OnTerm::survives_kill) continue;
     // Its lease runs from the last word that it heard, which is no later than tpurun's hanging up.
-    const Time last_heard = machine.cut_at && *machine.cut_at + machine.cut_for > now ? *machine.cut_at : now;
+    const bool is_cut_off = machine.cut_at && (*machine.cut_at + machine.cut_for > now ||
+                                               machine.cut_for > leases_of(plan).silence());
+    const Time last_heard = is_cut_off ? machine.cut_at.value_or(now) : now;
     const Duration lease =
         leases_of(plan).silence() + (w.on_term == OnTerm::ignores ? plan.timeouts.kill : 0ms);
     last = std::max(last, last_heard + lease * (1000 + machine.clock_error_permille) / 1000);
