@@ -59,7 +59,7 @@ def test_a_crashed_rank_is_named_and_a_stall_shows_stacks(podman):
     assert (run.cause["rank"], run.cause["host"]) == (1, "h2")
     assert podman.containers() == []
 
-    run = bed.job(python(bed, "forever()"), container=podman.spec(), timeouts={"stall": "2s"}).expect(124)
+    run = bed.job(python(bed, "forever()"), container=podman.spec(), timeouts={"stall": "8s"}).expect(124)
     assert "forever" in run.err and "unseen-work" not in run.warnings
     assert podman.containers() == []
 

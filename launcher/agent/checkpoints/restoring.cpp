@@ -6,8 +6,8 @@
 
 #include <array>
 #include <filesystem>
-#include <ranges>
 #include <map>
+#include <ranges>
 #include <set>
 
 #include "launcher/protocol/fields.h"
@@ -148,7 +148,7 @@ class Restoring {
   void remove_empty_folders(const Strings& original) const {
     for (const std::string& name : std::views::reverse(present_.folders)) {
       const bool stays = name.empty() ? order_.checkpoint.has_folder
-                                       : std::ranges::count(original, name) > 0 && slot_of(name) == name;
+                                      : std::ranges::count(original, name) > 0 && slot_of(name) == name;
       if (!stays) rmdir(folder_.path_of(name).c_str());
     }
   }
