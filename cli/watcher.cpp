@@ -35,7 +35,7 @@ Strings own_command(const std::string& run_directory, Time failing_since) {
 
 /// It loads nothing meanwhile, since a sweep may have hundreds of these. The run itself deals with a stop
 /// signal.
-void await_turn(const std::string& place) try { await_front(place, kNever); } catch (const Interrupted&) {
+void rest_in_line(const std::string& place) try { await_front(place, kNever); } catch (const Interrupted&) {
   return;
 }
 
@@ -122,7 +122,7 @@ int watch_command(const Strings& arguments) {
       return 0;
     if (const struct flock whole{.l_type = F_WRLCK}; fcntl(kLockFd, F_SETLK, &whole) != 0) return 0;
   }
-  if (held) await_turn(place);
+  if (held) rest_in_line(place);
   const Time began = wall_clock_now();
   const auto at_departure = [&](const Departure& departure) {
     after_try(path, departure, began, failing_since);

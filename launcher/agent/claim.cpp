@@ -5,11 +5,11 @@
 #include <poll.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <filesystem>
 
+#include "launcher/agent/machine.h"
 #include "launcher/agent/remains.h"
 #include "launcher/agent/watch/file_search.h"
 #include "launcher/deputy/spool.h"
@@ -40,12 +40,6 @@ int64_t file_clock_now() {
   timespec time{};
   clock_gettime(CLOCK_REALTIME_COARSE, &time);
   return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
-}
-
-std::string host_name() {
-  utsname names{};
-  uname(&names);
-  return names.nodename;
 }
 
 /// Hosts may share the folder.

@@ -1,6 +1,7 @@
 #include "launcher/agent/machine.h"
 
 #include <sched.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -50,6 +51,12 @@ PeerAddress own_address(int port) {
     if (own.addresses.size() < kMostAddresses) own.addresses.push_back(each.address);
   }
   return own;
+}
+
+std::string host_name() {
+  utsname names{};
+  uname(&names);
+  return names.nodename;
 }
 
 Prepared survey_machine(const Environment& environment) {

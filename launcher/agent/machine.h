@@ -6,6 +6,8 @@
 
 namespace tpurun::agent {
 
+/// It tells apart the files of hosts that share a home.
+std::string host_name();
 /// Fills in the counts of processors and chips, `network`, and `addresses` with the most promising first.
 Prepared survey_machine(const Environment& environment);
 /// Where other hosts can call this one on that port.

@@ -42,8 +42,9 @@ std::string describe_shared_memory() {
 }
 
 void SharedMemory::begin() {
+  if (earlier_) return;
   const Strings names = list_directory(std::string(kFolder));
-  if (!earlier_) earlier_.emplace(names.begin(), names.end());
+  earlier_.emplace(names.begin(), names.end());
 }
 
 void SharedMemory::note(const ProcessStat& process, int signal) {

@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <filesystem>
 #include <set>
 
 #include "base/owner_lock.h"
+#include "launcher/agent/machine.h"
 #include "launcher/agent/remains.h"
 
 namespace tpurun::agent {
@@ -19,11 +19,8 @@ constexpr const char* kTakenMark = "+";
 
 }  // namespace
 
-Tickets::Tickets(const std::string& agent_path) {
-  utsname names{};
-  uname(&names);
-  folder_ = queue_folder(agent_path) + "/" + std::data(names.nodename) + "/";  // Hosts may share their home.
-}
+Tickets::Tickets(const std::string& agent_path)
+    : folder_(queue_folder(agent_path) + "/" + host_name() + "/") {}
 
 void Tickets::keep_taken(const std::string& ticket) {
   held_[kTakenMark + ticket] = hold_file(folder_ + kTakenMark + ticket);

@@ -4,9 +4,8 @@
 //   newest      the last segment's number
 //   claim       the run's claim to its outputs, once the agent has gone
 //   succeeded   on the chief, it is there if the attempt has
-//   deserted    it is there if the host has lost the deputy, and has stopped its workers; it holds a
-//   Desertion tasks       in a round that the hosts have begun, a line for each task: its number, and a
-//   service's name
+//   deserted    a Desertion, if the host has lost the deputy, and has stopped its workers
+//   tasks       in a round that the hosts have begun, a line for each task: its number and service's name
 //
 // The chief also has the files of a run directory that the deputy writes: owner, events.jsonl, status.json
 // and stacks.txt, and at the end `result`. The first few other hosts keep that one too.

@@ -22,9 +22,9 @@ HostProblems find_odd_versions(const Plan& plan, const HostFacts& hosts, const s
 /// `skew` is how far the host's clock is ahead of this machine's.
 HostProblems judge_survey(size_t host, const Surveyed& survey, const std::string& workdir, Duration skew);
 
-/// Empty if it is not installed.
 std::string describe_line_ends(const std::string& script);
 std::string mend_line_ends(const std::string& script);
+/// Empty if it is not installed.
 std::string version_of(const Prepared& host, const std::string& package);
 /// "pid 12 of ana (python train.py)".
 std::string describe(const Stranger& process);

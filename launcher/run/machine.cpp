@@ -239,11 +239,8 @@ Step Machine::on(const Interruption& event) {
     return on(Fetched{Finding{.kind = Problem::output_unfetched,
                               .message = "fetching the outputs was interrupted",
                               .hint = fmt::format("`tpurun fetch {}` goes on where it stopped", run_id_)}});
-  if (stage_ != Stage::after_hook) {
-    Fault fault = interruption_by(event.signal);
-    if (event.is_request) fault.cause.message = "it was ended by `tpurun stop`";
-    return fetch(decide({.faults = {fault}}));
-  }
+  if (stage_ != Stage::after_hook)
+    return fetch(decide({.faults = {interruption_by(event.signal, event.is_request)}}));
   warn({.kind = Problem::hook, .message = "`hooks.after` was interrupted"});
   notes_.emplace_back(WriteReport{ending()});
   return leave_with_report();

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <array>
-#include <map>
 #include <set>
 
 namespace tpurun::run {
@@ -80,6 +79,14 @@ class Seating {
 
 }  // namespace
 
+void move_services(std::vector<Service>& services, const std::map<int, int>& new_index) {
+  for (Service& service : services) {
+    std::erase_if(service.hosts, [&](int host) { return !new_index.contains(host); });
+    for (int& host : service.hosts) host = new_index.at(host);
+    if (service.hosts.empty()) service.hosts = {0};
+  }
+}
+
 Plan seat_hosts(Plan listed, const Roster& roster) {
   listed.seats = static_cast<int>(listed.hosts.size());
   Seating seating(listed, roster);
@@ -101,11 +108,7 @@ Plan seat_hosts(Plan listed, const Roster& roster) {
     Host& spare = spares.emplace_back(listed.host_or_spare(i));
     spare.is_absent = seating.is_absent(spare.name);
   }
-  for (Service& service : listed.services) {
-    std::erase_if(service.hosts, [&](int seat) { return !index_of_seat.contains(seat); });
-    for (int& host : service.hosts) host = index_of_seat.at(host);
-    if (service.hosts.empty()) service.hosts = {0};
-  }
+  move_services(listed.services, index_of_seat);
   listed.hosts = std::move(hosts);
   listed.spares = std::move(spares);
   return listed;

@@ -1,6 +1,8 @@
 // Which hosts an attempt runs on. Each host of the spec has a seat, which keeps its ranks whoever sits in it.
 #pragma once
 
+#include <map>
+
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun::run {
@@ -11,6 +13,8 @@ struct Roster {
   Strings shunned;  ///< They have failed too often, and only sit where no spare can.
 };
 
+/// For a plan that keeps only some of its hosts. A service that loses all of its own goes to the chief.
+void move_services(std::vector<Service>& services, const std::map<int, int>& new_index);
 /// `listed` has the hosts and spares as the spec lists them. Whoever gets no seat is a spare of the result.
 Plan seat_hosts(Plan listed, const Roster& roster);
 Strings seats_of(const Plan& seated);

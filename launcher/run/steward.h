@@ -87,7 +87,7 @@ class Steward {
   std::vector<size_t> members_of(const Round& round) const;
   const HostView& view_of(size_t member) const { return member == self_ ? view_ : views_[member]; }
 
-  Plan listed_;  ///< Without what only tpurun can see to: hooks, and Google's word on a TPU.
+  Plan listed_;  ///< Without the hooks, which only tpurun can run.
   Strings members_;
   size_t self_;
   Codec codec_;

@@ -7,6 +7,7 @@
 #include "base/interruption.h"
 #include "base/owner_lock.h"
 #include "launcher/record/queue_line.h"
+#include "launcher/run/roster.h"
 
 namespace tpurun {
 namespace {
@@ -137,11 +138,7 @@ void keep_hosts(Plan& plan, const Strings& names) {
                             "the hosts that the run has queued for are no longer listed");
   plan.spares.clear();
   std::erase_if(plan.tpu.vms, [&](const Vm& vm) { return std::ranges::count(names, vm.host) == 0; });
-  for (Service& service : plan.services) {
-    std::erase_if(service.hosts, [&](int host) { return !new_index.contains(host); });
-    for (int& host : service.hosts) host = new_index.at(host);
-    if (service.hosts.empty()) service.hosts = {0};
-  }
+  run::move_services(plan.services, new_index);
 }
 
 }  // namespace tpurun

@@ -5,9 +5,11 @@
 
 namespace tpurun {
 
-inline Fault interruption_by(int signal) {
+inline Fault interruption_by(int signal, bool is_stop_request) {
   return {Outcome::interrupted,
-          {.kind = Problem::interrupted, .message = "tpurun was sent " + signal_name(signal)},
+          {.kind = Problem::interrupted,
+           .message =
+               is_stop_request ? "it was ended by `tpurun stop`" : "tpurun was sent " + signal_name(signal)},
           {.signal = signal}};
 }
 

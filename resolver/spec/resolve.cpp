@@ -186,8 +186,9 @@ std::string code_of(const std::string& shell) {
 void append_words(const Strings& words, Command& command) {
   if (!command.arguments.empty())
     return void(command.arguments.insert(command.arguments.end(), words.begin(), words.end()));
-  for (const std::string& word : command.shell.empty() ? Strings{} : words)
-    command.shell = code_of(command.shell) + " " + shell_quote(word);
+  if (command.shell.empty() || words.empty()) return;
+  command.shell = code_of(command.shell);
+  for (const std::string& word : words) command.shell += " " + shell_quote(word);
 }
 
 Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {

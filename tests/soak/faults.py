@@ -1,12 +1,9 @@
 """Real faults at random moments. TPURUN_SEEDS is how many, or FIRST-LAST."""
 
 import collections
-import os
-from concurrent.futures import ThreadPoolExecutor
 
-from soak.seeds import chosen_seeds
+from soak.seeds import chosen_seeds, try_all
 
-from support.bed import supplies
 from support.faults import FAULTS, trial
 from support.table import print_table
 
@@ -21,9 +18,7 @@ def attempt(seed):
 
 def main():
     seeds = chosen_seeds(500)
-    supplies()  # Once, before the threads ask.
-    with ThreadPoolExecutor(2 * os.cpu_count()) as pool:
-        results = list(pool.map(attempt, seeds))
+    results = try_all(attempt, seeds, 2)
     rows = []
     for index, fault in enumerate(FAULTS):
         counts = collections.Counter(

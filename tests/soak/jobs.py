@@ -2,12 +2,9 @@
 
 import collections
 import contextlib
-import os
-from concurrent.futures import ThreadPoolExecutor
 
-from soak.seeds import chosen_seeds
+from soak.seeds import chosen_seeds, try_all
 
-from support.bed import supplies
 from support.jobs import generate, trial
 from support.namespace_bed import NamespaceBed
 from support.table import print_table
@@ -25,10 +22,8 @@ def is_right(seed):
 
 def main():
     seeds = chosen_seeds(2000)
-    supplies()  # Once, before the threads ask.
     # The jobs sleep for most of their time.
-    with ThreadPoolExecutor(10 * os.cpu_count()) as pool:
-        results = list(pool.map(is_right, seeds))
+    results = try_all(is_right, seeds, 10)
     counts = collections.Counter(zip((generate(seed).status for seed in seeds), results, strict=True))
     rows = [
         [status, counts[status, True] + counts[status, False], counts[status, False]]

@@ -1,11 +1,7 @@
 """Jobs that must survive two real faults each. TPURUN_SEEDS is how many, or FIRST-LAST."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
+from soak.seeds import chosen_seeds, try_all
 
-from soak.seeds import chosen_seeds
-
-from support.bed import supplies
 from support.survival import FAULTS, faults_of, trial
 from support.table import print_table
 
@@ -23,9 +19,7 @@ def survives(seed):
 
 def main():
     seeds = chosen_seeds(100)
-    supplies()  # Once, before the threads ask.
-    with ThreadPoolExecutor(3 * os.cpu_count()) as pool:
-        results = dict(zip(seeds, pool.map(survives, seeds), strict=True))
+    results = dict(zip(seeds, try_all(survives, seeds, 3), strict=True))
     rows = []
     for fault in FAULTS:
         met = [results[seed] for seed in seeds for each in faults_of(seed) if each is fault]

@@ -15,8 +15,7 @@ class InterruptionPolicy final : public Policy {
     // Once the work is over, a signal only cuts short the wait for the results.
     const bool is_work_over = job.phase > Phase::running;
     if (job.stop_signal && (!is_work_over || (job.emptied_at && !job.plan.outputs.empty()))) {
-      Fault fault = interruption_by(*job.stop_signal);
-      if (job.stop_requested) fault.cause.message = "it was ended by `tpurun stop`";
+      Fault fault = interruption_by(*job.stop_signal, job.stop_requested);
       if (job.stop_signal == SIGINT && job.phase == Phase::running)
         fault.cause.notes = {"stopping the workers; Ctrl-C again kills them at once"};
       return found(std::move(fault));
