@@ -1,4 +1,4 @@
-"""Each folder includes only what docs/architecture.md allows it."""
+"""The repository itself: what each folder may include by docs/architecture.md, and the manual's links."""
 
 import re
 
@@ -64,3 +64,19 @@ def test_only_the_machines_ask_the_arbiter_and_only_records_restore_a_verdict():
 
     assert folders_with(r"Arbiter::(weigh|settle)") == {"launcher/run", "launcher/supervisor"}
     assert folders_with("Verdict::restore") == {"launcher/record"}
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+    links = [
+        (page.name, page.parent / (path or page.name), anchor)
+        for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]
+        for path, anchor in re.findall(r"\]\((?!https:)([^#)]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert len(links) > 100
+    assert [
+        link for link in links if not link[1].exists() or link[2] and link[2] not in anchors(link[1])
+    ] == []
