@@ -18,7 +18,7 @@
 namespace tpurun {
 namespace {
 
-constexpr Duration kAnswerPatience = 30s, kPromptPatience = 5min, kAfterKill = 2s;
+constexpr Duration kHostPatience = 30s, kPromptPatience = 5min, kAfterKill = 2s;
 
 /// For each host.
 using Targets = std::vector<Clear>;
@@ -56,7 +56,7 @@ bool clear(const Plan& plan, Visit& visit, Targets left) {
           if (is_empty(left[i])) return std::nullopt;
           return Clear{first || kill ? left[i].processes : std::vector<Stranger>{}, kill, left[i].stale_lock};
         },
-        kAnswerPatience);
+        kHostPatience);
     for (size_t i = 0; i < left.size(); ++i) {
       const std::optional<Surveyed>& survey = surveys[i];
       if (!survey) continue;
@@ -115,7 +115,7 @@ int clean_command(const CleanOptions& options) {
   note_signals();
   const Plan plan = resolution->find_all_hosts(print_remark);
   std::optional<Visit> visit(std::in_place, plan, embedded_agents());
-  const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerPatience); };
+  const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kHostPatience); };
   Targets strays;
   for (const std::optional<Surveyed>& host : survey()) strays.push_back({host.value_or(Surveyed{}).strays});
   bool cleared = clear(plan, *visit, strays);

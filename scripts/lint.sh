@@ -12,5 +12,5 @@ ruff check --quiet .
 ruff format --check --quiet .
 # One at a time, since the examples share file names.
 files '*.py' ':!tests' | xargs -0 -n 1 /usr/bin/python3 -m mypy --no-error-summary
-files '*.cpp' | xargs -0 -n 1 -P "$(nproc)" scripts/tidy-file.sh "$build"
+files '*.cpp' | xargs -0 /usr/bin/python3 scripts/tidy.py "$build"
 echo "Lint and types: clean"

@@ -11,7 +11,7 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr Duration kPatience = 1s, kLongestWait = 70s;
+constexpr Duration kPatience = 1s, kLongestPoll = 70s;
 constexpr size_t kLargestReply = size_t{4} << 20;
 
 struct Value {
@@ -152,7 +152,7 @@ void NoticeWatch::refresh(const std::function<void()>& then) {
 void NoticeWatch::await_change(Key& key) {
   const std::string query =
       key.etag.empty() ? "" : "?wait_for_change=true&timeout_sec=60&last_etag=" + key.etag;
-  key.waiting.run([host = host_, path = key.name + query] { return ask(host, path, kLongestWait); },
+  key.waiting.run([host = host_, path = key.name + query] { return ask(host, path, kLongestPoll); },
                   [this, &key](const Value& value) {
                     // A server that does not wait, or is not there, is not asked without a pause.
                     const bool has_moved_on =

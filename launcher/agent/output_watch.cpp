@@ -6,7 +6,7 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr Duration kShortestPeriod = 250ms;
+constexpr Duration kBetweenLooks = 250ms;
 /// Looking may take this small a part of one core, and of a slow disk's time.
 constexpr int kPeriodOverCpu = 400, kPeriodOverWait = 10;
 constexpr size_t kMostTold = 1000;
@@ -29,7 +29,7 @@ Look look_at(const JobFiles& files) {
   const auto cpu_before = thread_cpu_time();
   Look look{files.look_at_outputs()};
   look.pause =
-      std::max({kShortestPeriod, (monotonic_now() - began) * kPeriodOverWait,
+      std::max({kBetweenLooks, (monotonic_now() - began) * kPeriodOverWait,
                 std::chrono::duration_cast<Duration>((thread_cpu_time() - cpu_before) * kPeriodOverCpu)});
   return look;
 }

@@ -11,7 +11,7 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr Duration kPatience = 2500ms;  // Enough for one lost SYN.
+constexpr Duration kConnectPatience = 2500ms;  // Enough for one lost SYN.
 constexpr Duration kPatienceAfterSuccess = 200ms;
 
 /// A reset leaves no TIME_WAIT, which would keep a program without SO_REUSEADDR off the port.
@@ -44,7 +44,9 @@ void ProbeListener::close() {
 }
 
 Prober::Prober(const Probe& probe)
-    : greeting_(probe.greeting), deadline_(monotonic_now() + kPatience), second_port_(probe.second_port) {
+    : greeting_(probe.greeting),
+      deadline_(monotonic_now() + kConnectPatience),
+      second_port_(probe.second_port) {
   for (const std::string& address : probe.addresses)
     begin(attempts_.emplace_back(Attempt{{.to = address}}), probe.port);
 }
@@ -63,7 +65,7 @@ std::optional<Probed> Prober::watch(Poller& poller) {
     if (const int port = std::exchange(second_port_, 0); port != 0) {
       for (Attempt& attempt : attempts_)
         attempt.route.error.empty() ? begin(attempt, port) : attempt.socket.reset();
-      deadline_ = poller.now() + kPatience;
+      deadline_ = poller.now() + kConnectPatience;
       return watch(poller);
     }
     Probed probed;

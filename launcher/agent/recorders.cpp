@@ -6,7 +6,7 @@ namespace tpurun::agent {
 namespace {
 
 /// A recorder that the user has made large is read less often, so that the job is not slowed.
-constexpr Duration kShortestPeriod = 1s, kLongestPeriod = 5s;
+constexpr Duration kShortestPause = 1s, kLongestPause = 5s;
 constexpr size_t kEntriesEachSecond = 400;
 
 int64_t wall_microseconds() {
@@ -78,7 +78,7 @@ void Recorders::read(int pid, std::function<void()> then) {
       for (const Arrivals& arrivals : rank->second.take_arrivals(wall_microseconds())) report_(arrivals);
     }
     next_read_ = monotonic_now() + std::clamp(Duration(most_entries * 1000 / kEntriesEachSecond),
-                                              kShortestPeriod, kLongestPeriod);
+                                              kShortestPause, kLongestPause);
     then();
   });
 }

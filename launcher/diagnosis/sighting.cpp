@@ -10,7 +10,7 @@
 namespace tpurun {
 namespace {
 
-using Frames = std::span<const Frame>;
+using FrameSpan = std::span<const Frame>;
 
 bool is_library(const Frame& frame) {
   return contains(frame.path, "-packages/") || contains(frame.path, "/lib/python3") ||
@@ -18,7 +18,7 @@ bool is_library(const Frame& frame) {
 }
 
 /// The innermost of the user's own, or else of all.
-const Frame& users_frame(Frames frames) {
+const Frame& users_frame(FrameSpan frames) {
   const auto own = std::ranges::find_if_not(frames, is_library);
   return own != frames.end() ? *own : frames.front();
 }
@@ -27,7 +27,7 @@ std::string line_of(const Frame& frame) {
   return fmt::format("{}:{}", frame.path.substr(frame.path.rfind('/') + 1), frame.line);
 }
 
-std::string place_of(Frames frames) {
+std::string place_of(FrameSpan frames) {
   const Frame& own = users_frame(frames);
   std::string place = own.function == "<module>" ? "at " + line_of(own)
                                                  : fmt::format("in {} ({})", own.function, line_of(own));
@@ -43,7 +43,7 @@ bool has_native(const ThreadStack& thread, std::initializer_list<std::string_vie
 }
 
 /// The function by which the program has entered that file, if it is still within the same package.
-std::string entry_into(Frames frames, std::string_view file, std::string_view package) {
+std::string entry_into(FrameSpan frames, std::string_view file, std::string_view package) {
   std::string entry;
   for (const Frame& frame : frames) {
     if (!contains(frame.path, package)) break;
@@ -93,11 +93,11 @@ bool is_in_accelerator_wait(const ThreadStack& main) {
 /// Where the data loader's process is that does not wait for its next task.
 std::string place_of_loader(const std::vector<ProcessStack>& processes, int parent) {
   for (const ProcessStack& child : processes) {
-    const Frames frames = main_thread(child).frames;
+    const FrameSpan frames = main_thread(child).frames;
     const auto loop = std::ranges::find(frames, "_worker_loop", &Frame::function);
     if (child.parent != parent || loop == frames.end()) continue;
     if (child.state != 'S') return child.state == 'T' ? "stopped by a signal" : "in disk wait";
-    const Frames within(frames.begin(), loop);
+    const FrameSpan within(frames.begin(), loop);
     if (std::ranges::count(within, "fetch", &Frame::function) > 0) return place_of(within);
   }
   return {};

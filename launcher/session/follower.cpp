@@ -12,7 +12,7 @@ namespace tpurun {
 namespace {
 
 constexpr int64_t kChunkBytes = int64_t{2} << 20;
-constexpr Duration kAnswerPatience = 10min;
+constexpr Duration kChunkPatience = 10min;
 /// How often a run that lacks hosts looks whether they are back.
 constexpr Duration kBetweenVisits = 5s;
 
@@ -52,7 +52,7 @@ Follower::Answers Follower::ask(const Strings& names, const Visit::OrderFor& ord
     if (is_reached(names[i])) asked[visited_index_.at(names[i])] = i;
   }
   Answers all = visit_->ask<Peeked>(
-      [&](size_t i) { return asked.contains(i) ? order_for(asked[i]) : std::nullopt; }, kAnswerPatience);
+      [&](size_t i) { return asked.contains(i) ? order_for(asked[i]) : std::nullopt; }, kChunkPatience);
   Answers answers(names.size());
   for (const auto& [in_visit, index] : asked) answers[index] = std::move(all[in_visit]);
   return answers;

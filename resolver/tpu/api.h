@@ -7,6 +7,10 @@
 
 namespace tpurun::google {
 
+constexpr int kMostPages = 1000;  ///< Of one list.
+/// For answers that a job can do without.
+constexpr Duration kSidePatience = 10s;
+
 struct Call {
   std::string service = "tpu";
   std::string path;                 ///< After the base URL.

@@ -17,8 +17,6 @@ namespace {
 
 using Kind = TpuName::Kind;
 constexpr size_t kMostAtOnce = 64;
-constexpr int kMostPages = 1000;
-constexpr Duration kSidePatience = 10s;
 
 TpuError nonsense(const char* wanted) {
   return {Problem::api_error,

@@ -15,8 +15,6 @@ namespace tpurun::google {
 namespace {
 
 using Address = TpuWish::Address;
-/// A login works without these answers, so it does not wait long for them.
-constexpr Duration kSidePatience = 10s;
 
 /// Null if it fails: a policy may forbid the call, and gcloud goes on then too.
 Json ask_aside(Api& api, Call call) {

@@ -19,7 +19,7 @@ std::map<std::string, std::string> read_tpu_env(std::string_view text) {
 }
 
 /// Each is `name:id:address`, or a bare host name.
-std::vector<TpuWorker> read_workers(std::string_view endpoints) {
+std::vector<TpuWorker> workers_at(std::string_view endpoints) {
   std::vector<TpuWorker> workers;
   for (const std::string_view endpoint : split(endpoints, ',')) {
     const std::string_view address = trim(split(endpoint, ':').back());
@@ -53,7 +53,7 @@ Found find_own_pod(const Settings& settings) {
       .project = value("CONSUMER_PROJECT_ID", "project/project-id"),
       .zone = value("ZONE", "instance/zone"),
       .type = first_of({value("ACCELERATOR_TYPE", "instance/attributes/accelerator-type"), "unknown"}),
-      .workers = read_workers(endpoints)};
+      .workers = workers_at(endpoints)};
   const bool is_one_of_many = parse_integer(env["MEGASCALE_NUM_SLICES"]).value_or(1) > 1;
   if (const std::string path = is_one_of_many ? attribute("queued-resource-name") : ""; !path.empty())
     return {.exact = {TpuName::Kind::queued_resource, path.substr(path.rfind('/') + 1), slice.project,

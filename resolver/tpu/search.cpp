@@ -13,7 +13,6 @@ namespace tpurun::google {
 namespace {
 
 using Kind = TpuName::Kind;
-constexpr int kMostPages = 1000;
 constexpr int64_t kMostSlices = 4096;
 
 struct Listing {

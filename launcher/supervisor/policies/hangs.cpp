@@ -10,7 +10,7 @@ namespace {
 
 /// A wait is worth a notice once it has lasted this long, and half as long again as the job's longest step.
 constexpr Duration kShortestRecorded = 5s, kShortestUnrecorded = 8s;
-constexpr Duration kBetweenFirstLooks = 1s, kLongestBetweenLooks = 30s, kFirstWarning = 90s;
+constexpr Duration kBetweenFirstLooks = 1s, kLongestBetweenLooks = 30s, kWarnOfHangAfter = 90s;
 /// Stacks alone only show a wait if they show the same one so often.
 constexpr int kLooksToBeSure = 3;
 
@@ -173,7 +173,7 @@ class HangPolicy final : public Policy {
       waits.message += "; nothing has moved for " + format_duration(stall);
       waits.hint = "if that is real work, have it print its progress, or raise `timeouts.stall`";
       episode.cause = std::move(waits);
-    } else if (still >= std::min(kFirstWarning, stall / 2) && !tangle.culprits.empty() &&
+    } else if (still >= std::min(kWarnOfHangAfter, stall / 2) && !tangle.culprits.empty() &&
                clerk.first_time("idle")) {
       waits.kind = Problem::hang;
       waits.message +=

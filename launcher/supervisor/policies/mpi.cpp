@@ -10,7 +10,7 @@
 namespace tpurun::supervision {
 namespace {
 
-using Kind = MpiCalled::Kind;
+using Call = MpiCalled::Kind;
 
 /// A script's own status says more, and usually follows at once.
 constexpr Duration kWaitForStatus = 1s;
@@ -28,11 +28,11 @@ Suspect failure(const Job& job, const TaskState& task, Time at, Problem kind, co
 
 std::optional<Suspect> judge_call(const Job& job, Clerk& clerk, const TaskState& task, const MpiCalled& call,
                                   Time at) {
-  if (call.kind == Kind::unserved)
+  if (call.kind == Call::unserved)
     return failure(job, task, at, Problem::mpi_unserved,
                    "runs an MPI that tpurun cannot serve, so each rank would be a world of its own",
                    kUnservedHint);
-  if (call.kind == Kind::abort) {
+  if (call.kind == Call::abort) {
     const int code = (call.code & 255) != 0 ? call.code & 255 : exit_status::kFailed;
     // MPI aborts by itself when a peer has gone, and says so somewhere in a long stack of errors.
     Suspect found =
