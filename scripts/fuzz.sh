@@ -11,6 +11,7 @@ fuzz() {
   split -l 1 --additional-suffix=.seed <(sed -n "s/^$1 //p" tests/fuzz/seeds.txt) "$corpus/"
   for seed in "$corpus"/*.seed; do printf %b "$(<"$seed")" >"$seed"; done
   [ "$1" != spec ] || for spec in configs/*/*.y*ml; do cp "$spec" "$corpus/${spec//\//-}"; done
+  [ "$1" != records ] || cp tests/e2e/format1/result "$corpus"
   TPURUN_FUZZ=$1 TPURUN_FUZZ_FOLDER=$corpus.scratch "$build/tests/fuzz" -max_total_time="$seconds" -max_len=2048 \
     -timeout=25 -print_final_stats=1 -artifact_prefix="$work/$1-" "$corpus" >"$log" 2>&1 || result="see $log"
   echo "| $1 | $(sed -n 's/^stat::number_of_executed_units: *//p' "$log") | $result |"

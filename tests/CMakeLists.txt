@@ -20,7 +20,7 @@ add_test(NAME simulation COMMAND simulation 5000)
 # libFuzzer comes with clang; any other build only compiles the targets.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
 add_library(fuzz-targets OBJECT ${sources})
-target_link_libraries(fuzz-targets PUBLIC spec agent)
+target_link_libraries(fuzz-targets PUBLIC spec agent transport)
 if(TPURUN_SANITIZE MATCHES fuzzer)
   add_executable(fuzz)
   target_link_libraries(fuzz PRIVATE fuzz-targets)

@@ -17,6 +17,8 @@ void frames(std::string_view input);
 void reports(std::string_view input);
 void pmi(std::string_view input);
 void peer_link(std::string_view input);
+void peer_messages(std::string_view input);
+void patterns(std::string_view input);
 void tools_output(std::string_view input);
 void records(std::string_view input);
 void event_log(std::string_view input);

@@ -1,5 +1,8 @@
-// What people write: specs, host ranges, Slurm's variables and hostfiles.
+// What people write: specs, host ranges, Slurm's variables, hostfiles, .gitignore and ssh's configuration.
+#include "base/file.h"
 #include "base/folding.h"
+#include "launcher/sync/ignore_rules.h"
+#include "launcher/transport/ssh_config_scan.h"
 #include "resolver/frameworks/launchers.h"
 #include "resolver/hosts/hostfile.h"
 #include "resolver/hosts/slurm.h"
@@ -33,6 +36,7 @@ void ranges(std::string_view input) {
   require(unfold_names(fold_names(names), size_t{1} << 30) == join(names, ","));
   parse_ranges(input);
   parse_duration(input);
+  parse_bytes(input);
   diagnostics.render();
 }
 
@@ -40,6 +44,23 @@ void hostfile(std::string_view input) {
   Diagnostics diagnostics;
   const HostEntries entries = parse_hostfile(make_source("hosts", std::string(input)), diagnostics);
   require(!entries.empty() || !diagnostics.render().empty());
+}
+
+/// The first line is the path, or the host, that the rest is asked about.
+void patterns(std::string_view input) {
+  const size_t gap = std::min(input.find('\n'), input.size());
+  const auto parts = split(input.substr(0, gap), '/');
+  const Strings path(parts.begin(), parts.end());
+  const sync::IgnoreRules rules(input.substr(gap));
+  require(rules.select(path, false) == nullptr || rules.match(path, false) != nullptr);
+  rules.may_match_inside(path);
+
+  if (contains(lower(input), "include")) return;  // It would read this machine's files.
+  static const std::string kConfig = environment_value("TPURUN_FUZZ_FOLDER") + "/config";
+  replace_file(kConfig, input.substr(gap));
+  SshConfigScan config;
+  config.add_file(kConfig, "/nowhere", "/nowhere");
+  config.signature(std::string(input.substr(0, gap)));
 }
 
 }  // namespace tpurun::fuzz
