@@ -1,8 +1,9 @@
 # Short names for the usual tasks. CMake does the building.
 BUILD ?= build
+RELEASED = ca90c8f
 TRIALS = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
 
-.PHONY: build demo package test-build test lint independent bench soak fuzz sanitize
+.PHONY: build demo package test-build test lint independent compatibility bench soak fuzz sanitize
 
 build:
 	@scripts/install-packages.sh build
@@ -34,6 +35,12 @@ lint: test-build
 independent: test-build
 	@scripts/install-frameworks.sh google
 	$(TRIALS) pytest -q tests/independent
+
+compatibility: test-build
+	mkdir -p $(BUILD)/released
+	git archive $(RELEASED) | tar -x -C $(BUILD)/released
+	$(MAKE) -C $(BUILD)/released build BUILD=build
+	TPURUN_RELEASED=$(abspath $(BUILD))/released/build/bin/tpurun $(TRIALS) pytest -q tests/compatibility
 
 bench: test-build
 	@scripts/install-packages.sh bench

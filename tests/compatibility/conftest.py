@@ -1,0 +1,1 @@
+from e2e.conftest import cluster, network  # noqa: F401
