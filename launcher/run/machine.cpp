@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <csignal>
 #include <stdexcept>
 
 #include "launcher/run/restart.h"
@@ -143,7 +144,9 @@ bool Machine::would_seat_others(const Roster& roster) const {
 }
 
 Step Machine::end_or_retry(Ending ending) {
-  if (is_to_stop_ || !may_mend_by_waiting(ending.verdict)) return fetch(std::move(ending));
+  if (!may_mend_by_waiting(ending.verdict)) return fetch(std::move(ending));
+  if (is_to_stop_ && now_ >= give_up_at_) return fetch(std::move(ending));
+  if (is_to_stop_) return fetch(decide({.faults = {interruption_by(SIGTERM, true)}}, ending.summary));
   const Roster roster = roster_after(plan_, history_.roster, ending, nullptr);
   const bool has_others = would_seat_others(roster) && has_enough_hosts(plan_, roster) &&
                           reseatings_++ < plan_.hosts.size() + plan_.spares.size();

@@ -106,6 +106,17 @@ TEST_CASE("a signal between attempts ends the run") {
   CHECK(run.then<Leave>(Fetched{}).exit_code == 130);
 }
 
+TEST_CASE("a run that is stopped while it waits for its hosts was interrupted") {
+  Driver run;
+  run.plan.restart.most = 3;
+  run.start<Look>(Machine::Purpose::stop);
+  Seen seen{Sight::ended, ending_by(Outcome::not_started, Problem::unreachable)};
+  seen.history = History{.verdicts = {ending_by(Outcome::host_lost).verdict}};
+  run.then<KeepEnding>(seen);
+  run.then<Fetch>(Resumed{});
+  CHECK(must(run.then<Leave>(Fetched{}).ending).verdict.exit_code() == 143);
+}
+
 TEST_CASE("following a detached run") {
   Driver run;
   run.start<Look>(Machine::Purpose::attach);
