@@ -23,14 +23,20 @@ TEST_CASE("what follows the main program is bounded") {
          ends(s, 0);
        },
        {0, Problem::none, 40s}},
-      {"but not under `when: all`",
+      {"a pool's process that is only just leaving is not held, however long all has been idle",
+       [](Scene& s) {
+         const P leaving{.pid = 2, .parent = 1, .main_ended = true};
+         s.rank(0).shows({program()}).at(1min).shows({program(), leaving}).at(61s).exits();
+       },
+       {0, Problem::none, 61s, {}, "", "held by"}},
+      {"an untimed wait is not ended under `when: all`",
        [](Scene& s) {
          s.holder = {.untimed = true};
          s.plan.finish.when = Finish::When::all;
          ends(s, 0);
        },
        {124, Problem::hung_shutdown, 40s}},
-      {"so it is where another member of the rendezvous has said done, and hangs",
+      {"it is ended where another member of the rendezvous has said done, and hangs",
        [](Scene& s) {
          s.holder = {.untimed = true};
          ends(s, 0).reaches(Kind::entered_rendezvous).reaches(Kind::left_rendezvous);

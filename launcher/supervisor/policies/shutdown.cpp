@@ -69,9 +69,13 @@ class ShutdownPolicy final : public Policy {
     };
     const bool all_have_ended = std::ranges::none_of(job.workers(), may_work);
     for (const TaskState& worker : job.workers()) {
-      if (!worker.running() || !is_in_shutdown(worker)) continue;
+      if (!worker.running() || !is_in_shutdown(worker)) {
+        nudgings_.erase(worker.id);
+        continue;
+      }
+      // The pause counts from now, since the worker may have been idle long before its main program ended.
+      Nudging& nudging = nudgings_.try_emplace(worker.id, job.now).first->second;
       if (!all_have_ended && !job.declared && done_since(job, worker) >= kNever) continue;
-      Nudging& nudging = nudgings_[worker.id];
       if (worker.held && worker.held->at >= nudging.at && std::exchange(nudging.awaits_answer, false)) {
         Findings findings = act_on_holder(job, clerk, worker, worker.held->what);
         if (!findings.faults.empty()) return findings;
