@@ -53,7 +53,7 @@ def ratios(times):
         / times["tpurun"],
         "fastest tuned peer / tpurun (over 1)": min(t for name, t in others.items() if "tuned" in name)
         / times["tpurun"],
-        "tpurun / bare libssh2 (at most 1.4)": times["tpurun"] / times["bare libssh2"],
+        "tpurun / bare libssh2 (at most 1.1)": times["tpurun"] / times["bare libssh2"],
         "first run / warm (at most 1.5)": times["tpurun, first run"] / times["tpurun"],
     }
 
