@@ -81,9 +81,7 @@ Findings finish_probing(Job& job, Clerk& clerk) {
   }
   const bool answered =
       std::all_of(job.hosts.begin() + 1, job.hosts.end(), [](auto& host) { return host.probed.has_value(); });
-  const bool all_heard =
-      std::ranges::all_of(job.hosts, [](auto& host) { return host.link == LinkState::up; });
-  if (!answered && !(clerk.due(job.phase_began + kProbeDeadline) && all_heard)) return {.is_pending = true};
+  if (!answered && !clerk.due(job.phase_began + kProbeDeadline)) return {.is_pending = true};
 
   const HostAddress master = best_address(job);
   std::vector<int> cut_off;

@@ -130,7 +130,8 @@ void Supervisor::judge_work() {
     if (is_sound && is_work_over && !job_.unheard_since) stop_all(job_, clerk_);
   }
   add_faults(facts, interruption_->review(job_, clerk_));
-  if (is_sound && facts.faults.empty() && job_.phase < Phase::running)
+  // Start-up waits for a silent host too, or its silence would be blamed on the step that it had reached.
+  if (is_sound && facts.faults.empty() && job_.phase < Phase::running && !job_.unheard_since)
     add_faults(facts, startup_.advance(job_, clerk_, checkpoints_));
   submit(facts);
 }

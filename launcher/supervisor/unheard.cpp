@@ -22,6 +22,7 @@ void discount_unheard_time(Job& job) {
   const Duration unheard = unheard_for(job);
   job.unheard_since.reset();
   job.all_heard_since = job.now;
+  for (HostState& host : job.hosts) host.got_on_at = std::min(host.got_on_at + unheard, job.now);
   for (auto& [rank, record] : job.records) {
     if (record.what.awaited) record.waiting_since = std::min(record.waiting_since + unheard, job.now);
   }

@@ -68,7 +68,9 @@ void Scene::carry_out(const Action& action) {
 
 void Scene::obey(int host, const Order& order) {
   const TaskId task{host};
-  std::visit(Overloaded{[&](const Prepare&) { report(host, Prepared{.workers = 1, .gpus = gpus}); },
+  std::visit(Overloaded{[&](const Prepare&) {
+                          if (host != stuck_host) report(host, Prepared{.workers = 1, .gpus = gpus});
+                        },
                         [&](const Stop&) {
                           if (!exited_.contains(task)) report(host, Exited{task, {.signal = SIGTERM}, true});
                           report(host, Emptied{task});

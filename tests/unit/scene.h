@@ -56,8 +56,9 @@ class Scene {
   std::function<void()> on_question = [] {};
   Held holder;  ///< Of a Python that is nudged.
   CloudAnswered cloud;
-  int gpus = 0;      ///< Of each host.
-  std::string said;  ///< Every notice and warning, and the cause.
+  int gpus = 0;         ///< Of each host.
+  int stuck_host = -1;  ///< It never finishes preparing.
+  std::string said;     ///< Every notice and warning, and the cause.
 
  private:
   void carry_out(const Action& action);

@@ -70,6 +70,30 @@ TEST_CASE("a job in which nothing moves has a deadline") {
   });
 }
 
+TEST_CASE("a host's preparation only stalls while the host is heard") {
+  const auto prepares = [](Scene& s) {
+    s.rank(1);
+    s.stuck_host = 1;
+  };
+  check_rows({
+      {"it is heard all along", prepares, {124, Problem::stall, 15min}},
+      {"it falls silent, and is lost",
+       [&](Scene& s) {
+         prepares(s);
+         s.happens(14min, LinkChanged{1, LinkState::quiet});
+         s.happens(16min, LinkChanged{.host = 1, .state = LinkState::lost, .kind = Problem::host_lost});
+       },
+       {125, Problem::host_lost, 16min}},
+      {"it falls silent, and comes back",
+       [&](Scene& s) {
+         prepares(s);
+         s.happens(14min, LinkChanged{1, LinkState::quiet});
+         s.happens(16min, LinkChanged{1});
+       },
+       {124, Problem::stall, 17min}},
+  });
+}
+
 TEST_CASE("a rank has only left early if another is seen to wait for it") {
   check_rows({
       {"the other idles a moment, and ends too",
