@@ -191,6 +191,10 @@ class CommandLine {
 
   int obey() {
     const CLI::App& command = *app_.get_subcommands().at(0);
+    // An unset variable must not stand for the latest run.
+    if (const CLI::Option* runs = command.get_option_no_throw("run");
+        runs != nullptr && std::ranges::count(runs->results(), "") > 0)
+      throw UsageError("the name of a run is empty");
     const bool may_be_elsewhere =
         command.get_name() != "run" && command.get_option_no_throw("--via") != nullptr;
     const std::optional<int> status = may_be_elsewhere ? obey_elsewhere(command) : std::nullopt;
@@ -225,9 +229,9 @@ class CommandLine {
   std::optional<int> remove_elsewhere(via::Relayed relayed) {
     int status = 0;
     std::erase_if(rm_.runs, [&](const std::string& wanted) {
-      const std::string path = via_ || wanted.empty() ? "" : find_run_or_nothing(wanted);
+      const std::string path = via_ ? "" : find_run_or_nothing(wanted);
       relayed.host = via_.value_or(path.empty() ? "" : via::host_of_run(path));
-      if (relayed.host.empty() || wanted.empty()) return false;
+      if (relayed.host.empty()) return false;
       relayed.run = path.empty() ? wanted : run_id_of(path);
       status = std::max(status, via::relay(relayed));
       return true;

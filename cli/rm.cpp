@@ -32,8 +32,6 @@ Strings choose_runs(const RmOptions& options) {
     throw UsageError("name the runs to remove, or give --older-than, as in `--older-than 30d`");
   Strings runs;
   for (const std::string& wanted : options.runs) {
-    // An unset variable must not remove the latest run.
-    if (wanted.empty()) throw UsageError("the name of a run is empty");
     if (std::string run = find_run(wanted); std::ranges::count(runs, run) == 0)
       runs.push_back(std::move(run));
   }

@@ -27,6 +27,12 @@ def test_append_adds_each_word_as_it_is(here, command):
     assert run.out == "[one][a #b][$HOME; x]"
 
 
+def test_an_unset_variable_does_not_stand_for_the_latest_run(here):
+    name = here.job("true").expect(0).directory.name
+    for words in [["attach"], ["attach", name], ["stop"], ["status"], ["fetch"], ["rerun"], ["rm"]]:
+        assert "the name of a run is empty" in here.run(*words, "").expect(2).err
+
+
 def downloads_whole(bed, port):
     script = f"seq 3 | xargs -P 3 -n 1 sh -c 'curl -fsS --retry 20 --retry-all-errors --retry-delay 1 localhost:{port}/big | cmp - big'"
     bed.spawn("bash", "-c", script).wait(clean=False).expect(0)
