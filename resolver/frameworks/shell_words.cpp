@@ -1,5 +1,6 @@
 #include "resolver/frameworks/shell_words.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tpurun {
@@ -13,6 +14,13 @@ size_t past_brackets(std::string_view script, size_t open) {
     if (depth == 0) return i + 1;
   }
   return script.size();
+}
+
+/// Just past the quote that closes the one with which `text` begins.
+size_t past_quotes(std::string_view text) {
+  size_t at = 1;
+  while (at < text.size() && text[at] != text[0]) at += text[0] == '"' && text[at] == '\\' ? 2U : 1U;
+  return at + 1;
 }
 
 }  // namespace
@@ -49,6 +57,29 @@ std::vector<Strings> simple_commands(std::string_view script) {
   }
   end_word();
   return commands;
+}
+
+std::string outline_of(std::string_view script) {
+  std::string outline;
+  while (outline.size() < script.size()) {
+    const std::string_view rest = script.substr(outline.size());
+    const auto hide = [&](size_t length, char sign) { outline.append(std::min(length, rest.size()), sign); };
+    if (rest.starts_with(kAllArguments)) {
+      outline += kAllArguments;
+    } else if (rest[0] == '\\') {
+      hide(2, rest.starts_with("\\\n") ? ' ' : 'x');
+    } else if (rest[0] == '\'' || rest[0] == '"') {
+      hide(past_quotes(rest), 'x');
+    } else if (rest.starts_with("$(")) {
+      hide(past_brackets(rest, 1), 'x');
+    } else if (rest[0] == '#' &&
+               (outline.empty() || contains(" \t\n;", outline.substr(outline.size() - 1)))) {
+      hide(rest.find('\n'), ' ');
+    } else {
+      outline += rest[0];
+    }
+  }
+  return outline;
 }
 
 }  // namespace tpurun

@@ -11,4 +11,10 @@ namespace tpurun {
 /// The words of each simple command, without their quotes. Nothing is expanded.
 std::vector<Strings> simple_commands(std::string_view script);
 
+inline constexpr std::string_view kAllArguments = R"("$@")";
+/// The script, byte for byte, with blanks for its comments, and an x for whatever is quoted, escaped or
+/// within
+/// `$()`. Only `kAllArguments` keeps its quotes.
+std::string outline_of(std::string_view script);
+
 }  // namespace tpurun

@@ -9,6 +9,7 @@
 
 #include "resolver/frameworks/launchers.h"
 #include "resolver/hosts/slurm.h"
+#include "resolver/spec/appending.h"
 #include "resolver/spec/assignment.h"
 #include "resolver/spec/choose_hosts.h"
 #include "resolver/spec/pasted_text.h"
@@ -161,36 +162,6 @@ std::string name_line(const Spec& spec) {
   return fmt::format("{:016x}", std::hash<std::string>{}(text));
 }
 
-/// Without the comments and blanks at its end, which would swallow whatever is appended.
-std::string code_of(const std::string& shell) {
-  size_t end = 0;
-  char quote = 0;
-  for (size_t at = 0; at < shell.size(); ++at) {
-    const char c = shell[at];
-    if (c == '\\' && quote != '\'') {
-      ++at;
-      if (at < shell.size() && shell[at] == '\n') continue;
-    } else if (quote != 0 || c == '"' || c == '\'') {
-      quote = quote == 0 ? c : quote == c ? '\0' : quote;
-    } else if (c == '#' && (at == 0 || at > end)) {
-      at = std::min(shell.find('\n', at), shell.size());
-      continue;
-    } else if (std::isspace(static_cast<unsigned char>(c)) != 0) {
-      continue;
-    }
-    end = at + 1;
-  }
-  return shell.substr(0, end);
-}
-
-void append_words(const Strings& words, Command& command) {
-  if (!command.arguments.empty())
-    return void(command.arguments.insert(command.arguments.end(), words.begin(), words.end()));
-  if (command.shell.empty() || words.empty()) return;
-  command.shell = code_of(command.shell);
-  for (const std::string& word : words) command.shell += " " + shell_quote(word);
-}
-
 Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostics) {
   Spec spec = draft.spec;
   Plan& plan = spec.plan;
@@ -239,7 +210,7 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   if (request.command.size() == 1)
     plan.command = {.shell = std::string(trim(request.command[0]).empty() ? "" : request.command[0])};
   if (request.command.size() > 1) plan.command = {.arguments = request.command};
-  append_words(request.appended, plan.command);
+  append_words(request.appended, spec, diagnostics);
   plan.queue.is_on = (plan.queue.is_on || request.queues) && !request.is_for_each_host;
   if (request.needs_command && plan.command.empty() && (!spec.has_command || !request.command.empty())) {
     diagnostics.error({root->place.source}, "there is no command to run",
