@@ -85,6 +85,7 @@ struct Job {
   std::optional<Time> unheard_since;  ///< Some host has been quiet since then.
   Time all_heard_since{};
   Duration longest_absence{};
+  bool is_seen_from_chief = false;  ///< The deputy supervises it.
 
   std::optional<int> stop_signal;
   Time stop_signal_at{};

@@ -218,6 +218,7 @@ void observe_link(Job& job, Clerk& clerk, const LinkChanged& change) {
   if (is_over(host.link)) return;
   const std::string& name = job.host_name(change.host);
   const LinkState before = std::exchange(host.link, change.state);
+  job.is_seen_from_chief = job.is_seen_from_chief || change.is_handover;
   if (before == LinkState::quiet && change.state == LinkState::up) keep_evidence_fresh(job, change.host);
   if (is_over(change.state)) {
     host.stopped_by = job.now + (change.has_parted ? parting_lease(job.plan) : stopping_lease(job.plan));

@@ -389,3 +389,13 @@ def test_stop_now_skips_the_grace(cluster, flags):
     look(bed, "stop", "--now")
     bed.wait_until_clean()
     assert run.report["exit_code"] == 143
+
+
+def test_a_chief_that_was_cut_off_does_not_blame_the_others(network):
+    bed = network(3)
+    started = detach(bed, "sleep 1000", timeouts=SHORT)
+    bed.cut("h1")
+    bed.wait_until_clean()
+    bed.heal("h1")
+    bed.run("attach").expect(75)
+    assert started.cause["host"] == "h1"

@@ -65,6 +65,24 @@ TEST_CASE("kinds rank before times") {
   });
 }
 
+TEST_CASE("a deputy that hears no other host suspects its own") {
+  const auto loses = [](int hosts, int silent) {
+    return [=](Scene& s) {
+      s.rank(hosts - 1);
+      s.happens(10s, LinkChanged{.host = 0, .is_handover = true});
+      for (int host = 1; host <= silent; ++host) {
+        s.happens(20s, LinkChanged{host, LinkState::quiet});
+        s.happens(30s + host * 1s, LinkChanged{host, LinkState::lost, Problem::host_lost});
+      }
+    };
+  };
+  check_rows({
+      {"one of three", loses(3, 1), {75, Problem::host_lost, 31s, {}, "h1 was lost", "cut off"}},
+      {"two of three", loses(3, 2), {75, Problem::host_lost, 31s, {}, "h0 lost all 2 other hosts"}},
+      {"one of two", loses(2, 1), {75, Problem::host_lost, 31s, {}, "h0 itself may have been cut off"}},
+  });
+}
+
 TEST_CASE("a pool's exception is the cause once all has been idle") {
   check_rows({
       {"while the program waits for the pool",

@@ -57,6 +57,26 @@ std::string describe_own_absence(const Job& job, const HostState& host, const Re
       job.hosts.size());
 }
 
+/// A chief that is cut off hears only itself, and to it all the others seem lost.
+void suspect_chief(const Job& job, const Refused& trouble, Finding& cause) {
+  const auto is_unheard = [](const HostState& host) {
+    return host.link == LinkState::quiet || host.link == LinkState::lost;
+  };
+  if (!job.is_seen_from_chief || job.host(0).trouble || trouble.kind != Problem::host_lost ||
+      !std::all_of(job.hosts.begin() + 1, job.hosts.end(), is_unheard))
+    return;
+  const std::string& chief = job.host_name(0);
+  if (job.hosts.size() == 2) {
+    cause.notes.push_back(
+        fmt::format("only {0} was there to hear it, so {0} itself may have been cut off", chief));
+    return;
+  }
+  cause.notes.push_back(fmt::format("{}: {}", cause.host, trouble.reason));
+  cause.host = chief;
+  cause.message = fmt::format("{} lost all {} other hosts at once, so it was probably cut off itself", chief,
+                              job.hosts.size() - 1);
+}
+
 Findings blame_lost_host(const Job& job, const Suspects& suspects) {
   for (int i = 0; i < job.host_count(); ++i) {
     const std::optional<Refused>& trouble = job.host(i).trouble;
@@ -68,9 +88,10 @@ Findings blame_lost_host(const Job& job, const Suspects& suspects) {
                     .hint = "with --detach or `on_disconnect: continue`, a job goes on without tpurun"});
     }
     const std::string& name = job.host_name(i);
-    const Finding cause{Problem::host_lost, std::nullopt, name,
-                        fmt::format("{} was lost: {}", name, trouble->reason),
-                        "check the host, and run the job again"};
+    Finding cause{Problem::host_lost, std::nullopt, name,
+                  fmt::format("{} was lost: {}", name, trouble->reason),
+                  "check the host, and run the job again"};
+    suspect_chief(job, *trouble, cause);
     return with_echoes(job, {Outcome::host_lost, cause}, suspects);
   }
   return {};
