@@ -52,11 +52,19 @@ void CouncilLines::send(const run::Steward::Letter& letter) {
                     });
 }
 
+size_t CouncilLines::count_gone() const {
+  return static_cast<size_t>(
+      std::ranges::count_if(dialled_, [](const auto& entry) { return entry.second.was_refused; }));
+}
+
 void CouncilLines::watch(Poller& poller) {
   for (std::map<size_t, Line>* lines : {&dialled_, &answered_}) {
     for (auto& [member, line] : *lines) {
       const bool is_silent = poller.now() >= line.heard_at + patience_;
-      if (line.dial && (is_silent || !line.dial->watch(poller))) line.dial.reset();
+      if (line.dial && (is_silent || !line.dial->watch(poller))) {
+        line.was_refused = line.dial->was_refused();
+        line.dial.reset();
+      }
       if (line.connection && is_silent) std::exchange(line.connection, nullptr)->abort();
       if (line.connection) line.connection->watch(poller);
     }

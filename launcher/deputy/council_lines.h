@@ -18,6 +18,8 @@ class CouncilLines {
   /// It may be lost, and only the latest waits for a connection.
   void send(const run::Steward::Letter& letter);
   void watch(Poller& poller);
+  /// How many members' hosts have refused the last call, so that their stewards have gone.
+  size_t count_gone() const;
 
  private:
   struct Line {
@@ -25,6 +27,7 @@ class CouncilLines {
     peer::ConnectionPtr connection;
     Time heard_at{};
     std::string waiting;
+    bool was_refused = false;
   };
 
   std::string key_of(size_t member) const { return key_ + "/steward/" + members_[member].name; }

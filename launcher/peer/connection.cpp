@@ -20,6 +20,7 @@ void Connection::watch(Poller& poller, bool has_more) {
   // While the connection is still being made, this fails with EAGAIN. Any other error shows in `receive`.
   const std::string_view bytes = cipher_.unsent();
   const ssize_t count = bytes.empty() ? 0 : send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+  was_refused_ = was_refused_ || (count < 0 && errno == ECONNREFUSED);
   cipher_.mark_sent(static_cast<size_t>(std::max<ssize_t>(count, 0)));
   poller.on(socket_.get(), has_more || unsent_bytes() > 0 ? POLLIN | POLLOUT : POLLIN,
             [self = shared_from_this()] { self->receive(); });
@@ -35,6 +36,7 @@ void Connection::receive() {
   if (!socket_) return;
   std::array<char, 262144> buffer;
   const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
+  was_refused_ = was_refused_ || (count < 0 && errno == ECONNREFUSED);
   if (count <= 0) return count == 0 || errno != EAGAIN ? close() : void();
   cipher_.feed({buffer.data(), static_cast<size_t>(count)});
   try {
@@ -53,7 +55,7 @@ ConnectionPtr call(const std::string& address, int port, const std::string& key)
 }
 
 Dial::Dial(const Strings& addresses, int port, const std::string& key, std::string hello, OnMessage on_answer)
-    : hello_(std::move(hello)), on_answer_(std::move(on_answer)) {
+    : hello_(std::move(hello)), on_answer_(std::move(on_answer)), may_listen_(addresses.empty()) {
   for (const std::string& address : addresses) calls_.push_back(call(address, port, key));
 }
 
@@ -67,6 +69,7 @@ bool Dial::watch(Poller& poller) {
   if (const auto first = std::ranges::find_if(calls_, &Connection::is_trusted);
       first != calls_.end() && !picked_up_at_) {
     picked_up_at_ = poller.now();
+    may_listen_ = true;
     keep_only(*first);
     if (!hello_.empty()) (*first)->post(hello_);
     (*first)->on_message = [this, connection = first->get()](std::string_view answer) {
@@ -76,7 +79,10 @@ bool Dial::watch(Poller& poller) {
       on_answer_(answered, answer);
     };
   }
-  std::erase_if(calls_, [](const ConnectionPtr& connection) { return !connection->is_open(); });
+  std::erase_if(calls_, [this](const ConnectionPtr& connection) {
+    may_listen_ = may_listen_ || (!connection->is_open() && !connection->was_refused());
+    return !connection->is_open();
+  });
   for (const ConnectionPtr& connection : calls_) connection->watch(poller);
   return !calls_.empty();
 }

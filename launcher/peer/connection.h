@@ -24,6 +24,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   bool is_open() const { return static_cast<bool>(socket_); }
   bool is_trusted() const { return cipher_.is_trusted(); }
+  /// The host is there, and nothing listens on the port.
+  bool was_refused() const { return was_refused_; }
   size_t unsent_bytes() const { return cipher_.unsent().size(); }
 
   /// It only hears those who have the key. It may replace itself, and may throw ProtocolError, which closes
@@ -33,6 +35,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   Fd socket_;
   Cipher cipher_;
+  bool was_refused_ = false;
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
 /// Gets a connection's first message. The connection closes unless it is kept.
@@ -52,6 +55,8 @@ class Dial {
 
   /// False once it has failed, or has been answered.
   bool watch(Poller& poller);
+  /// Every address has refused the call.
+  bool was_refused() const { return calls_.empty() && !may_listen_; }
   /// When a host with the key picked up.
   std::optional<Time> picked_up_at() const { return picked_up_at_; }
 
@@ -62,6 +67,7 @@ class Dial {
   std::string hello_;
   OnMessage on_answer_;
   std::optional<Time> picked_up_at_;
+  bool may_listen_;
 };
 
 class Listener {

@@ -64,6 +64,8 @@ class Steward {
   /// Its agent has exited.
   void note_end(std::string result, bool has_parted, std::optional<Stint> stint = {});
   void note_stop() { view_.is_told_to_stop = true; }
+  /// So many stewards have gone for good. Without a majority of the rest, it has nothing left to wait for.
+  void note_gone(size_t count) { has_resigned_ = has_resigned_ || 2 * count >= members_.size(); }
   /// tpurun takes the run back.
   void resign() { has_resigned_ = true; }
   Actions decide(Time now);

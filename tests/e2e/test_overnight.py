@@ -90,6 +90,17 @@ def test_the_side_of_a_partition_that_cannot_be_sure_stops(network, victims):
     bed.wait_until_clean()
 
 
+def test_a_host_that_comes_back_after_the_end_keeps_nothing_running(network):
+    bed = network(3)
+    command = "[ $TPURUN_ATTEMPT = 1 ] || sleep 1000"
+    bed.write_spec(command, nodes="h[1-2]", spares="h3", restart=1, timeouts=TIMEOUTS)
+    bed.detach()
+    bed.cut("h1")
+    bed.start("attach").wait(clean=False).expect(0)
+    bed.heal("h1")
+    bed.wait_until_clean()
+
+
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_restarts_are_used_up_with_nobody_attached(network, hosts):
     bed = network(hosts)
