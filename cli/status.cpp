@@ -56,10 +56,7 @@ Json stored_status(const std::string& path) {
   if (const std::string host = via::host_of_run(path); !host.empty())
     json.update({{"outcome", "detached"}, {"via", host}});
   if (started && is_held(started->queue_place)) {
-    const Strings line = tickets_beside(started->queue_place);
-    json.update(
-        {{"outcome", "queued"},
-         {"queue_position", std::ranges::find(line, ticket_of(started->queue_place)) - line.begin() + 1}});
+    json.update({{"outcome", "queued"}, {"queue_position", waiters_before(started->queue_place).size() + 1}});
   } else if (json["outcome"] == "unknown" && has_watcher(path)) {
     json["outcome"] = "running";
   }

@@ -16,13 +16,45 @@ constexpr int kLoggedIn = 2;
 
 std::string folder_of(const std::string& place) { return place.substr(0, place.rfind('/') + 1); }
 
+Strings hosts_in(const std::string& place) {
+  const std::string text = read_file(place).value_or("");
+  const std::vector<std::string_view> names = words(text);
+  return {names.begin(), names.end()};
+}
+
 }  // namespace
 
-std::string new_place(const std::string& line, const std::string& run_id) {
-  const std::string folder = state_folder() + "/queue/" + line;
+std::string place_name(const Host& host) { return host.login.username + "@" + host.name; }
+
+std::string new_place(const Plan& plan, const std::string& run_id) {
+  const std::string folder = state_folder() + "/queue/" + plan.queue.line;
   std::error_code ignored;
   std::filesystem::create_directories(folder, ignored);
-  return fmt::format("{}/{:016}.{}", folder, wall_clock_now().count(), run_id);
+  Strings hosts;
+  for (size_t i = 0; i < plan.hosts.size() + (plan.queue.hosts == 0 ? plan.spares.size() : 0); ++i)
+    hosts.push_back(place_name(plan.host_or_spare(i)));
+  std::ranges::sort(hosts);
+  std::string place = fmt::format("{}/{:016}.{}", folder, wall_clock_now().count(), run_id);
+  if (!replace_file(place, join(hosts, " "))) throw_errno("cannot queue the run in " + folder);
+  return place;
+}
+
+std::vector<Waiter> waiters_before(const std::string& place) {
+  const std::string lines = state_folder() + "/queue/";
+  const Strings own = hosts_in(place);
+  const auto is_wanted = [&](const std::string& host) { return std::ranges::binary_search(own, host); };
+  std::vector<Waiter> waiters;
+  for (const std::string& line : list_directory(lines)) {
+    const std::string folder = lines + line + "/";
+    for (const std::string& ticket : list_directory(folder)) {
+      if (ticket >= ticket_of(place) || !is_held(folder + ticket)) continue;
+      Strings hosts = hosts_in(folder + ticket);
+      if (folder == folder_of(place) || std::ranges::any_of(hosts, is_wanted))
+        waiters.push_back({ticket, std::move(hosts)});
+    }
+  }
+  std::ranges::sort(waiters, {}, &Waiter::ticket);
+  return waiters;
 }
 
 Strings tickets_beside(const std::string& place) {

@@ -6,7 +6,6 @@
 
 #include "base/interruption.h"
 #include "base/owner_lock.h"
-#include "launcher/record/queue_line.h"
 #include "launcher/run/roster.h"
 
 namespace tpurun {
@@ -27,7 +26,7 @@ Queueing::Queueing(const Plan& plan, AgentImages agents, std::string place)
                 const auto* seen = std::get_if<QueueSeen>(&report);
                 if (seen == nullptr) return;
                 guests_[host].is_asked = false;
-                guests_[host].seen = *seen;
+                add_own_waiters(host, guests_[host].seen.emplace(*seen).ahead);
                 settle();
               },
               [this](size_t host, bool is_up) {
@@ -50,7 +49,17 @@ void Queueing::ask(size_t host) {
   links_.send(host, HoldTickets{ticket_of(place_), followers_, !taken_, guest.is_chosen});
 }
 
+/// An earlier run of this machine counts at once, though it may not have logged in yet.
+void Queueing::add_own_waiters(size_t host, Strings& ahead) const {
+  const std::string name = place_name(links_.plan().hosts[host]);
+  for (const Waiter& waiter : earlier_) {
+    if (std::ranges::binary_search(waiter.hosts, name)) ahead.push_back(waiter.ticket);
+  }
+  std::ranges::sort(ahead);
+}
+
 void Queueing::tick() {
+  earlier_ = taken_ ? std::vector<Waiter>{} : waiters_before(place_);
   followers_ = tickets_beside(place_);
   std::erase_if(followers_, [own = ticket_of(place_)](const std::string& ticket) { return ticket <= own; });
   for (size_t i = 0; i < guests_.size(); ++i) ask(i);

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "base/file.h"
+#include "launcher/record/queue_line.h"
 #include "launcher/session/side_links.h"
 
 namespace tpurun {
@@ -28,6 +29,7 @@ class Queueing {
     bool is_up = false, is_out_of_reach = false, is_asked = false, is_chosen = false;
     std::optional<QueueSeen> seen;
   };
+  void add_own_waiters(size_t host, Strings& ahead) const;
   void tick();
   void ask(size_t host);
   void choose();
@@ -40,6 +42,7 @@ class Queueing {
   std::vector<Guest> guests_;
   size_t needed_;
   Strings followers_;
+  std::vector<Waiter> earlier_;
   bool is_taking_ = false;
 
   std::mutex mutex_;  ///< For the rest.

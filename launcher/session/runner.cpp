@@ -80,9 +80,9 @@ void Runner::place_folders() {
 void Runner::enqueue() {
   RunState& state = record_.state;
   code_.settle(plan_);
-  state.queue_place = new_place(plan_.queue.line, record_.directory.id());
+  state.queue_place = new_place(plan_, record_.directory.id());
   replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
-  if (!replace_file(state.queue_place, "") || !save_state(record_.directory.path(), state))
+  if (!save_state(record_.directory.path(), state))
     throw_errno("cannot queue the run in " + record_.directory.path());
 }
 
@@ -91,7 +91,7 @@ void Runner::enqueue() {
 std::optional<run::Event> Runner::queue_for_hook() {
   if (!plan_.queue.is_on || plan_.hooks.before_attempt.empty() || plan_.queue.hosts > 0) return std::nullopt;
   RunState& state = record_.state;
-  if (state.queue_place.empty()) state.queue_place = new_place(plan_.queue.line, record_.directory.id());
+  if (state.queue_place.empty()) state.queue_place = new_place(plan_, record_.directory.id());
   place_ = hold_file(state.queue_place);
   save_state(record_.directory.path(), state);
   try {
@@ -105,7 +105,7 @@ std::optional<run::Event> Runner::queue_for_hook() {
 /// A restart keeps the hosts that the run has.
 bool Runner::queue_for(Plan& found) {
   RunState& state = record_.state;
-  if (state.queue_place.empty()) state.queue_place = new_place(found.queue.line, record_.directory.id());
+  if (state.queue_place.empty()) state.queue_place = new_place(found, record_.directory.id());
   if (!state.queue_hosts.empty()) keep_hosts(found, state.queue_hosts);
   if (!queueing_) {
     save_state(record_.directory.path(), state);

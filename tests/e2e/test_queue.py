@@ -91,6 +91,19 @@ def test_a_detached_run_keeps_its_hosts_with_the_workstation_off(cluster):
     assert bed.start("ls", "--refresh").wait(clean=False).out.count("succeeded") == 2
 
 
+def test_a_run_that_is_slow_to_log_in_is_not_overtaken(cluster):
+    bed = cluster(2)
+    prepare(bed, workdir="~/{run}")
+    held_login = f'until [ -e {bed.work}/log.login ]; do sleep 0.02; done; exec ssh "$@"'
+    transport = ["--set", "transport=" + json.dumps(["sh", "-c", held_login, "sh", "{host}"])]
+    first = queue(bed, "a", "-H", "h2", "--set", "spares=[h1]", *transport)
+    second = bed.start("--queue", "fit.yaml", "--append", "--", "b").wait_for(f"queued behind {first}")
+    assert states(bed) == [1, 2]
+    let_end(bed, "login", "a", "b")
+    second.wait(clean=False).expect(0)
+    assert log(bed) == ["begin a", "end a", "begin b", "end b"]
+
+
 def test_overlapping_lists_never_share_a_host_or_deadlock(cluster):
     bed = cluster(3)
     command = f"mkdir {bed.work}/in-$TEST_HOST; sleep 0.2; rmdir {bed.work}/in-$TEST_HOST"
