@@ -52,8 +52,7 @@ soak: test-build
 
 fuzz: build
 	@scripts/install-packages.sh test sanitize
-	BUILD=$(BUILD) scripts/sanitize.sh address --build-only
-	scripts/fuzz.sh $(BUILD)-address $(FUZZ_SECONDS)
+	BUILD=$(BUILD) scripts/fuzz.sh $(or $(FUZZ_SECONDS),60) $(FUZZ)
 
 sanitize: test-build
 	@scripts/install-packages.sh sanitize

@@ -1,9 +1,16 @@
 #!/usr/bin/env bash
-# Runs each fuzz target of a build with libFuzzer for some seconds, and prints a table. The corpus is kept there.
+# Builds the fuzz targets beside a plain build, runs each for some seconds, and prints a table. The corpus is kept there.
+#   fuzz.sh [SECONDS [TARGET...]]
 set -euo pipefail
 cd "$(dirname "$0")/.."
-build=$1 seconds=${2:-60}
-work=$build/fuzzing
+plain=$(realpath "${BUILD:-build}") seconds=${1:-60}
+build=$plain-fuzz work=$plain-fuzz/fuzzing
+targets=${*:2}
+[ -n "$targets" ] || targets=$(cut -d ' ' -f 1 tests/fuzz/seeds.txt | sort -u)
+
+cmake -S . -B "$build" -G Ninja -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_CXX_FLAGS='-w -O1' \
+  -DTPURUN_SANITIZE=address,undefined,fuzzer-no-link -DTPURUN_WORKER_LIBRARY="$plain/lib/libtpurun.so.1" >/dev/null
+cmake --build "$build" --parallel "$(nproc)" --target fuzz
 
 fuzz() {
   local corpus=$work/$1 log=$work/$1.log result=none
@@ -22,5 +29,5 @@ export build seconds work
 printf '\nFuzzing, %s s each\n\n| target | inputs | faults |\n| --- | --- | --- |\n' "$seconds"
 mkdir -p "$work"
 # shellcheck disable=SC2016
-cut -d ' ' -f 1 tests/fuzz/seeds.txt | sort -u | xargs -n 1 -P "$(nproc)" bash -ec 'fuzz "$0"' | sort | tee "$work/table"
+xargs -n 1 -P "$(nproc)" bash -ec 'fuzz "$0"' <<<"$targets" | sort | tee "$work/table"
 ! grep -qv 'none |$' "$work/table"

@@ -1,19 +1,16 @@
 #!/usr/bin/env bash
-# Builds with clang's sanitizers, `address` (with UBSan and libFuzzer) or `thread`, beside a plain build.
-# Unless the second word is --build-only, it then runs the tests; further words go to pytest.
+# Builds with clang's sanitizers, `address` (with UBSan) or `thread`, beside a plain build, and runs the tests.
+# Further words go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 plain=$(realpath "${BUILD:-build}") kind=$1
 build=$plain-$kind flags=$kind
 shift
-[ "$kind" != address ] || flags=address,undefined,fuzzer-no-link
+[ "$kind" != address ] || flags=address,undefined
 
 cmake -S . -B "$build" -G Ninja -DCMAKE_CXX_COMPILER=clang++-19 -DCMAKE_BUILD_TYPE=Sanitized -DCMAKE_CXX_FLAGS=-w \
   -DTPURUN_SANITIZE="$flags" -DTPURUN_WORKER_LIBRARY="$plain/lib/libtpurun.so.1" >/dev/null
-targets=(tpurun unit-tests simulation)
-[ "$kind" != address ] || targets+=(fuzz)
-cmake --build "$build" --parallel "$(nproc)" --target "${targets[@]}"
-[ "${1:-}" != --build-only ] || exit 0
+cmake --build "$build" --parallel "$(nproc)" --target tpurun unit-tests simulation
 
 "$build/tests/unit-tests"
 "$build/tests/simulation" 200
