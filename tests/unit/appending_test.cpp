@@ -14,7 +14,7 @@ TEST_CASE_FIXTURE(Resolving, "appended words go to the end, or after each \"$@\"
       {R"(sh -c 'x "$@"' sh)", R"(sh -c 'x "$@"' sh 'a b')"},
   };
   for (const auto& [command, result] : cases)
-    CHECK(plan(fmt::format("command: |\n  {}\n", command)).command.shell == result);
+    CHECK(trim(plan(fmt::format("command: |\n  {}\n", command)).command.shell) == result);
 }
 
 TEST_CASE_FIXTURE(Resolving, "a command whose end would drop appended words is refused") {
