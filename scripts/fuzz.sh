@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds the fuzz targets beside a plain build, runs each for some seconds, and prints a table. The corpus is kept there.
+# Builds the fuzz targets beside a plain build, gives each some seconds of CPU time, and prints a table.
+# The corpus is kept in that build.
 #   fuzz.sh [SECONDS [TARGET...]]
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -19,14 +20,18 @@ fuzz() {
   for seed in "$corpus"/*.seed; do printf %b "$(<"$seed")" >"$seed"; done
   [ "$1" != spec ] || for spec in configs/*/*.y*ml; do cp "$spec" "$corpus/${spec//\//-}"; done
   [ "$1" != records ] || cp tests/e2e/format1/result "$corpus"
-  TPURUN_FUZZ=$1 TPURUN_FUZZ_FOLDER=$corpus.scratch "$build/tests/fuzz" -max_total_time="$seconds" -max_len=2048 \
-    -timeout=25 -print_final_stats=1 -artifact_prefix="$work/$1-" "$corpus" >"$log" 2>&1 || result="see $log"
+  TPURUN_FUZZ=$1 TPURUN_FUZZ_FOLDER=$corpus.scratch "$build/tests/fuzz" -max_len=2048 \
+    -timeout=25 -print_final_stats=1 -artifact_prefix="$work/$1-" "$corpus" >"$log" 2>&1 &
+  # libFuzzer's own limit goes by the clock, and so would cut the work short on a busy machine.
+  while used=$(ps -o cputimes= -p $!) && [ "$used" -lt "$seconds" ]; do sleep 1; done
+  kill -USR1 $! 2>/dev/null || true
+  wait $! || result="see $log"
   echo "| $1 | $(sed -n 's/^stat::number_of_executed_units: *//p' "$log") | $result |"
 }
 export -f fuzz
 export build seconds work
 
-printf '\nFuzzing, %s s each\n\n| target | inputs | faults |\n| --- | --- | --- |\n' "$seconds"
+printf '\nFuzzing, %s s of CPU time each\n\n| target | inputs | faults |\n| --- | --- | --- |\n' "$seconds"
 mkdir -p "$work"
 # shellcheck disable=SC2016
 xargs -n 1 -P "$(nproc)" bash -ec 'fuzz "$0"' <<<"$targets" | sort | tee "$work/table"
