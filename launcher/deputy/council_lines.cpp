@@ -23,6 +23,7 @@ CouncilLines::CouncilLines(std::vector<Member> members, size_t self, RunKey key,
 void CouncilLines::attach(Line& line, size_t member, const peer::ConnectionPtr& connection) {
   if (line.connection) line.connection->abort();
   line.connection = connection;
+  dialled_[member].was_refused = false;
   line.heard_at = monotonic_now();
   connection->on_message = [this, &line, member](std::string_view bytes) {
     line.heard_at = monotonic_now();

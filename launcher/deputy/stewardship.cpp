@@ -151,7 +151,8 @@ bool Stewardship::watch(Poller& poller) {
     owner_lock_.reset();
   }
   watch_agent(poller);
-  if (lines_) steward_->note_gone(lines_->count_gone());
+  // Not sooner, since at the beginning a steward may call before the others listen.
+  if (lines_ && steward_->is_alone(now())) steward_->note_gone(lines_->count_gone());
   const run::Steward::Actions actions = steward_->decide(now());
   if (lines_) {
     // First, so that whoever finds this steward gone also finds all that it has promised.
