@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cerrno>
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -20,7 +21,10 @@ bool initialized = false;
 
 int variable(const char* name) {
   const char* value = std::getenv(name);
-  return value != nullptr ? static_cast<int>(std::strtol(value, nullptr, 10)) : -1;
+  int number = -1;
+  // Not strtol, which a new compiler binds to a glibc that the host may not have.
+  if (value != nullptr) std::from_chars(value, value + std::strlen(value), number);
+  return number;
 }
 
 bool say(const char* line) {
