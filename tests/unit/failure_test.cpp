@@ -62,6 +62,14 @@ TEST_CASE("kinds rank before times") {
       {"MPI_Abort",
        [](Scene& s) { s.rank(0).reports(MpiCalled{.kind = MpiCalled::Kind::abort, .code = 9}); },
        {9, Problem::mpi_abort, 10s}},
+      {"an MPI that aborts because a peer has gone, and crashes as it does so",
+       [](Scene& s) {
+         const std::string tail =
+             "Abort(15) on node 0: Connection reset by peer\nCaught signal 11 (Segmentation fault)\n";
+         s.rank(0).reports(MpiCalled{.kind = MpiCalled::Kind::abort, .code = 15, .tail = tail});
+         s.rank(1).at(10s + 50ms).exits(3);
+       },
+       {3, Problem::exit, 10s, 1}},
   });
 }
 

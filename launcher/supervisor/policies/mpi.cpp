@@ -34,10 +34,13 @@ std::optional<Suspect> judge_call(const Job& job, Clerk& clerk, const TaskState&
                    kUnservedHint);
   if (call.kind == Call::abort) {
     const int code = (call.code & 255) != 0 ? call.code & 255 : exit_status::kFailed;
+    // MPICH 4.2 crashes within its own abort, which says nothing about the cause.
+    const size_t crash = call.tail.find("Caught signal", call.tail.find("Abort("));
+    const std::string tail = call.tail.substr(0, crash);
     // MPI aborts by itself when a peer has gone, and says so somewhere in a long stack of errors.
     Suspect found =
         suspect(job, task, at, {.code = code}, fmt::format("called MPI_Abort with the code {}", call.code),
-                join(last_lines(call.tail, 24), "\n"), call.tail);
+                join(last_lines(tail, 24), "\n"), tail);
     found.finding.kind = Problem::mpi_abort;
     return found;
   }
