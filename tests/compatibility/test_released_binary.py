@@ -40,7 +40,7 @@ def test_a_live_run_is_shown_and_attached(bed):
     )
     assert "detached" in look(bed, "ls")
     assert [rank["state"] for rank in json.loads(look(bed, "status", "--json"))["ranks"]] == ["running"] * 2
-    assert "sleep" in look(bed, "stacks") or "bash" in look(bed, "stacks")
+    assert look(bed, "stacks") == bed.released("stacks").wait(clean=False).expect(0).out
     attached = bed.start("attach").wait_for("] first", 2)
     bed.write("go", "")
     assert attached.wait().expect(0).lines == ["[0 h1] first", "[0 h1] last", "[1 h2] first", "[1 h2] last"]
@@ -48,14 +48,14 @@ def test_a_live_run_is_shown_and_attached(bed):
     assert (bed.work / "ended").read_text() == "succeeded\n" and started.states == ["succeeded"] * 2
 
 
-@pytest.mark.parametrize("flags", [[], ["--now"]])
-def test_a_live_run_is_stopped(bed, flags):
+def test_a_live_run_is_stopped(bed):
     started = detach(bed, "trap 'echo saved; exit' TERM; touch up$RANK; sleep 1000 & wait", restart=2)
     bed.await_file("up0")
     bed.await_file("up1")
-    bed.run("stop", *flags).expect(0)
+    assert "an earlier release" in bed.start("stop", "--now").wait(clean=False).expect(2).err
+    bed.run("stop").expect(0)
     assert (started.report["outcome"], started.report["exit_code"]) == ("interrupted", 143)
-    assert flags or bed.run("logs").out.count("saved") == 2
+    assert bed.run("logs").out.count("saved") == 2
 
 
 def test_a_run_in_the_foreground_is_stopped(bed):
