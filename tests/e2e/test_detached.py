@@ -8,6 +8,7 @@ import signal
 
 import pytest
 
+from support.bed import require_py_spy
 from support.programs import python
 from support.waiting import wait_until
 
@@ -102,6 +103,7 @@ def test_a_host_that_is_lost_with_nobody_attached(network, victim):
 
 @pytest.mark.parametrize("detached", [False, True])
 def test_status_stacks_logs_and_stop(cluster, detached):
+    require_py_spy()
     bed = cluster(2)
     source = """
         import signal, tpurun

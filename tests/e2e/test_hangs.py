@@ -10,6 +10,7 @@ import textwrap
 
 import pytest
 
+from support.bed import require_py_spy
 from support.hangs import SETUP, environment, named_rank, start_hang, training
 from support.programs import python
 from support.tools import path_with
@@ -33,6 +34,7 @@ def start_gloo(bed, source, group="", **keys):
     ],
 )
 def test_a_hang_is_named_long_before_it_ends_the_job(cluster, program, hang, place):
+    require_py_spy()
     bed = cluster(3)
     run = start_hang(bed, program, hang, 1, 40).wait_for(place)
     assert re.search(r"ranks 0,2 have waited \d+ s in \w+ \d+ \(train.py:\d+\); rank 1 on h2 ", run.err), run
@@ -69,6 +71,7 @@ def test_lightning_shows_its_bar_its_pace_and_its_hang(cluster):
 
 
 def test_a_rank_that_spins_is_a_stall(cluster):
+    require_py_spy()
     run = start_gloo(cluster(3), "RANK == 2 and spin(); dist.all_reduce(ones)").wait().expect(124)
     assert run.cause["rank"] == 2 and "is in spin (train.py:" in run.cause["message"]
     assert run.cause["evidence"][0].startswith("rank 2 in spin") and "hang" in run.warnings
@@ -86,6 +89,7 @@ def test_a_chain_of_waits_leads_to_the_rank_that_waits_for_nobody(cluster):
 
 
 def test_sends_and_receives_are_taken_from_the_stacks(cluster):
+    require_py_spy()
     source = "spin() if RANK == 2 else dist.recv(ones, RANK + 1)"
     cause = start_gloo(cluster(3), source).wait().expect(124).cause
     assert cause["rank"] == 2 and re.search(
@@ -94,6 +98,7 @@ def test_sends_and_receives_are_taken_from_the_stacks(cluster):
 
 
 def test_with_the_recorder_switched_off_stacks_still_tell(cluster):
+    require_py_spy()
     env = {**environment("DDP"), "TORCH_FR_BUFFER_SIZE": 0}
     source = "assert os.environ['TORCH_FR_BUFFER_SIZE'] == '0'; RANK == 1 and spin(); dist.all_reduce(ones)"
     cause = start_gloo(cluster(2), source, env=env).wait().expect(124).cause
@@ -101,6 +106,7 @@ def test_with_the_recorder_switched_off_stacks_still_tell(cluster):
 
 
 def test_a_frameworks_timeout_is_an_echo(cluster):
+    require_py_spy()
     group = "timeout=__import__('datetime').timedelta(seconds=600)"
     source = """
         brief = dist.new_group(timeout=__import__("datetime").timedelta(seconds=3))
@@ -143,6 +149,7 @@ def test_under_torchrun_its_own_rank_is_named(cluster):
 
 
 def test_jax_and_mpi_are_judged_by_their_stacks(network):
+    require_py_spy()
     bed = network(2)
     source = """
         import jax; from jax.experimental import multihost_utils
@@ -160,11 +167,13 @@ def test_jax_and_mpi_are_judged_by_their_stacks(network):
 
 
 def test_the_jobs_time_limit_shows_stacks(here):
+    require_py_spy()
     run = here.job(python(here, "def epoch(): work(1000)\nepoch()"), timeouts={"job": "2s"}).expect(124)
     assert any("in epoch" in line for line in run.cause["evidence"])
 
 
 def test_stacks_are_whole_and_safe_to_take_from_busy_threads(here):
+    require_py_spy()
     source = """
         def churn(depth): return churn(depth - 1) if depth else [0] * 9
         def helper():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.mpi import build
+from support.mpi import build, require_open_mpi_4
 
 # The bed's hosts share a kernel, and MPICH's UCX takes them for one machine.
 APART = {"UCX_TLS": "tcp,self"}
@@ -64,6 +64,7 @@ def test_a_rank_that_never_starts_its_program_is_named(network):
 
 
 def test_mpi4py_runs_and_its_exception_does_not_hang_in_finalize(network):
+    require_open_mpi_4()
     bed = network(2)
     bed.write(
         "job.py",

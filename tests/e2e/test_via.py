@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from support.bed import require_py_spy
 from support.saving import saving_job
 from support.waiting import wait_until
 
@@ -60,6 +61,7 @@ def test_ctrl_c_stops_the_job_there(network):
 
 
 def test_stop_fetch_and_rerun_work_through_it(network):
+    require_py_spy()
     bed = network(3)
     source = "RANK or save('model'); mark(f'up{RANK}'); gate()"
     saving_job(bed, source, via="h3", outputs="model", checkpoints=None, **HOSTS)

@@ -13,12 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from support.run import Run
-from support.tools import is_sanitized
+from support.tools import ENVIRONMENTS, is_sanitized, skip
 from support.waiting import PATIENCE, wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TPURUN_BINARY", REPOSITORY / "build/bin/tpurun"))
 BUILD = BINARY.parents[1]
+# Debian 13 builds PyTorch without the library that it uses by default.
+FOR_TORCH = {} if (ENVIRONMENTS / "torch").exists() else {"USE_LIBUV": "0"}
+
+
+def require_py_spy():
+    if not (BUILD / "runtime/py-spy.zst").exists():
+        skip("needs a build that carries py-spy")
 
 
 def new_folder():
@@ -121,7 +128,7 @@ class Bed:
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
             f"SetEnv TEST_BED={self.root} TEST_HOST={host} HOME={self.home_as_seen(host)} "
-            + " ".join(f"{name}={value}" for name, value in self.sanitizer_options().items()),
+            + " ".join(f"{name}={value}" for name, value in (self.sanitizer_options() | FOR_TORCH).items()),
             *settings,
         ]
         path = self.root / f"sshd_config.{host}"
@@ -140,6 +147,7 @@ class Bed:
             "TEST_BED": str(self.root),
             "TEST_HOST": "h0",
             **self.sanitizer_options(),
+            **FOR_TORCH,
             **self.extra_environment,
         }
 

@@ -39,10 +39,18 @@ int main(int argc, char** argv) {
 """
 
 
+def require_open_mpi_4():
+    """Debian 13 has version 5 in its place, and builds mpi4py with that."""
+    if "Open MPI v4" not in subprocess.getoutput("ompi_info --version"):
+        skip("needs Open MPI 4")
+
+
 def build(bed, mpi):
     """Returns the program's path. `mpi` is mpich, openmpi, which is version 4, or openmpi5."""
     source, program = bed.write("sum.c", SOURCE), bed.work / f"sum-{mpi}"
     prefix = ENVIRONMENTS / mpi
+    if mpi == "openmpi":
+        require_open_mpi_4()
     own = ["gcc", f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
     if not ((prefix / "lib/libmpi.so").exists() if mpi == "openmpi5" else shutil.which(f"mpicc.{mpi}")):
         skip(f"needs {mpi}")

@@ -158,7 +158,7 @@ class NamespaceBed(Bed):
 
     def drop_connections(self, host):
         """The host has processes of its own, so this reaches no other sshd."""
-        self.as_root(host, "for pid in $(pgrep -f '^sshd: tester'); do kill $pid || true; done")
+        self.as_root(host, "for pid in $(pgrep -f '^sshd(-session)?: tester'); do kill $pid || true; done")
 
     def heal(self, host):
         self.ip("switch", f"link set {host} master br0")
