@@ -16,7 +16,7 @@ from support.waiting import wait_until
 
 # Both launchers get this long to notice a hung rank or a lost host.
 PATIENCE = 10
-STEP, BETWEEN_FAULTS = 0.1, 60
+STEP, BETWEEN_FAULTS, LONGEST_RECOVERY = 0.1, 60, 180
 ROUNDS = int(os.environ.get("ROUNDS", "2"))
 FAULTS = ["killed rank", "hung rank", "lost host"]
 
@@ -88,7 +88,7 @@ def strike(bed, fault):
 
 
 def night(start):
-    """Returns the seconds from each fault to the next step, by kind, and the share of time that was training."""
+    """Returns the time from each fault to the next step, by kind, and the share of time that was training."""
     recoveries = {fault: [] for fault in FAULTS}
     with contextlib.closing(NamespaceBed(3 + ROUNDS)) as bed:
         bed.write("train.py", TRAINING)
@@ -101,14 +101,19 @@ def night(start):
             pids = {pid for _, _, pid in steps(bed)}
             struck = time.time()
             strike(bed, fault)
-            again = wait_until(
-                lambda pids=pids: [at for at, _, pid in steps(bed) if pid not in pids],
-                f"a step after a {fault}",
-                300,
-            )
-            recoveries[fault].append(again[0] - struck)
+            try:
+                again = wait_until(
+                    lambda pids=pids: [at for at, _, pid in steps(bed) if pid not in pids],
+                    "a step",
+                    LONGEST_RECOVERY,
+                )
+            except AssertionError:
+                # Now and then torchrun does not recover, and that is a result too.
+                recoveries[fault].append(f"over {LONGEST_RECOVERY} s")
+                break
+            recoveries[fault].append(f"{again[0] - struck:.1f} s")
             time.sleep(max(struck + BETWEEN_FAULTS - time.time(), 5))
-        ended, last, _ = steps(bed)[-1]
+        ended, (_, last, _) = time.time(), steps(bed)[-1]
     return recoveries, (last - first) * pace / (ended - began)
 
 
@@ -179,9 +184,7 @@ def main():
     rows = []
     for name, start in {"tpurun": start_tpurun, "torchrun": start_torchrun}.items():
         recoveries, share = night(start)
-        rows.append(
-            [name, *(f"{statistics.mean(recoveries[fault]):.1f} s" for fault in FAULTS), f"{share:.0%}"]
-        )
+        rows.append([name, *(", ".join(recoveries[fault]) for fault in FAULTS), f"{share:.0%}"])
         print(*rows[-1], flush=True)
     print_table("From a fault to the next step", ["launcher", *FAULTS, "time spent training"], rows)
     own_part()

@@ -1,6 +1,7 @@
 """Large files out to many hosts and back, beside rsync."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import statistics
@@ -13,7 +14,6 @@ from support.table import print_table
 from support.waiting import wait_until
 
 MEGABYTE, MEBIBYTE = 10**6, 1 << 20
-ROUNDS = 3
 
 
 def write_noise(path, size):
@@ -72,8 +72,9 @@ def fetching():
         bed.write("code/empty", "").parent.chmod(0o777)
         bed.job("true", sync="code").expect(0)
         write_noise(bed.home("h1") / "tpurun/fit/model", 1024 * MEBIBYTE)
-        for _ in range(ROUNDS):
-            for name, command in commands.items():
+        # Every order is tried, so that no command gains from its place.
+        for order in itertools.permutations(commands.items()):
+            for name, command in order:
                 os.sync()
                 times[name].append(seconds(bed, command))
                 (bed.work / "code/model").unlink()
