@@ -7,7 +7,7 @@ import pytest
 
 from support.devices import add_devices
 from support.programs import python
-from support.tools import path_with
+from support.tools import path_with, path_with_new_torch
 
 GPUS = ["nvidiactl", "nvidia0", "nvidia1"]
 SHOW = "echo $TPURUN_RANK $TPU_VISIBLE_CHIPS $TPU_PROCESS_BOUNDS $CLOUD_TPU_TASK_ID $TORCH_TPU_TOPOLOGY"
@@ -142,7 +142,7 @@ def test_torchrun_gives_its_workers_the_grace(here):
     command = python(here, source).replace("python3", "torchrun")
     assert (
         "(None, 301)"
-        in here.job(command, env={"PATH": path_with("torch")}, timeouts={"grace": "5m"}).expect(0).out
+        in here.job(command, env={"PATH": path_with_new_torch()}, timeouts={"grace": "5m"}).expect(0).out
     )
 
 

@@ -13,7 +13,7 @@ import pytest
 from support.bed import require_py_spy
 from support.hangs import SETUP, environment, named_rank, start_hang, training
 from support.programs import python
-from support.tools import path_with
+from support.tools import path_with, path_with_new_torch
 from support.waiting import wait_until
 
 STALL = {"stall": "4s", "kill": "1s"}
@@ -22,7 +22,7 @@ STALL = {"stall": "4s", "kill": "1s"}
 def start_gloo(bed, source, group="", **keys):
     start = f'dist.init_process_group("gloo", {group}); ones = torch.ones(4); dist.barrier()\n'
     command = python(bed, SETUP + start + textwrap.dedent(source), "train.py")
-    return bed.start_job(command, **{"env": environment("DDP"), "timeouts": STALL, **keys})
+    return bed.start_job(command, **{"env": {"PATH": path_with_new_torch()}, "timeouts": STALL, **keys})
 
 
 @pytest.mark.parametrize(
@@ -140,11 +140,14 @@ def test_ranks_that_disagree_end_the_job_at_once(cluster, odd, shown):
 
 
 def test_under_torchrun_its_own_rank_is_named(cluster):
+    require_py_spy()
     bed = cluster(1)
     command = training(bed, "DDP", "spin()", 1, 3).replace("python3", "torchrun --nproc-per-node 2")
     script = (bed.work / "train.py").read_text().replace('os.environ["TPURUN_RANK"]', 'os.environ["RANK"]')
     bed.write("train.py", script)
-    run = bed.job(command, env=environment("DDP"), timeouts={"stall": "10s", "kill": "1s"}).expect(124)
+    run = bed.job(
+        command, env={"PATH": path_with_new_torch()}, timeouts={"stall": "10s", "kill": "1s"}
+    ).expect(124)
     assert named_rank(run) == 1
 
 

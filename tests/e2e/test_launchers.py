@@ -5,7 +5,7 @@ import json
 import pytest
 
 from support.mpi import build
-from support.tools import path_with
+from support.tools import path_with, path_with_new_torch
 
 TRAIN = """
     import ctypes, os, sys, torch, torch.distributed as dist
@@ -24,9 +24,10 @@ ACCELERATE_FLAGS = (
 )
 
 
-def train(bed, launcher, last_rank_does, *flags, module="torch"):
+def train(bed, launcher, last_rank_does, *flags, module=None):
     bed.write("train.py", TRAIN)
-    return bed.job(f"{launcher} train.py '{last_rank_does}'", *flags, env={"PATH": path_with(module)})
+    path = path_with(module) if module else path_with_new_torch()
+    return bed.job(f"{launcher} train.py '{last_rank_does}'", *flags, env={"PATH": path})
 
 
 @pytest.mark.parametrize("flags", ["", "--rdzv-backend=c10d"])
@@ -57,7 +58,7 @@ def test_a_crash_under_torchrun_is_the_cause(network, fault, status, words):
 
 def test_a_rank_that_torchrun_starts_again_does_not_fail_the_job(here):
     here.write("flaky.py", "import os; assert os.environ['TORCHELASTIC_RESTART_COUNT'] == '1'")
-    here.job("torchrun --max-restarts 1 flaky.py", env={"PATH": path_with("torch")}).expect(0)
+    here.job("torchrun --max-restarts 1 flaky.py", env={"PATH": path_with_new_torch()}).expect(0)
 
 
 @pytest.mark.parametrize("mode", ["--cpu", "--multi_gpu"])
@@ -112,7 +113,7 @@ def test_mpirun_on_the_chief_has_its_crashed_rank_named(network, fault, status, 
 
 def test_a_script_that_deals_with_its_launchers_failure_keeps_its_own_status(here):
     here.write("crash.py", "import os; os.abort()")
-    env = {"PATH": path_with("torch")}
+    env = {"PATH": path_with_new_torch()}
     assert "SIGABRT" in here.job("torchrun crash.py || exit 42", env=env).expect(42).cause["message"]
     run = here.job("torchrun crash.py || true; python3 -c '1/0'; true", env=env).expect(1)
     assert "ZeroDivisionError" in run.cause["message"]

@@ -5,12 +5,12 @@ import re
 import pytest
 
 from support.programs import python
-from support.tools import path_with
+from support.tools import path_with_new_torch
 
 
 def torch_job(bed, source, **keys):
     prelude = "\n        import torch, torch.distributed as dist\n"
-    return bed.job(python(bed, prelude + source), env={"PATH": path_with("torch")}, **keys)
+    return bed.job(python(bed, prelude + source), env={"PATH": path_with_new_torch()}, **keys)
 
 
 def test_ddp_trains_to_the_same_loss_as_with_gloo(cluster):
@@ -24,7 +24,7 @@ def test_ddp_trains_to_the_same_loss_as_with_gloo(cluster):
             "h1:2,h2:1",
             "--",
             f"python3 train.py --backend {backend}",
-            env={"PATH": bed.path(path_with("torch"))},
+            env={"PATH": bed.path(path_with_new_torch())},
         ).expect(0)
         results[backend] = [
             float(x) for line in run.lines for x in re.findall(r"(?:loss|sum to) (\S+)", line)

@@ -35,6 +35,13 @@ def path_with(*modules):
     return "/usr/bin:/bin"
 
 
+def path_with_new_torch():
+    """Debian's torchrun cannot start a worker, and its PyTorch is too old for the recorder or the backend."""
+    if not (ENVIRONMENTS / "torch").exists():
+        skip("needs conda-forge's PyTorch")
+    return path_with("torch")
+
+
 @contextlib.contextmanager
 def cgroup(controller):
     """A new cgroup below the test's own."""
