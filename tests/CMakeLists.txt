@@ -1,4 +1,4 @@
-find_package(doctest)
+find_package(doctest QUIET)
 if(NOT doctest_FOUND)
   message(STATUS "doctest is not installed, so the tests are left out")
   return()
