@@ -85,6 +85,9 @@ constexpr KnownMessage kMessages[] = {
      "the MPI program lost the descriptor that PMI_FD names; in Python's subprocess, pass close_fds=False"},
     {"op.preamble.length <= op.nbytes", mismatch,
      "the ranks have passed tensors of different sizes to one collective"},
+    // MPICH 4.2 also says this when a rank has gone in the middle of a collective.
+    {"message sizes do not match across processes", mismatch,
+     "the ranks have passed buffers of different sizes to one collective"},
     {"Watchdog caught collective operation timeout", timeout, kRankMissing},
     {"dump signal from another rank", timeout, kRankMissing},
     {"dump signal due to a collective timeout", timeout, kRankMissing},

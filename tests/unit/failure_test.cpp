@@ -70,6 +70,14 @@ TEST_CASE("kinds rank before times") {
          s.rank(1).at(10s + 50ms).exits(3);
        },
        {3, Problem::exit, 10s, 1}},
+      {"an MPI that takes a peer's end for a message of the wrong size",
+       [](Scene& s) {
+         const std::string tail =
+             "Abort(15) on node 0: message sizes do not match across processes in the collective routine\n";
+         s.rank(0).reports(MpiCalled{.kind = MpiCalled::Kind::abort, .code = 15, .tail = tail});
+         s.rank(1).at(10s + 50ms).exits(3);
+       },
+       {3, Problem::exit, 10s, 1}},
   });
 }
 
