@@ -7,7 +7,7 @@ import pytest
 
 from support.bed import BUILD, REPOSITORY
 from support.programs import python
-from support.tools import path_with
+from support.tools import path_with_new_torch
 
 EVERYTHING = """
 import hashlib, numpy as np, tpurun
@@ -117,7 +117,7 @@ def test_wrong_buffers_are_refused_and_the_group_goes_on(here):
             tpurun.all_reduce(data)
             assert list(data) == [2, 2]
         """
-    here.job(python(here, source), procs_per_node=2, env={"PATH": path_with("ml_dtypes", "torch")}).expect(0)
+    here.job(python(here, source), procs_per_node=2, env={"PATH": path_with_new_torch()}).expect(0)
 
 
 def test_an_installed_library_serves_programs_that_run_without_tpurun(tmp_path):

@@ -23,15 +23,14 @@ def is_sanitized():
     return bool(os.environ.get("TPURUN_SANITIZED"))
 
 
-def path_with(*modules):
-    """A PATH on which `python3` can import the modules."""
+def path_with(module):
+    """A PATH on which `python3` can import the module."""
     for prefix in sorted(ENVIRONMENTS.glob("*")):
-        if all(any(prefix.glob(f"lib/python3*/site-packages/{module}")) for module in modules):
+        if any(prefix.glob(f"lib/python3*/site-packages/{module}")):
             return f"{prefix}/bin:/usr/bin:/bin"
-    for module in modules:
-        finder = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec('{module}'))"
-        if subprocess.run(["/usr/bin/python3", "-c", finder]).returncode != 0:
-            skip(f"needs {module}")
+    finder = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec('{module}'))"
+    if subprocess.run(["/usr/bin/python3", "-c", finder]).returncode != 0:
+        skip(f"needs {module}")
     return "/usr/bin:/bin"
 
 
