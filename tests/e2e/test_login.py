@@ -207,4 +207,4 @@ def test_many_logins_get_past_a_low_max_startups(network, transport):
     names = [f"alias{i}" for i in range(12)]
     bed.hosts_file("h0").write_text("".join(f"{bed.address('h1')} {name}\n" for name in names))
     assert len(bed.job("echo up", nodes=names, transport=transport).expect(0).lines) == 12
-    assert "drop connection" in (bed.root / "h1/sshd.log").read_text()
+    assert "maxstartups" in (bed.root / "h1/sshd.log").read_text().lower()
