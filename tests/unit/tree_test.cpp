@@ -122,6 +122,36 @@ TEST_CASE("the mesh line is evidence until its writer works, or the hook sees th
   CHECK(!waits());
 }
 
+TEST_CASE("mesh lines that a peer too brief to be seen may have printed are no evidence") {
+  struct Row {
+    const char* story;
+    int lines;
+    Duration age;
+    bool has_hook, waits;
+  };
+  const std::vector<Row> rows{
+      {"two peers were seen, and a third may have come and gone", 4, 0s, false, false},
+      {"the only line is the waiter's", 1, 0s, false, true},
+      {"every peer has lived long enough to be seen", 4, 10s, false, true},
+      {"the hook announces every peer", 4, 0s, true, true},
+  };
+  for (const Row& row : rows) {
+    INFO(std::string(row.story));
+    Watched task;
+    MeshMarks marks;
+    ProcessSnapshot writer = process(2, 1, kChild);
+    task.now = row.age;
+    task.look({process(1, 0), writer, process(3, 1, kChild), process(4, 1, kChild)});
+    if (row.has_hook) task.python(3).ended_with = task.python(4).ended_with = 0;
+    writer.written = 100;
+    task.look({process(1, 0), writer});
+    marks.on_lines(row.lines, false, task.tree);
+    std::vector<ProcessView> views = task.tree.views();
+    marks.review(task.tree, views);
+    CHECK(views.at(1).idle_since_mesh_line == row.waits);
+  }
+}
+
 TEST_CASE("who gets SIGTERM first") {
   struct Row {
     const char* story;

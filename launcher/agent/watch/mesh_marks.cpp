@@ -10,6 +10,8 @@ namespace {
 constexpr uint64_t kShortestLine = 40;
 /// gRPC wakes its own threads with small writes.
 constexpr uint64_t kWrittenAllowance = 512, kWrittenPerSecond = 256;
+/// For this long after a process has started, its peers may still be starting.
+constexpr Duration kStartUp = 3s;
 
 /// The hook may know better than the line: that the rendezvous has returned, or that the process has no task.
 bool may_wait(const Member& member) {
@@ -47,6 +49,7 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
   lines_ += count;
   for (const pid_t pid : writers) {
     marks_[pid] = {monotonic_now(), written_below(pid, tree)};
+    last_marked_ = tree.find(pid)->last_seen;
     std::erase(worked_, pid);
     for (auto& [other, member] : tree.members()) {
       if (!tree.descends(other, pid)) continue;
@@ -92,6 +95,10 @@ bool MeshMarks::is_ambiguous(const ProcessView& view, const std::vector<ProcessV
     return other.peer_group != 0 && other.peer_group == view.peer_group && marks_.contains(other.pid);
   });
   if (marked_peers > lines_) return true;
+  // Without the hook, a peer that starts, meets the others and exits between two looks is never seen.
+  // The peers cannot be counted then, so more lines than waiters may mean that everybody came.
+  const bool came_early = last_marked_ - tree.find(view.pid)->seen.stat.started < kStartUp;
+  if (came_early && view.peers_unaccounted > 0 && marked_peers < lines_) return true;
   if (view.peer_group != 0) return false;
   // A process on its own may be a bystander, with the one that printed the line at work beside it.
   const auto rivals = std::ranges::count_if(worked_, [&](pid_t pid) {

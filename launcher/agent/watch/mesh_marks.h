@@ -33,6 +33,7 @@ class MeshMarks {
   std::map<pid_t, Mark> marks_;
   std::vector<pid_t> worked_;  ///< They were marked too, so one of them may have printed the line.
   int lines_ = 0;
+  Duration last_marked_{};  ///< As an uptime, like the start of a process.
 };
 
 }  // namespace tpurun::agent
