@@ -92,8 +92,13 @@ FAULTS = {
     ),
     "A cut upload leaves its draft": (
         "launcher/transport/bootstrap.cpp",
-        "|| exit 99",
-        "|| { : >$draft; trap - EXIT; exit 99; }",
+        "size || exit 99",
+        "size || { : >$draft; trap - EXIT; exit 99; }",
+    ),
+    "A peer that was never seen makes a met rendezvous a hang": (
+        WATCH + "mesh_marks.cpp",
+        "if (came_early &&",
+        "if (false && came_early &&",
     ),
     "Many variables take quadratic time": (
         "launcher/record/stored_plan.cpp",
