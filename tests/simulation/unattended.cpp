@@ -35,7 +35,7 @@ struct Deputy {
   std::map<size_t, Time> heard;
   std::optional<Time> work_ends_at;
   std::optional<Ending> ending;
-  Time stopped_at{};
+  Time stopped_at{}, goes_at{};
 };
 
 struct Box {
@@ -169,6 +169,7 @@ class Unattended {
     if (is_heard && deputy->work_ends_at && !part.ends_at) part.has_workers = true;
     if (is_heard && deputy->ending) stop(part);
     if (deputy != nullptr && host == chief && !deputy->ending && !part.ends_at) judge(*deputy);
+    if (deputy != nullptr && host == chief && now_ < deputy->stopped_at) await_stops(*deputy, part.round);
     if (!part.ends_at && now_ >= (part.heard_deputy ? *part.heard_deputy + leases_.silence()
                                                     : part.began + leases_.handover())) {
       part.has_parted = part.heard_deputy.has_value();
@@ -176,10 +177,11 @@ class Unattended {
     }
     if (now_ < part.ends_at.value_or(kNever)) return;
     part.has_workers = false;
-    if (deputy != nullptr && deputy->ending && host == chief && now_ < deputy->stopped_at) return;
     const bool has_result =
         deputy != nullptr && deputy->ending && (host == chief || is_heard) &&
         std::ranges::find(deputy->members, host) - deputy->members.begin() < kResultKeepers;
+    // The deputy hands its result to the keepers once all have stopped, and then the chief's agent goes too.
+    if (has_result && now_ < (host == chief ? deputy->goes_at : deputy->stopped_at)) return;
     boxes_[host].steward->note_end(has_result ? encode_ending(deputy->ending.value_or(failure())) : "",
                                    part.has_parted);
     boxes_[host].part.reset();
@@ -214,10 +216,22 @@ class Unattended {
                           : Ending{Arbiter::settle({.workers = {{Rank{0}, Evidence::exited_0}}}, 1min)};
     }
     if (!deputy.ending) return;
-    // The deputy only keeps its result once the hosts that it hears have stopped.
     deputy.stopped_at = now_ + plan_.timeouts.kill + 3 * kTick;
+    deputy.goes_at = deputy.stopped_at + Duration(dice_.between(0, 2'000));
     if (deputy.work_ends_at)
       deputy.ending->summary.unsafe_for = deputy.ending->summary.absent.empty() ? 0ms : parting_lease(plan_);
+  }
+
+  /// A host that is cut off before it has confirmed its stop gets a whole lease, as in stopping.cpp.
+  void await_stops(Deputy& deputy, size_t round) const {
+    if (!deputy.ending) return;
+    Summary& summary = deputy.ending->summary;
+    for (const size_t member : deputy.members) {
+      const std::optional<Part>& part = boxes_[member].part;
+      if (part && part->round == round && part->has_workers && !can_talk(member, deputy.members[0]) &&
+          std::ranges::count(summary.absent, names_[member]) == 0)
+        summary.unsafe_for = stopping_lease(plan_);
+    }
   }
 
   void check_ledger(const run::Ledger& ledger) {

@@ -96,6 +96,8 @@ class WholeRun {
     World world(dice_.below(SIZE_MAX));
     last_ = teller_.tell_once(world, kStories.at(dice_.below(kStories.size())));
     if (!last_) return run::AttemptBroke{{Problem::system}, true};
+    // A start that is refused is tried again for `restart.wait`, and uses up no restart.
+    if (last_->verdict.outcome() == Outcome::not_started) --attempts_;
     origin_ = now_;
     workers_gone_at_ = now_ + world.last_worker_gone();
     has_trained_ = last_->verdict.exit_code() == 0;
