@@ -104,6 +104,9 @@ Actions Supervisor::decide(Time now) {
 
 void Supervisor::judge_work() {
   if (std::optional<Fault> notice = find_notice(job_)) return submit({.faults = {*std::move(notice)}});
+  // The others may only have been waiting for a host that turns out to be silent or lost.
+  if (job_.unheard_since || job_.has_lost_host()) awaiting_stacks_.clear();
+  if (!awaiting_stacks_.empty()) return await_stacks();
   Case facts;
   const Findings failure = failure_->review(job_, clerk_);
   add_faults(facts, failure);
@@ -119,12 +122,15 @@ void Supervisor::judge_work() {
     for (const PolicyPtr& policy : while_running_) {
       Findings findings = policy->review(job_, clerk_);
       add_faults(facts, findings);
+      if (findings.awaits_stacks) awaiting_stacks_.push_back(std::move(findings.awaits_stacks));
       std::ranges::move(findings.dismissals, std::back_inserter(dismissals));
     }
     clerk_.due(facts.last_deadline = last_deadline(job_));
   }
   if (facts.faults.empty()) {
-    for (const Dismissal& dismissal : dismissals) dismiss(dismissal);
+    for (const Dismissal& dismissal : dismissals) {
+      if (dismiss(dismissal)) awaiting_stacks_.clear();
+    }
     const auto remains = [](const TaskState& worker) { return worker.running() || worker.has_leftovers(); };
     const bool is_work_over = is_running() && std::ranges::none_of(job_.workers(), remains);
     if (is_sound && is_work_over && !job_.unheard_since) stop_all(job_, clerk_);
@@ -134,23 +140,37 @@ void Supervisor::judge_work() {
   if (is_sound && facts.faults.empty() && job_.phase < Phase::running && !job_.unheard_since)
     add_faults(facts, startup_.advance(job_, clerk_, checkpoints_));
   submit(facts);
+  stacks_asked_at_ = job_.now;
+  if (!job_.verdict && !awaiting_stacks_.empty()) await_stacks();
 }
 
-void Supervisor::dismiss(const Dismissal& dismissal) {
+/// A Python that is made to dump its own stacks may crash, or fail in an interrupted system call. So nothing
+/// that the workers do from here on is a cause.
+void Supervisor::await_stacks() {
+  Case facts;
+  if (const Answers* stacks = clerk_.consult(Ask::For::last_stacks, stacks_asked_at_)) {
+    for (const AwaitsStacks& fault : awaiting_stacks_) facts.faults.push_back(fault(job_, *stacks));
+  }
+  add_faults(facts, interruption_->review(job_, clerk_));
+  submit(facts);
+}
+
+bool Supervisor::dismiss(const Dismissal& dismissal) {
   std::vector<Standing> standings;
   for (const auto& [rank, evidence, rest] : dismissal.workers) {
     const TaskState& worker = job_.worker(rank);
     standings.push_back({rank, evidence, rest, std::ranges::any_of(worker.activity.processes, is_at_work)});
-    if (worker.kill_at || !Arbiter::accepts(standings.back())) return;
+    if (worker.kill_at || !Arbiter::accepts(standings.back())) return false;
   }
   for (const Standing& standing : standings) {
     TaskState& worker = job_.task(task_of(standing.rank));
     worker.dismissed = standing;
     stop_task(job_, clerk_, worker);
   }
-  if (!dismissal.notice) return;
+  if (!dismissal.notice) return true;
   const bool is_warning = dismissal.notice->level == Notice::Level::warning;
   is_warning ? clerk_.warn(dismissal.notice->finding) : clerk_.act(*dismissal.notice);
+  return true;
 }
 
 void Supervisor::judge_results() {

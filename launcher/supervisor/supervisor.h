@@ -37,7 +37,10 @@ class Supervisor {
   void judge_work();
   /// Asks them about one whose workers have all gone.
   void judge_results();
-  void dismiss(const supervision::Dismissal& dismissal);
+  /// Takes the place of `judge_work` once a fault only awaits its stacks.
+  void await_stacks();
+  /// Gives whether the workers are being stopped.
+  bool dismiss(const supervision::Dismissal& dismissal);
   /// Puts the case to the arbiter, and takes up its verdict if there is one.
   void submit(Case facts);
   RankSummary summarise(const supervision::TaskState& worker) const;
@@ -51,6 +54,8 @@ class Supervisor {
   supervision::StatusRequests status_requests_;
   supervision::PolicyPtr failure_, interruption_, devices_, results_;
   std::vector<supervision::PolicyPtr> while_running_;
+  std::vector<supervision::AwaitsStacks> awaiting_stacks_;
+  Time stacks_asked_at_{};
   std::optional<Fault> blamed_;  ///< The fault that the verdict rests on.
 };
 

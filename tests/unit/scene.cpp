@@ -77,6 +77,10 @@ void Scene::obey(int host, const Order& order) {
                         },
                         [&](const Ask& ask) {
                           on_question();
+                          if (ask.what == Ask::For::last_stacks && broken_by_dump.erase(host) > 0) {
+                            report(host, Exited{task, {.code = 1}});
+                            report(host, Emptied{task});
+                          }
                           Answer answer = files;
                           answer.what = ask.what;
                           answer.tasks.push_back(about[host]);

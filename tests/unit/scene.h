@@ -54,7 +54,8 @@ class Scene {
   Answer files;                     ///< What every host finds on its disk.
   std::map<int, TaskAnswer> about;  ///< What each rank's host says of it when it is asked.
   std::function<void()> on_question = [] {};
-  Held holder;  ///< Of a Python that is nudged.
+  std::set<int> broken_by_dump;  ///< These ranks fail when they are asked to dump their stacks.
+  Held holder;                   ///< Of a Python that is nudged.
   CloudAnswered cloud;
   int gpus = 0;         ///< Of each host.
   int stuck_host = -1;  ///< It never finishes preparing.

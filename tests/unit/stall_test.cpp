@@ -142,6 +142,31 @@ TEST_CASE("a rendezvous that cannot be met") {
   });
 }
 
+TEST_CASE("a worker that breaks when it is asked for its last stacks is not the cause") {
+  check_rows({
+      {"of a stall",
+       [](Scene& s) {
+         s.broken_by_dump = {0};
+         s.rank(0).shows({program()});
+       },
+       {124, Problem::stall, 10s + 15min}},
+      {"of a rendezvous that is not met",
+       [](Scene& s) {
+         s.broken_by_dump = {0};
+         s.rank(0).reaches(Kind::entered_rendezvous).shows({program()}, {.listening = true});
+         s.rank(1).shows({program()});
+       },
+       {124, Problem::rank_missing, 10s + 10min, 1}},
+      {"of a group that is not joined",
+       [](Scene& s) {
+         s.broken_by_dump = {0};
+         s.rank(0).reports(Called{.fields = {"join", "world", "0", "2", "", "x"}}).shows({program()});
+         s.rank(1).shows({program()});
+       },
+       {124, Problem::rank_missing, 10s + 10min, 1}},
+  });
+}
+
 TEST_CASE("a job that is ended from outside") {
   check_rows({
       {"by Ctrl-C",

@@ -86,7 +86,7 @@ class HangPolicy final : public Policy {
     }
     if (suspicion.since >= kNever) return {};
     episode_.suspicion = suspicion;
-    if (episode_.cause) return end(job, clerk, *episode_.cause);
+    if (episode_.cause) return end(*episode_.cause);
     const auto talks = [](const TaskState& worker) {
       return worker.running() && (worker.activity.printing || worker.activity.beating);
     };
@@ -99,7 +99,7 @@ class HangPolicy final : public Policy {
     asked_at_.reset();
     look(job, clerk, *stacks);
     clerk.due(next_look(job));
-    return episode_.cause ? end(job, clerk, *episode_.cause) : Findings{};
+    return episode_.cause ? end(*episode_.cause) : Findings{};
   }
 
  private:
@@ -185,18 +185,18 @@ class HangPolicy final : public Policy {
     }
   }
 
-  Findings end(const Job& job, Clerk& clerk, Finding cause) {
-    const Answers* stacks = stacks_.answers(job, clerk);
-    if (stacks == nullptr) return {};
-    cause.evidence = evidence_of(job, *stacks, cause.rank);
-    return found(Outcome::stalled, std::move(cause));
+  static Findings end(const Finding& cause) {
+    return found_with_stacks([cause](const Job& job, const Answers& stacks) {
+      Fault fault{Outcome::stalled, cause};
+      fault.cause.evidence = evidence_of(job, stacks, cause.rank);
+      return fault;
+    });
   }
 
   Episode episode_;
   std::optional<Time> asked_at_, mismatch_since_;
   Duration longest_earlier_{};
   bool has_talked_ = false;
-  StackRequest stacks_;
 };
 
 }  // namespace

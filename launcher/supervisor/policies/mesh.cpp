@@ -168,13 +168,12 @@ Findings dismiss_waiters(const Census& census, const Traces& traces, Finding war
   return {.dismissals = {std::move(dismissal)}};
 }
 
-Findings give_up(const Job& job, const Census& census, const Traces& traces, Finding cause) {
+Fault give_up(const Job& job, const Census& census, const Traces& traces, Finding cause) {
   for (const TaskState& worker : job.workers()) {
     if (!worker.alive()) continue;
-    if (!worker.pool_failures.empty())
-      return found(fault_of(suspect_pool(job, worker, worker.pool_failures[0])));
+    if (!worker.pool_failures.empty()) return fault_of(suspect_pool(job, worker, worker.pool_failures[0]));
     if (worker.python_failure && census.failed > 0)
-      return found(fault_of(suspect_python(job, worker, *worker.python_failure)));
+      return fault_of(suspect_python(job, worker, *worker.python_failure));
   }
   if (auto leavers = name_leavers(job, "and " + cause.message)) {
     leavers->evidence = cause.evidence;
@@ -191,7 +190,7 @@ Findings give_up(const Job& job, const Census& census, const Traces& traces, Fin
     cause.hint += fmt::format("\nit wrote {}; if that is all its work, say so with `outputs: [{}]`",
                               join_some(traces.files), traces.files.front());
   }
-  return found(Outcome::stalled, std::move(cause));
+  return {Outcome::stalled, std::move(cause)};
 }
 
 class MeshPolicy final : public Policy {
@@ -214,11 +213,14 @@ class MeshPolicy final : public Policy {
     const bool is_released =
         (job.declared || std::ranges::all_of(census->ranks, is_done)) && census->failed == 0;
     if (!is_over && (is_released || !clerk.due(waiting_.end(linger, job.all_heard_since)))) return {};
+    if (!is_over) {
+      return found_with_stacks([waiters = *census, traces](const Job& later, const Answers& stacks) {
+        return give_up(later, waiters, traces, describe_wait(later, waiters, stacks));
+      });
+    }
     const Answers* stacks = clerk.consult(Ask::For::last_stacks, settled);
     if (stacks == nullptr) return {};
-    Finding wait = describe_wait(job, *census, *stacks);
-    return is_over ? dismiss_waiters(*census, traces, std::move(wait))
-                   : give_up(job, *census, traces, std::move(wait));
+    return dismiss_waiters(*census, traces, describe_wait(job, *census, *stacks));
   }
 
  private:

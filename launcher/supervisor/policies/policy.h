@@ -2,6 +2,7 @@
 // which the arbiter weighs. It may be asked any number of times.
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "launcher/supervisor/clerk.h"
@@ -19,6 +20,9 @@ struct Dismissal {
   std::optional<Notice> notice;  ///< Given if they are stopped.
 };
 
+/// A fault that is certain, and only lacks the workers' stacks as its evidence.
+using AwaitsStacks = std::function<Fault(const Job& job, const Answers& stacks)>;
+
 struct Findings {
   std::vector<Fault> faults;
   std::vector<Dismissal> dismissals;
@@ -26,10 +30,12 @@ struct Findings {
   bool is_pending = false;
   /// The job has certainly failed, and can be stopped while its first cause is still being sought.
   bool is_hopeless = false;
+  AwaitsStacks awaits_stacks;
 };
 
 inline Findings found(Fault fault) { return {.faults = {std::move(fault)}}; }
 inline Findings found(Outcome outcome, Finding cause) { return found(Fault{outcome, std::move(cause)}); }
+inline Findings found_with_stacks(AwaitsStacks fault) { return {.awaits_stacks = std::move(fault)}; }
 
 class Policy {
  public:

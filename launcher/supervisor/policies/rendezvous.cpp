@@ -51,7 +51,6 @@ class RendezvousPolicy final : public Policy {
 
   std::map<int, Time> probes_;  ///< When each host was asked to try the master's port.
   Time next_notice_{};
-  StackRequest stacks_;
 };
 
 /// Tries the master's port from the host of a worker that has come and is not connected. Empty until that has
@@ -144,10 +143,9 @@ Findings RendezvousPolicy::review(const Job& job, Clerk& clerk) {
     all_idle =
         clerk.due(trouble->cut_off ? since + patience : worker->motionless.end(patience, since)) && all_idle;
   }
-  const Answers* stacks = all_idle ? stacks_.answers(job, clerk) : nullptr;
-  if (stacks == nullptr) return {};
+  if (!all_idle) return {};
   if (trouble->finding.hint.empty()) trouble->finding.hint = kRendezvousHint;
-  return stall_with_stacks(job, trouble->finding, *stacks, ranks_of(trouble->missing));
+  return found_stall(trouble->finding, ranks_of(trouble->missing));
 }
 
 }  // namespace

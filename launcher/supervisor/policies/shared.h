@@ -64,19 +64,10 @@ std::optional<Finding> check_device_use(const Job& job, Clerk& clerk);
 std::string device_of(const Job& job, const TaskState& worker);
 
 // stall.cpp
-/// Asks for the stacks that go with a stall.
-class StackRequest {
- public:
-  /// Null until they are in.
-  const Answers* answers(const Job& job, Clerk& clerk);
-
- private:
-  std::optional<Time> asked_;
-};
 /// The workers' stacks as lines of evidence, with those of `first` in front.
 Strings evidence_of(const Job& job, const Answers& stacks, std::optional<Rank> first);
 /// A stall whose cause shows where these ranks are stuck.
-Findings stall_with_stacks(const Job& job, Finding cause, const Answers& answers, const Ranks& ranks);
+Findings found_stall(const Finding& cause, const Ranks& ranks);
 /// When a job in which nothing moves ends at the latest, whatever the policies make of it.
 Time last_deadline(const Job& job);
 

@@ -93,6 +93,20 @@ Finding describe_stall(const Job& job, const Standstill& still, const Answers& s
   return cause;
 }
 
+Fault stall_with_stacks(const Job& job, Finding cause, const Answers& answers, const Ranks& ranks) {
+  const std::vector<StackGroup> groups = group_stacks(answers_of(answers, ranks));
+  if (groups.empty()) return {Outcome::stalled, std::move(cause)};
+  cause.message += ": " + summarise(groups);
+  cause.evidence = stack_lines(groups);
+  const StackGroup& first = groups[0];
+  const bool stands_out = groups.size() == 1 || groups[1].processes > 1 || first.is_frozen;
+  if (!cause.rank && first.ranks.size() == 1 && stands_out) {
+    cause.rank = first.ranks[0];
+    cause.host = job.host_name(job.worker(first.ranks[0]).host);
+  }
+  return {Outcome::stalled, std::move(cause)};
+}
+
 void warn_with_waits(const Job& job, Clerk& clerk, Finding warning) {
   if (const std::optional<Finding> waits = describe_waits(job)) warning.notes.push_back(waits->message);
   clerk.warn(std::move(warning));
@@ -113,13 +127,12 @@ class StallPolicy final : public Policy {
                          still.by_heartbeat ? "sent no heartbeat or sat idle" : "sat idle",
                          format_duration(length));
     };
-    if (clerk.due(still.stalled_since + still.patience))
-      return stall(job, clerk, still, state(still.patience), "stall");
+    if (clerk.due(still.stalled_since + still.patience)) return stall(still, state(still.patience), "stall");
     if (still.is_finishing) return {};
 
     const Duration silence = job.plan.timeouts.silence.value_or(kNever);
     if (clerk.due(still.silent_since + silence))
-      return stall(job, clerk, still, who() + " printed nothing for " + format_duration(silence), "silence");
+      return stall(still, who() + " printed nothing for " + format_duration(silence), "silence");
     mention_leavers(job, clerk, still);
     if (still.patience >= kNever) return {};
     const Duration early = std::min(kFirstWarning, still.patience / 2);
@@ -141,13 +154,13 @@ class StallPolicy final : public Policy {
   }
 
  private:
-  Findings stall(const Job& job, Clerk& clerk, const Standstill& still, std::string what, const char* key) {
-    const Answers* stacks = stacks_.answers(job, clerk);
-    if (stacks == nullptr) return {};
+  static Findings stall(const Standstill& still, std::string what, const char* key) {
     const Finding cause{.kind = Problem::stall,
                         .message = std::move(what),
                         .hint = fmt::format("if the job needs such pauses, raise `timeouts.{}`", key)};
-    return stall_with_stacks(job, describe_stall(job, still, *stacks, cause), *stacks, still.ranks);
+    return found_with_stacks([still, cause](const Job& job, const Answers& stacks) {
+      return stall_with_stacks(job, describe_stall(job, still, stacks, cause), stacks, still.ranks);
+    });
   }
 
   /// A JAX rank that has ended waits at an exit barrier, so nobody fails and only this shows what happened.
@@ -166,19 +179,10 @@ class StallPolicy final : public Policy {
               name_leavers(job, "and the others wait for it").value_or(Finding{}).message);
   }
 
-  StackRequest stacks_;
   bool has_mentioned_leavers_ = false;
 };
 
 }  // namespace
-
-const Answers* StackRequest::answers(const Job& job, Clerk& clerk) {
-  // Asking is the last thing before the end, so a question that is long in the past belongs to another stall.
-  const bool is_stale = !asked_ || *asked_ < job.all_heard_since || job.now - *asked_ > 30s;
-  const Time asked = is_stale ? job.now : *asked_;
-  asked_ = asked;
-  return clerk.consult(Ask::For::last_stacks, asked);
-}
 
 Strings evidence_of(const Job& job, const Answers& stacks, std::optional<Rank> first) {
   std::vector<StackGroup> groups =
@@ -188,18 +192,10 @@ Strings evidence_of(const Job& job, const Answers& stacks, std::optional<Rank> f
   return stack_lines(groups);
 }
 
-Findings stall_with_stacks(const Job& job, Finding cause, const Answers& answers, const Ranks& ranks) {
-  const std::vector<StackGroup> groups = group_stacks(answers_of(answers, ranks));
-  if (groups.empty()) return found(Outcome::stalled, std::move(cause));
-  cause.message += ": " + summarise(groups);
-  cause.evidence = stack_lines(groups);
-  const StackGroup& first = groups[0];
-  const bool stands_out = groups.size() == 1 || groups[1].processes > 1 || first.is_frozen;
-  if (!cause.rank && first.ranks.size() == 1 && stands_out) {
-    cause.rank = first.ranks[0];
-    cause.host = job.host_name(job.worker(first.ranks[0]).host);
-  }
-  return found(Outcome::stalled, std::move(cause));
+Findings found_stall(const Finding& cause, const Ranks& ranks) {
+  return found_with_stacks([cause, ranks](const Job& job, const Answers& stacks) {
+    return stall_with_stacks(job, cause, stacks, ranks);
+  });
 }
 
 Time last_deadline(const Job& job) {

@@ -51,18 +51,12 @@ class WaitingPolicy final : public Policy {
         return clerk.due(job.worker(rank).motionless.end(patience, wait.since));
       };
       if (!wait.is_rendezvous || !std::ranges::all_of(wait.missing, is_overdue)) continue;
-      const Answers* stacks = stacks_.answers(job, clerk);
-      if (stacks == nullptr) return {};
-      return stall_with_stacks(
-          job,
+      return found_stall(
           job.finding(Problem::rank_missing, job.worker(first), describe_holdup(job, wait), kRendezvousHint),
-          *stacks, {wait.missing.begin(), wait.missing.end()});
+          {wait.missing.begin(), wait.missing.end()});
     }
     return {};
   }
-
- private:
-  StackRequest stacks_;
 };
 
 }  // namespace
