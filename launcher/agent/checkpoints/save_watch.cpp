@@ -19,6 +19,8 @@ constexpr Duration kIdlePause = 1s;
 constexpr int kSavingOverLooking = 10, kIdleOverLooking = 400;
 /// A Python below the command that is killed is only noticed at the agent's next sample.
 constexpr Duration kNewsOfPython = 700ms;
+/// A user has only so many watches.
+constexpr size_t kMostGuesses = 1024;
 constexpr uint32_t kEvents = IN_CREATE | IN_MODIFY | IN_CLOSE_WRITE | IN_MOVE | IN_DELETE | IN_ONLYDIR;
 
 }  // namespace
@@ -51,17 +53,35 @@ bool SaveWatch::read_events() {
     for (const char* at = buffer.data(); at < buffer.data() + count; at += sizeof event + event.len) {
       std::memcpy(&event, at, sizeof event);
       const auto folder = watched_.find(event.wd);
-      if (folder == watched_.end()) continue;
+      if (folder == watched_.end()) {
+        std::erase_if(guesses_, [&](const auto& guess) { return guess.second == event.wd; });
+        continue;
+      }
       const std::string name = event.len > 0 ? folder->second + (at + sizeof event) : "";
       if ((event.mask & IN_IGNORED) != 0) watched_.erase(folder);
       if (name.empty() || folder_.is_excluded(name)) continue;
       has_any = true;
+      const bool was_guessed = (event.mask & IN_MODIFY) == 0 && forget_guess(name);
       if ((event.mask & (IN_CLOSE_WRITE | IN_MOVED_TO)) == 0 || (event.mask & IN_ISDIR) != 0) continue;
-      ++writes_[slot_of(name)];
+      if (!was_guessed || (event.mask & IN_MOVED_TO) != 0) ++writes_[slot_of(name)];
       heard_of_.insert(name);
     }
   }
   return has_any;
+}
+
+/// A writer that this agent cannot see, such as another host on the same kernel, may still have the file
+/// open. Its close then ends the write that has been counted, unless the file is opened anew before that.
+void SaveWatch::note_guess(const std::string& name) {
+  if (guesses_.size() >= kMostGuesses) forget_guess(guesses_.begin()->first);
+  const int watch = inotify_add_watch(bell(), folder_.path_of(name).c_str(), IN_OPEN | IN_ONESHOT);
+  if (watch >= 0) guesses_[name] = watch;
+}
+
+bool SaveWatch::forget_guess(const std::string& name) {
+  const auto guess = guesses_.extract(name);
+  if (guess) inotify_rm_watch(bell(), guess.mapped());
+  return !guess.empty();
 }
 
 /// No event tells of a link, of a file that was quicker than the watch on its folder, or of another host's
@@ -72,8 +92,9 @@ void SaveWatch::count_unheard_writes(const SavedFiles& files, const Writers& wri
     const bool is_watched =
         file.target.empty() && !unwatched_.contains(file.name.substr(0, file.name.rfind('/') + 1));
     if (earlier != nullptr && (is_watched || earlier->is_same_version(file))) continue;
-    if (!writers.of_path.contains(folder_.path_of(file.name)) && heard_of_.insert(file.name).second)
-      ++writes_[slot_of(file.name)];
+    if (writers.of_path.contains(folder_.path_of(file.name)) || !heard_of_.insert(file.name).second) continue;
+    ++writes_[slot_of(file.name)];
+    if (file.target.empty()) note_guess(file.name);
   }
 }
 

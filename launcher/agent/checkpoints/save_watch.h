@@ -32,6 +32,9 @@ class SaveWatch {
   /// Returns whether any was about the checkpoint's files.
   bool read_events();
   FolderListing list();
+  void note_guess(const std::string& name);
+  /// Returns whether there was one.
+  bool forget_guess(const std::string& name);
   void count_unheard_writes(const SavedFiles& files, const Writers& writers);
   Writers look_at_processes();
   FolderStill describe(const FolderListing& listing, const Interruptions& interruptions);
@@ -44,6 +47,8 @@ class SaveWatch {
   SavedFiles placed_, last_seen_, last_still_;
   std::map<std::string, int64_t> writes_;  ///< By slot.
   std::set<std::string> heard_of_;         ///< The names with an event since their last version was seen.
+  /// The files that were counted without an event and have not been opened since, each with its watch.
+  std::map<std::string, int> guesses_;
   OutputLedger ledger_{monotonic_now()};
   std::map<pid_t, Time> seen_alive_;
   std::set<pid_t> pythons_;
