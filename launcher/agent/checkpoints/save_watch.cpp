@@ -54,7 +54,7 @@ bool SaveWatch::read_events() {
       std::memcpy(&event, at, sizeof event);
       const auto folder = watched_.find(event.wd);
       if (folder == watched_.end()) {
-        std::erase_if(guesses_, [&](const auto& guess) { return guess.second == event.wd; });
+        std::erase_if(guesses_, [wd = event.wd](const auto& guess) { return guess.second == wd; });
         continue;
       }
       const std::string name = event.len > 0 ? folder->second + (at + sizeof event) : "";
