@@ -29,6 +29,7 @@ void Pace::note(const Arrivals& report, int host, Time now) {
   Group& group = groups_[report.group];
   group.members[report.rank] = report.task;
   for (const auto& [number, entered] : report.arrivals) {
+    if (number < 0 || number > kLatest) continue;
     const int64_t at = std::clamp<int64_t>(entered, 0, report.sent_at) + clock.behind;
     Meeting& meeting = group.open[number];
     if (meeting.count > 0) meeting.second_last = std::max(meeting.second_last, std::min(meeting.last, at));
