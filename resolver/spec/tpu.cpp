@@ -13,7 +13,6 @@ using Kind = TpuName::Kind;
 
 TpuName read_name(const Reader& reader, std::string_view text) {
   if (lower(text) == "self") return {Kind::self};
-  if (text.starts_with("//tpu.googleapis.com/")) text.remove_prefix(text.find("projects/"));
   if (contains(text, "googleapis.com/") && contains(text, "/projects/"))
     text.remove_prefix(text.find("projects/"));
   const auto parts = split(text, '/');

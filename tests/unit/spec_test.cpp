@@ -56,6 +56,7 @@ TEST_CASE_FIXTURE(Resolving, "each mistake names its cause") {
       {"tpu: []", "is a variable unset?"},
       {"tpu: 'my pod'", "or a path such as projects/"},
       {"tpu: grpc://pod.example:8470", "a pod needs its name"},
+      {"tpu: //tpu.googleapis.com/pod", "found \"//tpu.googleapis.com/pod\""},
       {"tpu: {zone: us-east1-d}", "`tpu` has no `name`"},
       {"tpu: {name: a, zone: a/../b}", "`tpu.zone` must be a zone"},
       {"tpu: {name: a, workers: 3-1}", "numbers such as 0,4-7"},
