@@ -7,7 +7,9 @@
 namespace tpurun::supervision {
 namespace {
 
-constexpr int64_t kSpan = 12'000'000, kLatest = int64_t{1} << 60;
+constexpr int64_t kSpan = 12'000'000;
+/// A larger time or number is nonsense, and sums of it could overflow.
+constexpr int64_t kLargest = int64_t{1} << 60;
 /// The hosts' clocks are not known any better.
 constexpr int64_t kNoticeable = 2000;
 constexpr int64_t kFastestDrift = 5000;  // One part in so many.
@@ -17,7 +19,7 @@ constexpr size_t kMostOpen = 2048, kMostGroups = 65536;
 }  // namespace
 
 void Pace::note(const Arrivals& report, int host, Time now) {
-  if (report.size < 2 || report.sent_at < 0 || report.sent_at > kLatest || groups_.size() > kMostGroups)
+  if (report.size < 2 || report.sent_at < 0 || report.sent_at > kLargest || groups_.size() > kMostGroups)
     return;
   // The quickest report gives the best idea of its host's clock.
   const int64_t received = now.count() * 1000;
@@ -29,7 +31,7 @@ void Pace::note(const Arrivals& report, int host, Time now) {
   Group& group = groups_[report.group];
   group.members[report.rank] = report.task;
   for (const auto& [number, entered] : report.arrivals) {
-    if (number < 0 || number > kLatest) continue;
+    if (number < 0 || number > kLargest) continue;
     const int64_t at = std::clamp<int64_t>(entered, 0, report.sent_at) + clock.behind;
     Meeting& meeting = group.open[number];
     if (meeting.count > 0) meeting.second_last = std::max(meeting.second_last, std::min(meeting.last, at));

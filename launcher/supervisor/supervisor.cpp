@@ -105,11 +105,17 @@ Actions Supervisor::decide(Time now) {
 void Supervisor::judge_work() {
   if (std::optional<Fault> notice = find_notice(job_)) return submit({.faults = {*std::move(notice)}});
   // The others may only have been waiting for a host that turns out to be silent or lost.
-  if (job_.unheard_since || job_.has_lost_host()) awaiting_stacks_.clear();
-  if (!awaiting_stacks_.empty()) return await_stacks();
+  if (job_.unheard_since || job_.has_lost_host()) settled_.reset();
+  if (settled_) return await_stacks(*settled_);
   Case facts;
-  const Findings failure = failure_->review(job_, clerk_);
-  add_faults(facts, failure);
+  Settled settled{.at = job_.now};
+  const auto review = [&](const PolicyPtr& policy) {
+    Findings findings = policy->review(job_, clerk_);
+    add_faults(facts, findings);
+    if (findings.awaits_stacks) settled.faults.push_back(findings.awaits_stacks);
+    return findings;
+  };
+  const Findings failure = review(failure_);
   if (failure.is_pending && !job_.failing_since) job_.failing_since = job_.now;
   if (failure.is_hopeless) stop_all(job_, clerk_);
 
@@ -119,39 +125,34 @@ void Supervisor::judge_work() {
   // While a host is silent its workers look idle, so these policies wait until it is heard again.
   if (is_sound && is_running() && !job_.unheard_since) {
     note_declaration(job_, clerk_);
-    for (const PolicyPtr& policy : while_running_) {
-      Findings findings = policy->review(job_, clerk_);
-      add_faults(facts, findings);
-      if (findings.awaits_stacks) awaiting_stacks_.push_back(std::move(findings.awaits_stacks));
-      std::ranges::move(findings.dismissals, std::back_inserter(dismissals));
-    }
+    for (const PolicyPtr& policy : while_running_)
+      std::ranges::move(review(policy).dismissals, std::back_inserter(dismissals));
     clerk_.due(facts.last_deadline = last_deadline(job_));
   }
   if (facts.faults.empty()) {
     for (const Dismissal& dismissal : dismissals) {
-      if (dismiss(dismissal)) awaiting_stacks_.clear();
+      if (dismiss(dismissal)) settled.faults.clear();
     }
     const auto remains = [](const TaskState& worker) { return worker.running() || worker.has_leftovers(); };
     const bool is_work_over = is_running() && std::ranges::none_of(job_.workers(), remains);
     if (is_sound && is_work_over && !job_.unheard_since) stop_all(job_, clerk_);
   }
-  add_faults(facts, interruption_->review(job_, clerk_));
+  review(interruption_);
   // Start-up waits for a silent host too, or its silence would be blamed on the step that it had reached.
   if (is_sound && facts.faults.empty() && job_.phase < Phase::running && !job_.unheard_since)
     add_faults(facts, startup_.advance(job_, clerk_, checkpoints_));
   submit(facts);
-  stacks_asked_at_ = job_.now;
-  if (!job_.verdict && !awaiting_stacks_.empty()) await_stacks();
+  if (!job_.verdict && !settled.faults.empty()) await_stacks(settled_.emplace(std::move(settled)));
 }
 
 /// A Python that is made to dump its own stacks may crash, or fail in an interrupted system call. So nothing
 /// that the workers do from here on is a cause.
-void Supervisor::await_stacks() {
-  Case facts;
-  if (const Answers* stacks = clerk_.consult(Ask::For::last_stacks, stacks_asked_at_)) {
-    for (const AwaitsStacks& fault : awaiting_stacks_) facts.faults.push_back(fault(job_, *stacks));
-  }
-  add_faults(facts, interruption_->review(job_, clerk_));
+void Supervisor::await_stacks(const Settled& settled) {
+  Case facts{.faults = interruption_->review(job_, clerk_).faults};
+  const Answers* stacks = clerk_.consult(Ask::For::last_stacks, settled.at);
+  if (stacks == nullptr && facts.faults.empty()) return;
+  for (const AwaitsStacks& fault : settled.faults)
+    facts.faults.push_back(fault(job_, stacks != nullptr ? *stacks : Answers{}));
   submit(facts);
 }
 

@@ -32,13 +32,19 @@ class Supervisor {
   std::optional<Ending> ending() const;
 
  private:
+  /// Faults that only await their stacks.
+  struct Settled {
+    std::vector<supervision::AwaitsStacks> faults;
+    Time at{};
+  };
+
   void observe_signal(int signal);
   /// Asks the policies about a job that may still be at work.
   void judge_work();
   /// Asks them about one whose workers have all gone.
   void judge_results();
   /// Takes the place of `judge_work` once a fault only awaits its stacks.
-  void await_stacks();
+  void await_stacks(const Settled& settled);
   /// Gives whether the workers are being stopped.
   bool dismiss(const supervision::Dismissal& dismissal);
   /// Puts the case to the arbiter, and takes up its verdict if there is one.
@@ -54,8 +60,7 @@ class Supervisor {
   supervision::StatusRequests status_requests_;
   supervision::PolicyPtr failure_, interruption_, devices_, results_;
   std::vector<supervision::PolicyPtr> while_running_;
-  std::vector<supervision::AwaitsStacks> awaiting_stacks_;
-  Time stacks_asked_at_{};
+  std::optional<Settled> settled_;
   std::optional<Fault> blamed_;  ///< The fault that the verdict rests on.
 };
 

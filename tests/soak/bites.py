@@ -100,6 +100,11 @@ FAULTS = {
         "if (came_early &&",
         "if (false && came_early &&",
     ),
+    "A worker that breaks in its last stack dump is the cause": (
+        "launcher/supervisor/supervisor.cpp",
+        "if (settled_) return await_stacks",
+        "if (false && settled_) return await_stacks",
+    ),
     "Many variables take quadratic time": (
         "launcher/record/stored_plan.cpp",
         "object.emplace_back(variable.name, nullptr)",

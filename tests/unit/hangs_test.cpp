@@ -95,6 +95,14 @@ TEST_CASE("a rank that others wait for") {
                       "[Rank 0] To avoid data inconsistency, we are taking the entire process down.\n"});
        },
        {134, Problem::rank_missing, 10min, 2, "is in spin"}},
+      {"outlasts a timeout, and a waiter breaks when it is asked for its last stacks",
+       [](Scene& s) {
+         two_wait_for_the_third(s);
+         s.broken_by_dump = {1};
+         s.rank(0).at(10min).exits(
+             {.status = {.signal = SIGABRT}, .tail = "Watchdog caught collective operation timeout\n"});
+       },
+       {134, Problem::rank_missing, 10min, 2, "is in spin"}},
   });
 }
 

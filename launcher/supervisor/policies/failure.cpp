@@ -23,7 +23,7 @@ constexpr Duration kAskAfter = 700ms;
 constexpr Duration kEchoGathering = 1s, kStackGathering = 9s;
 
 /// Adds a line on what the cause did to the other workers.
-Findings with_echoes(const Job& job, Fault fault, const Suspects& suspects) {
+Fault with_echoes(const Job& job, Fault fault, const Suspects& suspects) {
   const std::optional<Rank> culprit = fault.cause.rank;
   Ranks ranks;
   for (const Suspect& suspect : suspects) {
@@ -37,7 +37,7 @@ Findings with_echoes(const Job& job, Fault fault, const Suspects& suspects) {
   } else if (std::ranges::any_of(job.workers(), runs_on)) {
     fault.cause.notes.emplace_back("the other workers are being stopped");
   }
-  return found(std::move(fault));
+  return fault;
 }
 
 /// Empty unless it was tpurun that went, and not the host.
@@ -92,7 +92,7 @@ Findings blame_lost_host(const Job& job, const Suspects& suspects) {
                   fmt::format("{} was lost: {}", name, trouble->reason),
                   "check the host, and run the job again"};
     suspect_chief(job, *trouble, cause);
-    return with_echoes(job, {Outcome::host_lost, cause}, suspects);
+    return found(with_echoes(job, {Outcome::host_lost, cause}, suspects));
   }
   return {};
 }
@@ -118,6 +118,7 @@ std::optional<Finding> find_absentee(const Job& job, const Suspects& echoes, con
 
 /// The job keeps the status of the rank that has given up.
 std::optional<Fault> explain_giving_up(const Job& job, const Suspects& echoes, const Answers& stacks) {
+  if (stacks.empty()) return std::nullopt;
   const Suspect& first = strongest(echoes);
   std::optional<Finding> cause = find_mismatch(job, &stacks);
   if (!cause && first.says == KnownMessage::Class::timeout) {
@@ -132,21 +133,19 @@ std::optional<Fault> explain_giving_up(const Job& job, const Suspects& echoes, c
   return Fault{Outcome::failed, *std::move(cause), first.status};
 }
 
-/// Every failure so far is an echo, so the cause is something that has not shown as one.
-Findings explain_echoes(const Job& job, const Suspects& echoes, const Answers* answers) {
-  if (const Suspects hidden = find_hidden_failures(job, answers); !hidden.empty())
+/// Every failure so far is an echo, so the cause may be something that has not shown as one.
+std::optional<Fault> find_hidden_cause(const Job& job, const Suspects& echoes, const Answers* logs) {
+  if (const Suspects hidden = find_hidden_failures(job, logs); !hidden.empty())
     return with_echoes(job, fault_of(strongest(hidden)), echoes);
-  const Suspect& echo = strongest(echoes);
-  if (std::optional<Finding> cause = name_leavers(job, "while the others still needed it")) {
-    if (!echo.finding.evidence.empty())
-      cause->evidence = {
-          fmt::format("{}: {}", job.name_of(job.task(echo.task)), echo.finding.evidence.back())};
-    return with_echoes(job, {Outcome::failed, std::move(*cause)}, echoes);
-  }
-  const bool has_given_up = answers != nullptr && echo.blames_others();
-  if (std::optional<Fault> fault = has_given_up ? explain_giving_up(job, echoes, *answers) : std::nullopt)
-    return found(*std::move(fault));
-  Fault unexplained = fault_of(echo);
+  std::optional<Finding> cause = name_leavers(job, "while the others still needed it");
+  if (!cause) return std::nullopt;
+  if (const Suspect& echo = strongest(echoes); !echo.finding.evidence.empty())
+    cause->evidence = {fmt::format("{}: {}", job.name_of(job.task(echo.task)), echo.finding.evidence.back())};
+  return with_echoes(job, {Outcome::failed, std::move(*cause)}, echoes);
+}
+
+Fault blame_echo(const Job& job, const Suspects& echoes) {
+  Fault unexplained = fault_of(strongest(echoes));
   if (job.layout.world_size > 1)
     unexplained.cause.notes.emplace_back("no other worker or host had failed before it");
   return with_echoes(job, std::move(unexplained), {});
@@ -168,16 +167,22 @@ class FailurePolicy final : public Policy {
       Duration gathering = best.order == Order::error && others_run ? kErrorGathering : 0ms;
       if (job.plan.in_slurm) gathering = std::max(gathering, kSlurmsSignalLag);
       if (!is_hurried && !clerk.due(since + gathering)) return {.is_pending = true};
-      return with_echoes(job, fault_of(best), suspects);
+      return found(with_echoes(job, fault_of(best), suspects));
     }
 
     if (others_run && !is_hurried && !clerk.due(since + kAskAfter)) return {.is_pending = true};
     // Whoever has kept the others waiting must be seen before it is stopped.
-    const bool needs_stacks = strongest(suspects).blames_others();
-    const Answers* answers = clerk.consult(needs_stacks ? Ask::For::last_stacks : Ask::For::logs, since);
-    if (answers != nullptr || is_hurried) return explain_echoes(job, suspects, answers);
-    return {.is_pending = true,
-            .is_hopeless = clerk.due(since + (needs_stacks ? kStackGathering : kEchoGathering))};
+    const bool needs_stacks = strongest(suspects).blames_others() && !is_hurried;
+    const Answers* logs = clerk.consult(Ask::For::logs, since);
+    if (!is_hurried && (logs == nullptr || (needs_stacks && job.unheard_since))) {
+      return {.is_pending = true,
+              .is_hopeless = clerk.due(since + (needs_stacks ? kStackGathering : kEchoGathering))};
+    }
+    if (std::optional<Fault> cause = find_hidden_cause(job, suspects, logs)) return found(*std::move(cause));
+    if (!needs_stacks) return found(blame_echo(job, suspects));
+    return {.is_pending = true, .awaits_stacks = [suspects](const Job& later, const Answers& stacks) {
+              return explain_giving_up(later, suspects, stacks).value_or(blame_echo(later, suspects));
+            }};
   }
 
  private:

@@ -66,7 +66,6 @@ struct Episode {
   int same_looks = 0;
   Movement movement;
   bool is_told = false;
-  std::optional<Finding> cause;  ///< It only awaits its stacks.
 };
 
 class HangPolicy final : public Policy {
@@ -86,7 +85,6 @@ class HangPolicy final : public Policy {
     }
     if (suspicion.since >= kNever) return {};
     episode_.suspicion = suspicion;
-    if (episode_.cause) return end(*episode_.cause);
     const auto talks = [](const TaskState& worker) {
       return worker.running() && (worker.activity.printing || worker.activity.beating);
     };
@@ -97,9 +95,9 @@ class HangPolicy final : public Policy {
         asked_at_ ? clerk.consult(Ask::For::glance, std::max(*asked_at_, suspicion.since)) : nullptr;
     if (stacks == nullptr) return {};
     asked_at_.reset();
-    look(job, clerk, *stacks);
+    Findings findings = look(job, clerk, *stacks);
     clerk.due(next_look(job));
-    return episode_.cause ? end(*episode_.cause) : Findings{};
+    return findings;
   }
 
  private:
@@ -128,7 +126,7 @@ class HangPolicy final : public Policy {
     return next;
   }
 
-  void look(const Job& job, Clerk& clerk, const Answers& stacks) {
+  Findings look(const Job& job, Clerk& clerk, const Answers& stacks) {
     Episode& episode = episode_;
     const Tangle tangle = find_tangle(job, &stacks);
     std::optional<Finding> waits = describe_tangle(job, tangle);
@@ -147,10 +145,10 @@ class HangPolicy final : public Policy {
                         ? kBetweenFirstLooks
                         : std::clamp<Duration>(episode.pause * 2, 4s, kLongestBetweenLooks);
     episode.looked_at = job.now;
-    if (waits && is_sure) judge(job, clerk, tangle, *std::move(waits));
+    return waits && is_sure ? judge(job, clerk, tangle, *std::move(waits)) : Findings{};
   }
 
-  void judge(const Job& job, Clerk& clerk, const Tangle& tangle, Finding waits) {
+  Findings judge(const Job& job, Clerk& clerk, const Tangle& tangle, Finding waits) {
     Episode& episode = episode_;
     const Timeouts& timeouts = job.plan.timeouts;
     const Duration stall = timeouts.stall.value_or(kNever);
@@ -167,14 +165,16 @@ class HangPolicy final : public Policy {
     if (job.now >= episode.same_since + timeouts.collective.value_or(kNever)) {
       waits.kind = Problem::collective_timeout;
       waits.hint = "if the job needs such waits, raise `timeouts.collective`";
-      episode.cause = std::move(waits);
-    } else if (still >= stall) {
+      return end(waits);
+    }
+    if (still >= stall) {
       waits.kind = Problem::stall;
       waits.message += "; nothing has moved for " + format_duration(stall);
       waits.hint = "if that is real work, have it print its progress, or raise `timeouts.stall`";
-      episode.cause = std::move(waits);
-    } else if (still >= std::min(kWarnOfHangAfter, stall / 2) && !tangle.culprits.empty() &&
-               clerk.first_time("idle")) {
+      return end(waits);
+    }
+    if (still >= std::min(kWarnOfHangAfter, stall / 2) && !tangle.culprits.empty() &&
+        clerk.first_time("idle")) {
       waits.kind = Problem::hang;
       waits.message +=
           "; nothing has moved for " + format_duration(std::chrono::floor<std::chrono::seconds>(still));
@@ -183,6 +183,7 @@ class HangPolicy final : public Policy {
             fmt::format(", and at {} that ends the job (`timeouts.stall`)", format_duration(stall));
       clerk.warn(std::move(waits));
     }
+    return {};
   }
 
   static Findings end(const Finding& cause) {

@@ -207,20 +207,19 @@ class MeshPolicy final : public Policy {
     if (files == nullptr) return {};
 
     const Traces traces = read_traces(job, *files);
-    const bool is_over = is_training_over(job, *census, traces);
+    if (is_training_over(job, *census, traces)) {
+      const Answers* stacks = clerk.consult(Ask::For::last_stacks, settled);
+      if (stacks == nullptr) return {};
+      return dismiss_waiters(*census, traces, describe_wait(job, *census, *stacks));
+    }
     // Workers whose work is known to be over go by that rule, unless a peer of theirs has failed.
     const auto is_done = [&](Rank rank) { return done_since(job, job.worker(rank)) < kNever; };
     const bool is_released =
         (job.declared || std::ranges::all_of(census->ranks, is_done)) && census->failed == 0;
-    if (!is_over && (is_released || !clerk.due(waiting_.end(linger, job.all_heard_since)))) return {};
-    if (!is_over) {
-      return found_with_stacks([waiters = *census, traces](const Job& later, const Answers& stacks) {
-        return give_up(later, waiters, traces, describe_wait(later, waiters, stacks));
-      });
-    }
-    const Answers* stacks = clerk.consult(Ask::For::last_stacks, settled);
-    if (stacks == nullptr) return {};
-    return dismiss_waiters(*census, traces, describe_wait(job, *census, *stacks));
+    if (is_released || !clerk.due(waiting_.end(linger, job.all_heard_since))) return {};
+    return found_with_stacks([waiters = *census, traces](const Job& later, const Answers& stacks) {
+      return give_up(later, waiters, traces, describe_wait(later, waiters, stacks));
+    });
   }
 
  private:

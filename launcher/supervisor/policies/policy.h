@@ -20,7 +20,7 @@ struct Dismissal {
   std::optional<Notice> notice;  ///< Given if they are stopped.
 };
 
-/// A fault that is certain, and only lacks the workers' stacks as its evidence.
+/// A fault that is certain, and only lacks the workers' stacks. It gets none if the job is interrupted first.
 using AwaitsStacks = std::function<Fault(const Job& job, const Answers& stacks)>;
 
 struct Findings {
