@@ -24,10 +24,16 @@ std::vector<size_t> marked_places(std::string_view outline) {
 }
 
 /// Empty if the program can take more words.
-std::string obstacle_in(const Strings& words) {
+std::string obstacle_in(const Strings& words, bool follows_others = false) {
   if (words.empty()) return {};
   const std::string program = words[0].substr(words[0].rfind('/') + 1);
   if (is_among(program, {"fi", "done", "esac", "}", "tee", "wait"})) return "`" + program + "`";
+  // These tidy up after a job, or filter its output.
+  if (follows_others &&
+      is_among(program, {":",     "true", "exit", "echo", "printf", "date", "sleep", "sync",
+                         "touch", "cp",   "mv",   "rm",   "rsync",  "tar",  "gzip",  "gsutil",
+                         "ls",    "cat",  "grep", "sed",  "awk",    "head", "tail",  "kill"}))
+    return "`" + program + "`";
   const bool is_script = is_among(program, {"sh", "bash", "zsh"}) && words.size() > 2 &&
                          is_among(words[words.size() - 2], {"-c", "-ec", "-lc"});
   return is_script && !contains(words.back(), "$0") ? "the script of `" + program + " -c`" : "";
@@ -45,7 +51,7 @@ std::string obstacle_at_end(const std::string& code, std::string_view outline) {
   if (document != std::string_view::npos && last.size() == 1 &&
       code.find(last[0], document) < code.find('\n', document) && contains(code.substr(document), "\n"))
     return "a here-document";
-  return obstacle_in(last);
+  return obstacle_in(last, commands.size() > 1);
 }
 
 /// Gives what is in the way, or nothing.
