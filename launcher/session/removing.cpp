@@ -21,6 +21,23 @@ bool holds_results(const Plan& plan) {
       plan.outputs, [&](const DeclaredOutput& output) { return (output.to + "/").starts_with(here); });
 }
 
+/// Empty if the work folder holds no output that is nowhere else.
+std::string describe_only_copies(const RunState& state) {
+  if (state.awaits_fetch)
+    return fmt::format("its work folder may hold outputs that are not here; `tpurun fetch {}` brings them",
+                       state.run.id);
+  const auto link = std::ranges::find(state.warnings, Problem::link_left_out, &Finding::kind);
+  if (link != state.warnings.end()) return "an output was " + link->message;
+  for (const HostFiles* files : {&state.outputs, &state.earlier_outputs}) {
+    for (const auto& [host, file] : *files) {
+      const auto output = static_cast<size_t>(file.output);
+      if (output < state.plan.outputs.size() && !state.plan.outputs[output].fetch)
+        return fmt::format("its work folder on {} holds {}, an output with `fetch: false`", host, file.name);
+    }
+  }
+  return {};
+}
+
 std::map<std::string, std::string> list_workdirs() {
   std::map<std::string, std::string> workdirs;
   for (const std::string& run : list_runs()) {
@@ -80,10 +97,8 @@ Removal RunRemover::remove(const std::string& run_directory) try {
   // A run that has ended in order has left nothing but its work folder.
   const std::optional<RunState> state = detached ? detached : load_state(run_directory);
   const std::string workdir = state ? own_folder(*state) : "";
-  if (!workdir.empty() && !is_forced_ && load_state(run_directory).value_or(RunState{}).awaits_fetch)
-    return {Result::failed,
-            fmt::format("its work folder may hold outputs that are not here; `tpurun fetch {}` brings them",
-                        directory->id())};
+  const std::string only_copies = describe_only_copies(load_state(run_directory).value_or(RunState{}));
+  if (!workdir.empty() && !is_forced_ && !only_copies.empty()) return {Result::failed, only_copies};
   Removal removal = state && (!verdict || !workdir.empty()) ? clear_hosts(*state, workdir) : Removal{};
   if (removal.result != Result::removed) return removal;
   directory->remove();
