@@ -109,7 +109,7 @@ Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool sto
       meanwhile();
       if (const std::optional<Verdict> verdict = read_verdict(path)) return *verdict;
       throw std::runtime_error(
-          "the run has no report: its tpurun was killed, and its workers were then stopped");
+          "the run has no report: its tpurun was killed, and any workers were then stopped");
     }
     meanwhile();
   }
@@ -149,8 +149,8 @@ int attach_several(const Strings& wanted) {
     pause_for(0ms);
     const std::optional<Verdict> verdict = read_verdict(path);
     const int code = finished ? finished->exit_code : exit_status::kHostLost;
-    const std::string why =
-        verdict ? verdict->cause().value_or(Finding{}).message : finished.value_or(Finished{}).err;
+    const Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
+    const std::string why = verdict ? headline_of_report(report) : finished.value_or(Finished{}).err;
     rows.push_back({id, verdict ? outcome_name(verdict->outcome()) : "unknown", std::to_string(code),
                     verdict ? format_duration(verdict->at()) : "",
                     shorten_command(load_state(path).value_or(RunState{}).run.command),
@@ -169,12 +169,17 @@ int detach_command(const RunChoice& run) {
     throw UsageError("a run that an earlier release has started cannot be detached");
   const std::string refusal = path + run_file::kNotDetached;
   unlink(refusal.c_str());
+  const auto is_queued = [&] { return is_held(load_state(path).value_or(RunState{}).queue_place); };
+  if (is_queued() && !has_watcher(path))
+    fmt::print(stderr, "tpurun: {} is queued, and can only be detached once it has started\n", id);
   for (const Time end = monotonic_now() + kStopPatience; monotonic_now() < end; pause_for(kPause)) {
-    const bool is_detached = !read_verdict(path) && load_detachment(path).value_or(RunState{}).is_handed_over;
+    const bool is_detached =
+        (has_watcher(path) && is_queued()) ||
+        (!read_verdict(path) && load_detachment(path).value_or(RunState{}).is_handed_over);
     // A tpurun of the first release, which may be following it, would die of the request.
-    const bool is_held = !has_watcher(path) &&
-                         signal_owner(path + run_file::kOwner, load_state(path) ? run_request::kLetGo : 0);
-    if (is_detached && (!is_held || !load_state(path))) {
+    const bool has_owner = !has_watcher(path) &&
+                           signal_owner(path + run_file::kOwner, load_state(path) ? run_request::kLetGo : 0);
+    if (is_detached && (!has_owner || !load_state(path))) {
       fmt::print(
           stderr,
           "tpurun: {0} is detached; `tpurun attach {0}` gives its logs, its outputs and its exit status\n",
@@ -183,7 +188,7 @@ int detach_command(const RunChoice& run) {
     }
     if (const std::optional<std::string> why = read_file(refusal))
       throw std::runtime_error(fmt::format("{} stays attached: {}", id, *why));
-    if (!is_held && !has_watcher(path)) throw UsageError(id + " has ended");
+    if (!has_owner && !has_watcher(path)) throw UsageError(id + " has ended");
   }
   throw std::runtime_error(
       fmt::format("{} has not started its workers after {}", id, format_duration(kStopPatience)));

@@ -165,6 +165,8 @@ std::string describe(const Json& status) {
       status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
   if (const Json cause = status.value("cause", Json()); cause.is_object())
     text += text_of(cause, "message") + "\n";
+  for (const Json& warning : status.value("warnings", Json::array()))
+    text += "warning: " + text_of(warning, "message") + "\n";
   text += describe_origin(status);
   for (const char* key : {"waits", "straggler", "maintenance"})
     text += text_of(status, key).empty() ? "" : text_of(status, key) + "\n";
@@ -197,11 +199,9 @@ int ls_command(bool json, bool refreshes) {
   std::vector<Strings> rows{{"run", "state", "exit", "age", "took", "hosts", "commit", "command", "cause"}};
   for (const std::string& path : list_runs()) {
     Json status = refreshes ? refreshed_status(path, stored_status(path)) : stored_status(path);
-    const Json cause = status.value("cause", Json());
-    const std::string message = cause.is_object() ? text_of(cause, "message") : "";
     rows.push_back({text_of(status, "run_id"), state_of(status), text_of(status, "exit_code"), age_of(status),
                     duration_of(status, "seconds"), hosts_of(status, 2), commit_of(status),
-                    command_of(status, 40), printable(message.substr(0, 70))});
+                    command_of(status, 40), printable(headline_of_report(status).substr(0, 70))});
     status.erase("ranks");
     runs.push_back(std::move(status));
   }

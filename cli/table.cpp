@@ -27,11 +27,20 @@ std::string format_table(const std::vector<Strings>& rows) {
 std::string shorten_command(const Command& command, size_t width) {
   Strings quoted;
   for (const std::string& word : command.arguments) quoted.push_back(shell_quote(word));
-  const std::string text = printable(quoted.empty() ? std::string(trim(command.shell)) : join(quoted, " "));
+  const std::string script =
+      replace_all(replace_all(std::string(trim(command.shell)), "\\\n", ""), "\n", "; ");
+  const std::string text = printable(quoted.empty() ? script : join(quoted, " "));
   return text.size() <= width
              ? text
              : "..." +
                    text.substr(std::min(text.find(' ', text.size() - width + 3), text.size() - (width / 2)));
+}
+
+std::string headline_of_report(const Json& report) {
+  if (!report.is_object()) return {};
+  if (const Json cause = report.value("cause", Json()); cause.is_object()) return cause.value("message", "");
+  const Json warnings = report.value("warnings", Json::array());
+  return warnings.empty() ? "" : "warning: " + warnings[0].value("message", "");
 }
 
 }  // namespace tpurun

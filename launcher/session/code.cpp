@@ -2,10 +2,33 @@
 
 #include <fmt/core.h>
 
+#include <map>
+
 #include "launcher/sync/git.h"
 #include "launcher/sync/snapshots.h"
 
 namespace tpurun {
+namespace {
+
+/// Nothing tells the hook's changes from the user's, who may be editing for the next run of a sweep.
+void warn_of_changes(const sync::Listing& kept, const sync::Listing& now, RunRecord& record) {
+  std::map<std::string, const sync::Entry*> present;
+  for (const sync::Entry& entry : now) present[entry.path] = &entry;
+  Strings changed;
+  for (const sync::Entry& entry : kept) {
+    const sync::Entry* other = present[entry.path];
+    if (other == nullptr || other->hash != entry.hash || other->target != entry.target)
+      changed.push_back(entry.path);
+  }
+  if (changed.empty()) return;
+  record.say({Notice::Level::warning,
+              {.kind = Problem::hook,
+               .message = join_some(changed) + " changed while `hooks.before_attempt` ran, so this run has "
+                                               "other code than it was started with",
+               .hint = "if that was your own edit and not the hook's, start the run again"}});
+}
+
+}  // namespace
 
 /// Whether the attempt starts from a snapshot, and not from the folder as it is now.
 bool Code::is_frozen(const Plan& plan) {
@@ -38,8 +61,10 @@ void Code::settle(const Plan& plan) {
 
   if (!plan.sync.from.empty() && (!frozen || before_hook_)) {
     sync::SourceTree tree = sync::read_source_tree(plan);
-    if (frozen && tree_ && before_hook_)
+    if (frozen && tree_ && before_hook_) {
       tree.listing = sync::with_changes(tree_->listing, *before_hook_, tree.listing);
+      if (is_first) warn_of_changes(tree_->listing, tree.listing, record_);
+    }
     if (tree.has_missed_git)
       record_.say("git cannot list the tracked files here, so all that .gitignore names is left out");
     store(tree);

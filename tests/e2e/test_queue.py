@@ -3,6 +3,7 @@
 import json
 import signal
 
+import pytest
 from support.waiting import wait_until
 
 TURN = 'echo "begin $1" >>{log}; until [ -e {log}.$1 ]; do sleep 0.02; done; echo "end $1" >>{log}; echo $1 >result; exit ${{2:-0}}'
@@ -142,3 +143,50 @@ def test_hooks_wait_for_their_runs_turn(cluster):
     assert "ended by `tpurun stop`" in bed.start("attach", *runs).wait(clean=False).expect(143).out
     bed.wait_until_clean()
     assert log(bed) == ["create", "begin a", "end a", "delete", "create", "begin b", "end b", "delete"]
+
+
+def test_an_edit_that_may_be_the_hooks_is_named_wherever_the_run_is_shown(cluster):
+    bed = cluster(1)
+    hook = "echo made >code/new; echo hook >>log; until [ -e log.hook ]; do sleep 0.02; done"
+    prepare(bed, hooks={"before_attempt": hook})
+    bed.write("code/same", "text").parent.chmod(0o777)
+    run = queue(bed, "a")
+    await_line(bed, "hook")
+    bed.write("code/same", "text")
+    bed.write("code/turn.sh", "true")
+    let_end(bed, "hook")
+    for command in (["attach", run, run], ["status"], ["ls"]):
+        assert "warning: turn.sh changed while" in bed.start(*command).wait(clean=False).expect(0).out
+    bed.wait_until_clean()
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("echo 1 >model", {"path": "model", "fetch": False}),
+        ("mkdir out; echo 1 >model; ln -s ../model out/best; echo 1 >out/log", {"path": "out/"}),
+    ],
+)
+def test_rm_spares_the_only_copy_of_an_output(cluster, command, output):
+    bed = cluster(1)
+    bed.write("code/file", "").parent.chmod(0o777)
+    run = bed.job(command, "--queue", sync="code", outputs=output).expect(0).directory.name
+    assert "model" in bed.run("rm", run).expect(1).err
+    bed.run("fetch", run, "model").expect(0)
+    bed.run("rm", "--force", run).expect(0)
+    assert not (bed.home("h1") / "tpurun" / run).exists()
+
+
+def test_detach_does_not_wait_in_silence_for_a_queued_run(cluster):
+    bed = cluster(1)
+    prepare(bed)
+    first, second = queue(bed, "a"), queue(bed, "b")
+    assert "is detached" in bed.start("detach", second).wait(clean=False).expect(0).err
+    third = bed.start("--queue", "fit.yaml", "--append", "--", "c").wait_for("queued behind")
+    detach = bed.start("detach").wait_for("once it has started")
+    let_end(bed, "a", "b")
+    detach.wait(clean=False).expect(0)
+    third.wait(clean=False).expect(75)
+    let_end(bed, "c")
+    bed.start("attach", first, second, third.directory.name).wait(clean=False).expect(0)
+    bed.wait_until_clean()
