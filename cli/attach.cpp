@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -14,6 +15,7 @@
 #include "cli/table.h"
 #include "cli/via/commands.h"
 #include "cli/watcher.h"
+#include "launcher/record/queue_line.h"
 #include "launcher/session/asking.h"
 #include "launcher/session/port_bringer.h"
 
@@ -116,6 +118,20 @@ Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool sto
   throw std::runtime_error("the run has not ended after " + format_duration(patience));
 }
 
+Strings find_runs(const Strings& wanted) {
+  Strings paths;
+  for (const std::string& each : wanted) paths.push_back(find_run(each));
+  return paths;
+}
+
+/// In a process of its own, since taking a run up ends the process that does it.
+Finished apply_to_run(Strings command, const std::string& path) {
+  command.push_back(via::host_of_run(path).empty() ? path + "/" : run_id_of(path));
+  const std::optional<Finished> finished = run_to_end(own_command_with(std::move(command)), kNever);
+  pause_for(0ms);
+  return finished.value_or(Finished{.exit_code = exit_status::kHostLost});
+}
+
 }  // namespace
 
 int attach_command(const AttachOptions& options) {
@@ -135,22 +151,17 @@ int attach_command(const AttachOptions& options) {
 }
 
 int attach_several(const Strings& wanted) {
-  Strings paths;
-  for (const std::string& each : wanted) paths.push_back(find_run(each));
+  const Strings paths = find_runs(wanted);
   note_signals();
   std::vector<Strings> rows{{"run", "outcome", "exit", "took", "command", "cause"}};
   int status = 0;
   for (const std::string& path : paths) {
-    // Taking a run up ends the process that does it.
     const std::string id = run_id_of(path);
-    const Strings command = own_command_with(
-        {"attach", "--quiet", "--logs", "none", via::host_of_run(path).empty() ? path + "/" : id});
-    const std::optional<Finished> finished = run_to_end(command, kNever);
-    pause_for(0ms);
+    const Finished finished = apply_to_run({"attach", "--quiet", "--logs", "none"}, path);
     const std::optional<Verdict> verdict = read_verdict(path);
-    const int code = finished ? finished->exit_code : exit_status::kHostLost;
+    const int code = finished.exit_code;
     const Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
-    const std::string why = verdict ? headline_of_report(report) : finished.value_or(Finished{}).err;
+    const std::string why = verdict ? headline_of_report(report) : finished.err;
     rows.push_back({id, verdict ? outcome_name(verdict->outcome()) : "unknown", std::to_string(code),
                     verdict ? format_duration(verdict->at()) : "",
                     shorten_command(load_state(path).value_or(RunState{}).run.command),
@@ -212,6 +223,22 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
              outcome_name(verdict.outcome()), verdict.exit_code());
   return 0;
+}
+
+int stop_several(const Strings& wanted, bool skips_grace) {
+  Strings paths = find_runs(wanted);
+  // The last in the queue goes first, or it would start when the one before it ends.
+  std::ranges::stable_sort(paths, std::greater(), [](const std::string& path) {
+    return ticket_of(load_state(path).value_or(RunState{}).queue_place);
+  });
+  note_signals();
+  int status = 0;
+  for (const std::string& path : paths) {
+    const Finished finished = apply_to_run(skips_grace ? Strings{"stop", "--now"} : Strings{"stop"}, path);
+    fmt::print(stderr, "{}", finished.err);
+    if (status == 0) status = finished.exit_code;
+  }
+  return status;
 }
 
 }  // namespace tpurun

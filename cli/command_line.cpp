@@ -300,10 +300,14 @@ class CommandLine {
     add_words(attach, runs_, "RUN", "The latest run by default; of several, only the endings are shown");
     add_text(attach, "--run-dir", attach_.run.directory, "DIR", "The run in this folder");
     add_console_flags(attach, attach_);
-    add_run_choice(
-        add("stop", "End a run, with time for a checkpoint", [this] { return stop_command(choice_, now_); }),
-        choice_)
-        .add_flag("--now", now_, "Kill the workers at once");
+    CLI::App& stop = add("stop", "End runs, with time for a checkpoint", [this] {
+      if (runs_.size() > 1) return stop_several(runs_, now_);
+      choice_.wanted = runs_.empty() ? "" : runs_[0];
+      return stop_command(choice_, now_);
+    });
+    add_words(stop, runs_, "RUN", "The latest run by default");
+    add_text(stop, "--run-dir", choice_.directory, "DIR", "The run in this folder");
+    stop.add_flag("--now", now_, "Kill the workers at once");
     add_run_choice(add("detach", "Let go of a running job, which then goes on as if started with -d",
                        [this] { return detach_command(choice_); }),
                    choice_);

@@ -59,6 +59,7 @@ int attach_command(const AttachOptions& options);
 int attach_several(const Strings& wanted);
 int detach_command(const RunChoice& run);
 int stop_command(const RunChoice& run, bool skips_grace);
+int stop_several(const Strings& wanted, bool skips_grace);
 int ls_command(bool json, bool refreshes);
 int status_command(const RunChoice& run, bool json, bool once);
 int stacks_command(const RunChoice& run);

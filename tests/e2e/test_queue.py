@@ -190,3 +190,14 @@ def test_detach_does_not_wait_in_silence_for_a_queued_run(cluster):
     let_end(bed, "c")
     bed.start("attach", first, second, third.directory.name).wait(clean=False).expect(0)
     bed.wait_until_clean()
+
+
+def test_a_sweep_is_stopped_as_a_whole_and_no_waiting_run_starts(cluster):
+    bed = cluster(1)
+    prepare(bed)
+    runs = [queue(bed, name) for name in "abc"]
+    await_line(bed, "begin a")
+    bed.start("stop", runs[0], "nonesuch").wait(clean=False).expect(2)
+    assert bed.start("stop", *runs).wait(clean=False).expect(0).err.count("has ended: interrupted") == 3
+    bed.wait_until_clean()
+    assert log(bed) == ["begin a"]
