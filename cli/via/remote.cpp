@@ -82,12 +82,13 @@ std::string script_for(const std::string& program, const Remote::Command& comman
     script += fmt::format("export {}\n", shell_quote(variable.name + "=" + variable.value));
   Strings words{shell_quote(program)};
   for (const std::string& argument : command.arguments) words.push_back(shell_quote(argument));
-  // Without a terminal, only the end of stdin tells that the caller has gone.
+  // Without a terminal, only the end of stdin tells that the caller has gone. The guard that waits for it
+  // starts no program, which would outlive it.
   return script + fmt::format(R"(exec 3<&0
 {{ {} exec {}; }} </dev/null 3<&- & job=$!
-{{ cat <&3; kill -HUP $job; }} >/dev/null 2>&1 & guard=$!
+{{ while read -r line; do :; done <&3; kill -HUP $job; }} >/dev/null 2>&1 & guard=$!
 wait $job; status=$?
-kill $guard 2>/dev/null
+{{ kill -KILL $guard; wait $guard; }} 2>/dev/null
 printf '{}%s\n' $status >&2
 exit
 }}

@@ -90,7 +90,8 @@ class Run:
         wait_until(lambda: self.process.poll() is not None, lambda: f"the end of {self!r}", 3 * PATIENCE)
         self.code = self.process.returncode
         if clean and all(run.process.poll() is not None for run in self.bed.runs):
-            assert [(p.host, p.name) for p in self.bed.processes()] == [], repr(self)
+            left = [(p.host, p.name) for p in self.bed.processes()]
+            assert left == [], f"{left} are left after {self!r}"
         return self
 
     def expect(self, code):
