@@ -77,7 +77,7 @@ function(tpurun_library name folder)
   target_link_libraries(${name} PUBLIC ${ARGN})
 endfunction()
 
-tpurun_library(base base)
+tpurun_library(base base Threads::Threads)
 tpurun_library(frameworks resolver/frameworks base fmt_headers nlohmann_json::nlohmann_json)
 tpurun_library(protocol launcher/protocol base Boost::headers ${LZ4_LIBRARY})
 add_subdirectory(runtime)

@@ -2,10 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <atomic>
-#include <future>
-
 #include "base/network.h"
+#include "base/parallel.h"
 #include "resolver/tpu/api.h"
 #include "resolver/tpu/error.h"
 #include "resolver/tpu/http.h"
@@ -16,7 +14,6 @@ namespace tpurun::google {
 namespace {
 
 using Kind = TpuName::Kind;
-constexpr size_t kMostAtOnce = 64;
 
 TpuError nonsense(const char* wanted) {
   return {Problem::api_error,
@@ -108,7 +105,7 @@ Fleet open_group(Api& api, Call call, const Json& group, const Strings& parts) {
       is_settled.push_back(action != "RECREATING" && action != "RESTARTING" && action != "STOPPING");
     }
   });
-  for_each_at_once(fleet.instances.size(), [&](size_t i) {
+  for_each_at_once(fleet.instances.size(), kMostCallsAtOnce, [&](size_t i) {
     Instance& instance = fleet.instances[i];
     instance = get_instance(api, instance.path(), call.patience).value_or(instance);
     if (!is_settled[i] && instance.status == "RUNNING") instance.status = "REPAIRING";
@@ -144,22 +141,6 @@ Strings places_in(const Whereabouts& where, const TpuName& name) {
 
 }  // namespace
 
-void for_each_at_once(size_t count, const std::function<void(size_t)>& work) {
-  std::atomic<size_t> next = 0;
-  std::vector<std::future<void>> helpers;
-  while (helpers.size() < std::min(count, kMostAtOnce)) {
-    helpers.push_back(std::async(std::launch::async, [&] {
-      try {
-        for (size_t i = 0; (i = next++) < count;) work(i);
-      } catch (...) {
-        next = count;  // Or each of the rest might take its whole patience too.
-        throw;
-      }
-    }));
-  }
-  for (std::future<void>& helper : helpers) helper.get();
-}
-
 std::optional<Instance> get_instance(Api& api, const std::string& path, std::optional<Duration> patience) {
   const Json json = api.call({.service = "compute", .path = path, .patience = patience});
   return json.is_null() ? std::nullopt : std::optional(read_instance(json, instance_at(path)));
@@ -171,7 +152,7 @@ std::vector<Fleet> find_fleets(Api& api, const Whereabouts& where, const TpuName
                   .may_change_account = !is_aside};
   const Strings places = where.zone.empty() ? Strings{} : places_in(where, name);
   std::vector<std::optional<Fleet>> found(places.size());
-  for_each_at_once(places.size(), [&](size_t i) {
+  for_each_at_once(places.size(), kMostCallsAtOnce, [&](size_t i) {
     Call own = call;
     own.path = fmt::format("projects/{}/{}{}", where.project, places[i], name.name);
     if (const Json json = api.call(own); !json.is_null()) found[i] = open_fleet(api, call, json, own.path);

@@ -47,7 +47,7 @@ std::vector<Instance> find_labelled(Api& api, const Whereabouts& where,
 /// Nothing if it does not exist.
 std::optional<Instance> get_instance(Api& api, const std::string& path,
                                      std::optional<Duration> patience = {});
-/// Calls `work` with each index below `count`, many at once.
-void for_each_at_once(size_t count, const std::function<void(size_t)>& work);
+/// How many calls to Google may be under way at once.
+inline constexpr size_t kMostCallsAtOnce = 64;
 
 }  // namespace tpurun::google

@@ -4,6 +4,7 @@
 #include <future>
 
 #include "base/interruption.h"
+#include "base/parallel.h"
 #include "resolver/tpu/api.h"
 #include "resolver/tpu/cloud.h"
 #include "resolver/tpu/http.h"
@@ -83,7 +84,7 @@ TpuFate fate_of_vm(Api& api, const Vm& vm) {
 TpuFate ask_once(Api& api, const Tpu& tpu) {
   const size_t slices = tpu.slices.size();
   std::vector<TpuFate> fates(slices + tpu.vms.size());
-  for_each_at_once(fates.size(), [&](size_t i) {
+  for_each_at_once(fates.size(), kMostCallsAtOnce, [&](size_t i) {
     if (i >= slices) fates[i] = fate_of_vm(api, tpu.vms[i - slices]);
     if (i < slices && tpu.slices[i].compute_path.empty()) fates[i] = fate_of_slice(api, tpu.slices[i]);
   });

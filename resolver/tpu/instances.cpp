@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "base/parallel.h"
 #include "resolver/tpu/api.h"
 #include "resolver/tpu/both_apis.h"
 
@@ -14,7 +15,7 @@ namespace {
 std::vector<Fleet> find_named(Api& api, const TpuWish& wish, const std::vector<TpuName>& names,
                               bool may_be_missing) {
   std::vector<Fleet> fleets(names.size());
-  for_each_at_once(names.size(), [&](size_t i) {
+  for_each_at_once(names.size(), kMostCallsAtOnce, [&](size_t i) {
     const Whereabouts where = whereabouts(api, wish, names[i]);
     const std::vector<Fleet> found = find_fleets(api, where, names[i], false);
     Strings paths;

@@ -7,6 +7,7 @@
 #include <cctype>
 
 #include "base/file.h"
+#include "base/parallel.h"
 #include "resolver/tpu/error.h"
 #include "resolver/tpu/http.h"
 #include "resolver/tpu/json.h"
@@ -156,7 +157,7 @@ Login Logins::common_login(const std::string& project, std::optional<bool> os_lo
 
 std::vector<Login> Logins::find(const std::vector<Instance>& instances) {
   std::vector<Strings> keys(instances.size());
-  for_each_at_once(instances.size(), [&](size_t i) {
+  for_each_at_once(instances.size(), kMostCallsAtOnce, [&](size_t i) {
     const Call call{.service = "compute",
                     .path = instances[i].path() + "/getGuestAttributes?queryPath=hostkeys%2F"};
     if (instances[i].runs()) keys[i] = read_guest(ask_aside(api_, call)).host_keys;

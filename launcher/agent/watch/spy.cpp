@@ -1,9 +1,7 @@
 #include "launcher/agent/watch/spy.h"
 
-#include <atomic>
-#include <thread>
-
 #include "base/child.h"
+#include "base/parallel.h"
 #include "launcher/agent/watch/processes.h"
 #include "launcher/record/json.h"
 
@@ -73,21 +71,6 @@ ProcessStack run_py_spy(Strings command, int pid, const Strings& flags, Time dea
     return {.trouble = "the kernel forbids reading the process (ptrace)"};
   return {.trouble =
               "py-spy says: " + finished->err.substr(0, std::min(finished->err.find('\n'), kLongestName))};
-}
-
-void for_each_at_once(const std::vector<ProcessStack*>& processes,
-                      const std::function<void(ProcessStack&)>& look) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = 0; (i = next++) < processes.size();) look(*processes[i]);
-  };
-  std::vector<std::jthread> helpers;
-  try {
-    while (helpers.size() + 1 < std::min(processes.size(), kMostAtOnce)) helpers.emplace_back(work);
-  } catch (const std::system_error&) {
-    helpers.shrink_to_fit();  // Fewer will do.
-  }
-  work();
 }
 
 }  // namespace
@@ -188,7 +171,8 @@ std::vector<ProcessStack*> Spy::choose_for_pausing(const std::vector<ProcessStac
 
 void Spy::look(const std::vector<ProcessStack*>& processes, const Wish& wish) {
   const Time deadline = monotonic_now() + kPatience;
-  for_each_at_once(processes, [&](ProcessStack& process) {
+  for_each_at_once(processes.size(), kMostAtOnce, [&](size_t i) {
+    ProcessStack& process = *processes[i];
     if (!process.is_python || process.state == 'D') return;
     // A process that runs on may change its stack in the middle of the reading.
     ProcessStack found;
@@ -201,7 +185,8 @@ void Spy::look(const std::vector<ProcessStack*>& processes, const Wish& wish) {
   });
 
   const std::vector<ProcessStack*> paused = choose_for_pausing(processes, wish);
-  for_each_at_once(paused, [&](ProcessStack& process) {
+  for_each_at_once(paused.size(), kMostAtOnce, [&](size_t i) {
+    ProcessStack& process = *paused[i];
     if (process.is_python) {
       ProcessStack found = run_py_spy(wish.py_spy, process.pid, {"--native"}, deadline);
       if (!found.threads.empty()) process.threads = std::move(found.threads);
