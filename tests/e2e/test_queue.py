@@ -4,6 +4,7 @@ import json
 import signal
 
 import pytest
+
 from support.waiting import wait_until
 
 TURN = 'echo "begin $1" >>{log}; until [ -e {log}.$1 ]; do sleep 0.02; done; echo "end $1" >>{log}; echo $1 >result; exit ${{2:-0}}'
