@@ -45,6 +45,7 @@ FAULTS = {
         "return true ||",
     ),
     "A pool's exception is not seen": (POLICIES + "pools.cpp", "return each.what.is_awaited", "return false"),
+    "A bare `wait` hides a failure": (POLICIES + "outputs.cpp", " || failure.what.in_background", ""),
     "A pool's task is no peer": (WATCH + "tree.cpp", " + other.python->pool_tasks_returned", ""),
     "A script that sleeps is inert": (TREE, 'parent != nullptr && parent->name != "sleep"', "false"),
     "A wait for a server is inert": (
@@ -102,8 +103,9 @@ FAULTS = {
     ),
     "A worker that breaks in its last stack dump is the cause": (
         "launcher/supervisor/supervisor.cpp",
-        "if (settled_) return await_stacks",
-        "if (false && settled_) return await_stacks",
+        "job_.has_lost_host()",
+        "job_.has_lost_host() || "
+        "(!job_.failing_since && std::ranges::any_of(job_.workers(), &TaskState::exited_badly))",
     ),
     "Many variables take quadratic time": (
         "launcher/record/stored_plan.cpp",
@@ -168,7 +170,8 @@ def failed_tests(copy, file):
     else:
         build = run("ninja", "-C", "build", "unit-tests")
         assert build.returncode == 0, build.stdout
-        tests, mark = run("build/tests/unit-tests"), "TEST CASE:"
+        # A fault can make a test loop for ever. doctest then names the test that the signal has ended.
+        tests, mark = run("timeout", "120", "build/tests/unit-tests"), "TEST CASE:"
     names = {line.removeprefix(mark).strip() for line in tests.stdout.splitlines() if line.startswith(mark)}
     assert bool(names) == (tests.returncode != 0), tests.stdout
     return sorted(names)
