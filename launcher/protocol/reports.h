@@ -152,6 +152,7 @@ struct PythonEnded {
   std::string error, tail;
   Done done = Done::no;
   bool relays = false;  ///< Its exception only says that a child has failed, as CalledProcessError does.
+  bool in_background = false;  ///< A script started it with `&`, and has not sent it SIGTERM.
 };
 
 /// A task of a process pool has raised an exception, and the program has not dealt with it.

@@ -87,6 +87,7 @@ def test_what_only_looks_like_a_failure_is_none(here, source):
         ("python3 raises.py | tee log; python3 -c pass", 0, ["crash-passed-over"]),
         ("x=$(python3 raises.py)\ntrue", 0, ["crash-passed-over"]),
         ("python3 -c 'import sys; sys.exit(1)' || true", 0, []),
+        ("python3 -c 'import sys; sys.exit(3)' & python3 -c pass & wait", 0, ["crash-passed-over"]),
     ],
 )
 def test_a_crash_that_a_script_hides(here, script, code, warnings):

@@ -163,6 +163,30 @@ TEST_CASE("a worker that leaves on a SIGTERM from outside has not finished") {
   });
 }
 
+TEST_CASE("a failure that a script passes over draws a warning") {
+  static const PythonEnded kProbe{.pid = 3, .code = 1, .error = "sys.exit(1)"};
+  check_rows({
+      {"a sys.exit in the background",
+       [](Scene& s) {
+         s.rank(0)
+             .reports(PythonEnded{.pid = 2, .code = 3, .error = "sys.exit(3)", .in_background = true})
+             .exits();
+       },
+       {0, Problem::none, 10s, {}, "had failed: sys.exit(3)"}},
+      {"but not one whose status the script may have tested",
+       [](Scene& s) { s.rank(0).reports(kProbe).exits(); },
+       {0, Problem::none, 10s, {}, "", "went on"}},
+      {"a crash, even if such a test follows it",
+       [](Scene& s) {
+         s.rank(0)
+             .reports(PythonEnded{.pid = 2, .crashed = true, .code = 1, .error = "ValueError"})
+             .reports(kProbe)
+             .exits();
+       },
+       {0, Problem::none, 10s, {}, "had crashed: ValueError"}},
+  });
+}
+
 TEST_CASE("a success must pass its last checks") {
   check_rows({
       {"an output is missing",

@@ -66,6 +66,8 @@ PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
   Member& member = admit(tree_, pid);
   if (!member.python) member.python.emplace();
   member.python->ended_with = ended.code;
+  ended.in_background =
+      member.python->is_in_background && member.python->top_level && !member.has_had_sigterm;
   note_end(member, ended.error, contains(flags, "p"));
   return ended;
 }

@@ -10,20 +10,33 @@
 namespace tpurun::supervision {
 namespace {
 
+/// Scripts test the status of a `sys.exit` on purpose, so one only counts where a pipe or `&` may hide it.
+const PythonEnded* find_failure_passed_over(const Job& job, const TaskState& worker) {
+  if (worker.python_failure && worker.python_failure->what.own) return nullptr;
+  const bool last_is_piped = worker.exit && !worker.exit->piped_crash.empty();
+  for (const auto& failure : worker.child_errors) {
+    const bool is_piped = last_is_piped && &failure == &worker.child_errors.back();
+    if ((failure.what.crashed || failure.what.in_background || is_piped) && !is_excused(job, worker, failure))
+      return &failure.what;
+  }
+  return nullptr;
+}
+
 void warn_of_crashes_passed_over(const Job& job, Clerk& clerk) {
   Ranks ranks;
   std::optional<Finding> warning;
   for (const TaskState& worker : job.workers()) {
-    const auto& failure = worker.python_failure;
-    const bool piped = worker.exit && !worker.exit->piped_crash.empty();
-    if (!failure || failure->what.own || (!failure->what.crashed && !piped)) continue;
-    if (is_excused(job, worker, *failure)) continue;
+    const PythonEnded* failure = find_failure_passed_over(job, worker);
+    if (failure == nullptr) continue;
     ranks.push_back(worker.rank());
     if (warning) continue;
+    const std::string cure =
+        failure->in_background ? "`wait` for each pid by itself under `set -e`; a bare `wait` always gives 0"
+                               : "put `set -eo pipefail` in the script";
     warning = job.finding(Problem::crash_passed_over, worker,
-                          fmt::format("{} went on after a Python had crashed: {}", job.name_of(worker),
-                                      headline_of(failure->what.error)),
-                          "if that should have failed the job, put `set -eo pipefail` in the script");
+                          fmt::format("{} went on after a Python had {}: {}", job.name_of(worker),
+                                      failure->crashed ? "crashed" : "failed", headline_of(failure->error)),
+                          "if that should have failed the job, " + cure);
   }
   if (!warning) return;
   if (ranks.size() > 1) warning->notes.push_back("this happened on " + name_ranks(ranks));
