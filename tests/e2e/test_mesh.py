@@ -53,24 +53,32 @@ def test_a_rank_that_waits_after_the_chief_has_gone(cluster):
     assert run.states == ["succeeded", "stopped", "succeeded"]
 
 
+def on_four_cores(bed, flags, body):
+    """Without the hook tpurun only knows the peers that it has seen, so they wait until it has looked."""
+    bed.copy_example("mesh-master")
+    source = f"""
+import xm
+def train(ordinal):
+    say("alive"); wait_for("seen")
+    {body}
+xm.spawn(train, cores=4)
+"""
+    python(bed, source)
+    run = bed.start_job(f"python3 {flags} job.py", finish=LINGER).wait_for("alive", 4)
+    bed.start("status").wait(clean=False).expect(0)
+    bed.write("seen", "")
+    return run.wait()
+
+
 @pytest.mark.parametrize("flags", ["", "-E"], ids=["with the hook", "without"])
 def test_a_rendezvous_that_was_met_is_no_evidence(here, flags):
-    here.copy_example("mesh-master")
-    source = """
-        import xm
-        def train(ordinal):
-            if ordinal == 0: save()
-            xm.rendezvous()
-            if ordinal == 0: time.sleep(6); sys.exit(3)
-        xm.spawn(train, cores=4)
-    """
-    python(here, source)
-    here.job(f"python3 {flags} job.py", finish=LINGER).expect(1)
+    body = "ordinal == 0 and save(); xm.rendezvous()\n    if ordinal == 0: time.sleep(6); sys.exit(3)"
+    on_four_cores(here, flags, body).expect(1)
 
 
-def test_the_example_ends_without_the_hook(here):
-    here.copy_example("mesh-master")
-    assert here.job("python3 -E train.py --output-dir out").expect(0).warnings == ["mesh-wait"]
+def test_the_hang_ends_without_the_hook(here):
+    run = on_four_cores(here, "-E", "if ordinal == 0: save(); xm.rendezvous()")
+    assert run.expect(0).warnings == ["mesh-wait"]
 
 
 def test_a_wait_without_the_line_is_seen_by_the_hook(here):
