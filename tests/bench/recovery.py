@@ -54,18 +54,28 @@ def start_tpurun(bed):
     command = f"python3 {bed.work}/train.py {bed.work} ckpt"
     bed.start_job(command, "-d", env=env, timeouts=timeouts, **keys).wait(clean=False).expect(0)
     bed.end_watchers()
+    return lambda: None  # It brings in a spare by itself.
 
 
 def start_torchrun(bed):
-    """Its spares wait in the rendezvous, which is on a host that is never lost."""
+    """Returns what replaces a lost host. The rendezvous is on a host that is never lost.
+
+    A spare only starts when it is needed. Spares that wait in the rendezvous take turns with the members
+    after a fault, and each turn restarts the workers.
+    """
     conf = "keep_alive_interval=2,keep_alive_max_attempt=3,join_timeout=3600"
     flags = f"--nnodes 3 --max-restarts 100 --rdzv-backend c10d --rdzv-endpoint h1:29400 --rdzv-conf {conf}"
     # Without the last variable, a restarted group reads the addresses of the one before it.
     env = f"PATH={path_with('torch')} GROUP_TIMEOUT={PATIENCE} TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
-    for host in bed.hosts:
-        if host == "h4":
-            wait_until(lambda: steps(bed), lambda: repr(bed.runs[0]), 180)
-        bed.spawn("ssh", host, f"cd {bed.work}; {env} torchrun {flags} train.py {bed.work} {bed.work}/ckpt")
+    command = f"cd {bed.work}; {env} torchrun {flags} train.py {bed.work} {bed.work}/ckpt"
+    unused = iter(bed.hosts)
+
+    def add_host():
+        bed.spawn("ssh", next(unused), command)
+
+    for _ in range(3):
+        add_host()
+    return add_host
 
 
 def steps(bed):
@@ -74,7 +84,7 @@ def steps(bed):
     return [(float(at), int(step), pid) for at, step, pid in rows]
 
 
-def strike(bed, fault):
+def strike(bed, fault, replace_host):
     workers = [
         p for p in bed.processes() if "LOCAL_RANK" in p.env and p.host != "h1" and "keeper" not in p.name
     ]
@@ -85,6 +95,7 @@ def strike(bed, fault):
         bed.write("hang", "")
     else:
         bed.crash(worker.host)
+        replace_host()
 
 
 def night(start):
@@ -92,7 +103,7 @@ def night(start):
     recoveries = {fault: [] for fault in FAULTS}
     with contextlib.closing(NamespaceBed(3 + ROUNDS)) as bed:
         bed.write("train.py", TRAINING)
-        start(bed)
+        replace_host = start(bed)
         wait_until(lambda: len(steps(bed)) > 100, "training", 180)
         calm = steps(bed)
         began, first, _ = calm[-1]
@@ -100,7 +111,7 @@ def night(start):
         for fault in FAULTS * ROUNDS:
             pids = {pid for _, _, pid in steps(bed)}
             struck = time.time()
-            strike(bed, fault)
+            strike(bed, fault, replace_host)
             try:
                 again = wait_until(
                     lambda pids=pids: [at for at, _, pid in steps(bed) if pid not in pids],
@@ -108,7 +119,7 @@ def night(start):
                     LONGEST_RECOVERY,
                 )
             except AssertionError:
-                # Now and then torchrun does not recover, and that is a result too.
+                # Not to recover is a result too.
                 recoveries[fault].append(f"over {LONGEST_RECOVERY} s")
                 break
             recoveries[fault].append(f"{again[0] - struck:.1f} s")
