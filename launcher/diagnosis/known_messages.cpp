@@ -121,6 +121,11 @@ constexpr KnownMessage kMessages[] = {
     {"clients joined", timeout, kRankMissing},
     {"wait timeout after", timeout, kRankMissing},
     {"client socket has timed out", timeout, kRankMissing},
+
+    // Last, since a process that leaves for any of the reasons above may then say this too.
+    {"terminate called without an active exception", cause,
+     "a native thread still ran when the program ended; in PyTorch, end the script with "
+     "torch.distributed.destroy_process_group()"},
 };
 
 }  // namespace

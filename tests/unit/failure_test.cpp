@@ -163,6 +163,18 @@ TEST_CASE("a worker that leaves on a SIGTERM from outside has not finished") {
   });
 }
 
+TEST_CASE("an abort in PyTorch's shutdown is a failure, with its cure") {
+  static const std::string kLine = "terminate called without an active exception\n";
+  check_rows({
+      {"by itself",
+       [](Scene& s) { s.rank(0).exits({.status = {.signal = SIGABRT}, .tail = kLine}); },
+       {134, Problem::signal, 10s, 0, "destroy_process_group"}},
+      {"but not after another error",
+       [](Scene& s) { s.rank(0).exits({.status = {.signal = SIGABRT}, .tail = kEcho.tail + kLine}); },
+       {134, Problem::signal, 10s, 0, "", "destroy_process_group"}},
+  });
+}
+
 TEST_CASE("a failure that a script passes over draws a warning") {
   static const PythonEnded kProbe{.pid = 3, .code = 1, .error = "sys.exit(1)"};
   check_rows({

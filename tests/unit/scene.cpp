@@ -52,7 +52,7 @@ Ending Scene::play() {
 
 void Scene::carry_out(const Action& action) {
   const auto note = [&](const Finding& finding) {
-    said += finding.message + "\n" + join(finding.notes, "\n");
+    said += finding.message + "\n" + join(finding.notes, "\n") + finding.hint;
   };
   std::visit(Overloaded{[&](const Send& send) { obey(send.host, send.order); },
                         [&](const Launch& launch) {
