@@ -1,6 +1,7 @@
 """What the hook tells the agent, with the test in the agent's place. These need no host."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -54,19 +55,23 @@ def hooked(tmp_path):
         each.close()
 
 
-@pytest.mark.parametrize(("timeout", "kind"), [("1000", "timed"), ("None", "untimed")])
-def test_a_daemon_thread_in_a_timed_wait_may_still_be_working(hooked, timeout, kind):
+@pytest.mark.parametrize(
+    ("timeout", "told"),
+    [
+        ("1000", "held timed the exit handler flush, in wait at [^;]*; the thread .*"),
+        ("None", "held untimed the exit handler flush, in wait at [^;]*"),
+    ],
+    ids=["timed", "untimed"],
+)
+def test_a_daemon_thread_in_a_timed_wait_may_still_be_working(hooked, timeout, told):
     python = hooked(
         f"threading.Thread(target=threading.Event().wait, args=({timeout},), daemon=True).start()\n"
         "def flush(): tpurun.heartbeat(); threading.Event().wait()\n"
         "atexit.register(flush)"
     )
     python.next("heartbeat")
-    # A signal may find either thread still on its way into its wait.
-    wait_until(
-        lambda: all(python.holder().startswith(f"held {kind} the exit handler flush") for _ in range(20)),
-        kind,
-    )
+    # A signal may find either thread still on its way into its wait, or the main one still in the last answer.
+    wait_until(lambda: re.fullmatch(told, python.holder()), told)
 
 
 def test_the_sender_of_a_sigterm_is_told_and_the_programs_handler_runs(hooked):
