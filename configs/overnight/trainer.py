@@ -30,7 +30,6 @@ def main() -> None:
     trainer.save_model("out")
     weights = torch.nn.utils.parameters_to_vector(model.parameters()).detach()
     print(f"weights {hashlib.sha256(weights.numpy().tobytes()).hexdigest()[:16]}")
-    trainer.accelerator.end_training()  # It destroys the process group.
 
 
 if __name__ == "__main__":

@@ -125,7 +125,7 @@ constexpr KnownMessage kMessages[] = {
     // Last, since a process that leaves for any of the reasons above may then say this too.
     {"terminate called without an active exception", cause,
      "a native thread still ran when the program ended; in PyTorch, end the script with "
-     "torch.distributed.destroy_process_group()"},
+     "dist.barrier() and dist.destroy_process_group()"},
 };
 
 }  // namespace

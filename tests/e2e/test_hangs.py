@@ -120,7 +120,7 @@ def test_a_frameworks_timeout_is_an_echo(cluster):
 
 @pytest.mark.parametrize(("limit", "code"), [("off", 0), ("3s", 124)])
 def test_a_rank_that_moves_is_left_alone_unless_the_spec_says_otherwise(cluster, limit, code):
-    source = "RANK == 1 and evaluate(9); dist.all_reduce(ones)"
+    source = "RANK == 1 and evaluate(9); dist.all_reduce(ones); dist.barrier(); dist.destroy_process_group()"
     run = start_gloo(cluster(2), source, timeouts={"stall": "3s", "collective": limit}).wait().expect(code)
     assert "hang" not in run.warnings
     assert not code or (run.cause["kind"], run.cause["rank"]) == ("collective-timeout", 1)
