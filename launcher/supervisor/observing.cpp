@@ -92,9 +92,19 @@ struct TaskNotes {
     task.lost = exited.stopped && job.host(task.host).trouble;
   }
 
+  /// A Python that a signal kills is only missed at the agent's next look. By then its launcher may have told
+  /// of it, and another Python may have ended.
+  bool is_old_news(const PythonEnded& ended) const {
+    return std::ranges::any_of(task.failed_children, [&](const auto& child) {
+      const auto is_later = [&](const auto& other) { return other && other->at >= child.at; };
+      return child.what.pid == ended.pid && (is_later(task.python_failure) || is_later(task.python_success));
+    });
+  }
+
   void note(const PythonEnded& ended) const {
     if (task.python_failure && task.python_failure->what.own) return;
     if (ended.code != 0 && !ended.own) keep_latest(task.child_errors, ended, job.now);
+    if (is_old_news(ended)) return;
     (ended.code == 0 ? task.python_success : task.python_failure) = {ended, job.now};
     if (ended.code != 0) task.python_success.reset();
   }

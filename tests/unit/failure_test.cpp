@@ -49,7 +49,16 @@ TEST_CASE("kinds rank before times") {
       {"a launcher's rank before the launcher",
        [](Scene& s) { s.rank(0).reports(ChildFailed{.status = {.signal = SIGSEGV}}).exits(1); },
        {139, Problem::signal, 10s}},
-      {"even where a cut link holds the launcher's exit up",
+      {"but not before a later Python, even if the rank's death is only noticed after that",
+       [](Scene& s) {
+         s.rank(0)
+             .reports(ChildFailed{.pid = 2, .status = {.signal = SIGABRT}})
+             .reports(PythonEnded{.pid = 3, .crashed = true, .code = 1, .error = "ZeroDivisionError"})
+             .reports(PythonEnded{.pid = 2, .crashed = true, .code = 134, .error = "Fatal Python error"})
+             .exits({.status = {.code = 1}, .tail = "ZeroDivisionError: division by zero\n"});
+       },
+       {1, Problem::exception, 10s, 0, "ZeroDivisionError"}},
+      {"the launcher's rank, even where a cut link holds the launcher's exit up",
        [](Scene& s) {
          s.rank(0).reports(ChildFailed{.status = {.signal = SIGSEGV}}).at(61s).exits(1);
          s.happens(12s, LinkChanged{0, LinkState::quiet});
