@@ -8,10 +8,12 @@
 
 #include <fnmatch.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <array>
 #include <climits>
 #include <cstdio>
 #include <filesystem>
+#include <set>
 #include <system_error>
 
 namespace tpurun {
@@ -96,15 +98,68 @@ bool is_still_at(int fd, const std::string& path) {
   return fstat(fd, &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
 }
 
-bool replace_file(const std::string& path, std::string_view bytes, mode_t mode) {
+namespace {
+
+bool write_and_rename(const std::string& path, std::string_view bytes, mode_t mode, bool flushes) {
   const std::string draft = path + "." + random_word(8) + ".tmp";
-  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
   if (!file) return false;
-  if (write_all(file.get(), bytes) && rename(draft.c_str(), path.c_str()) == 0) return true;
+  // NFS only tells of a full disk when the file is closed.
+  if (write_all(file.get(), bytes) && (!flushes || fdatasync(file.get()) == 0) &&
+      close(file.release()) == 0 && rename(draft.c_str(), path.c_str()) == 0)
+    return true;
   const int reason = errno;
   unlink(draft.c_str());
   errno = reason;
   return false;
+}
+
+}  // namespace
+
+bool replace_file(const std::string& path, std::string_view bytes, mode_t mode) {
+  return write_and_rename(path, bytes, mode, false);
+}
+
+bool commit_file(const std::string& path, std::string_view bytes, mode_t mode) {
+  return write_and_rename(path, bytes, mode, true) &&
+         flush_path(std::filesystem::absolute(path).parent_path());
+}
+
+bool flush_path(const std::string& path) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file && (fsync(file.get()) == 0 || errno == EINVAL);  // Some disks have nothing to flush.
+}
+
+bool flush_paths(const Strings& paths) {
+  constexpr size_t kMostOneByOne = 64;
+  if (paths.size() <= kMostOneByOne) return std::ranges::all_of(paths, flush_path);
+  std::set<dev_t> disks;
+  return std::ranges::all_of(paths, [&](const std::string& path) {
+    struct stat status{};
+    return stat(path.c_str(), &status) == 0 &&
+           (!disks.insert(status.st_dev).second ||
+            syncfs(Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get()) == 0);
+  });
+}
+
+void begin_flush(int fd) { sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); }
+
+int64_t free_bytes_at(const std::string& path) {
+  struct statvfs disk{};
+  for (std::filesystem::path at = path; statvfs(at.c_str(), &disk) != 0 && at.has_relative_path();)
+    at = at.parent_path();
+  // Some network disks give no size at all.
+  return disk.f_blocks == 0 ? INT64_MAX / 2 : static_cast<int64_t>(disk.f_bavail * disk.f_frsize);
+}
+
+int64_t bytes_under(const std::string& path) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0) return 0;
+  if (!S_ISDIR(status.st_mode)) return S_ISREG(status.st_mode) ? status.st_size : 0;
+  int64_t bytes = 0;
+  for (const std::string& name : list_directory(path))
+    bytes += bytes_under(std::filesystem::path(path) / name);
+  return bytes;
 }
 
 Fd reserve_room(const std::string& folder, size_t bytes) {

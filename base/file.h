@@ -48,6 +48,18 @@ bool write_all(int fd, std::string_view bytes);
 bool write_at(int fd, uint64_t offset, std::string_view bytes);
 /// Readers see the old file or the whole new one.
 bool replace_file(const std::string& path, std::string_view bytes, mode_t mode = 0666);
+/// The same, and the new one outlasts a power cut.
+bool commit_file(const std::string& path, std::string_view bytes, mode_t mode = 0666);
+/// Waits until a file's content, or the names in a folder, have reached the disk.
+bool flush_path(const std::string& path);
+/// The same for many. They are on one disk, or on a few.
+bool flush_paths(const Strings& paths);
+/// Starts that without waiting, so that less is left for the end.
+void begin_flush(int fd);
+/// For this user, on the disk of `path` or of the nearest folder above it.
+int64_t free_bytes_at(const std::string& path);
+/// Of all the files in a folder.
+int64_t bytes_under(const std::string& path);
 
 /// Takes up room on the folder's disk, which is free again once the result is closed.
 Fd reserve_room(const std::string& folder, size_t bytes);

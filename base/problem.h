@@ -37,7 +37,7 @@ namespace tpurun {
   X(idle) X(launcher_flags) X(leftover) X(logs_dropped) X(logs_incomplete) X(never_met) X(not_detached) \
   X(silent) X(straggler) X(sync_kept) X(unconfirmed_stop) X(unkillable) X(unseen_work) \
   X(dangling_link) X(file_replaced) X(link_left_out) X(no_snapshot) X(output_unfinished) \
-  X(checkpoint_torn) X(checkpoint_unsafe) X(spare) X(hang) X(slow_link) X(line_ends)
+  X(checkpoint_torn) X(checkpoint_unsafe) X(checkpoint_resumed) X(spare) X(hang) X(slow_link) X(line_ends)
 // clang-format on
 
 #define TPURUN_ENUMERATOR(name) name,

@@ -56,6 +56,12 @@ std::string format_duration(Duration duration) {
   return pair(seconds / 3600, " h", seconds / 60 % 60, " m");
 }
 
+int64_t file_clock_now() {
+  timespec time{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &time);
+  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
+}
+
 Duration jittered_backoff(int retries, Duration first_ceiling) {
   const auto ceiling = static_cast<size_t>(first_ceiling.count()) << std::min(retries, 4);
   return first_ceiling / 4 + Duration(std::hash<std::string>{}(random_word(8)) % ceiling);

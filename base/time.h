@@ -19,6 +19,9 @@ Time monotonic_now();
 /// Since 1970. Unlike the other, it runs on while a laptop sleeps, and can be set.
 Time wall_clock_now();
 
+/// Nanoseconds since 1970, by the clock that stamps files.
+int64_t file_clock_now();
+
 /// A random pause whose ceiling doubles with each of the first retries.
 Duration jittered_backoff(int retries, Duration first_ceiling);
 

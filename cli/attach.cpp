@@ -16,6 +16,7 @@
 #include "cli/via/commands.h"
 #include "cli/watcher.h"
 #include "launcher/record/queue_line.h"
+#include "launcher/run/results.h"
 #include "launcher/session/asking.h"
 #include "launcher/session/port_bringer.h"
 
@@ -88,7 +89,8 @@ class Spectator {
     ports_.reset();
     console_.error(trouble);
     console_.close(std::nullopt);
-    _exit(exit_status::kHostLost);
+    const std::optional<Verdict> verdict = read_verdict(path_);
+    _exit(verdict ? verdict->exit_code() : exit_status::kHostLost);
   }
 
  private:
@@ -101,10 +103,15 @@ class Spectator {
 
 /// Until the run has a verdict and no tpurun any more; one that is detached is taken up.
 Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool stop,
-                  const std::function<void()>& meanwhile, Duration patience) {
+                  const std::function<void()>& meanwhile, Duration patience, bool gives_up = false) {
   for (const Time end = monotonic_now() + patience; monotonic_now() < end; pause_for(kPause)) {
+    // Ending a job is not giving up its outputs, so a hook that has only begun to wait goes on waiting.
+    const std::optional<Verdict> held =
+        stop && !gives_up && awaits_taking_up(path) ? read_verdict(path) : std::nullopt;
+    if (held && !has_watcher(path)) start_watcher(path);
+    if (held) return *held;
     if (!has_watcher(path) && !signal_owner(path + run_file::kOwner, 0)) {
-      if (load_detachment(path) && !read_verdict(path)) {
+      if (awaits_taking_up(path)) {
         take_up_or_stop(path, shown, stop);
         continue;
       }
@@ -210,6 +217,7 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   note_signals(run_request::kAll);
   if (skips_grace && !load_state(path))
     throw UsageError("--now does not work for a run that an earlier release has started");
+  const bool gives_up = read_verdict(path) && awaits_taking_up(path);
   if (skips_grace) signal_owner(path + run_file::kOwner, run_request::kSkipGrace);
   const bool has_owner = signal_owner(path + run_file::kWatcher, run_request::kStop) ||
                          signal_owner(path + run_file::kOwner, run_request::kStop);
@@ -219,9 +227,12 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   // Its owner may only be reading the logs.
   if (state && has_owner && state->is_handed_over)
     ask_deputy(*state, embedded_agents(), run_request::kStop, "");
-  const Verdict verdict = await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopPatience);
+  const Verdict verdict =
+      await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopPatience, gives_up);
   fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
              outcome_name(verdict.outcome()), verdict.exit_code());
+  if (awaits_taking_up(path))
+    fmt::print(stderr, "tpurun: warning: {}\n", run::describe_held_hook(run_id_of(path)));
   return 0;
 }
 

@@ -12,7 +12,7 @@
 #include "cli/commands.h"
 #include "cli/resolving.h"
 #include "launcher/diagnosis/fitness.h"
-#include "launcher/session/visit.h"
+#include "launcher/session/stores.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
@@ -96,6 +96,22 @@ Targets list_holders(const Plan& plan, const std::vector<std::optional<Surveyed>
   return targets;
 }
 
+/// Returns whether it has had anything to say. `is_fine` turns false if a host has failed to.
+bool free_checkpoints(const Plan& plan, bool frees_copies, bool& is_fine) {
+  // `tpurun rm` removes the folders that are one run's alone.
+  if (!plan.has_checkpoints() || contains(plan.workdir.path + plan.checkpoints.path, kRunMark)) return false;
+  const Cleaning cleaning = clean_stores(plan, frees_copies, embedded_agents());
+  if (cleaning.bytes > 0)
+    fmt::print("freed {} {} {}\n", format_bytes(cleaning.bytes),
+               cleaning.keeps_copies ? "that was set aside from" : "in the copies of", plan.checkpoints.path);
+  if (cleaning.keeps_copies)
+    fmt::print("the copies of {} stay, since the next run resumes from it; --checkpoints frees them\n",
+               plan.checkpoints.path);
+  for (const std::string& trouble : cleaning.troubles) fmt::print(stderr, "tpurun: error: {}\n", trouble);
+  is_fine = is_fine && cleaning.troubles.empty();
+  return cleaning.bytes > 0 || cleaning.keeps_copies;
+}
+
 bool user_agrees() {
   std::fflush(stdout);
   fmt::print(stderr, "tpurun: end your processes among these, and remove your stale locks? [y/N] ");
@@ -121,6 +137,7 @@ int clean_command(const CleanOptions& options) {
   bool cleared = clear(plan, *visit, strays);
   const Targets holders = options.devices ? list_holders(plan, survey()) : Targets{};
   bool reached = report_troubles(plan, *visit);
+  const bool has_checkpoints = free_checkpoints(plan, options.checkpoints, cleared);
   if (!std::ranges::all_of(holders, is_empty)) {
     if (!options.yes) {
       visit.reset();  // The agents would not outwait a person.
@@ -131,7 +148,7 @@ int clean_command(const CleanOptions& options) {
       reached = report_troubles(plan, visit.emplace(plan, embedded_agents())) && reached;
     }
     cleared = clear(plan, *visit, holders) && cleared;
-  } else if (reached && std::ranges::all_of(strays, is_empty)) {
+  } else if (reached && !has_checkpoints && std::ranges::all_of(strays, is_empty)) {
     fmt::print("nothing of yours to clean on {}\n", counted(plan.hosts.size(), "host"));
   }
   return !reached ? exit_status::kNotStarted : cleared ? 0 : exit_status::kFailed;

@@ -90,6 +90,8 @@ void add_attendance_flags(CLI::App& app, RunOptions& options) {
   add_text(app, "--run-dir", options.run_directory, "DIR", "Keep the logs and the report in this folder");
   add_console_flags(app, options);
   app.add_flag("-d,--detach", options.request.detach, "Start the job, print its id and leave it running");
+  app.add_flag("--fresh", options.request.is_fresh,
+               "Start without the earlier runs' checkpoints, and set them aside");
   app.add_flag("-v,--verbose", options.verbose, "Also how each host was reached, and its addresses");
 }
 
@@ -266,13 +268,16 @@ class CommandLine {
     });
     add_request_flags(ssh, request_);
     ssh.add_option("host", word_, "A name or an index; the chief by default")->type_name("HOST");
-    CLI::App& clean = add("clean", "End what your dead runs have left on the hosts",
-                          [this] { return clean_command(clean_); });
+    CLI::App& clean =
+        add("clean", "End what your dead runs have left on the hosts, and free what was set aside",
+            [this] { return clean_command(clean_); });
     add_request_flags(clean, clean_.request);
     clean.footer("");
     clean.add_flag("--devices", clean_.devices,
                    "Also list your processes that hold a TPU or GPU, and offer to end them");
-    clean.add_flag("-y,--yes", clean_.yes, "End those without asking");
+    clean.add_flag("--checkpoints", clean_.checkpoints,
+                   "Also free all of tpurun's copies of the job's checkpoints");
+    clean.add_flag("-y,--yes", clean_.yes, "End those processes without asking");
   }
 
   void add_run_commands() {

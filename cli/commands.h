@@ -31,7 +31,7 @@ int ssh_command(Request request, const std::string& wanted);
 
 struct CleanOptions {
   Request request;
-  bool devices = false, yes = false;
+  bool devices = false, checkpoints = false, yes = false;
 };
 int clean_command(const CleanOptions& options);
 

@@ -5,8 +5,10 @@
 
 #include "base/interruption.h"
 #include "cli/agent_image.h"
-#include "cli/commands.h"
+#include "cli/running.h"
+#include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/run/results.h"
 #include "launcher/session/collecting.h"
 
 namespace tpurun {
@@ -45,12 +47,19 @@ int fetch_command(FetchCommandOptions given) {
   }
   if (given.to == "") throw UsageError("--to is empty");
   if (given.to) options.folder = fs::absolute(*given.to);
-  note_signals();
+  note_signals(run_request::kAll);
+  // The run itself fetches what it owes, and then has the job's own status and runs its hook.
+  if (options.paths.empty() && !given.to && read_verdict(run) && load_debt(run)) {
+    end_watcher(run);
+    take_up(run, run::Machine::Purpose::fetch, {RankFilter("none", "--logs")});
+  }
   const std::optional<Finding> problem =
       collect_files(run, options, embedded_agents(), [](const Notice& notice) {
         print(notice.level == Notice::Level::warning ? "warning: " : "", notice.finding);
       });
   if (problem) print("error: ", *problem);
+  if (awaits_taking_up(run) && read_verdict(run))
+    print("warning: ", {.message = run::describe_held_hook(run_id_of(run))});
   return problem ? exit_status::kFailed : 0;
 }
 

@@ -44,6 +44,7 @@ Strings as_arguments(const RunOptions& options) {
                        {flag, path->empty() ? "" : std::filesystem::absolute(*path).string()});
   }
   for (const auto& [flag, is_given] : {std::pair("--detach", options.request.detach),
+                                       {"--fresh", options.request.is_fresh},
                                        {"--no-prefix", options.no_prefix},
                                        {"--quiet", options.quiet},
                                        {"--verbose", options.verbose}}) {

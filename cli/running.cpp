@@ -73,8 +73,9 @@ RunOptions options_of(RunState& state) {
   RunOptions options = parse_run_options(state.arguments);
   if (state.rerun_arguments) {
     const Request request = std::exchange(options, parse_run_options(*state.rerun_arguments)).request;
-    const bool detaches = std::exchange(options.request, request).detach;
-    options.request.detach = detaches;
+    const Request own = std::exchange(options.request, request);
+    options.request.detach = own.detach;
+    options.request.is_fresh = own.is_fresh || request.is_fresh;
   }
   options.request.spec_text = state.spec_text;
   return options;
@@ -115,7 +116,8 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
   const Departure departure = runner.run(purpose);
   ports.reset();
   const auto& [leave, report, errors, was_signalled] = departure;
-  if (!leave.ending && !at_departure && needs_watcher(plan)) start_watcher(directory.path());
+  if ((!leave.ending || leave.is_held) && !at_departure && needs_watcher(plan))
+    start_watcher(directory.path());
   if (leave.has_detached && leave.exit_code == 0 && plan.restart.most > 0 && !plan.restarts_on_hosts())
     record.say(fmt::format(
         "with `{}`, a restart needs this machine to be up; `--via` gives that part to a steady one",
@@ -150,11 +152,17 @@ void start_in_turn(const std::string& path, const AtDeparture& at_departure) {
                   {RankFilter("none", "--logs")}, at_departure);
 }
 
+bool awaits_taking_up(const std::string& path) {
+  return read_verdict(path) ? load_debt(path).value_or(RunState{}).owes_hook
+                            : load_detachment(path).has_value();
+}
+
 void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
              const AtDeparture& at_departure) {
   std::optional<RunDirectory> directory = RunDirectory::reopen(path);
-  std::optional<RunState> state = directory ? load_detachment(path) : std::nullopt;
-  if (!directory || !state || read_verdict(path)) return;
+  if (!directory) return;
+  std::optional<RunState> state = read_verdict(path) ? load_debt(path) : load_detachment(path);
+  if (!state) return;
   RunOptions options = options_of(*state);
   options.request.hosts_may_be_unknown = true;
   // However it came to be detached, its later attempts are too.

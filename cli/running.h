@@ -29,5 +29,7 @@ void start_in_turn(const std::string& path, const AtDeparture& at_departure);
 /// The same for a detached run. It only returns if that is not there for the taking. Throws UsageError.
 void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
              const AtDeparture& at_departure = {});
+/// Whether it is detached, or has ended and its `hooks.after` waits.
+bool awaits_taking_up(const std::string& path);
 
 }  // namespace tpurun

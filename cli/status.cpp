@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <map>
+
 #include "base/interruption.h"
 #include "base/owner_lock.h"
 #include "cli/agent_image.h"
@@ -12,6 +14,7 @@
 #include "cli/watcher.h"
 #include "launcher/record/json.h"
 #include "launcher/record/queue_line.h"
+#include "launcher/run/results.h"
 #include "launcher/session/asking.h"
 #include "launcher/sync/listing.h"
 
@@ -44,8 +47,10 @@ std::optional<std::string> ask_run(const std::string& path, int request, const s
 /// The report, or as much of one as this machine knows.
 Json stored_status(const std::string& path) {
   if (Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
-      report.is_object())
+      report.is_object()) {
+    if (load_debt(path).value_or(RunState{}).owes_hook) report["hook_waits"] = true;
     return report;
+  }
   const std::optional<RunState> started = load_state(path);
   Json json = Json::parse(report_json(started ? started->run : read_run_facts(path), std::nullopt, {}));
   const std::optional<RunState> state = load_detachment(path);
@@ -95,7 +100,7 @@ std::string duration_of(const Json& json, const char* key) {
 }
 
 std::string state_of(const Json& status) {
-  return text_of(status, "outcome") +
+  return text_of(status, "outcome") + (status.contains("hook_waits") ? ", hook waits" : "") +
          (status.contains("queue_position") ? " #" + text_of(status, "queue_position") : "");
 }
 
@@ -149,6 +154,27 @@ std::string describe_time(const Json& time) {
                      duration_of(time, "starting"), join_some(losses, 8));
 }
 
+std::string describe_checkpoints(const Json& status) {
+  const Json newest = status.value("checkpoint", Json());
+  const std::string safe_age = duration_of(status, "checkpoint_age");
+  const std::string last_safe = safe_age.empty() ? "" : "the last safe checkpoint is " + safe_age + " old";
+  if (!newest.is_object()) return last_safe.empty() ? "" : last_safe + "\n";
+  const std::map<std::string, std::string> kReasons{{"rest", "its folder has only come to rest"},
+                                                    {"next-save", "the job has begun the next"},
+                                                    {"library", "its library has finished it"},
+                                                    {"marker", "it has its marker"},
+                                                    {"success", "the job has succeeded"}};
+  const auto reason = kReasons.find(text_of(newest, "rests_on"));
+  const bool is_whole = reason != kReasons.end() && reason->first != "rest";
+  const std::string age =
+      duration_of(newest, "age") + (text_of(status, "outcome") == "running" ? " old" : " older than the end");
+  const std::string why = reason != kReasons.end() ? reason->second : "";
+  if (newest.value("safe", false)) return fmt::format("the last safe checkpoint is {}: {}\n", age, why);
+  return fmt::format("the newest checkpoint is {}, and {}: {}\n{}", age,
+                     is_whole ? "is whole but lacks copies" : "may not be whole", why,
+                     last_safe.empty() ? "" : last_safe + "\n");
+}
+
 std::string describe_gpus(const Json& gpus) {
   std::vector<Strings> rows{{"host", "GPU", "use", "memory"}};
   for (const Json& gpu : gpus)
@@ -170,8 +196,8 @@ std::string describe(const Json& status) {
   text += describe_origin(status);
   for (const char* key : {"waits", "straggler", "maintenance"})
     text += text_of(status, key).empty() ? "" : text_of(status, key) + "\n";
-  if (const std::string age = duration_of(status, "checkpoint_age"); !age.empty())
-    text += "the last safe checkpoint is " + age + " old\n";
+  text += describe_checkpoints(status);
+  if (status.contains("hook_waits")) text += run::describe_held_hook(text_of(status, "run_id")) + "\n";
   text += describe_time(status.value("time", Json()));
   if (status.contains("awaits_attach"))
     text += fmt::format("`tpurun attach {}` fetches its logs and outputs, and runs its hooks\n",

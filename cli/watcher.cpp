@@ -19,7 +19,7 @@ namespace {
 /// It gives up hosts that have been out of reach for so long.
 constexpr Duration kLongestAbsence = std::chrono::hours(7 * 24);
 constexpr int kLockFd = 99;
-constexpr Duration kBetweenTries = 5s, kStartPatience = 5s;
+constexpr Duration kBetweenTries = 5s, kLongestPause = 5min, kStartPatience = 5s;
 
 Strings own_command(const std::string& run_directory, Time failing_since) {
   return own_command_with({kWatchArgument, run_directory, std::to_string(failing_since.count())});
@@ -40,7 +40,7 @@ void rest_in_line(const std::string& place) try { await_front(place, kNever); } 
 }
 
 void after_try(const std::string& path, const Departure& departure, Time began, Time failing_since) {
-  if (departure.leave.ending || departure.was_signalled) return;
+  if ((departure.leave.ending && !departure.leave.is_held) || departure.was_signalled) return;
   if (departure.leave.error.empty()) try_again(path, Time{});
   replace_file(path + run_file::kOutOfReach, fmt::format("{} {}", began.count(), departure.leave.error));
   // A try that has lasted for long has reached the hosts for most of that time.
@@ -48,7 +48,8 @@ void after_try(const std::string& path, const Departure& departure, Time began, 
   if (wall_clock_now() - failing_since > kLongestAbsence) return;
   interrupt_on(run_request::kLetGo);
   try {
-    pause_for(kBetweenTries);
+    // A try may download much before it fails.
+    pause_for(std::clamp((wall_clock_now() - failing_since) / 10, kBetweenTries, kLongestPause));
   } catch (const Interrupted&) {
     if (take_stop_signal() != run_request::kLetGo) return;
   }
@@ -130,7 +131,7 @@ int watch_command(const Strings& arguments) {
   // Whoever has queued the run may still have it.
   for (const Time end = monotonic_now() + 1min; held && monotonic_now() < end; usleep(5000))
     start_in_turn(path, at_departure);
-  for (; load_detachment(path) && !read_verdict(path); pause_for(20ms))
+  for (; awaits_taking_up(path); pause_for(20ms))
     take_up(path, run::Machine::Purpose::attach, {RankFilter("none", "--logs")}, at_departure);
   return 0;
 }

@@ -22,7 +22,10 @@
 //   deaf | hearing            JAX's exit barrier, in which SIGTERM has no effect
 //   backend PLATFORM INDEX    JAX has chosen its platform, and knows its process index
 //   saved PATH                torch.save has written this
-//   abandoned PATH            it will not finish this file: torch.save has raised, or a daemon thread has it
+//   stump SIZE DATE PATH      torch.save has raised, and has left this
+//   abandoned | appended PATH    a daemon thread has it open at the exit, for writing or for appending
+//   saving | whole RANK WORLD TIME    a library's call that writes a whole save has begun, or has returned
+//   orbax PATH                Orbax saves there in a way that needs a disk which all hosts share
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.
 //

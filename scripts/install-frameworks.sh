@@ -23,6 +23,8 @@ create() {
 }
 
 create torch python=3.12 pytorch-cpu numpy jax 'jaxlib=*=cpu*' accelerate transformers lightning
+# Apart, because its tensorstore would hold PyTorch back.
+create orbax python=3.11 orbax-checkpoint 'jax<0.5' 'jaxlib=*=cpu*'
 create tensorflow python=3.12 tensorflow-cpu
 create openmpi5 'openmpi>=5'
 create libssh2 'libssh2>=1.11'

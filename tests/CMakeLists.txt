@@ -16,6 +16,10 @@ add_executable(simulation ${sources})
 target_link_libraries(simulation PRIVATE run deputy fmt::fmt)
 add_test(NAME simulation COMMAND simulation 5000)
 
+file(GLOB sources CONFIGURE_DEPENDS savers/*.cpp)
+add_executable(savers ${sources})
+target_link_libraries(savers PRIVATE agent fmt::fmt)
+add_test(NAME savers COMMAND savers 2000)
 
 # libFuzzer comes with clang; any other build only compiles the targets.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)

@@ -137,6 +137,7 @@ Strings arguments_there(const RunOptions& options, const Resolution& resolution,
     if (value) arguments.push_back(flag + *value);
   }
   if (request.appends) arguments.emplace_back("--append");
+  if (request.is_fresh) arguments.emplace_back("--fresh");
   if (request.queues) arguments.emplace_back("--queue");
   if (options.quiet) arguments.emplace_back("--quiet");
   if (options.verbose) arguments.emplace_back("--verbose");
@@ -210,7 +211,11 @@ int relay(const Relayed& given) {
   Stub stub = make_stub(fs::path(trim(found.out)).filename(), given.host, fs::current_path());
   if (given.command == "rerun") {
     refuse_what_stays_here(given.run_options);
-    return launch(remote, command_on("rerun", stub.id, {"--detach"}), given.run_options, stub.root);
+    return launch(
+        remote,
+        command_on("rerun", stub.id,
+                   given.run_options.request.is_fresh ? Strings{"--detach", "--fresh"} : Strings{"--detach"}),
+        given.run_options, stub.root);
   }
   const int exit_code = remote.run(command_on(given.command, stub.id, given.flags)).exit_code;
   if (given.to) stub.root = fs::absolute(*given.to);

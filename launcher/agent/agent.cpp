@@ -112,8 +112,9 @@ void Agent::see_attempt_through() {
       prober_.reset();
     }
     press_kills(poller);
+    renew_leases(poller);
     observer_.watch(poller);
-    if (checkpointing_) checkpointing_->watch(poller, observer_.interruptions());
+    if (checkpointing_) checkpointing_->watch(poller);
     for (Task& task : tasks_) task.watch(poller, has_room);
     // Taking turns, so that one worker's flood cannot starve another's lines.
     if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
@@ -159,10 +160,6 @@ void Agent::obey(const Commission& order) try {
 } catch (const std::system_error&) {
   // The others take it for a host that is lost.
   stewardship_.reset();
-}
-
-void Agent::obey(const AskStore& order) {
-  post_from_disk([order] { return ask_store(order); });
 }
 
 void Agent::obey(const Peek& order) {
@@ -348,6 +345,20 @@ void Agent::leave() {
   kill_all_at_ = monotonic_now() + kill_timeout_;
 }
 
+/// Others start a new attempt once this host's lease is over. A disk that hangs may hold up this loop for
+/// longer, so the keepers are told when that is.
+void Agent::renew_leases(Poller& poller) {
+  const Leases& leases = uplink_.leases();
+  if (workers_.empty() || !poller.due(next_renewal_)) return;
+  next_renewal_ = poller.now() + leases.heartbeat;
+  const Time supervised_until =
+      deputy_client_.is_in_effect()
+          ? deputy_client_.lease_end()
+          : uplink_.lease_end() + (deputy_client_.has_deputy() ? leases.handover() : 0ms);
+  const Time end = kill_all_at_.value_or(supervised_until + kill_timeout_) + leases.slack();
+  for (const Task& task : tasks_) task.renew_lease(end - poller.now());
+}
+
 /// SIGKILL is repeated, because a process may fork between the look and the kill.
 void Agent::press_kills(Poller& poller) {
   const bool everything = kill_all_at_ && poller.due(*kill_all_at_) && has_children();
@@ -373,7 +384,10 @@ void Agent::say_bye(std::optional<WrittenFiles> written) {
   // While the hosts are being waited for, tpurun may come and go without taking what a lost attempt has left.
   const bool has_passed_on_earlier = !claim_.lost_since() || !workers_.empty();
   const bool is_settled = was_told_to_quit_ && written && has_passed_on_earlier;
-  if (is_settled && preparation_.awaits_fetch && deputy_client_.is_in_effect())
+  const auto is_fetched = [this](const WrittenFile& file) {
+    return preparation_.outputs.at(static_cast<size_t>(file.output)).fetch;
+  };
+  if (is_settled && deputy_client_.is_in_effect() && std::ranges::any_of(*written, is_fetched))
     claim_.pass_to_spool(deputy_client_.spool());
   claim_.release(is_settled);
   Bye bye{.written = std::move(written)};
@@ -393,6 +407,8 @@ bool Agent::finished(Poller& poller) {
     const bool clean = std::ranges::all_of(tasks_, &Task::empty) && !has_children();
     poller.due(*kill_all_at_);
     if (!clean && !poller.due(*kill_all_at_ + kLastWait)) return false;
+    if (!emptied_at_) emptied_at_ = poller.now();
+    if (checkpointing_ && !checkpointing_->leave() && !poller.due(*emptied_at_ + kLastWait)) return false;
     began_bye_ = poller.now();
     shared_memory_.remove_orphans();
     observer_.find_written_files([this](WrittenFiles written) { say_bye(std::move(written)); });

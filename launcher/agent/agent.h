@@ -5,6 +5,7 @@
 #include <list>
 
 #include "launcher/agent/checkpoints/checkpointing.h"
+#include "launcher/agent/checkpoints/store_visits.h"
 #include "launcher/agent/claim.h"
 #include "launcher/agent/input_pipe.h"
 #include "launcher/agent/link_test.h"
@@ -62,8 +63,15 @@ class Agent {
   void obey(const RemoveRun& order);
   void obey(const HandOver& order);
   void obey(const Commission& order);
-  void obey(const AskStore& order);
-  void obey(const Restore& order) { pass_to_checkpointing(order); }
+  void obey(const AskStore& order) { visit_store(order); }
+  void obey(const InspectStore& order) { visit_store(order); }
+  void obey(const CleanStore& order) { visit_store(order); }
+  void obey(const ListStored& order) { visit_store(order); }
+  void visit_store(const auto& order) {
+    post_from_disk([order] { return answer_visit(order); });
+  }
+  void obey(const GatherFiles& order) { pass_to_checkpointing(order); }
+  void obey(const PlaceFiles& order) { pass_to_checkpointing(order); }
   void obey(const WatchSaves& order);
   void obey(const KeepSave& order) { pass_to_checkpointing(order); }
   void obey(const NoteCheckpoint& order) { pass_to_checkpointing(order); }
@@ -90,11 +98,12 @@ class Agent {
   void finish_preparation(const Report& result);
   void open_checkpoints(Prepared prepared);
   /// Notes the declared files as they are now, before anything of the job runs.
-  void note_files(std::function<void(const Strings& recovered)> then);
+  void note_files(const std::set<std::string>& restored, std::function<void(const Strings& recovered)> then);
   void read_signals();
   void note_cancellation();
   void leave();
   void leave_because(const std::string& reason);
+  void renew_leases(Poller& poller);
   void press_kills(Poller& poller);
   bool finished(Poller& poller);
   void say_bye(std::optional<WrittenFiles> written);
@@ -132,8 +141,9 @@ class Agent {
   Observer observer_{tasks_, uplink_, tracer_, disk_, agent_path_};
   Duration kill_timeout_{};
   std::optional<Time> kill_all_at_;  ///< Set once the agent is on its way out.
-  std::optional<Time> began_bye_, said_bye_;
-  Time next_kill_{};
+  std::optional<Time> emptied_at_, began_bye_, said_bye_;
+  Time next_kill_{}, next_renewal_{};
+  int64_t prepared_since_ = 0;  ///< By the clock of files.
   bool has_strays_ = false, was_told_to_quit_ = false, is_cancelled_ = false, is_stewards_child_ = false;
 };
 

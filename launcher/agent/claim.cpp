@@ -36,12 +36,6 @@ struct Found {
   bool is_live = false;
 };
 
-int64_t file_clock_now() {
-  timespec time{};
-  clock_gettime(CLOCK_REALTIME_COARSE, &time);
-  return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
-}
-
 /// Hosts may share the folder.
 std::string claim_path(const std::string& folder, const std::string& run_id) {
   return fmt::format("{}/{}.{}", folder, run_id, host_name());
@@ -68,12 +62,16 @@ std::optional<std::string> find_overlap(const Stored& own, const Stored& other) 
   return std::nullopt;
 }
 
-std::optional<Refused> find_unfetched_run(const std::string& spools, const Stored& own) {
+std::optional<Refused> find_unfetched_run(const std::string& spools, const Stored& own,
+                                          const Strings& settled) {
   for (const std::string& name : list_directory(spools)) {
     const std::string spool = fmt::format("{}/{}", spools, name);
-    if (access((spool + deputy::kSucceeded).c_str(), F_OK) != 0) continue;
     const std::optional<Found> other = read_claim(spool + deputy::kClaim);
-    if (!other) continue;
+    if (!other || other->claim.run_id == own.run_id) continue;
+    if (std::error_code ignored; std::ranges::count(settled, other->claim.run_id) > 0) {
+      std::filesystem::remove_all(spool, ignored);
+      continue;
+    }
     if (const auto output = find_overlap(own, other->claim))
       return refusal_for_unfetched_run(other->claim.run_id, *output);
   }
@@ -121,7 +119,7 @@ Claim::Claim(const std::string& agent_path, const Prepare& order, const std::str
   if (!write_all(lock_.get(), fields::encode(own)) || rename(draft.c_str(), path_.c_str()) != 0)
     unlink(draft.c_str());
 
-  refusal_ = find_unfetched_run(spools_folder(agent_path), own);
+  refusal_ = find_unfetched_run(spools_folder(agent_path), own, order.settled_runs);
   if (refusal_) {
     release(!lost_since_);
     return;

@@ -81,10 +81,15 @@ void keep(pid_t command) {
   sigaddset(&child_ended, SIGCHLD);
   const Fd signals(signalfd(-1, &child_ended, SFD_NONBLOCK));
   std::array<pollfd, 2> waits{{{signals.get(), POLLIN, 0}, {kNewsFd, POLLIN, 0}}};
-  while (waits[1].revents == 0) {
+  // The lease is counted in short waits, so that it does not run while the whole host is frozen.
+  const Duration wait = signals ? 250ms : 50ms;
+  for (Duration lease = kNever; lease > 0ms;) {
     read_all(signals.get(), 4096);
     if (!reap(command)) return;
-    poll(waits.data(), waits.size(), signals ? -1 : 50);
+    const Time before = monotonic_now();
+    poll(waits.data(), waits.size(), static_cast<int>(wait.count()));
+    lease -= std::min(monotonic_now() - before, wait);
+    if (waits[1].revents != 0 && recv(kNewsFd, &lease, sizeof lease, MSG_DONTWAIT) != sizeof lease) break;
   }
   for (const Time give_up = monotonic_now() + 10s; reap(command) && monotonic_now() < give_up;
        poll(nullptr, 0, 10)) {

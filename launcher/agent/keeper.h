@@ -1,7 +1,8 @@
 // Every task runs under a keeper: a subreaper that stays until the task's last process is gone.
 //
 // That is what ties a daemon or a double fork to its worker. It is also the guard: a keeper that
-// loses its agent kills its tree, and an agent that loses a keeper inherits the tree and kills it.
+// loses its agent, or whose lease the agent has not renewed, kills its tree. An agent that loses a keeper
+// inherits the tree and kills it.
 #pragma once
 
 #include <sys/types.h>

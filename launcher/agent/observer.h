@@ -22,7 +22,7 @@ class Observer {
       : tasks_(tasks), uplink_(uplink), tracer_(tracer), disk_(disk), agent_path_(std::move(agent_path)) {}
 
   void begin(JobFiles files) { files_ = std::move(files); }
-  const Interruptions& interruptions() const { return files_.interruptions(); }
+  const JobFiles& files() const { return files_; }
   /// Makes `task` one that is observed. Only after `begin`.
   void adopt(Task& task, const Start& order, ControlSocket control);
   void ask(const Ask& question) { questions_.push_back(question); }

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "launcher/agent/agent.h"
-#include "launcher/agent/checkpoints/restoring.h"
+#include "launcher/agent/checkpoints/holdings.h"
 #include "launcher/agent/machine.h"
 #include "launcher/agent/work_folder.h"
 
@@ -12,6 +12,7 @@ namespace tpurun::agent {
 void Agent::obey(const Prepare& order) {
   kill_timeout_ = order.kill_timeout;
   preparation_ = order;
+  prepared_since_ = file_clock_now();
   if (!order.ticket.empty()) tickets_->keep_taken(order.ticket);
   const std::string home = environment_of(order).get("HOME");
   preparation_.workdir.path = find_work_folder(order.workdir, home);
@@ -98,15 +99,17 @@ void Agent::advance_preparation(const Exited& last) {
   }
 }
 
-void Agent::note_files(std::function<void(const Strings&)> then) {
+void Agent::note_files(const std::set<std::string>& restored, std::function<void(const Strings&)> then) {
   const auto note = [home = workplace_ ? workplace_->home() : "", order = preparation_,
-                     lost_since = claim_.lost_since()] { return JobFiles(order, home, lost_since); };
+                     lost_since = claim_.lost_since(),
+                     restored] { return JobFiles(order, home, lost_since, restored); };
   const auto begin = [this, then = std::move(then)](JobFiles files) {
     const Strings recovered = files.recovered();
     observer_.begin(std::move(files));
     then(recovered);
   };
-  const bool reads_disk = !preparation_.outputs.empty() || !preparation_.finish_file.empty();
+  const bool reads_disk = !preparation_.outputs.empty() || !preparation_.finish_file.empty() ||
+                          !preparation_.checkpoints.path.empty();
   reads_disk ? disk_.run(note, begin) : begin(note());
 }
 
@@ -116,7 +119,7 @@ void Agent::finish_preparation(const Report& result) {
   if (preparation_.awaits_notices && !preparation_.run_id.empty())
     notices_.emplace(preparation_.metadata_host, prepared->metadata,
                      [this](const Metadata& news) { uplink_.post(news); });
-  note_files([this, complete = *prepared](const Strings& recovered) mutable {
+  note_files({}, [this, complete = *prepared](const Strings& recovered) mutable {
     complete.recovered = recovered;
     preparation_.checkpoints.path.empty() ? uplink_.post(complete) : open_checkpoints(complete);
   });
@@ -128,10 +131,16 @@ void Agent::open_checkpoints(Prepared prepared) {
     Holdings holdings;
     std::string error;
   };
-  const auto look = [order = preparation_, home = workplace_ ? workplace_->home() : ""]() -> Found {
+  const auto look = [order = preparation_, home = workplace_ ? workplace_->home() : "",
+                     since = prepared_since_]() -> Found {
     try {
-      const CheckpointFolder folder(order.checkpoints, home);
-      return {folder, find_holdings(folder, order.is_first_attempt)};
+      const CheckpointFolder folder(order.checkpoints, home, order.host_name);
+      Holdings holdings = find_holdings(folder, since);
+      Depot& depot = holdings.depot;
+      // A spare may come while the job runs, and so leaves no mark in its folder.
+      depot.disk = !folder.is_mount() ? depot.store : order.is_spare ? "" : folder.probe_identity();
+      if (depot.disk.empty() && !order.is_spare) depot.disk = depot.store;
+      return {folder, std::move(holdings)};
     } catch (const std::system_error& error) {
       return {.error = error.what()};
     }
@@ -145,7 +154,9 @@ void Agent::open_checkpoints(Prepared prepared) {
       complete.holdings.depot.host = preparation_.host_name;
       const auto post = [this](const Report& report) { uplink_.post(report); };
       complete.holdings.depot.address = own_address(
-          checkpointing_.emplace(preparation_, found.folder, uplink_.leases().silence(), post).depot_port());
+          checkpointing_
+              .emplace(preparation_, found.folder, observer_.files(), uplink_.leases().silence(), post)
+              .depot_port());
       uplink_.post(complete);
     } catch (const std::runtime_error& error) {
       uplink_.post(Refused{Problem::checkpoint, std::string("it cannot keep checkpoints: ") + error.what(),
@@ -154,10 +165,15 @@ void Agent::open_checkpoints(Prepared prepared) {
   });
 }
 
-/// What the restore has brought is no output of this attempt.
+/// What the restore has brought is only an output if this run has written it. Each such file is one seat's.
 void Agent::obey(const WatchSaves& order) {
-  if (order.is_last) return pass_to_checkpointing(order);
-  note_files([this, order](const Strings&) { pass_to_checkpointing(order); });
+  if (order.is_last || !checkpointing_) return pass_to_checkpointing(order);
+  std::set<std::string> restored;
+  for (const SavedFile& file : order.checkpoint.files) {
+    if (file.seat == order.seat && file.generation >= order.checkpoint.run_began)
+      restored.insert(checkpointing_->folder().path_of(file.name));
+  }
+  note_files(restored, [this, order](const Strings&) { pass_to_checkpointing(order); });
 }
 
 }  // namespace tpurun::agent

@@ -34,6 +34,9 @@ Removed remove_run(const RemoveRun& order, const std::string& agent_path) {
   }
   if (is_live) return {.is_live = true};
   fs::path workdir = expand_home(order.workdir, environment_value("HOME"));
+  // Through `..` or a link, a path with the run's id in it can lead to a folder that the run has not made.
+  std::error_code unresolved;
+  if (!contains(fs::weakly_canonical(workdir, unresolved).string(), order.run_id)) workdir.clear();
   if (!workdir.empty()) remains.push_back(workdir);
   for (const fs::path& path : remains) {
     std::error_code error;

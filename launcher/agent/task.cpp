@@ -69,6 +69,10 @@ void Task::serve_mpi(MpiWorld& world, Fd socket) {
   });
 }
 
+void Task::renew_lease(Duration length) const {
+  if (news_) send(news_.get(), &length, sizeof length, MSG_NOSIGNAL);
+}
+
 void Task::release_mpi() {
   if (pmi_) pmi_->release();
 }
@@ -114,6 +118,7 @@ void Task::read_news() {
     KeeperNews news{};
     const ssize_t count = recv(news_.get(), &news, sizeof news, 0);
     if (count < 0 && errno == EAGAIN) return;
+    if (count < 0 && errno == ECONNRESET) continue;  // It has left a renewal unread, and its news follows.
     if (count != sizeof news) {
       // Without an exit, the keeper could not fork or was killed, which takes the command with it.
       if (!exited_) on_exit(exec_error_ != 0 ? Status{.code = 126} : Status{.signal = SIGKILL});

@@ -40,6 +40,8 @@ class Task {
   /// SIGTERM, in the order of recipients.h.
   void terminate(const ProcessStats& all);
   void kill(const ProcessStats& all);
+  /// Its keeper kills it after so long, unless this is called again.
+  void renew_lease(Duration length) const;
   /// To the topmost processes that handle it, so that it passes a wrapper script and spares data loaders.
   void forward(int signal, const ProcessStats& all) const;
 

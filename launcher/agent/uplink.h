@@ -47,6 +47,8 @@ class Uplink {
   std::vector<Report> unacknowledged() const;
   /// When bytes last came that were more than a heartbeat.
   Time moved_at() const { return moved_at_; }
+  /// When it expires, unless tpurun is heard before.
+  Time lease_end() const { return lease_end_; }
   const Leases& leases() const { return settings_.leases; }
 
  private:

@@ -38,7 +38,7 @@ class Service {
 
  private:
   void admit(const peer::ConnectionPtr& caller) {
-    caller->on_message = [store = std::make_shared<Store>(folder_),
+    caller->on_message = [store = std::make_shared<Store>(store_for(folder_), folder_),
                           line = caller.get()](std::string_view request) {
       line->post(fields::encode(store->answer(fields::decode<Request>(request))));
     };
@@ -60,10 +60,10 @@ void work_in_background() {
   setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), kNiceness);
 }
 
-DepotServer::DepotServer(std::string store_folder, const RunKey& key, const std::string& host) {
+DepotServer::DepotServer(std::string job_folder, const RunKey& key, const std::string& host) {
   Pipe lifeline = make_pipe();
   lifeline_ = std::move(lifeline.write);
-  const auto service = std::make_shared<Service>(std::move(store_folder), port_, key_of_depot(key, host),
+  const auto service = std::make_shared<Service>(std::move(job_folder), port_, key_of_depot(key, host),
                                                  std::move(lifeline.read));
   std::thread([service] { service->run(); }).detach();
 }

@@ -11,7 +11,7 @@ namespace tpurun::checkpoint {
 class DepotServer {
  public:
   /// Throws std::system_error.
-  DepotServer(std::string store_folder, const RunKey& key, const std::string& host);
+  DepotServer(std::string job_folder, const RunKey& key, const std::string& host);
   DepotServer(const DepotServer&) = delete;
   DepotServer& operator=(const DepotServer&) = delete;
   ~DepotServer() = default;

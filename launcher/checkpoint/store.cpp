@@ -5,10 +5,11 @@
 #include <unistd.h>
 
 #include <filesystem>
+#include <map>
 #include <set>
 #include <system_error>
 
-#include "launcher/protocol/fields.h"
+#include "launcher/checkpoint/formats.h"
 
 namespace tpurun::checkpoint {
 namespace {
@@ -16,41 +17,57 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kPieceBytes = size_t{1} << 20;
-constexpr size_t kCheckpointsKept = 2;
 
 std::string name_of(const Content& content) { return fmt::format("{:016x}-{}", content.hash, content.size); }
 std::string name_of(const CheckpointId& id) { return fmt::format("{}-{}", id.generation, id.number); }
+int64_t size_in(const std::string& content) {
+  return parse_integer(content.substr(content.find('-') + 1)).value_or(0);
+}
 
-Fd create(const std::string& path) {
+std::set<std::string> names_of(const SavedFiles& files) {
+  std::set<std::string> names;
+  for (const SavedFile& file : files) {
+    if (file.hash) names.insert(name_of(content_of(file)));
+  }
+  return names;
+}
+
+int64_t date_of(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? sync::modified_at(status) : 0;
+}
+
+/// A log may have grown since. Its hash then tells whether it still begins as it did.
+bool holds_version(const std::string& path, const SavedFile& file) {
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return false;
+  return (status.st_size == file.size && sync::modified_at(status) == file.modified) ||
+         (file.is_log && file.hash && status.st_size > file.size);
+}
+
+}  // namespace
+
+Fd create_file(const std::string& path) {
   Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   if (!file) throw_errno("cannot write " + path);
   return file;
 }
 
-void remove_all_but(const std::string& folder, const std::set<std::string>& kept) {
-  for (const std::string& name : list_directory(folder)) {
-    if (!kept.contains(name)) unlink(fmt::format("{}/{}", folder, name).c_str());
-  }
-}
-
-}  // namespace
-
-Content copy_file(const std::string& from, const std::string& to, const Progress& progress) {
-  const Fd source(open(from.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  if (!source) throw_errno("cannot read " + from);
-  Fd copy = to.empty() ? Fd() : create(to);
+Content copy_file(int from, int64_t size, const std::string& to, const Progress& progress) {
+  Fd copy = to.empty() ? Fd() : create_file(to);
   sync::Hasher hasher;
-  std::string buffer(std::clamp<size_t>(size_of_file(source.get()), 1, kPieceBytes / 4), '\0');
-  int64_t size = 0;
-  for (ssize_t count = 0; (count = read(source.get(), buffer.data(), buffer.size())) != 0; size += count) {
-    if (count < 0) throw_errno("cannot read " + from);
+  std::string buffer(std::clamp<size_t>(static_cast<size_t>(size), 1, kPieceBytes / 4), '\0');
+  int64_t done = 0;
+  for (ssize_t count = 1; done < size && count > 0; done += count) {
+    count = pread(from, buffer.data(), std::min(buffer.size(), static_cast<size_t>(size - done)), done);
+    if (count < 0) throw_errno("cannot read a file of the checkpoint");
     const std::string_view bytes(buffer.data(), static_cast<size_t>(count));
     hasher.add(bytes);
     if (copy && !write_all(copy.get(), bytes)) throw_errno("cannot write " + to);
     progress();
   }
   if (copy && close(copy.release()) != 0) throw_errno("cannot write " + to);
-  return {hasher.finish(), size};
+  return {hasher.finish(), done};
 }
 
 std::string store_for(const std::string& folder) {
@@ -59,10 +76,12 @@ std::string store_for(const std::string& folder) {
 }
 
 void Store::make_folders() const {
-  if (access((folder_ + "/lists").c_str(), F_OK) == 0) return;
+  if (access((folder_ + "/records").c_str(), F_OK) == 0) return;
   fs::create_directories(folder_);
   fs::permissions(folder_, fs::perms::owner_all);
-  for (const char* part : {"/contents", "/drafts", "/lists"}) fs::create_directories(folder_ + part);
+  for (const char* part : {"/contents", "/drafts", "/lists", "/records"})
+    fs::create_directories(folder_ + part);
+  flush_path(folder_);
 }
 
 /// A symbolic link, since making one is atomic on every kind of disk.
@@ -86,35 +105,77 @@ bool Store::has(const Content& content) const {
   return stat(path_of(content).c_str(), &status) == 0 && status.st_size == content.size;
 }
 
-void Store::publish(Fd file, const std::string& draft, const Content& content) const {
-  if ((file && close(file.release()) != 0) || rename(draft.c_str(), path_of(content).c_str()) != 0)
+std::string Store::locate(const SavedFile& file) const {
+  if (file.hash && has(content_of(file))) return path_of(content_of(file));
+  if (job_folder_.empty() || !stays_inside(file.name)) return {};
+  if (std::string path = job_folder_ + "/" + file.name; holds_version(path, file)) return path;
+  for (const std::string& name : list_directory(folder_ + "/aside")) {
+    if (std::string path = fmt::format("{}/aside/{}/{}", folder_, name, file.name); holds_version(path, file))
+      return path;
+  }
+  return {};
+}
+
+void Store::publish(const std::string& draft, const Content& content) const {
+  if (!flush_path(draft) || rename(draft.c_str(), path_of(content).c_str()) != 0)
     throw_errno("cannot write in " + folder_);
 }
 
-Content Store::add_file(const std::string& path, const Progress& progress) const {
-  const std::string draft = new_draft();
-  try {
-    const Content content = copy_file(path, draft, progress);
-    publish({}, draft, content);
-    return content;
-  } catch (...) {
-    unlink(draft.c_str());
-    throw;
-  }
+void Store::write_list(const Checkpoint& checkpoint) const {
+  make_folders();
+  if (!flush_path(folder_ + "/contents") ||
+      !commit_file(folder_ + "/lists/" + name_of(checkpoint.id), encode_list(checkpoint)))
+    throw_errno("cannot write in " + folder_);
 }
 
 std::vector<Checkpoint> Store::checkpoints() const {
   std::vector<Checkpoint> found;
   for (const std::string& name : list_directory(folder_ + "/lists")) {
-    try {
-      const std::string bytes = read_file(folder_ + "/lists/" + name).value_or("");
-      found.push_back(fields::decode<Checkpoint>(sync::decompress(bytes)));
-    } catch (const ProtocolError&) {
-      continue;
-    }
+    if (auto list = decode_list(read_file(folder_ + "/lists/" + name).value_or("")))
+      found.push_back(*std::move(list));
   }
   std::ranges::sort(found, std::greater(), &Checkpoint::id);
   return found;
+}
+
+int64_t Store::droppable_bytes(const SavedFiles& spared) const {
+  const std::set<std::string> needed = names_of(spared);
+  int64_t bytes = 0;
+  for (const std::string& name : list_directory(folder_ + "/contents"))
+    bytes += needed.contains(name) ? 0 : size_in(name);
+  return bytes;
+}
+
+void Store::give_way(int64_t wanted, const SavedFiles& spared) const {
+  int64_t lacking = wanted - free_bytes();
+  Strings names = lacking > 0 ? list_directory(folder_ + "/contents") : Strings{};
+  if (names.empty()) return;
+  std::map<std::string, CheckpointId> last_needed;
+  for (const Checkpoint& each : checkpoints()) {
+    for (const std::string& name : names_of(each.files)) last_needed.emplace(name, each.id);
+  }
+  std::ranges::sort(names, {}, [&](const std::string& name) { return last_needed[name]; });
+  const std::set<std::string> needed = names_of(spared);
+  for (const std::string& name : names) {
+    if (lacking > 0 && !needed.contains(name) && unlink((folder_ + "/contents/" + name).c_str()) == 0)
+      lacking -= size_in(name);
+  }
+}
+
+void Store::remove_drafts() const {
+  for (const std::string& name : list_directory(folder_ + "/drafts"))
+    unlink((folder_ + "/drafts/" + name).c_str());
+}
+
+void Store::remove_stumps() const {
+  for (const std::string& name : list_directory(folder_ + "/aside")) {
+    const fs::path list = folder_ + "/aside/" + name;
+    if (list.extension() != ".torn") continue;
+    const std::string names = read_file(list).value_or("");
+    for (const std::string_view stump : split(names, '\0'))
+      unlink((fs::path(list).replace_extension() / stump).c_str());
+    unlink(list.c_str());
+  }
 }
 
 Response Store::answer(const Request& request) try {
@@ -125,16 +186,42 @@ Response Store::answer(const Request& request) try {
 
 Response Store::take(const FindLacking& request) const {
   Response response;
-  std::ranges::remove_copy_if(request.contents, std::back_inserter(response.lacking),
-                              [this](const Content& content) { return has(content); });
+  std::ranges::copy_if(request.files, std::back_inserter(response.lacking),
+                       [this](const SavedFile& file) { return locate(file).empty(); });
+  return response;
+}
+
+/// The older copies only go once the new one is whole. Until then it may take the room of one save.
+Response Store::take(const MakeRoom& request) const {
+  Response response;
+  int64_t needed = 0;
+  for (const SavedFile& file : with_distinct_contents(request.files)) {
+    if (has(content_of(file))) continue;
+    response.lacking.push_back(file);
+    needed += file.size;
+  }
+  if (needed == 0) return response;
+  SavedFiles spared = request.files;
+  const std::vector<Checkpoint> lists = checkpoints();
+  const auto last =
+      std::ranges::find_if(lists, [](const Checkpoint& each) { return each.is_copied && each.is_trusted(); });
+  if (last != lists.end()) std::ranges::copy(last->files, std::back_inserter(spared));
+  const int64_t free = free_bytes();
+  const int64_t shortage =
+      std::max(needed + request.save_bytes - free - droppable_bytes(spared),
+               needed + (2 * request.save_bytes) - free - droppable_bytes(request.files));
+  if (shortage > 0)
+    return {fmt::format("the disk of {} lacks {} for a copy that leaves room for two more saves", folder_,
+                        format_bytes(shortage))};
+  give_way(needed + request.save_bytes, spared);
   return response;
 }
 
 Response Store::take(const ReadPiece& request) {
-  if (!reading_ || request.offset == 0 || request.content != read_content_)
-    reading_.reset(open(path_of(read_content_ = request.content).c_str(), O_RDONLY | O_CLOEXEC));
-  if (!reading_) throw_errno("cannot read its copy");
-  const int64_t left = std::max<int64_t>(request.content.size - request.offset, 0);
+  if (!reading_ || request.offset == 0 || !request.file.is_same_version(read_file_))
+    reading_.reset(open(locate(read_file_ = request.file).c_str(), O_RDONLY | O_CLOEXEC));
+  if (!reading_) return {"it has no copy"};
+  const int64_t left = std::max<int64_t>(request.file.size - request.offset, 0);
   Response response{.bytes = read_at(reading_.get(), static_cast<uint64_t>(request.offset),
                                      std::min(kPieceBytes, static_cast<size_t>(left)))};
   if (std::ssize(response.bytes) == left) reading_.reset();
@@ -144,35 +231,44 @@ Response Store::take(const ReadPiece& request) {
 Response Store::take(const WritePiece& request) {
   if (request.offset == 0) {
     if (writing_) unlink(draft_.c_str());
-    writing_ = create(draft_ = new_draft());
+    writing_ = create_file(draft_ = new_draft());
     hasher_.finish();
   }
   hasher_.add(request.bytes);
-  std::string error =
-      write_all(writing_.get(), request.bytes) ? "" : "cannot write in " + folder_ + ": " + error_text(errno);
+  const auto write_error = [this] { return "cannot write in " + folder_ + ": " + error_text(errno); };
+  std::string error = write_all(writing_.get(), request.bytes) ? "" : write_error();
   if (error.empty() && request.offset + std::ssize(request.bytes) < request.content.size) return {};
+  if (close(writing_.release()) != 0 && error.empty()) error = write_error();
   if (error.empty() && hasher_.finish() != request.content.hash) error = "a copy does not match its hash";
-  if (error.empty()) publish(std::move(writing_), draft_, request.content);
-  writing_.reset();
+  if (error.empty()) publish(draft_, request.content);
   unlink(draft_.c_str());
   return {error};
 }
 
 Response Store::take(const AddCheckpoint& request) const {
-  make_folders();
-  const std::string lists = folder_ + "/lists";
-  if (!replace_file(lists + "/" + name_of(request.checkpoint.id),
-                    sync::compress(fields::encode(request.checkpoint))))
-    throw_errno("cannot write in " + folder_);
+  const Checkpoint& added = request.checkpoint;
+  write_list(added);
+  const std::string lists = folder_ + "/lists/";
   std::set<std::string> needed;
-  std::set<Time> saves;  // A restore lists the same save again, under a new id.
-  for (const Checkpoint& each : checkpoints()) {
-    if (saves.size() == (request.is_only ? 1 : kCheckpointsKept) || !saves.insert(each.saved_at).second)
-      continue;
-    needed.insert(name_of(each.id));
-    for (const Content& content : contents_of(each.files)) needed.insert(name_of(content));
+  int64_t unreadable_until = 0;
+  for (const std::string& name : list_directory(lists)) {
+    const std::optional<Checkpoint> each = decode_list(read_file(lists + name).value_or(""));
+    if (each && (each->id >= added.id || std::ranges::count(added.kept, each->id) > 0)) {
+      needed.merge(names_of(each->files));
+    } else if (each || name.ends_with(".tmp")) {
+      unlink((lists + name).c_str());
+    } else {
+      unreadable_until = std::max(unreadable_until, date_of(lists + name));
+    }
   }
-  for (const char* part : {"/lists", "/contents", "/drafts"}) remove_all_but(folder_ + part, needed);
+  for (const std::string& name : list_directory(folder_ + "/contents")) {
+    const std::string path = folder_ + "/contents/" + name;
+    // A list that cannot be read may need any content that is older than it.
+    if (!needed.contains(name) && date_of(path) > unreadable_until) unlink(path.c_str());
+  }
+  remove_drafts();
+  if (added.is_safe() && added.id.number > 0) remove_stumps();
+  give_way(2 * added.save_bytes);
   return {};
 }
 

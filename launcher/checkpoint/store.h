@@ -3,6 +3,8 @@
 //   contents/HASH-SIZE    a file's content, once
 //   lists/GENERATION-N    a Checkpoint
 //   drafts/               what is being written
+//   records/HOST          a FolderRecord, whose date is when its agent last lived
+//   aside/N/              what a restore has taken out of the folder; aside/N.torn names the stumps in it
 //
 // Every call blocks. Several threads or processes may each have a Store for the same folder.
 #pragma once
@@ -15,10 +17,13 @@ namespace tpurun::checkpoint {
 
 /// Is called as a long copy gets on. It may throw to end it.
 using Progress = std::function<void()>;
+using FreeBytes = std::function<int64_t(const std::string& path)>;
 
 class Store {
  public:
-  explicit Store(std::string folder) : folder_(std::move(folder)) {}
+  /// A file that it has no copy of can still be read from `job_folder`, if there is one.
+  explicit Store(std::string folder, std::string job_folder = {}, FreeBytes free_bytes = free_bytes_at)
+      : folder_(std::move(folder)), job_folder_(std::move(job_folder)), free_bytes_(std::move(free_bytes)) {}
 
   Response answer(const Request& request);
   Call call() {
@@ -28,35 +33,50 @@ class Store {
   // These throw std::system_error.
   /// It is the same for all who share the disk.
   std::string identity() const;
-  /// Copies a file in.
-  Content add_file(const std::string& path, const Progress& progress) const;
   std::string new_draft() const;
+  /// It displaces nothing.
+  void write_list(const Checkpoint& checkpoint) const;
+  /// Makes a draft a content, once it has reached the disk.
+  void publish(const std::string& draft, const Content& content) const;
 
   std::string path_of(const Content& content) const;
   bool has(const Content& content) const;
+  /// Where the file can be read: its copy, or else the file itself. Empty if it is nowhere.
+  std::string locate(const SavedFile& file) const;
   /// The newest first.
   std::vector<Checkpoint> checkpoints() const;
   const std::string& folder() const { return folder_; }
+  int64_t free_bytes() const { return free_bytes_(folder_); }
+  /// Drops copies, the oldest first, until so much is free. Those of `spared` stay.
+  void give_way(int64_t wanted, const SavedFiles& spared = {}) const;
+  /// The size of what that could drop.
+  int64_t droppable_bytes(const SavedFiles& spared) const;
+  void remove_drafts() const;
 
  private:
   Response take(const FindLacking& request) const;
+  Response take(const MakeRoom& request) const;
   Response take(const ReadPiece& request);
   Response take(const WritePiece& request);
   Response take(const ListCheckpoints& /*request*/) const { return {.checkpoints = checkpoints()}; }
   Response take(const AddCheckpoint& request) const;
   void make_folders() const;
-  void publish(Fd file, const std::string& draft, const Content& content) const;
+  void remove_stumps() const;
 
-  std::string folder_;
+  std::string folder_, job_folder_;
+  FreeBytes free_bytes_;
   /// A content stays readable through this, though newer checkpoints have displaced it.
   Fd reading_, writing_;
-  Content read_content_;
+  SavedFile read_file_;
   std::string draft_;
   sync::Hasher hasher_;
 };
 
-/// Gives the content that was read. Nothing is written if `to` is empty. Throws std::system_error.
-Content copy_file(const std::string& from, const std::string& to, const Progress& progress);
+/// Copies the first `size` bytes, and gives the content that was read. Nothing is written if `to` is empty.
+/// Throws std::system_error.
+Content copy_file(int from, int64_t size, const std::string& to, const Progress& progress);
+/// Throws std::system_error.
+Fd create_file(const std::string& path);
 
 /// The folder of the store that serves a checkpoint folder, given in full. It lies beside that, so that it is
 /// on the same disk and no program stumbles over it.

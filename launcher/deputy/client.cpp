@@ -151,13 +151,17 @@ void Client::dial(Poller& poller) {
   poller.due((dialled_at_ = poller.now()) + kRedialPause);
 }
 
+Time Client::lease_end() const {
+  const std::optional<Time> heard = link_.last_heard();
+  return heard ? *heard + leases_.silence() : began_.value_or(Time{}) + leases_.handover();
+}
+
 void Client::watch(Poller& poller) {
   if (deputy_) deputy_->watch(poller);
   if (!began_) return try_deputy(poller);
   link_.part_if_silent(poller, leases_.slack());
 
-  const std::optional<Time> heard = link_.last_heard();
-  if (poller.due(heard ? *heard + leases_.silence() : *began_ + leases_.handover())) give_up();
+  if (poller.due(lease_end())) give_up();
   if (has_failed_) return link_.detach();
   if (!link_.attached() && !has_said_bye_) dial(poller);
   link_.watch(poller, leases_.heartbeat);

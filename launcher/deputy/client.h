@@ -32,6 +32,8 @@ class Client {
   const std::string& spool() const { return settings_.spool; }
   bool is_in_effect() const { return began_.has_value(); }
   void watch(Poller& poller);
+  /// When it gives the deputy up, unless that is heard before.
+  Time lease_end() const;
   /// There is no supervisor any more, so the workers must be stopped.
   bool has_failed() const { return has_failed_; }
   /// Whether the last reports have been heard, and the deputy, if it is here, has its verdict.

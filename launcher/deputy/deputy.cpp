@@ -120,8 +120,7 @@ void Deputy::keep_result(const Ending& ending) {
   ended_at_ = monotonic_now();
   const KeepResult result{encode_ending(ending)};
   reserve_.reset();
-  replace_file(settings_.spool + kResult, result.bytes);
-  if (!ending.verdict.cause()) replace_file(settings_.spool + kSucceeded, "");
+  commit_file(settings_.spool + kResult, result.bytes);
   for (size_t host = 0; host < peers_.size(); ++host) {
     const bool keeps = host > 0 && host < kResultKeepers && peers_[host].state == LinkState::closed;
     keeps&& result.bytes.size() < Channel::kLargestMessage - 64

@@ -2,8 +2,7 @@
 //
 //   output.N    the workers' output, in segments of which the newest two are kept
 //   newest      the last segment's number
-//   claim       the run's claim to its outputs, once the agent has gone
-//   succeeded   on the chief, it is there if the attempt has
+//   claim       the run's claim to its outputs, once the agent has gone and has left some to fetch
 //   deserted    a Desertion, if the host has lost the deputy, and has stopped its workers
 //   tasks       in a round that the hosts have begun, a line for each task: its number and service's name
 //
@@ -25,7 +24,6 @@ namespace tpurun::deputy {
 inline constexpr const char* kNewestSegment = "/newest";
 inline constexpr const char* kResult = "/result";
 inline constexpr const char* kClaim = "/claim";
-inline constexpr const char* kSucceeded = "/succeeded";
 inline constexpr const char* kDeserted = "/deserted";
 inline constexpr const char* kTasks = "/tasks";
 inline constexpr const char* kLedger = "/ledger";

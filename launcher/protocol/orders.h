@@ -34,12 +34,12 @@ struct Prepare {
   bool syncs = false;  ///< A SyncListing follows.
   std::string setup;
   Variables setup_variables;
-  bool awaits_fetch = false;  ///< tpurun will have to fetch outputs from the work folder.
   bool may_detach = false, detaches = false, has_steward = false;
   Checkpoints checkpoints;
   std::string host_name;
   RunKey peer_key;
-  bool is_first_attempt = false;
+  bool is_first_attempt = false, is_spare = false;
+  Strings settled_runs;
   bool is_scheduled = false;  ///< The agent is part of a Slurm step, so a SIGTERM goes to the workers too.
   WrittenFiles unfetched;     ///< What earlier attempts have written on this host, and tpurun has not got.
   std::vector<uint64_t> fetched;  ///< The fingerprints of what it has got, from any host.
@@ -120,46 +120,78 @@ struct MpiShare {
   bool is_last = false;
 };
 
-/// Make the folder what it is in that checkpoint. It is answered by CheckpointDone.
-struct Restore {
-  int step = 0;  ///< The answer repeats it.
+// The next five are about checkpoints. All but WatchSaves are answered by CheckpointDone, with their step.
+
+/// Get what the folder lacks of that checkpoint, and change nothing in it yet.
+struct GatherFiles {
+  int step = 0;
   Checkpoint checkpoint;
   int seat = 0;
-  std::vector<int> kept_seats;  ///< Their files stay in this host's store.
   std::vector<Depot> sources;
+  bool tolerates_loss = false;  ///< What cannot be had is only named.
 };
 
-/// Say how the folder stands now, and whenever it has come to rest after a change.
+/// Make the folder what has been gathered.
+struct PlaceFiles {
+  int step = 0;
+  SavedFiles orphans;  ///< These are in no folder, so their copies are set aside.
+};
+
+/// Send a FolderView now, and whenever the folder has changed.
 struct WatchSaves {
-  bool is_last = false;  ///< The workers have gone, so say it once.
+  Checkpoint checkpoint;  ///< What the folder has been made.
+  int seat = 0;
+  bool is_last = false;  ///< The workers have gone, so send one more.
 };
 
-/// Put these files into the store, and into that of the first `copies` targets that answer, unless the folder
-/// has changed since that FolderStill. It is answered by CheckpointDone.
+/// Copy the seat's files as they are now into the store, and into that of the first `copies` targets that
+/// take them.
 struct KeepSave {
   int step = 0;
-  uint64_t version = 0;
-  SavedFiles files;
+  bool only_looks = false;  ///< Another host copies the folder, which is shared.
+  Strings skipped;          ///< Folders that another host has removed.
+  int64_t save_bytes = 0;
   std::vector<Depot> targets;
   int copies = 0;
 };
 
-/// Store the checkpoint's list, and remove what none of the newest needs. It is answered by CheckpointDone.
+/// Store the checkpoint's list, and remove what neither it nor those that it keeps need.
 struct NoteCheckpoint {
   int step = 0;
   Checkpoint checkpoint;
   std::vector<Depot> spares;  ///< They are told too.
-  bool is_last = false;       ///< The attempt is over, so whatever changes from now on is an edit.
-  bool is_only = false;       ///< The job has succeeded, and needs none to fall back on.
 };
 
 struct Survey {};
 
-/// A request to a store of checkpoints, which launcher/checkpoint/requests.h has. It is answered by Peeked.
-struct AskStore {
+/// Where a run that may have ended keeps its checkpoints.
+struct StorePlace {
   Workdir workdir;
   std::string folder;
+};
+
+/// A request to a store of checkpoints, which launcher/checkpoint/requests.h has. It is answered by Peeked.
+struct AskStore {
+  StorePlace place;
   std::string request;
+};
+
+/// It is answered by Holdings.
+struct InspectStore {
+  StorePlace place;
+  Strings exclude;
+};
+
+/// Remove what has been set aside. It is answered by Removed.
+struct CleanStore {
+  StorePlace place;
+  bool with_copies = false;
+};
+
+/// The files that a run has written in its newest checkpoint. It is answered by StoredFiles.
+struct ListStored {
+  StorePlace place;
+  std::string run_id;
 };
 
 /// A process that is no part of this run.
@@ -314,11 +346,12 @@ struct KeepResult {
 /// Kill whatever is left, and exit.
 struct Quit {};
 
-using Order = std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, Restore,
-                           WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, Commission, Survey, Clear,
-                           Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink,
-                           ReadMetadata, HoldTickets, NameNetwork, PortData, Peek, ListFiles, RemoveRun,
-                           AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
+using Order =
+    std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, GatherFiles, PlaceFiles,
+                 WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, InspectStore, CleanStore, ListStored,
+                 Commission, Survey, Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink,
+                 MeasureLink, ReadMetadata, HoldTickets, NameNetwork, PortData, Peek, ListFiles, RemoveRun,
+                 AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

@@ -38,8 +38,6 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.host = static_cast<int>(host);
   order.run_id = run_id;
   order.syncs = !plan.sync.from.empty() && !plan.has_code;
-  // Without a sync, the work folder is usually where the outputs belong.
-  order.awaits_fetch = !plan.sync.from.empty() && std::ranges::any_of(order.outputs, &DeclaredOutput::fetch);
   order.setup = plan.setup;
   order.setup_variables = {{"TPURUN_NODE_RANK", std::to_string(host)},
                            {"TPURUN_NUM_NODES", std::to_string(plan.hosts.size())},
@@ -52,6 +50,8 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.host_name = plan.host_or_spare(host).name;
   order.peer_key = plan.peer_key;
   order.is_first_attempt = plan.attempt == 0;
+  order.is_spare = host >= plan.hosts.size();
+  order.settled_runs = plan.settled_runs;
   order.time_spent = plan.time_spent;
   order.ticket = plan.queue.ticket;
   order.detaches = plan.detach;

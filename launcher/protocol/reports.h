@@ -209,7 +209,8 @@ struct Milestone {
     left_rendezvous,
     ignores_stop,
     loaded_mpi,
-    terminated,  ///< A process outside the job has sent it SIGTERM, and it has handled that.
+    terminated,         ///< A process outside the job has sent it SIGTERM, and it has handled that.
+    needs_shared_disk,  ///< It has begun a save in the checkpoint folder that only works on one.
   };
   TaskId task{};
   Kind kind = Kind::awaited;
@@ -359,9 +360,9 @@ struct TaskAnswer {
 enum class FileState : uint8_t {
   missing,
   stale,
-  unfinished,  ///< Its writer was cut short, and not by tpurun.
   written,
-  open,  ///< Or it was when tpurun stopped its writer.
+  unfinished,  ///< Its writer was cut short, and not by tpurun.
+  open,        ///< Or it was when tpurun stopped its writer.
 };
 
 /// The outputs so far, so that they can be named if the host is lost. A long list is cut.
@@ -390,17 +391,6 @@ struct Emptied {
   TaskId task{};
 };
 
-/// The job is writing in its checkpoint folder.
-struct FolderChanging {
-  std::string file;
-};
-/// It has stopped that.
-struct FolderStill {
-  uint64_t version = 0;
-  FolderChanges changes;       ///< Since the workers started; the removed folders since the last of these.
-  std::vector<Writes> writes;  ///< Since the workers started.
-  bool is_last = false;
-};
 /// A long copy is getting on.
 struct CheckpointMoves {};
 struct CheckpointDone {
@@ -408,11 +398,17 @@ struct CheckpointDone {
   int step = 0;
   How how = How::done;
   std::string trouble;
-  SavedFiles files;   ///< Those that were kept, with their hashes.
-  Strings holders;    ///< The targets that took them.
-  Strings set_aside;  ///< The files that a restore has moved to `aside_folder`.
+  // After KeepSave.
+  FolderView view;         ///< What it has copied, with the hashes.
+  SavedFiles inherited;    ///< The same for the seat's files of earlier attempts.
+  bool is_stored = false;  ///< In the host's own store.
+  Strings holders;         ///< The targets that took them.
+  // After GatherFiles.
+  Strings missing;
+  bool lacks_room = false;  ///< So it has only taken its own files.
+  // After PlaceFiles.
+  Strings set_aside;  ///< The files that it has moved to `aside_folder`.
   std::string aside_folder;
-  Time clock{};  ///< Since 1970.
 };
 
 /// The agent stops its workers without having been told to.
@@ -477,9 +473,20 @@ struct NetworkNamed {
 struct Listed {
   WrittenFiles files;
 };
+/// A file of a checkpoint that this host can give.
+struct StoredFile {
+  WrittenFile file;    ///< Its `path` is where this host has it.
+  std::string writer;  ///< A host.
+  uint64_t hash = 0;
+  CheckpointId checkpoint;
+};
+struct StoredFiles {
+  std::vector<StoredFile> files;
+};
 struct Removed {
   std::string error;
   bool is_live = false;  ///< Then nothing was removed.
+  int64_t bytes = 0;
 };
 
 struct FileChunk {
@@ -494,10 +501,10 @@ struct Peeked {
 using Report =
     std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
                  PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
-                 Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderChanging,
-                 FolderStill, CheckpointMoves, CheckpointDone, Leaving, Cancelled, Metadata, Bye, Output,
-                 Surveyed, InputTaken, DeputyTried, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked,
-                 Listed, Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
+                 Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderView,
+                 CheckpointMoves, CheckpointDone, Leaving, Cancelled, Metadata, Bye, Output, Surveyed,
+                 InputTaken, DeputyTried, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked, Listed,
+                 StoredFiles, Holdings, Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -69,9 +69,9 @@ Json describe(const MpiCalled& m) {
 }
 Json describe(const Cancelled& /*cancelled*/) { return {{"event", "cancelled"}}; }
 Json describe(const Milestone& m) {
-  constexpr std::array kKinds{"awaited",    "said-done",          "finish-file",     "imported-torch",
-                              "uses-mesh",  "entered-rendezvous", "left-rendezvous", "ignores-stop",
-                              "loaded-mpi", "terminated"};
+  constexpr std::array kKinds{"awaited",    "said-done",          "finish-file",      "imported-torch",
+                              "uses-mesh",  "entered-rendezvous", "left-rendezvous",  "ignores-stop",
+                              "loaded-mpi", "terminated",         "needs-shared-disk"};
   const auto index = static_cast<size_t>(m.kind);
   return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
                                : Json();
@@ -134,8 +134,9 @@ Json describe(const Decided& a) {
           {"exit_code", a.verdict.exit_code()},
           {"cause", cause ? finding_json(*cause) : Json()}};
 }
-Json describe(const CheckpointSafe& a) {
-  return {{"event", "checkpoint"}, {"number", a.number}, {"files", a.files}, {"bytes", a.bytes}};
+Json describe(const CheckpointKept& a) {
+  return {{"event", "checkpoint"},           {"number", a.number}, {"files", a.files}, {"bytes", a.bytes},
+          {"rests_on", basis_name(a.basis)}, {"safe", a.is_safe}};
 }
 Json describe(const Over& /*over*/) { return {{"event", "done"}}; }
 
@@ -198,7 +199,7 @@ Actions read_events(std::string_view lines) {
             Notice{Notice::Level::info, {.kind = kind_in(json), .message = json.at("message")}});
       if (json.at("event") == "warning")
         actions.emplace_back(Notice{Notice::Level::warning, finding_of(json.at("warning"))});
-      if (json.at("event") == "checkpoint") actions.emplace_back(CheckpointSafe{});
+      if (json.at("event") == "checkpoint") actions.emplace_back(CheckpointKept{});
       if (const auto verdict = json.at("event") == "restart" ? verdict_of(json) : std::nullopt)
         actions.emplace_back(Decided{*verdict});
       if (json.at("event") == "chief") actions.emplace_back(NewChief{json.at("task")});

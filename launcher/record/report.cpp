@@ -25,6 +25,11 @@ Json rank_json(const RankSummary& rank) {
   return json;
 }
 
+Json checkpoint_json(const std::optional<CheckpointFacts>& facts) {
+  if (!facts) return {};
+  return {{"age", seconds(facts->age)}, {"rests_on", basis_name(facts->basis)}, {"safe", facts->is_safe}};
+}
+
 /// Every second of the run is in exactly one place.
 Json time_json(const RunFacts& run, const Ending& last) {
   std::vector<run::Stint> stints = run.stints;
@@ -120,6 +125,7 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
               {"attempts", run.attempts},
               {"earlier_attempts", Json::array()},
               {"cause", cause ? finding_json(*cause) : Json()},
+              {"checkpoint", checkpoint_json(summary.checkpoint)},
               {"warnings", Json::array()},
               {"ranks", Json::array()}};
   for (const Verdict& earlier : run.earlier_attempts) {
@@ -152,7 +158,7 @@ void write_live_status(const std::string& directory, const RunFacts& run, const 
                               {"percent", value_or_null(gpu.percent)},
                               {"memory_bytes", gpu.memory_bytes},
                               {"total_bytes", gpu.total_bytes}});
-  status["checkpoint_age"] = live.checkpoint_age ? Json(seconds(*live.checkpoint_age)) : Json();
+  status["checkpoint_age"] = summary.safe_checkpoint ? Json(seconds(summary.safe_checkpoint->age)) : Json();
   for (const RankSummary& rank : summary.ranks) {
     if (rank.state == RankState::stopped && !rank.status)
       status["ranks"][static_cast<size_t>(rank.rank)]["state"] = "running";

@@ -32,6 +32,7 @@ bool is_run_file(const std::string& name) {
                                  kStatus,
                                  kStacks,
                                  kState,
+                                 kOwed,
                                  kSnapshots,
                                  kArrivals,
                                  kWatcher,

@@ -20,6 +20,7 @@ inline constexpr const char* kDetached = "/detached";
 inline constexpr const char* kStatus = "/status.json";
 inline constexpr const char* kStacks = "/stacks.txt";
 inline constexpr const char* kState = "/run.state";
+inline constexpr const char* kOwed = "/run.owed";
 inline constexpr const char* kSnapshots = "/run.snapshots";
 inline constexpr const char* kArrivals = "/run.arrivals";
 inline constexpr const char* kDrafts = "/run.drafts";

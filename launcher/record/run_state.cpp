@@ -51,13 +51,16 @@ STORED(Status, code, signal)
 STORED(RankSummary, rank, host, state, status, device, process_index)
 STORED(WrittenFile, output, name, path, size, modified, inode, mode, target, condition)
 STORED(HostFile, host, file)
+STORED(CheckpointFacts, basis, is_safe, age)
 STORED(Summary, warnings, ranks, written, unsafe_for, silent_hosts, recovered, absent, launched_at,
-       useful_until, has_saved)
+       useful_until, has_saved, can_step_back, checkpoint, safe_checkpoint)
 
 namespace run {
-STORED(Stint, from, until, has_saved)
+STORED(Stint, from, until, has_saved, can_step_back)
+STORED(Silence, host, length, noted_at)
 STORED(Roster, seats, absent, shunned)
-STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints)
+STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints, step_back, silences,
+       was_held)
 STORED(Round, attempt, seats, origin, ending)
 STORED(Ledger, rounds, history, is_confirmed, is_final, was_stopped)
 }  // namespace run
@@ -85,7 +88,7 @@ STORED(SpoolCursor, folder, segment, offset)
 STORED(RunState, run, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot, snapshot,
        warnings, outputs_written, outputs, earlier_outputs, unfetched, awaits_fetch, hook_time, origin,
        is_handed_over, plan, spools, events_read, gaps, result, roster, stewards, round, queue_place,
-       queue_hosts)
+       queue_hosts, step_back, silences, was_held, owes_hook, has_remains)
 
 namespace {
 
@@ -119,6 +122,9 @@ void RunState::adopt(const History& history) {
   hook_time = history.hook_time;
   unfetched = history.unfetched;
   roster = history.roster;
+  step_back = history.step_back;
+  silences = history.silences;
+  was_held = history.was_held;
 }
 
 bool save_state(const std::string& directory, const RunState& state) {
@@ -132,11 +138,34 @@ RunState require_state(const std::string& directory) {
   throw UsageError(directory + " does not say how its run was started, as those of earlier releases do not");
 }
 bool save_detachment(const std::string& directory, const RunState& detachment) {
-  return replace_file(directory + run_file::kDetached, to_bytes(detachment), 0600);
+  // With a result, it is the only record of that once the spools have gone.
+  return (detachment.result ? commit_file : replace_file)(directory + run_file::kDetached,
+                                                          to_bytes(detachment), 0600);
 }
 std::optional<RunState> load_detachment(const std::string& directory) {
   return read_state(directory + run_file::kDetached);
 }
+bool save_debt(const std::string& directory, const RunState& debt) {
+  return commit_file(directory + run_file::kOwed, to_bytes(debt), 0600);
+}
+std::optional<RunState> load_debt(const std::string& directory) {
+  return read_state(directory + run_file::kOwed);
+}
+
+Strings list_settled_runs() {
+  const std::string text = read_file(state_folder() + "/settled").value_or("");
+  const std::vector<std::string_view> ids = words(text);
+  return {ids.begin(), ids.end()};
+}
+
+void note_settled_run(const std::string& run_id) {
+  constexpr size_t kMostRemembered = 256;
+  Strings ids = list_settled_runs();
+  if (ids.size() >= kMostRemembered) ids.erase(ids.begin());
+  ids.push_back(run_id);
+  replace_file(state_folder() + "/settled", join(ids, "\n") + "\n");
+}
+
 std::string encode_ending(const Ending& ending) { return to_bytes(ending); }
 std::optional<Ending> decode_ending(const std::string& bytes) { return from_bytes<Ending>(bytes); }
 std::string encode_ledger(const run::Ledger& ledger) { return to_bytes(ledger); }

@@ -38,6 +38,10 @@ struct RunState {
   Duration hook_time{};
   Duration origin{};  ///< When in the run this attempt began.
   Roster roster;
+  std::optional<size_t> step_back;
+  std::vector<run::Silence> silences;
+  bool was_held = false, owes_hook = false;
+  bool has_remains = false;  ///< A host that could not be reached may still have its spool.
 
   bool is_handed_over = false;  ///< Otherwise the deputy only follows.
   Plan plan;                    ///< Only how to reach the hosts, which TPU they are, and where the files lie.
@@ -51,7 +55,8 @@ struct RunState {
   Strings queue_hosts;      ///< Those that it has taken.
 
   History history() const {
-    return {run.earlier_attempts, outputs_written, hook_time, unfetched, roster, run.stints};
+    return {run.earlier_attempts, outputs_written, hook_time, unfetched, roster,
+            run.stints,           step_back,       silences,  was_held};
   }
   void adopt(const History& history);
 };
@@ -66,6 +71,15 @@ RunState require_state(const std::string& directory);
 bool save_detachment(const std::string& directory, const RunState& detachment);
 /// Nothing if the run has none.
 std::optional<RunState> load_detachment(const std::string& directory);
+
+/// The same as the file `run.owed`, which exists while a run that has ended still lacks outputs. Its `result`
+/// is how the job itself has ended.
+bool save_debt(const std::string& directory, const RunState& debt);
+std::optional<RunState> load_debt(const std::string& directory);
+
+/// The runs that need no fetch, though a host that was down may still claim so.
+Strings list_settled_runs();
+void note_settled_run(const std::string& run_id);
 
 /// The deputy's result, in a form that does not depend on tpurun's version.
 std::string encode_ending(const Ending& ending);

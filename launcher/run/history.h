@@ -9,6 +9,7 @@ namespace tpurun::run {
 struct Stint {
   Time from{}, until{};
   bool has_saved = false;  ///< It has made a new checkpoint.
+  bool can_step_back = false;
 
   bool operator==(const Stint&) const = default;
 };
@@ -16,9 +17,16 @@ struct Stint {
 inline Stint stint_of(const Ending& ending, Time origin) {
   const Summary& summary = ending.summary;
   const Time from = origin + summary.launched_at.value_or(ending.verdict.at());
-  return {from, summary.launched_at ? std::max(from, origin + summary.useful_until) : from,
-          summary.has_saved};
+  return {from, summary.launched_at ? std::max(from, origin + summary.useful_until) : from, summary.has_saved,
+          summary.can_step_back};
 }
+
+/// Of a host that has outputs which are not here.
+struct Silence {
+  std::string host;
+  Duration length{};
+  Time noted_at{};
+};
 
 struct History {
   std::vector<Verdict> verdicts;
@@ -26,8 +34,18 @@ struct History {
   Duration hook_time{};  ///< Of the `before_attempt` hooks that succeeded.
   HostFiles unfetched;   ///< Outputs that were written, and are not here.
   Roster roster;
-  std::vector<Stint> stints;  ///< One for each verdict, unless the first release has made that.
+  std::vector<Stint> stints;        ///< One for each verdict, unless the first release has made that.
+  std::optional<size_t> step_back;  ///< The attempt that tries the checkpoint before the newest.
+  std::vector<Silence> silences;
+  bool was_held = false;  ///< The user has been told that the outputs are only on the hosts.
 
+  bool has_saved() const { return std::ranges::any_of(stints, &Stint::has_saved); }
+  /// Tells the next attempt's plan of it.
+  void inform(Plan& plan) const {
+    plan.outputs_written_earlier = outputs_written;
+    plan.has_saved_earlier = has_saved();
+    plan.steps_back = step_back == verdicts.size();
+  }
   /// Of `timeouts.job`.
   Duration spent() const {
     Duration sum = hook_time;

@@ -6,8 +6,6 @@
 #include <csignal>
 #include <stdexcept>
 
-#include "launcher/run/restart.h"
-#include "launcher/run/results.h"
 #include "launcher/supervisor/endings.h"
 
 namespace tpurun::run {
@@ -61,6 +59,8 @@ Move Machine::take_up(Time origin, std::optional<Ending> kept, Time now) {
   begin_patience();
   if (!kept) return make_move(begin_following());
   is_kept_ = true;
+  resume_silences();
+  if (history_.was_held) kept->summary.silent_hosts.clear();
   notes_.emplace_back(Show{kept->verdict});
   return make_move(end_or_retry(std::move(*kept)));
 }
@@ -163,48 +163,21 @@ Step Machine::end_or_retry(Ending ending) {
   return Pause{std::exchange(retry_pause_, std::min(retry_pause_ * 2, kLongestRetryPause))};
 }
 
-Step Machine::fetch(Ending ending) {
-  if (!is_kept_) notes_.emplace_back(ForgetDetachment{});
-  safe_at_ = now_ + ending.summary.unsafe_for;
-  Fetch step{files_of(plan_, ending), ending.summary.silent_hosts};
-  note_files(history_, step.files, ending.summary.recovered,
-             ending.summary.launched_at ? plan_.checkpoints.path : "");
-  step.keeps_replaced = ending.verdict.cause() || !history_.unfetched.empty();
-  ending_ = std::move(ending);
-  stage_ = Stage::fetching;
-  if (purpose_ != Purpose::steward) return step;
-  std::erase_if(step.files, [&](const HostFile& each) {
-    const auto output = static_cast<size_t>(each.file.output);
-    return output >= plan_.outputs.size() || !plan_.outputs[output].fetch;
-  });
-  std::ranges::copy(step.files, std::back_inserter(history_.unfetched));
-  return restart_or_conclude();
-}
-
-Step Machine::on(const Fetched& event) {
-  if (event.problem && event.is_out_of_reach && is_kept_ && !is_to_stop_ && !ending().verdict.cause())
-    return leave_for_later(fmt::format("the job has succeeded, but {}. `tpurun stop` gives its outputs up",
-                                       event.problem->message));
-  std::ranges::copy(event.missed, std::back_inserter(history_.unfetched));
-  notes_.emplace_back(history_);
-  std::optional<Finding> problem = event.problem;
-  if (!problem && !history_.unfetched.empty()) problem = describe_loss(history_.unfetched, run_id_);
-  if (problem && ending().verdict.cause()) {
-    warn(*problem);
-  } else if (problem) {
-    ending_ = decide({.so_far = ending().verdict, .faults = {{Outcome::failed, *problem}}}, ending().summary);
-  }
-  return restart_or_conclude();
-}
-
-Step Machine::restart_or_conclude() {
+Machine::NextAttempt Machine::plan_restart() const {
   History next = history_;
   next.roster =
       roster_after(plan_, next.roster, ending(), next.verdicts.empty() ? nullptr : &next.verdicts.back());
   next.verdicts.push_back(ending().verdict);
   next.stints.push_back(stint_of(ending(), origin_));
-  const RestartChoice choice =
-      is_to_stop_ ? RestartChoice{} : choose_restart(plan_.restart, next, would_seat_others(next.roster));
+  const RestartChoice choice = is_to_stop_ || is_settling_
+                                   ? RestartChoice{}
+                                   : choose_restart(plan_.restart, next, would_seat_others(next.roster));
+  if (choice.steps_back) next.step_back = next.verdicts.size();
+  return {std::move(next), choice};
+}
+
+Step Machine::restart_or_conclude() {
+  auto [next, choice] = plan_restart();
   if (!choice.reason.empty()) say("no restart: " + choice.reason);
   if (!choice.restarts) return conclude();
 
@@ -229,19 +202,16 @@ Step Machine::conclude() {
   return RunHook{true, plan_.finish.limit, ending().verdict.outcome()};
 }
 
-Step Machine::leave_with_report() {
-  return Leave{purpose_ == Purpose::stop ? 0 : ending().verdict.exit_code(), ending_};
+Leave Machine::leave_with_report() {
+  if (purpose_ == Purpose::fetch) return {is_owed_ ? exit_status::kFailed : 0, ending_};
+  return {purpose_ == Purpose::stop ? 0 : ending().verdict.exit_code(), ending_};
 }
 
 Step Machine::on(const Interruption& event) {
   if (event.lets_go) return Leave{.exit_code = exit_status::kHostLost, .has_detached = true};
   if (stage_ == Stage::following || stage_ == Stage::keeping) return interrupt_following(event);
-  if (stage_ == Stage::fetching && is_kept_) return leave_as_it_is(event.signal);
+  if (stage_ == Stage::fetching) return interrupt_fetch(event);
   is_to_stop_ = true;
-  if (stage_ == Stage::fetching)
-    return on(Fetched{Finding{.kind = Problem::output_unfetched,
-                              .message = "fetching the outputs was interrupted",
-                              .hint = fmt::format("`tpurun fetch {}` goes on where it stopped", run_id_)}});
   if (stage_ != Stage::after_hook)
     return fetch(decide({.faults = {interruption_by(event.signal, event.is_request)}}));
   warn({.kind = Problem::hook, .message = "`hooks.after` was interrupted"});

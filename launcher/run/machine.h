@@ -4,6 +4,7 @@
 // and is told what came of it. Its verdicts are the arbiter's.
 #pragma once
 
+#include "launcher/run/restart.h"
 #include "launcher/run/steps.h"
 #include "launcher/supervisor/arbiter.h"
 
@@ -16,6 +17,7 @@ class Machine {
     queued,  ///< It starts a detached run whose turn has come, and follows it.
     attach,
     stop,     ///< The exit status then only says whether the run has ended.
+    fetch,    ///< It only says whether the outputs are here.
     steward,  ///< It runs on a host, and leaves the outputs, and all that follows the last attempt, to
               ///< tpurun.
   };
@@ -26,6 +28,8 @@ class Machine {
   Move start(Time now);
   /// For a detached run whose attempt began at `origin`. `kept` is its ending, if that is already here.
   Move take_up(Time origin, std::optional<Ending> kept, Time now);
+  /// For a run that has ended, and still owes its outputs.
+  Move settle(Time origin, Ending ending, Time now);
   Move resume(const Event& event, Time now);
 
  private:
@@ -45,19 +49,30 @@ class Machine {
   Step on(const HookEnded& event);
   Step on(const AttemptEnded& event);
   Step on(const AttemptBroke& event);
-  Step on(const Fetched& event);
   Step on(const Interruption& event);
 
   Step begin_attempt();
   Step launch();
   void begin_patience();
   Step end_or_retry(Ending ending);
-  Step fetch(Ending ending);
 
   bool would_seat_others(const Roster& roster) const;
+  struct NextAttempt {
+    History history;
+    RestartChoice choice;
+  };
+  NextAttempt plan_restart() const;
   Step restart_or_conclude();
   Step conclude();
-  Step leave_with_report();
+  Leave leave_with_report();
+
+  // fetching.cpp
+  Step fetch(Ending ending);
+  Step on(const Fetched& event);
+  Step interrupt_fetch(const Interruption& event);
+  void resume_silences();
+  bool note_silences(const Strings& hosts);
+  Step hold(const Ending& own, const std::string& until);
 
   // following.cpp
   Step on(const HandedOver& event);
@@ -90,6 +105,8 @@ class Machine {
   std::optional<Ending> ending_;  ///< Of the current attempt.
   bool is_kept_ = false;          ///< It is stored, so a later tpurun can fetch its outputs.
   Time safe_at_{};                ///< From then on, no worker of that attempt can still be running.
+  bool is_last_fetch_ = false, has_files_due_ = false;
+  bool is_settling_ = false, is_owed_ = false;
 
   Time give_up_at_{};  ///< On hosts that do not come back.
   std::optional<Time> unreachable_since_;

@@ -21,8 +21,8 @@ bool is_same_quick_error(const Verdict& a, const Verdict& b) {
 bool is_wanted(const Restart& policy, const Verdict& last, bool is_first) {
   switch (last.outcome()) {
     case Outcome::failed:
-      // Training again would not mend this machine's disk.
-      if (last.kind() == Problem::output_unfetched) return false;
+      // Training again would not mend this machine's disk, nor make the hosts share one.
+      if (last.kind() == Problem::output_unfetched || last.kind() == Problem::checkpoint) return false;
       if (last.kind() == Problem::hardware && policy.after_host_lost) return true;
       return policy.exit_codes.empty() ? policy.after_failure
                                        : std::ranges::count(policy.exit_codes, last.exit_code()) > 0;
@@ -59,8 +59,14 @@ RestartChoice choose_restart(const Restart& policy, const run::History& history,
     return {.reason = "all " + counted(count, "attempt") + " are used up (`restart.max`)"};
   const size_t fruitless = count_fruitless(history);
   if (fruitless < 2 || has_new_host) return {true};
-  if (last.outcome() == Outcome::failed && policy.exit_codes.empty() &&
-      is_same_quick_error(last, attempts[count - 2]))
+  const bool has_failed = last.outcome() == Outcome::failed && policy.exit_codes.empty();
+  if (has_failed && history.step_back == count - 1)
+    return {.reason = "it has failed with the checkpoint before too"};
+  const bool is_hopeless = has_failed && is_same_quick_error(last, attempts[count - 2]);
+  // Whether a save is whole only shows for certain when the job resumes from it.
+  if (is_hopeless && !history.step_back && !history.stints.empty() && history.stints.back().can_step_back)
+    return {.restarts = true, .steps_back = true};
+  if (is_hopeless)
     return {.reason =
                 "it has failed quickly in the same way twice; to go on regardless, list the status under "
                 "`restart.exit_codes`"};

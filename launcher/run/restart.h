@@ -9,6 +9,7 @@ struct RestartChoice {
   bool restarts = false;
   Duration pause{};
   std::string reason;  ///< Why not, where the spec would have allowed it.
+  bool steps_back = false;
 };
 
 /// `history` includes the attempt that has just ended. With `has_new_host`, the next would not be the same

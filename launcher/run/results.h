@@ -5,12 +5,15 @@
 
 namespace tpurun::run {
 
-/// The attempt's files, each of them whole or unfinished.
+/// The attempt's files, each of them whole or unfinished. What is left of saves that the chief has deleted is
+/// not among them.
 HostFiles files_of(const Plan& plan, const Ending& ending);
 /// Notes which outputs count as written from now on, and which unfetched files have been found again or
 /// written anew. Those in the folder `checkpoints` have been restored, or else were of no more use.
 void note_files(History& history, const HostFiles& files, const Strings& recovered,
                 const std::string& checkpoints = {});
+/// `until` is what it waits for, if not just the outputs.
+std::string describe_held_hook(const std::string& run_id, const std::string& until = {});
 /// `unfetched` must not be empty.
 Finding describe_loss(const HostFiles& unfetched, const std::string& run_id);
 

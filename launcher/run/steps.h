@@ -83,11 +83,17 @@ struct Fetch {
   HostFiles files;
   Strings silent_hosts;         ///< There is no use in calling these.
   bool keeps_replaced = false;  ///< A local file is only replaced once it has been kept.
+  bool is_last = false;         ///< No attempt follows, so each file is taken from wherever it survives.
+  bool has_lost_host = false, has_checkpoint = false;
+  HostFiles earlier;     ///< What earlier attempts have left on their hosts.
+  Strings absent_hosts;  ///< Nor is there in calling these for that.
 };
 struct Fetched {
   std::optional<Finding> problem;
-  HostFiles missed;              ///< Those of the silent hosts too, which are no `problem` yet.
-  bool is_out_of_reach = false;  ///< The problem is only that a host does not answer.
+  HostFiles missed;      ///< The earlier ones and those of the silent hosts too, which are no `problem` yet.
+  Strings silent_hosts;  ///< They have some of that, and do not answer.
+  bool is_on_hosts = false;  ///< A host that answers has some of it.
+  std::string needed_by;     ///< Another run, which `hooks.after` might rob of its hosts.
 };
 
 struct Interruption {
@@ -102,6 +108,7 @@ struct Leave {
   std::optional<Ending> ending;  ///< Nothing if the run goes on without this tpurun.
   bool has_detached = false;
   std::string error;
+  bool is_held = false;  ///< It has its report, but `hooks.after` waits.
 };
 
 using Step = std::variant<Pause, RunHook, Attempt, Look, AskGoogle, KeepEnding, Fetch, Leave>;
@@ -122,16 +129,22 @@ struct WriteReport {
   Ending ending;
 };
 struct ForgetDetachment {};
+struct StoreDetachment {};
+/// The run is over but for its outputs. A later fetch gives it the job's own ending.
+struct Owe {
+  std::optional<Ending> ending;  ///< Nothing once it owes nothing.
+  bool with_hook = false;
+};
 /// For `hooks.notify`.
 struct Notify {
-  enum class Of : uint8_t { restart, stall, end };
+  enum class Of : uint8_t { restart, stall, end, unfetched };
   Of event = Of::end;
   std::string message;
   std::optional<Verdict> verdict;
 };
 
-using Note =
-    std::variant<Notice, Decided, Show, History, CloseAttempt, WriteReport, ForgetDetachment, Notify>;
+using Note = std::variant<Notice, Decided, Show, History, CloseAttempt, WriteReport, ForgetDetachment,
+                          StoreDetachment, Owe, Notify>;
 
 struct Move {
   std::vector<Note> notes;

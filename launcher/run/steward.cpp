@@ -94,7 +94,7 @@ void Steward::obey_ledger(Actions& actions) {
                                   round.origin, ledger_.history.unfetched});
   Plan& plan = begin.plan;
   plan.attempt = round.attempt;
-  plan.outputs_written_earlier = ledger_.history.outputs_written;
+  ledger_.history.inform(plan);
   plan.time_spent = ledger_.history.spent();
   plan.has_code = true;
   plan.detach = false;

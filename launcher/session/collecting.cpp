@@ -25,6 +25,7 @@ void add(FileMap& map, const HostFiles& files) {
 struct Listing {
   FileMap files;
   std::optional<Finding> problem;
+  Strings silent;
 };
 
 /// With a `run_id`, only what that run is writing, or was when it lost the host.
@@ -36,6 +37,7 @@ Listing list(Visit& visit, const Plan& plan, const Strings& patterns, const std:
     const std::string& host = plan.hosts[i].name;
     for (WrittenFile& file : answers[i].value_or(Listed{}).files)
       listing.files[{host, file.name}] = std::move(file);
+    if (visit.trouble(i)) listing.silent.push_back(host);
     if (const auto& trouble = visit.trouble(i); trouble && !listing.problem)
       listing.problem = {trouble->kind, std::nullopt, host, fmt::format("{}: {}", host, trouble->reason),
                          trouble->hint};
@@ -121,14 +123,22 @@ std::optional<Finding> collect_files(const std::string& run_directory, FetchOpti
   options.is_live = !has_report && !add_detached_result(state, run_directory, agent);
   for (int tries = 1;; ++tries) {
     const Listing chosen = choose_files(state, options.paths, agent);
-    run::Fetch order{.keeps_replaced = true};
+    run::Fetch order{.keeps_replaced = true, .is_last = true, .has_lost_host = chosen.problem.has_value()};
+    order.silent_hosts = chosen.silent;
+    if (options.paths.empty() && !options.is_live) order.earlier = state.unfetched;
+    std::erase_if(order.earlier,
+                  [&](const HostFile& each) { return chosen.files.contains({each.host, each.file.name}); });
     for (const Host& host : state.plan.hosts) {
       for (auto each = chosen.files.lower_bound({host.name, ""});
            each != chosen.files.end() && each->first.first == host.name; ++each)
         order.files.push_back({host.name, each->second});
     }
     const run::Fetched fetched = fetch_files(state.plan, run_directory, order, agent, say, options);
-    if (chosen.problem) return chosen.problem;
+    // Once the run has ended it is known what a host has written, and that may have come from elsewhere.
+    const bool has_all = !options.is_live && options.paths.empty() && !order.files.empty() &&
+                         !fetched.problem && fetched.missed.empty();
+    if (chosen.problem && !has_all) return chosen.problem;
+    if (!fetched.problem && !fetched.missed.empty()) return run::describe_loss(fetched.missed, state.run.id);
     if (!fetched.problem && !options.is_live && options.paths.empty()) note_all_fetched(run_directory);
     if (!fetched.problem) return find_unmatched(options.paths, chosen.files, state);
     if (!options.is_live || tries == kTries) return fetched.problem;

@@ -11,7 +11,8 @@
 
 #include "base/file.h"
 #include "base/interruption.h"
-#include "launcher/session/visit.h"
+#include "launcher/session/stores.h"
+#include "launcher/sync/listing.h"
 
 namespace tpurun {
 namespace {
@@ -19,7 +20,7 @@ namespace {
 /// Small enough to stay in the processors' caches, and enough of them to fill a long, fast link.
 constexpr int64_t kBytesInOrder = int64_t{256} << 10;
 constexpr size_t kFilesInOrder = 256, kWindow = 16;
-constexpr int64_t kBulk = int64_t{64} << 20;
+constexpr int64_t kBulk = int64_t{64} << 20, kFlushedAtOnce = int64_t{16} << 20;
 constexpr Duration kRedialPause = 500ms;
 
 bool is_settled(const Download* download) { return download->is_complete || !download->error.empty(); }
@@ -77,9 +78,11 @@ class Queue {
   void append(Download& download, const FileChunk& chunk, int64_t asked) {
     const bool is_short = std::ssize(chunk.bytes) != asked;
     const bool has_changed =
-        is_short || chunk.size != download.file.size || chunk.modified != download.file.modified;
+        is_short ||
+        (!download.hash && (chunk.size != download.file.size || chunk.modified != download.file.modified));
     if (!chunk.error.empty() || (has_changed && !download.may_change)) {
       download.error = chunk.error.empty() ? "it has been written again since" : chunk.error;
+      download.is_gone = chunk.error == error_text(ENOENT);
       return;
     }
     if (std::exchange(drafted_, &download) != &download) {
@@ -96,6 +99,9 @@ class Queue {
       return;
     }
     download.bytes += asked;
+    if (draft_ && download.bytes % kFlushedAtOnce < asked) begin_flush(draft_.get());
+    if (is_last && download.hash && sync::hash_file(download.draft) != download.hash)
+      download.error = "its copy is damaged";
     download.is_complete = is_last;
   }
 
@@ -122,7 +128,7 @@ class Transfer {
 
   /// One visit to the hosts that have more. Returns whether another is worth making.
   bool take_round(AgentImages agent) {
-    Plan sources = plan_;
+    Plan sources = with_all_hosts(plan_);
     for (auto& entry : queues_) entry.second.restart();
     std::erase_if(sources.hosts, [&](const Host& host) { return queues_[host.name].downloads.empty(); });
     if (sources.hosts.empty()) return false;
@@ -171,7 +177,9 @@ void download_all(const Plan& plan, AgentImages agent, const std::vector<Downloa
   Transfer transfer(plan, downloads, say);
   while (transfer.take_round(agent)) pause_for(kRedialPause);
   for (Download* download : downloads) {
-    if (!is_settled(download)) download->error = "that is no longer one of the run's hosts";
+    if (is_settled(download)) continue;
+    download->error = "that is no longer one of the run's hosts";
+    download->is_gone = true;
   }
 }
 

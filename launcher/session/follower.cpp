@@ -114,7 +114,7 @@ void Follower::take_events(std::string_view lines) {
   if (lines.empty()) return;
   for (const Action& action : record_.events.adopt(lines)) {
     if (const auto* notice = std::get_if<Notice>(&action)) record_.show(*notice);
-    if (std::holds_alternative<CheckpointSafe>(action)) record_.on_checkpoint();
+    if (std::holds_alternative<CheckpointKept>(action)) record_.on_checkpoint();
     if (const auto* chief = std::get_if<NewChief>(&action);
         chief != nullptr && record_.output.size_of(chief->task))
       record_.audience.on_chief(chief->task);
@@ -251,6 +251,7 @@ void Follower::warn_of_missing_logs() {
   Strings unread = record_.state.run.hosts;
   std::erase_if(unread, [this](const std::string& name) { return is_reached(name); });
   if (unread.empty()) return;
+  record_.state.has_remains = true;
   record_.say(
       {Notice::Level::warning,
        {Problem::logs_incomplete, std::nullopt, unread[0],

@@ -8,6 +8,11 @@
 
 namespace tpurun {
 
+/// Where the copy is kept, unless the plan's folders are one run's alone.
+std::string shared_here_folder(const Plan& plan);
+/// `--fresh` adds this to the name of that folder.
+inline constexpr const char* kSetAsideSuffix = ".aside";
+
 /// It does nothing for a plan that wants no such copy.
 class HereCopy {
  public:
@@ -17,8 +22,13 @@ class HereCopy {
   std::optional<Finding> offer(const Plan& plan);
   /// Brings the newest here, on another thread. There is no use in calling the `silent` hosts.
   void bring(Plan plan, const Strings& silent = {});
-  /// Waits until that is done, and warns if it has failed. Throws Interrupted.
-  void finish();
+  struct Result {
+    std::string trouble;
+    Strings unreached;  ///< If they may be why.
+  };
+  /// These wait until that is done. They throw Interrupted.
+  Result finish();
+  void finish_and_warn();
 
  private:
   struct Shared;

@@ -8,7 +8,9 @@
 #include <filesystem>
 
 #include "launcher/protocol/fields.h"
+#include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/record/run_state.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun {
@@ -101,6 +103,24 @@ std::string Landing::draft_for(const HostFile& source, const std::string& target
   return outside_drafts_.emplace_back(fmt::format("{}/.tpurun-{}{}", above.string(), name, drafts_name_));
 }
 
+/// The directory of the run that has fetched this very file; empty if none has.
+std::string Landing::find_owner(const std::string& target) {
+  if (!others_files_) {
+    others_files_.emplace();
+    for (const std::string& run : list_runs()) {
+      try {
+        for (const Arrival& arrival : fields::decode<std::vector<Arrival>>(
+                 read_file(run + run_file::kArrivals).value_or(std::string(4, '\0'))))
+          others_files_->emplace(arrival.local, run);
+      } catch (const ProtocolError&) {
+        continue;
+      }
+    }
+  }
+  const auto found = others_files_->find(local_fingerprint(target));
+  return found != others_files_->end() ? found->second : "";
+}
+
 void Landing::make_way(const HostFile& source, const std::string& draft, const std::string& target,
                        bool keeps_replaced) {
   const struct stat here = status_of(target);
@@ -108,9 +128,24 @@ void Landing::make_way(const HostFile& source, const std::string& draft, const s
   // Such a file is somebody's later work, as that of a run on other hosts.
   const int64_t began = sync::modified_at(status_of(directory_ + run_file::kOwner));
   const bool is_newer_than_run = began != 0 && sync::modified_at(here) > began;
-  if ((!keeps_replaced && !is_newer_than_run && !S_ISDIR(here.st_mode)) || have_same_content(draft, target))
+  // The runs of a sweep are no newer versions of each other, and their results must outlive `tpurun rm`.
+  const std::string owner = find_owner(target);
+  const auto [known, is_first] = swept_.try_emplace(owner, false);
+  if (is_first && !owner.empty()) {
+    const RunState state = load_state(owner).value_or(RunState{});
+    known->second = !state.queue_place.empty() || contains(state.plan.workdir.path, run_id_of(owner));
+  }
+  const bool is_of_sweep = !owner.empty() && (known->second || is_newer_than_run);
+  if ((!keeps_replaced && !is_newer_than_run && !is_of_sweep && !S_ISDIR(here.st_mode)) ||
+      have_same_content(draft, target))
     return;
   const fs::path name = fs::path(source.file.name).replace_filename(fs::path(target).filename());
+  if (is_of_sweep) {
+    const fs::path folder = target.substr(0, target.size() - name.string().size());
+    const std::string kept = unused_name(folder / sync::kOwnFolder / "results" / run_id_of(owner) / name);
+    if (!move_path(target, kept)) throw_errno("cannot keep another run's result in " + kept);
+    return moved_results_.push_back(kept);
+  }
   if (!move_path(target, unused_name(replaced_folder_ / name)))
     throw_errno("cannot keep the local file in " + replaced_folder_);
   replaced_.push_back(name);
@@ -123,7 +158,9 @@ std::string Landing::land(const HostFile& source, const std::string& draft, cons
   if (is_taken && have_same_content(draft, target)) {
     unlink(draft.c_str());
   } else {
-    if (is_taken) path.replace_extension(replace_all(source.host, "/", "_") + path.extension().string());
+    for (bool is_free = !is_taken; !is_free;
+         is_free = !reserved_.contains(path) && taken_.insert(path).second)
+      path.replace_extension(replace_all(source.host, "/", "_") + path.extension().string());
     // A bind mount of the same disk takes no rename from outside, so the draft comes into the folder first.
     const std::string near = path.parent_path() / (".tpurun-" + random_word(12));
     if (!move_path(draft, near)) throw_errno("cannot write here");

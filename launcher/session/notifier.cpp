@@ -16,7 +16,7 @@ using Of = run::Notify::Of;
 constexpr Duration kPatience = 30s;
 
 std::string message_of(const run::Notify& event, const RunFacts& run) {
-  if (!event.verdict) return fmt::format("{}: {}", run.id, event.message);
+  if (!event.message.empty() || !event.verdict) return fmt::format("{}: {}", run.id, event.message);
   const std::optional<Finding>& cause = event.verdict->cause();
   const std::string why = cause ? ": " + cause->message : "";
   if (event.event == Of::restart) return fmt::format("{} restarts{}", run.id, why);
@@ -25,13 +25,14 @@ std::string message_of(const run::Notify& event, const RunFacts& run) {
 }
 
 Strings variables_of(const run::Notify& event, const RunRecord& record) {
-  constexpr std::array kNames{"restart", "stall", "end"};
+  constexpr std::array kNames{"restart", "stall", "end", "unfetched"};
   const RunFacts& run = record.state.run;
   const char* name = kNames.at(static_cast<size_t>(event.event));
   const std::string message = printable(message_of(event, run));
   const size_t attempt = run.earlier_attempts.size() - (event.event == Of::restart ? 1 : 0);
   const std::string outcome = event.verdict ? outcome_name(event.verdict->outcome()) : "";
-  const std::string report = event.event == Of::end       ? record.directory.path() + run_file::kReport
+  const std::string report = event.event >= Of::end && event.verdict
+                                 ? record.directory.path() + run_file::kReport
                              : event.event == Of::restart ? record.attempt_report(attempt)
                                                           : "";
   const Json json{{"text", message},

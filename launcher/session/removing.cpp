@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
@@ -52,7 +53,9 @@ std::map<std::string, std::string> list_workdirs() {
 /// Empty unless the work folder is the run's alone. A later run may have been started in it, to resume.
 std::string RunRemover::own_folder(const RunState& state) {
   const std::string& id = state.run.id;
-  if (!contains(state.plan.workdir.path, id) || holds_results(state.plan)) return {};
+  if (!contains(std::filesystem::path(state.plan.workdir.path).lexically_normal().string(), id) ||
+      holds_results(state.plan))
+    return {};
   if (!workdirs_) workdirs_ = list_workdirs();
   const bool is_shared = std::ranges::any_of(
       *workdirs_, [&](const auto& other) { return other.first != id && contains(other.second, id); });
@@ -94,6 +97,10 @@ Removal RunRemover::remove(const std::string& run_directory) try {
     if (!is_live && !is_forced_)
       return {Result::failed, fmt::format("it may be live on {}, which cannot be reached", chief)};
   }
+  if (!is_forced_ && load_debt(run_directory).value_or(RunState{}).owes_hook)
+    return {Result::failed, fmt::format("its `hooks.after` waits for its outputs; `tpurun fetch {0}` brings "
+                                        "them, and `tpurun stop {0}` gives them up",
+                                        directory->id())};
   // A run that has ended in order has left nothing but its work folder.
   const std::optional<RunState> state = detached ? detached : load_state(run_directory);
   const std::string workdir = state ? own_folder(*state) : "";
@@ -101,6 +108,7 @@ Removal RunRemover::remove(const std::string& run_directory) try {
   if (!workdir.empty() && !is_forced_ && !only_copies.empty()) return {Result::failed, only_copies};
   Removal removal = state && (!verdict || !workdir.empty()) ? clear_hosts(*state, workdir) : Removal{};
   if (removal.result != Result::removed) return removal;
+  if (!removal.trouble.empty()) note_settled_run(directory->id());
   directory->remove();
   if (workdirs_) workdirs_->erase(directory->id());
   return removal;

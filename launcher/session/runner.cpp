@@ -14,9 +14,11 @@
 #include "base/overloaded.h"
 #include "base/owner_lock.h"
 #include "launcher/record/queue_line.h"
+#include "launcher/record/reading.h"
 #include "launcher/record/stored_plan.h"
 #include "launcher/session/fetching.h"
 #include "launcher/session/hooks.h"
+#include "launcher/session/recipe.h"
 #include "launcher/session/rivals.h"
 #include "launcher/sync/listing.h"
 
@@ -142,23 +144,32 @@ void Runner::backdate_outputs() {
   }
 }
 
+run::Move Runner::begin(run::Machine& machine, run::Machine::Purpose purpose) {
+  RunState& state = record_.state;
+  is_taken_up_ = purpose > run::Machine::Purpose::queued;
+  if (!is_taken_up_) {
+    replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
+    save_state(record_.directory.path(), state);
+    const std::optional<run::Event> cut = queue_for_hook();
+    run::Move move = machine.start(record_.now());
+    return cut ? machine.resume(*cut, record_.now()) : move;
+  }
+  take_up_plan();
+  record_.events.set_origin(state.origin);
+  is_settling_ = read_verdict(record_.directory.path()).has_value();
+  if (!is_settling_ || !state.result) return machine.take_up(state.origin, state.result, record_.now());
+  if (!state.owes_hook) plan_.hooks = {};
+  std::erase_if(state.warnings,
+                [](const Finding& warning) { return warning.kind == Problem::output_unfetched; });
+  return machine.settle(state.origin, *state.result, record_.now());
+}
+
 Departure Runner::run(run::Machine::Purpose purpose) {
   RunState& state = record_.state;
   run::Machine machine(plan_, record_.directory.id(), purpose, state.history());
   record_.on_event = [this](const run::Notify& event) { notifier_.notify(event); };
   record_.on_checkpoint = [this] { here_.bring(record_.state.plan); };
-  is_taken_up_ = purpose > run::Machine::Purpose::queued;
-  if (is_taken_up_) {
-    take_up_plan();
-    record_.events.set_origin(state.origin);
-  } else {
-    replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
-    save_state(record_.directory.path(), state);
-  }
-  const std::optional<run::Event> cut = is_taken_up_ ? std::nullopt : queue_for_hook();
-  run::Move move = is_taken_up_ ? machine.take_up(state.origin, state.result, record_.now())
-                                : machine.start(record_.now());
-  if (cut) move = machine.resume(*cut, record_.now());
+  run::Move move = begin(machine, purpose);
   while (true) {
     // A follower stores its place when it goes, so it must go before that file is removed.
     if (std::holds_alternative<run::Fetch>(move.step)) follower_.reset();
@@ -174,11 +185,12 @@ Departure Runner::run(run::Machine::Purpose purpose) {
   follower_.reset();
   std::optional<Ending>& ending = departure_.leave.ending;
   if (ending && ending->verdict.cause()) backdate_outputs();
+  if (ending && !departure_.leave.is_held && state.has_remains) note_settled_run(record_.directory.id());
   queueing_.reset();
   hook_turn_.reset();
   unlink(state.queue_place.c_str());
   try {
-    if (ending) here_.finish();
+    if (ending && !departure_.was_signalled) here_.finish_and_warn();
   } catch (const Interrupted&) {
     take_stop_signal();
   }
@@ -216,7 +228,7 @@ run::Event Runner::take(const run::RunHook& step) {
   const bool has_waited_in_vain = plan_.queue.is_on && !hook_turn_ && record_.state.queue_hosts.empty();
   if (step.is_after && has_waited_in_vain) return run::HookEnded{};  // The hosts are another run's.
   const size_t attempt = record_.state.run.earlier_attempts.size();
-  here_.finish();  // The hook may delete the hosts.
+  here_.finish_and_warn();  // The hook may delete the hosts.
   if (!step.is_after) record_.begin_attempt();
   if (!step.is_after) code_.note_before_hook(resolver_.draft());
   Strings variables{fmt::format("TPURUN_ATTEMPT={}", attempt), "TPURUN_OUTCOME=", "TPURUN_REPORT="};
@@ -236,7 +248,9 @@ void Runner::adopt(Plan found, const run::Attempt& step) {
   replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
   code_.describe(plan_);
   plan_.attempt = state.run.attempts - 1;
-  plan_.outputs_written_earlier = state.outputs_written;
+  state.history().inform(plan_);
+  if (plan_.has_checkpoints()) plan_.recipe = recipe_of(plan_, code_.tree());
+  if (!plan_.outputs.empty() || plan_.has_checkpoints()) plan_.settled_runs = list_settled_runs();
   plan_.time_spent = step.time_spent;
   plan_.peer_key = new_run_key();
   if (plan_.has_stewards()) listed_ = plan_;
@@ -307,22 +321,48 @@ void Runner::note_outputs(const HostFiles& files) {
   save_state(record_.directory.path(), state);
 }
 
-run::Event Runner::take(const run::Fetch& step) {
-  note_outputs(step.files);
-  here_.bring(plan_, step.silent_hosts);
-  try {
-    run::Fetched fetched = fetch_files(plan_, record_.directory.path(), step, agent_,
-                                       [this](const Notice& notice) { record_.say(notice); });
+/// `hooks.after` may delete the hosts, so for it the copy for `checkpoints.here` counts as an output.
+void Runner::bring_last_checkpoint(const run::Fetch& step, run::Fetched& fetched) {
+  if (!step.is_last || !step.has_checkpoint || plan_.hooks.after.empty() || !plan_.checkpoints.here) return;
+  const HereCopy::Result result = here_.finish();
+  if (result.trouble.empty()) return;
+  std::ranges::copy(result.unreached, std::back_inserter(fetched.silent_hosts));
+  fetched.is_on_hosts = fetched.is_on_hosts || result.unreached.empty();
+  if (!fetched.problem) fetched.problem = {.kind = Problem::output_unfetched, .message = result.trouble};
+}
 
-    const bool has_all = !fetched.problem && fetched.missed.empty() && record_.state.unfetched.empty();
-    if (has_all && std::exchange(record_.state.awaits_fetch, false))
-      save_state(record_.directory.path(), record_.state);
-    return fetched;
+run::Event Runner::take(const run::Fetch& step) {
+  if (!is_settling_) note_outputs(step.files);
+  here_.bring(plan_, step.silent_hosts);
+  run::Fetched fetched;
+  try {
+    fetched = fetch_files(plan_, record_.directory.path(), step, agent_,
+                          [this](const Notice& notice) { record_.say(notice); });
   } catch (const std::system_error& error) {
-    return run::Fetched{
-        Finding{.kind = Problem::output_unfetched,
-                .message = fmt::format("the outputs could not be fetched: {}", error.what())}};
+    fetched = {Finding{.kind = Problem::output_unfetched,
+                       .message = fmt::format("the outputs could not be fetched: {}", error.what())}};
+    fetched.is_on_hosts = true;
   }
+  bring_last_checkpoint(step, fetched);
+  const bool has_all =
+      !fetched.problem && fetched.missed.empty() && (step.is_last || record_.state.unfetched.empty());
+  if (has_all && std::exchange(record_.state.awaits_fetch, false))
+    save_state(record_.directory.path(), record_.state);
+  if (step.is_last && !plan_.hooks.after.empty())
+    fetched.needed_by = find_run_in_need(plan_, record_.directory.id(), is_settling_);
+  return fetched;
+}
+
+void Runner::note_debt(const run::Owe& debt) {
+  const std::string& directory = record_.directory.path();
+  if (!debt.ending) return void(unlink((directory + run_file::kOwed).c_str()));
+  // The disk may be full, which is why the outputs are not here.
+  record_.directory.release_reserve();
+  RunState state = record_.state;
+  state.result = debt.ending;
+  state.owes_hook = debt.with_hook;
+  if (!save_debt(directory, state))
+    departure_.errors.push_back("cannot write " + directory + run_file::kOwed + ": " + error_text(errno));
 }
 
 void Runner::write(const run::Note& note) {
@@ -336,6 +376,8 @@ void Runner::write(const run::Note& note) {
                  [&](const run::History& history) { state.adopt(history); },
                  [&](const run::CloseAttempt& order) { record_.close_attempt(order.ending, record_.now()); },
                  [&](const run::Notify& event) { notifier_.notify(event); },
+                 [&](const run::Owe& debt) { note_debt(debt); },
+                 [&](const run::StoreDetachment&) { save_detachment(directory, state); },
                  [&](const run::ForgetDetachment&) {
                    state.result.reset();
                    unlink((directory + run_file::kDetached).c_str());
@@ -358,7 +400,7 @@ void Runner::write_report(const Ending& ending) {
   departure_.report = report_json(run, ending.verdict, with_all_warnings(ending.summary));
   if (const std::string path = record_.directory.path() + run_file::kReport;
       !replace_file(path, departure_.report))
-    departure_.errors = {"cannot write " + path + ": " + error_text(errno)};
+    departure_.errors.push_back("cannot write " + path + ": " + error_text(errno));
 }
 
 }  // namespace tpurun

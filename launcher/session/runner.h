@@ -66,6 +66,9 @@ class Runner {
   void take_hosts_from_record();
   void place_folders();
   void adopt(Plan found, const run::Attempt& step);
+  void bring_last_checkpoint(const run::Fetch& step, run::Fetched& fetched);
+  run::Move begin(run::Machine& machine, run::Machine::Purpose purpose);
+  void note_debt(const run::Owe& debt);
   void note_outputs(const HostFiles& files);
   void write(const run::Note& note);
   void write_report(const Ending& ending);
@@ -83,7 +86,7 @@ class Runner {
   std::optional<Follower> follower_;
   std::optional<Queueing> queueing_;
   Fd place_, hook_turn_;
-  bool is_taken_up_ = false;
+  bool is_taken_up_ = false, is_settling_ = false;
   Departure departure_;
 };
 

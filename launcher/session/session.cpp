@@ -181,7 +181,7 @@ void Session::carry_out(const Action& action) {
           [&](const Launch& launch_action) { launch(launch_action); },
           [&](const HangUp& hang_up) { link(hang_up.host).hang_up(); },
           [&](const Notice& notice) { record_.show(notice); },
-          [&](const CheckpointSafe&) { record_.on_checkpoint(); },
+          [&](const CheckpointKept&) { record_.on_checkpoint(); },
           [&](const AskCloud& ask) { ask_cloud(ask.persistence); },
           [&](const NewChief& chief) { record_.audience.on_chief(chief.task); },
           [&](const LiveStatus& live) {
@@ -232,7 +232,8 @@ void Session::launch(const Launch& action) {
   const auto host = static_cast<size_t>(action.host);
   Start order = action.order;
   if (order.task == TaskId{0})
-    record_.directory.reserve((size_t{64} * 1024) + (256 * static_cast<size_t>(layout.world_size)));
+    record_.directory.reserve((size_t{plan_.hooks.after.empty() ? 64U : 8192U} * 1024) +
+                              (256 * static_cast<size_t>(layout.world_size)));
   record_.add_task(task_label(order.task, order.service, host, plan_.hosts[host].name));
   order.variables = resolver_.variables_for(layout, host, order.task);
   order.log_size = record_.output.size_of(order.task).value_or(0);

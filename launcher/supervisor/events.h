@@ -87,14 +87,15 @@ struct LiveStatus {
   Strings stacks;
   std::string waits, straggler, maintenance;
   std::vector<std::pair<std::string, GpuUse>> gpus;  ///< With their hosts.
-  std::optional<Duration> checkpoint_age;
 };
 
-/// A new checkpoint has all its copies.
-struct CheckpointSafe {
+/// The hosts have stored a new checkpoint, or have learnt that it is whole.
+struct CheckpointKept {
   int64_t number = 0;
   size_t files = 0;
   int64_t bytes = 0;
+  Basis basis = Basis::rest;
+  bool is_safe = false;
 };
 
 /// How the job ended is settled, though its processes may still have to be stopped.
@@ -106,7 +107,7 @@ struct Decided {
 struct Over {};
 
 using Action =
-    std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, LiveStatus, CheckpointSafe, Decided, Over>;
+    std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, LiveStatus, CheckpointKept, Decided, Over>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

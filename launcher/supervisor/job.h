@@ -19,10 +19,8 @@ enum class Phase : uint8_t { preparing, restoring, probing, serving, running, st
 
 /// What is known of a host's checkpoint folder.
 struct FolderFacts {
-  std::optional<FolderStill> still;  ///< Nothing while it changes.
-  std::string changing;              ///< The file with which that began.
-  Time changed_at{}, moved_at{};
-  Strings removed_folders;  ///< Those that have not been dealt with.
+  std::optional<FolderView> view;
+  Time moved_at{};
   std::optional<CheckpointDone> done;
 };
 

@@ -163,16 +163,10 @@ void note_prepared(Job& job, size_t host, const Prepared& prepared) {
   const Slots& slots = job.plan.hosts[host].slots;
   constexpr int kMostDevices = 16384;
   job.hosts[host].prepared = prepared;
+  job.hosts[host].folder.moved_at = job.now;
   note_metadata(job, static_cast<int>(host), prepared.metadata);
   if (slots.per == Slots::Per::host ? prepared.workers != slots.count : prepared.workers > kMostDevices)
     job.hosts[host].trouble = {Problem::protocol, fmt::format("its agent claims {} slots", prepared.workers)};
-}
-
-void note_folder(Job& job, FolderFacts& folder, const std::optional<FolderStill>& still) {
-  if (!still || !folder.still) folder.changed_at = job.now;
-  folder.still = still;
-  if (still) std::ranges::copy(still->changes.removed_folders, std::back_inserter(folder.removed_folders));
-  job.has_folder_news = true;
 }
 
 void note_bye(Job& job, Clerk& clerk, int host, const Bye& bye) {
@@ -202,11 +196,10 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
           [&](const Leaving& leaving) { state.trouble = {Problem::host_lost, leaving.reason}; },
           [&](const Metadata& metadata) { note_metadata(job, host, metadata); },
           [&](const Cancelled&) { job.cancelled = true; },
-          [&](const FolderChanging& changing) {
-            note_folder(job, state.folder, std::nullopt);
-            state.folder.changing = changing.file;
+          [&](const FolderView& view) {
+            state.folder.view = view;
+            job.has_folder_news = true;
           },
-          [&](const FolderStill& still) { note_folder(job, state.folder, still); },
           [&](const CheckpointMoves&) { state.folder.moved_at = job.now; },
           [&](const CheckpointDone& done) { state.folder.done = done; },
           [&](const Preparing& preparing) {

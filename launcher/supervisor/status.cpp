@@ -7,7 +7,7 @@
 
 namespace tpurun::supervision {
 
-void StatusRequests::answer(const Job& job, Clerk& clerk, std::optional<Time> saved_at) {
+void StatusRequests::answer(const Job& job, Clerk& clerk) {
   std::erase_if(asked_, [&](const std::pair<const Ask::For, Time>& request) {
     const auto [what, since] = request;
     const Duration patience = what == Ask::For::stacks ? 8s : 3s;
@@ -34,7 +34,6 @@ void StatusRequests::answer(const Job& job, Clerk& clerk, std::optional<Time> sa
     for (size_t host = 0; has_workers && host < answers.size(); ++host) {
       for (const GpuUse& gpu : answers[host].gpus) status.gpus.emplace_back(job.plan.hosts[host].name, gpu);
     }
-    if (saved_at) status.checkpoint_age = job.now - *saved_at;
     clerk.act(std::move(status));
     return true;
   });

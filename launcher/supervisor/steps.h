@@ -70,8 +70,7 @@ void close_links(Job& job, Clerk& clerk);
 class StatusRequests {
  public:
   void add(Ask::For what, Time now) { asked_.emplace(what, now); }
-  /// `saved_at` is of the last safe checkpoint.
-  void answer(const Job& job, Clerk& clerk, std::optional<Time> saved_at);
+  void answer(const Job& job, Clerk& clerk);
 
  private:
   std::map<Ask::For, Time> asked_;

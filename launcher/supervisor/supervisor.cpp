@@ -22,6 +22,15 @@ void add_faults(Case& facts, const Findings& findings) {
   facts.faults.insert(facts.faults.end(), findings.faults.begin(), findings.faults.end());
 }
 
+/// Ranks that resume at different steps fail or hang in all kinds of ways.
+void hint_at_checkpoints(const Plan& plan, Fault& fault) {
+  const bool is_jobs_own = fault.outcome == Outcome::failed || fault.outcome == Outcome::stalled;
+  if (!is_jobs_own || plan.attempt == 0 || plan.hosts.size() < 2 || plan.has_checkpoints()) return;
+  fault.cause.hint += fault.cause.hint.empty() ? "" : "\n";
+  fault.cause.hint +=
+      "if the job resumes from a folder that the hosts do not share, name that in `checkpoints`";
+}
+
 bool has_lost_only_agent(const HostState& host) {
   return host.trouble && host.trouble->kind == Problem::agent_gone;
 }
@@ -95,7 +104,7 @@ Actions Supervisor::decide(Time now) {
   settle_store(job_, clerk_);
   settle_groups(job_, clerk_);
   const bool is_copying = checkpoints_.advance(job_, clerk_);
-  status_requests_.answer(job_, clerk_, checkpoints_.saved_at());
+  status_requests_.answer(job_, clerk_);
   await_cloud(job_, clerk_);
   if (!is_copying) close_links(job_, clerk_);
   clerk_.find_mute_hosts();  // This sets the deadline of a question that was only just put.
@@ -104,6 +113,8 @@ Actions Supervisor::decide(Time now) {
 
 void Supervisor::judge_work() {
   if (std::optional<Fault> notice = find_notice(job_)) return submit({.faults = {*std::move(notice)}});
+  if (std::optional<Fault> split = checkpoints_.find_split_save(job_))
+    return submit({.faults = {*std::move(split)}});
   // The others may only have been waiting for a host that turns out to be silent or lost.
   if (job_.unheard_since || job_.has_lost_host()) settled_.reset();
   if (settled_) return await_stacks(*settled_);
@@ -189,7 +200,10 @@ void Supervisor::judge_results() {
 }
 
 void Supervisor::submit(Case facts) {
-  for (Fault& fault : facts.faults) hint_at_left_out(job_.plan, fault.cause);
+  for (Fault& fault : facts.faults) {
+    hint_at_left_out(job_.plan, fault.cause);
+    hint_at_checkpoints(job_.plan, fault);
+  }
   const std::optional<Verdict> verdict = Arbiter::weigh(facts, job_.now);
   if (!verdict) return;
   job_.verdict = verdict;
@@ -257,7 +271,7 @@ Summary Supervisor::summary() const {
                   .unsafe_for = unsafe_for(),
                   .launched_at = job_.launched_at,
                   .useful_until = useful_until()};
-  summary.has_saved = job_.launched_at && checkpoints_.saved_at() > job_.launched_at;
+  checkpoints_.describe(job_, summary);
   for (size_t i = 0; i < job_.spares.size(); ++i) {
     const SpareState& spare = job_.spares[i];
     if (spare.is_heard_of ? !spare.holdings : job_.plan.spares[i].is_absent)

@@ -107,6 +107,8 @@ struct Summary {
   std::optional<Time> launched_at;  ///< The workers.
   Time useful_until{};              ///< What the workers did after that is lost.
   bool has_saved = false;           ///< It has made a new checkpoint.
+  bool can_step_back = false;       ///< There is a checkpoint before the newest, of the same code.
+  std::optional<CheckpointFacts> checkpoint, safe_checkpoint;  ///< The newest of each.
 };
 
 struct Ending {

@@ -181,12 +181,21 @@ struct Hooks {
   std::string folder;
 };
 
+/// One of the things that decide what a run trains, such as its command or a file of its code.
+struct Ingredient {
+  std::string name;
+  uint64_t hash = 0;
+  bool operator==(const Ingredient&) const = default;
+};
+using Recipe = std::vector<Ingredient>;
+
 struct Checkpoints {
   std::string path;  ///< Empty for none.
   int copies = 1;
   bool here = false;
   std::string marker;  ///< A pattern for the name of the file that a save writes last.
   std::vector<std::string> exclude;
+  bool is_fresh = false;  ///< The run starts without those of earlier runs.
 };
 
 /// The machine on which tpurun itself runs.
@@ -265,13 +274,17 @@ struct Plan {
   std::optional<int> stdin_rank;
   int64_t log_limit = int64_t{1} << 30;  ///< In bytes, for each log.
   GitState git;
+  Recipe recipe;
+  std::vector<std::string> settled_runs;  ///< They need no fetch, though a host may not have heard so.
   std::string peer_key;  ///< The hosts' links for checkpoints and restarts are encrypted with it.
 
   // What the earlier attempts of the run have left.
   int attempt = 0;
   std::chrono::milliseconds time_spent{};
   std::vector<int> outputs_written_earlier;
-  bool has_code = false;  ///< The hosts need no sync.
+  bool has_saved_earlier = false;
+  bool steps_back = false;  ///< The newest checkpoint could not be resumed from, so the one before is tried.
+  bool has_code = false;    ///< The hosts need no sync.
 
   bool starts_each_rank() const { return launcher == Launcher::tpurun && !launches_on_chief; }
   /// How many times the command runs on a host with this many slots.

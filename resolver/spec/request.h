@@ -12,7 +12,7 @@ struct Request {
   std::optional<std::string> spec_path;
   std::optional<std::string> spec_text;  ///< Once it has been read, the file is not looked at again.
   Strings command;                       ///< What followed `--`.
-  bool appends = false, queues = false;
+  bool appends = false, queues = false, is_fresh = false;
   Strings appended;  ///< With --append, that is here instead.
   Strings hosts;     ///< One for each -H.
   std::optional<std::string> hostfile;

@@ -211,6 +211,10 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
     plan.command = {.shell = std::string(trim(request.command[0]).empty() ? "" : request.command[0])};
   if (request.command.size() > 1) plan.command = {.arguments = request.command};
   append_words(request.appended, spec, diagnostics);
+  plan.checkpoints.is_fresh = request.is_fresh;
+  if (request.is_fresh && !plan.has_checkpoints())
+    diagnostics.error(flag_place("--fresh"),
+                      "--fresh sets the folder in `checkpoints` aside, and the spec names none");
   plan.queue.is_on = (plan.queue.is_on || request.queues) && !request.is_for_each_host;
   if (request.needs_command && plan.command.empty() && (!spec.has_command || !request.command.empty())) {
     diagnostics.error({root->place.source}, "there is no command to run",

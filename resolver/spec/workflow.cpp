@@ -131,7 +131,7 @@ Checkpoints read_checkpoints(const Reader& reader) {
     if (path.empty()) path = ".";
     if (path == "." || path == "/" || path == "~" || path.ends_with("..") || contains(path, "*"))
       r.mismatch("a folder that holds nothing but checkpoints",
-                 "name one such as ckpt/; before an attempt, whatever else is in it would be moved aside");
+                 "name one such as ckpt/; everything in it is copied with each save");
   };
   if (!reader.is_map()) {
     read_folder(reader);

@@ -6,6 +6,7 @@ Some of this is private API. A patch that no longer fits raises, and the hook th
 import functools
 import os
 import sys
+import time
 
 from _tpurun_wire import tell, witness_sigterm
 
@@ -49,15 +50,72 @@ def _patch_torch(torch: "Any") -> None:
     @functools.wraps(original)
     def save(obj: "Any", f: "Any", *args: "Any", **kwargs: "Any") -> None:
         path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
-        verb = "abandoned"
         try:
             original(obj, f, *args, **kwargs)
-            verb = "saved"
-        finally:
-            if isinstance(path, (str, os.PathLike)):
-                tell(f"{verb} {os.path.realpath(path)}")
+        except BaseException:
+            _tell_stump(f, path)
+            raise
+        if isinstance(path, (str, os.PathLike)):
+            tell(f"saved {os.path.realpath(path)}")
 
     torch.save = torch.serialization.save = save
+
+
+def _tell_stump(file: "Any", path: "Any") -> None:
+    try:
+        if file is not path:
+            file.flush()
+        status = os.stat(path)
+        tell(f"stump {status.st_size} {status.st_mtime_ns} {os.path.realpath(path)}")
+    except Exception:
+        pass
+
+
+_saves_under_way = 0
+
+
+def _watch_whole_save(owner: "Any", name: str) -> None:
+    """Once such a call has returned on every rank, the save is whole. One may be made inside another."""
+    original = getattr(owner, name)
+
+    def tell_now(verb: str) -> None:
+        if _saves_under_way == 0:
+            now = int(time.time() * 1e9)
+            tell(f"{verb} {os.environ.get('RANK', 0)} {os.environ.get('WORLD_SIZE', 1)} {now}")
+
+    @functools.wraps(original)
+    def watched(*args: "Any", **kwargs: "Any") -> "Any":
+        global _saves_under_way
+        tell_now("saving")
+        _saves_under_way += 1
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            _saves_under_way -= 1
+        tell_now("whole")
+        return result
+
+    setattr(owner, name, watched)
+
+
+def _watch_orbax(orbax: "Any") -> None:
+    """Its primary host merges the other processes' files from its own disk."""
+
+    def follow(kind: "Any") -> None:
+        original = kind.save
+
+        @functools.wraps(original)
+        def save(self: "Any", directory: "Any", *args: "Any", **kwargs: "Any") -> "Any":
+            is_of_all = getattr(self, "_active_processes", None) is None
+            has_primary = getattr(self, "_primary_host", None) is not None
+            if is_of_all and has_primary and sys.modules["jax"].process_count() > 1:
+                tell(f"orbax {os.path.realpath(str(directory))}")
+            return original(self, directory, *args, **kwargs)
+
+        kind.save = save
+
+    follow(orbax.Checkpointer)
+    follow(orbax.AsyncCheckpointer)
 
 
 def _watch_recorder(distributed: "Any") -> None:
@@ -213,6 +271,12 @@ PATCHES: "dict[str, Callable[[Any], None]]" = {
     "lightning.pytorch.trainer.connectors.callback_connector": _prefer_tqdm,
     "pytorch_lightning.trainer.connectors.callback_connector": _prefer_tqdm,
     "torch.distributed.elastic.multiprocessing.api": _lengthen_shutdown,
+    "transformers.trainer": lambda module: _watch_whole_save(module.Trainer, "_save_checkpoint"),
+    "accelerate.accelerator": lambda module: _watch_whole_save(module.Accelerator, "save_state"),
+    "lightning.pytorch.trainer.trainer": lambda module: _watch_whole_save(module.Trainer, "save_checkpoint"),
+    "pytorch_lightning.trainer.trainer": lambda module: _watch_whole_save(module.Trainer, "save_checkpoint"),
+    "deepspeed.runtime.engine": lambda module: _watch_whole_save(module.DeepSpeedEngine, "save_checkpoint"),
+    "orbax.checkpoint": _watch_orbax,
     "torch_xla": lambda _module: tell("mesh"),
     "jax._src.clusters": _add_jax_cluster,
     "jax._src.distributed": _watch_jax,

@@ -161,4 +161,5 @@ def tell_abandoned_files() -> None:
         for value in [value for call in calls(frame) for value in call.f_locals.values()]:
             is_file = type(value) in (io.FileIO, io.BufferedWriter, io.BufferedRandom, io.TextIOWrapper)
             if is_file and not value.closed and value.writable() and value.fileno() > 2:
-                tell("abandoned " + os.readlink(f"/proc/self/fd/{value.fileno()}"))
+                verb = "appended " if "a" in getattr(value, "mode", "") else "abandoned "
+                tell(verb + os.readlink(f"/proc/self/fd/{value.fileno()}"))

@@ -68,10 +68,10 @@ def test_saves_in_the_background_are_copied_and_old_ones_do_not_pile_up(network)
     bed = network(3)
     source = """
         for step in range(resume() + 1, 9):
-            before = newest_safe(); tpurun.barrier()
-            threading.Thread(target=write, args=[step]).start()
+            tpurun.barrier()
+            saving = threading.Thread(target=write, args=[step]); saving.start()
             if RANK == 0: shutil.rmtree(f"ckpt/step-{step - 2}", ignore_errors=True)
-            await_safe(before)
+            saving.join(); await_copy(path_of(step))
         if ATTEMPT == 0: tpurun.barrier(); sys.exit(3)
         say(" ".join(sorted(os.listdir("ckpt"))))
         """
@@ -93,7 +93,7 @@ def test_a_new_run_resumes_until_the_folder_is_removed(network):
 
 def test_status_shows_the_age_of_the_last_safe_checkpoint(network):
     bed = network(2)
-    saving_job(bed, "resume(); gate('save'); save_safely(1); gate()")
+    saving_job(bed, "resume(); gate('save'); save_safely(1); write(2); gate()")
     run = bed.start("fit.yaml").wait_for("from 0", 2)
 
     def age():
@@ -102,9 +102,10 @@ def test_status_shows_the_age_of_the_last_safe_checkpoint(network):
     assert age() is None
     bed.write("save", "")
     assert wait_until(age, "a checkpoint") > 0
-    assert "checkpoint" in bed.start("status").wait(clean=False).out
+    assert "the last safe checkpoint" in bed.start("status").wait(clean=False).out
     bed.write("go", "")
-    assert len(events(run.wait().expect(0), "checkpoint")) == 1
+    assert "next-save" in [event["rests_on"] for event in events(run.wait().expect(0), "checkpoint")]
+    assert (run.report["checkpoint"]["rests_on"], run.report["checkpoint"]["safe"]) == ("success", True)
 
 
 @pytest.mark.parametrize("damaged", [["h1"], ["h1", "h2"]])
@@ -144,16 +145,15 @@ def test_a_checkpoint_that_went_with_its_only_host_is_not_passed_over_in_silence
     bed = network(3)
     keys = {"nodes": ["h1", "h2"], "spares": "h3", "checkpoints": {"path": "ckpt", "copies": 0}}
     source = """
-        if ATTEMPT: sys.exit(len(glob.glob("ckpt/*")))
+        if ATTEMPT: sys.exit(glob.glob("ckpt/*") != ["ckpt/rank0.pt"])
         os.makedirs("ckpt", exist_ok=True)
-        before = newest_safe(); tpurun.barrier()
         with open(f"ckpt/rank{RANK}.pt", "w") as file: file.write(str(RANK))
-        await_safe(before); say("safe"); forever()
+        await_copy(f"ckpt/rank{RANK}.pt"); say("safe"); forever()
         """
     saving_job(bed, source, **keys)
     run = bed.start("fit.yaml").wait_for("safe", 2)
     bed.crash("h2")
-    assert "checkpoint-lost" in run.wait().expect(0).warnings and "the job starts afresh" in run.err
+    assert "checkpoint-lost" in run.wait().expect(0).warnings and "what is left of ckpt" in run.err
     assert causes(run.report) == [("host-lost", "h2")]
 
 

@@ -23,12 +23,15 @@ def leftovers(bed, *hosts):
 HOLDING = """
 import runpy, torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-ATTEMPT, at_start, steps = int(os.environ["TPURUN_ATTEMPT"]), newest_safe(), 0
+ATTEMPT, steps = int(os.environ["TPURUN_ATTEMPT"]), 0
 def hold(name): open(f"{WORK}/{name}", "w").close(); forever()
 def on_step(*_):
     global steps
     steps += 1
-    if steps == 15 and ATTEMPT < 2: await_safe(at_start)
+    if steps == 15 and ATTEMPT < 2 and RANK == 0:
+        saved = 10 * (ATTEMPT + 1)
+        names = [f"checkpoint-{saved}/trainer_state.json", *(f"checkpoint-{saved}/rng_state_{rank}.pth" for rank in range(4))]
+        await_listed([name.encode() for name in (names if "trainer" in sys.argv[1] else [f"step-{saved}/.metadata"])])
     if steps == 17 and ATTEMPT == 1 and RANK == 0: hold("training")
 def save(value, file, *rest, real=torch.save, **options):
     if ATTEMPT == 0 and RANK == 2 and steps > 15: hold("saving")

@@ -278,7 +278,9 @@ def test_a_detached_success_keeps_its_outputs_until_it_is_attached(cluster):
     bed.run("fit.yaml").expect(0)
 
 
-@pytest.mark.parametrize(("then", "code"), [("raise", 1), ("torch.save({}, 'model')", 0)])
+@pytest.mark.parametrize(
+    ("then", "code"), [("raise", 1), ("torch.save({}, 'model')", 0), ("save('model')", 0)]
+)
 def test_a_torch_save_that_raises_leaves_a_stump(network, then, code):
     bed = network(1)
     source = f"""

@@ -1,4 +1,4 @@
-// The four promises under seeded schedules.
+// The promises under seeded schedules.
 //   simulation SEEDS [FIRST_SEED]
 #include <fmt/format.h>
 

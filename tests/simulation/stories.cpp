@@ -224,10 +224,7 @@ void Teller::interrupt_at_every_step(uint64_t seed) {
 Told tell(uint64_t seed) {
   // A seed of these stories takes dozens of times as long, so they get fewer.
   auto story = static_cast<Story>(seed % kStoryNames.size());
-  const uint64_t share = story == Story::interrupt    ? 32
-                         : story == Story::unattended ? 8
-                         : story == Story::saves      ? 4
-                                                      : 1;
+  const uint64_t share = story == Story::interrupt ? 32 : story == Story::unattended ? 8 : 1;
   if (seed / kStoryNames.size() % share != 0) story = Story::chaos;
   Teller teller(story);
   World world(seed);
@@ -237,8 +234,6 @@ Told tell(uint64_t seed) {
     tell_whole_run(teller, seed);
   } else if (story == Story::unattended) {
     tell_unattended(teller, seed);
-  } else if (story == Story::saves) {
-    tell_saves(teller, seed);
   } else {
     teller.tell_once(world, story);
   }

@@ -21,7 +21,6 @@ enum class Story : uint8_t {
   whole_run,
   endless,
   unattended,
-  saves,
   chaos
 };
 inline constexpr std::array kStoryNames{"healthy",
@@ -34,7 +33,6 @@ inline constexpr std::array kStoryNames{"healthy",
                                         "a whole run, with hooks, restarts and detaching",
                                         "a worker never ends",
                                         "the hosts restart a job by themselves",
-                                        "saves and restores",
                                         "all at once"};
 
 struct Told {
@@ -74,7 +72,6 @@ void tell_whole_run(Teller& teller, uint64_t seed);
 /// The stewards of a detached run, around modelled agents, with crashes and partitions at any step.
 void tell_unattended(Teller& teller, uint64_t seed);
 /// The supervisor keeps a job's checkpoints through several attempts, each ended by a fault at any step.
-void tell_saves(Teller& teller, uint64_t seed);
 
 /// The seed decides everything, the story too.
 Told tell(uint64_t seed);

@@ -28,6 +28,11 @@ class WholeRun {
     for (int steps = 0; steps < 10'000; ++steps) {
       for (const run::Note& note : move.notes) take_note(note);
       const auto* leave = std::get_if<run::Leave>(&move.step);
+      if (leave != nullptr && leave->is_held && owed_) {
+        teller_.check(leave->exit_code != 0 && after_hooks_ == 0, "a run whose hook waits has failed so far");
+        move = machine.emplace(plan_, "sim", Purpose::attach, history_).settle(origin_, *owed_, now_);
+        continue;
+      }
       if (leave != nullptr && leave->ending) return check_ending(leave->exit_code, *leave->ending);
       if (leave == nullptr) {
         const run::Event event = answer(move.step);
@@ -35,8 +40,9 @@ class WholeRun {
         continue;
       }
       teller_.check(leave->has_detached == (leave->exit_code == 0), "only detaching leaves a run with 0");
-      was_signalled_ = false;
-      move = machine.emplace(plan_, "sim", Purpose::attach, history_).take_up(origin_, kept_, now_);
+      machine.emplace(plan_, "sim", Purpose::attach, history_);
+      if (!owed_) was_signalled_ = false;
+      move = owed_ ? machine->settle(origin_, *owed_, now_) : machine->take_up(origin_, kept_, now_);
     }
     teller_.check(false, "the run returns");
   }
@@ -44,6 +50,7 @@ class WholeRun {
  private:
   void take_note(const run::Note& note) {
     if (const auto* history = std::get_if<run::History>(&note)) history_ = *history;
+    if (const auto* debt = std::get_if<run::Owe>(&note)) owed_ = debt->ending;
     if (std::holds_alternative<run::ForgetDetachment>(note)) kept_.reset();
     has_report_ = has_report_ || std::holds_alternative<run::WriteReport>(note);
   }
@@ -54,6 +61,7 @@ class WholeRun {
         dice_.one_in(30)) {
       if (const auto* hook = std::get_if<run::RunHook>(&step)) after_hooks_ += hook->is_after ? 1 : 0;
       was_signalled_ = true;
+      if (std::holds_alternative<run::Fetch>(step)) has_fetched_ = is_only_on_hosts_ = false;
       return run::Interruption{SIGINT};
     }
     return std::visit(Overloaded{[&](const run::Pause& pause) -> run::Event {
@@ -76,6 +84,7 @@ class WholeRun {
     const bool is_endless = dice_.one_in(10) && (hook.is_after || plan_.timeouts.job);
     teller_.check(!is_endless || hook.limit < kNever, "a hook that prints for ever has a deadline");
     teller_.check(!hook.is_after || has_report_, "`after` finds the report");
+    teller_.check(!hook.is_after || !is_only_on_hosts_, "`after` waits for the outputs");
     after_hooks_ += hook.is_after ? 1 : 0;
     const Duration length = is_endless ? kNever : Duration(dice_.between(0, 100'000));
     now_ += std::clamp<Duration>(hook.limit, 0ms, length);
@@ -98,6 +107,7 @@ class WholeRun {
     if (!last_) return run::AttemptBroke{{Problem::system}, true};
     // A start that is refused is tried again for `restart.wait`, and uses up no restart.
     if (last_->verdict.outcome() == Outcome::not_started) --attempts_;
+    last_->summary.written = {{{.name = "model"}}};
     origin_ = now_;
     workers_gone_at_ = now_ + world.last_worker_gone();
     has_trained_ = last_->verdict.exit_code() == 0;
@@ -116,8 +126,12 @@ class WholeRun {
 
   run::Fetched fetch() {
     has_fetched_ = !dice_.one_in(8);
-    return {
-        has_fetched_ ? std::nullopt : std::optional(Finding{Problem::output_unfetched}), {}, dice_.one_in(2)};
+    is_only_on_hosts_ = !has_fetched_ && dice_.one_in(2);
+    if (has_fetched_) return {};
+    return {Finding{Problem::output_unfetched},
+            {},
+            is_only_on_hosts_ ? Strings{} : Strings{"h0"},
+            is_only_on_hosts_};
   }
 
   void check_ending(int exit_code, const Ending& ending) {
@@ -133,9 +147,10 @@ class WholeRun {
   Plan plan_{.hosts = {{.name = "h0"}}};
   Time now_{}, origin_{}, workers_gone_at_{};
   run::History history_;
-  std::optional<Ending> last_, kept_;
+  std::optional<Ending> last_, kept_, owed_;
   int attempts_ = 0, after_hooks_ = 0;
-  bool has_trained_ = false, has_fetched_ = false, has_report_ = false, was_signalled_ = false;
+  bool has_trained_ = false, has_fetched_ = false, has_report_ = false, was_signalled_ = false,
+       is_only_on_hosts_ = false;
 };
 
 }  // namespace

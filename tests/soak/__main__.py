@@ -2,7 +2,7 @@
 
 import sys
 
-from soak import bites, faults, jobs, steady, survival
+from soak import bites, faults, jobs, savers, steady, survival
 
 from support.namespace_bed import namespaces_allowed
 
@@ -10,6 +10,7 @@ TRIALS = {
     "bites": bites.main,
     "faults": faults.main,
     "jobs": jobs.main,
+    "savers": savers.main,
     "steady": steady.main,
     "survival": survival.main,
 }

@@ -123,14 +123,14 @@ FAULTS = {
         "written.insert(file.output)",
     ),
     "What a lost host wrote is forgotten": (
-        "launcher/run/machine.cpp",
+        "launcher/run/fetching.cpp",
         "if (!problem && !history_.unfetched.empty())",
         "if (false)",
     ),
     "A save that lacks a rank is whole": (
         "launcher/supervisor/checkpoints/judging.cpp",
-        "if (family.most == 0) return false;",
-        "if (family.most >= 0) return false;",
+        "if (Doubt lacking = find_lacking())",
+        "if (Doubt lacking = std::nullopt)",
     ),
     "Nested repeats are compiled": ("base/line_pattern.cpp", "if (has_too_many", "if (false && has_too_many"),
 }

@@ -137,6 +137,10 @@ class NamespaceBed(Bed):
             timeout=PATIENCE,
         ).stdout
 
+    def root_of(self, host):
+        """Where its own mounts can be seen from outside."""
+        return f"/proc/{self._pids[host]}/root"
+
     def listen(self, port, host="h0"):
         """A socket of the test's own, in that host's network."""
 

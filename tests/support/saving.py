@@ -11,10 +11,24 @@ STORE = ".tpurun/checkpoints.1/ckpt"
 
 SAFETY = f"""
 import glob
-def newest_safe():
+def newest_list():
     return max((tuple(map(int, name.split("-"))) for name in os.listdir("{STORE}/lists") if "." not in name))
-def await_safe(before):
-    while newest_safe() == before: time.sleep(0.02)
+def await_list(before):
+    while newest_list() == before: time.sleep(0.02)
+def signature(path):
+    import struct
+    status = os.stat(path)
+    return path.removeprefix("ckpt/").encode() + struct.pack("=Iqq", status.st_mode, status.st_size, status.st_mtime_ns)
+def await_listed(signatures):
+    # A list is only stored after all its copies.
+    import subprocess
+    while True:
+        before = newest_list()
+        unpack = "tail -c +10 {STORE}/lists/%d-%d | zstd -dq" % before
+        listed = subprocess.run(unpack, shell=True, capture_output=True).stdout
+        if all(each in listed for each in signatures): return
+        await_list(before)
+def await_copy(path): await_listed([signature(path)])
 """
 
 SAVING = """
@@ -25,8 +39,11 @@ def write(step, share=1):
     os.makedirs(os.path.dirname(path_of(step)), exist_ok=True)
     with open(path_of(step), "w") as file: file.write(f"{step}\\n" * int(1000 * share))
 def save_safely(step):
-    before = newest_safe()
-    tpurun.barrier(); write(step); await_safe(before); tpurun.barrier()
+    tpurun.barrier(); write(step)
+    with open(f"{WORK}/signature-{RANK}", "wb") as file: file.write(signature(path_of(step)))
+    tpurun.barrier()
+    await_listed([open(f"{WORK}/signature-{rank}", "rb").read() for rank in range(WORLD)])
+    tpurun.barrier()
 def resume(ranks=None):
     # Like most programs it trusts the newest save, and needs every rank's file of it.
     step = max((int(open(path).readline()) for path in glob.glob("ckpt/**/*.pt", recursive=True)), default=0)
@@ -52,12 +69,14 @@ import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN)
 """
 
 
-def saving_job(bed, source, **keys):
+def saving_job(bed, source, prelude="", command="python3 job.py", **keys):
     """Writes fit.yaml."""
-    python(bed, f"WORK = {str(bed.work)!r}" + SAFETY + SAVING + textwrap.dedent(source), "code/job.py")
+    python(
+        bed, f"WORK = {str(bed.work)!r}" + SAFETY + SAVING + prelude + textwrap.dedent(source), "code/job.py"
+    )
     (bed.work / "code").chmod(0o777)
     usual = {"sync": "code", "checkpoints": "ckpt/", "restart": 5, "timeouts": TIMEOUTS}
-    bed.write_spec("python3 job.py", **{k: v for k, v in {**usual, **keys}.items() if v is not None})
+    bed.write_spec(command, **{k: v for k, v in {**usual, **keys}.items() if v is not None})
 
 
 def work_folder(bed, host):

@@ -25,7 +25,8 @@ def is_sanitized():
 
 def path_with(module):
     """A PATH on which `python3` can import the module."""
-    for prefix in sorted(ENVIRONMENTS.glob("*")):
+    # Another one has an older JAX.
+    for prefix in [ENVIRONMENTS / "torch", *sorted(ENVIRONMENTS.glob("*"))]:
         if any(prefix.glob(f"lib/python3*/site-packages/{module}")):
             return f"{prefix}/bin:/usr/bin:/bin"
     finder = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec('{module}'))"

@@ -50,6 +50,11 @@ TEST_CASE("a file is in doubt if a kill falls into the span in which it was clos
        {5s, 5s, 0, false, "/w/model"},
        unfinished},
       {"abandoned, and later written anew", {{6s, 9}, {7s, 10}}, {5s, 5s, 0, false, "/w/model"}, whole},
+      {"left by a save that raised", {{6s, 9}}, {5s, 5s, 0, false, "/w/model", std::pair(9, 0)}, unfinished},
+      {"the same, and written anew at once",
+       {{6s, 10}},
+       {5s, 5s, 0, false, "/w/model", std::pair(9, 0)},
+       whole},
       {"still open", {{6s, 9, open_in_7}}, {}, unfinished},
       {"a stump that is written anew", {{1s, 9, open_in_7}, {6s, 9}, {7s, 20}}, at_5s, whole},
   };
@@ -77,6 +82,20 @@ TEST_CASE("doubt only counts in a failure, and then on every host that shares th
   CHECK(of_second(Outcome::succeeded, shared) == whole);
   CHECK(of_second(Outcome::failed, shared) == unfinished);
   CHECK(of_second(Outcome::failed, own) == whole);
+}
+
+TEST_CASE("of saves that the chief has deleted, the other hosts' shares are no outputs") {
+  const Plan plan{.hosts = {{.name = "a"}, {.name = "b"}}};
+  const auto count_of = [&](std::string_view chiefs, std::string_view others) {
+    std::vector<WrittenFiles> written(2);
+    for (const std::string_view name : words(chiefs)) written[0].push_back({.name = std::string(name)});
+    for (const std::string_view name : words(others)) written[1].push_back({.name = std::string(name)});
+    return run::files_of(plan, ending_with(Outcome::succeeded, written)).size() - written[0].size();
+  };
+  CHECK(count_of("c-9/model c-10/model", "c-1/rng_1 c-2/rng_1 c-9/rng_1 c-10/rng_1") == 2);
+  CHECK(count_of("part2/rows part4/rows", "part1/rows part3/rows") == 2);
+  CHECK(count_of("fold-2/scores", "fold-1/scores fold-2/scores") == 2);
+  CHECK(count_of("c-1/model", "c-1/rng_1 c-2/rng_1") == 2);
 }
 
 TEST_CASE("a stump takes back what an earlier attempt had written, and settles no loss") {

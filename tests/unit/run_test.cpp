@@ -24,14 +24,26 @@ class Driver {
     return std::get<Next>(
         (purpose == Machine::Purpose::start ? machine_->start(now_) : machine_->take_up(0s, {}, now_)).step);
   }
+  /// As a later tpurun does, for a run that owes its outputs.
+  Fetch settle(Machine::Purpose purpose, Duration after) {
+    machine_ = std::make_unique<Machine>(plan, "run", purpose, history_);
+    return std::get<Fetch>(machine_->settle(0s, must(owed), now_ += after).step);
+  }
   template <class Next>
   Next then(const Event& event, Duration after = {}) {
-    return std::get<Next>(machine_->resume(event, now_ += after).step);
+    const Move move = machine_->resume(event, now_ += after);
+    for (const Note& note : move.notes) {
+      if (const auto* history = std::get_if<History>(&note)) history_ = *history;
+      if (const auto* debt = std::get_if<Owe>(&note)) owed = debt->ending;
+    }
+    return std::get<Next>(move.step);
   }
 
   Plan plan{.hosts = {{.name = "chief"}}};
+  std::optional<Ending> owed;
 
  private:
+  History history_;
   std::unique_ptr<Machine> machine_;
   Time now_{};
 };
@@ -66,6 +78,59 @@ TEST_CASE("outputs that cannot be fetched spoil a success, but hide no cause and
   }
 }
 
+TEST_CASE("`hooks.after` waits while the hosts have the only copy") {
+  using enum Machine::Purpose;
+  const Fetched disk_full{.problem = Finding{Problem::output_unfetched}, .is_on_hosts = true};
+  const Fetched silence{.problem = Finding{Problem::output_unfetched}, .silent_hosts = {"chief"}};
+  Driver run;
+  run.plan.hooks.after = "delete";
+  run.start<Attempt>();
+  Ending ending = success();
+  ending.summary.written = {{{.name = "model"}}};
+  run.then<Fetch>(AttemptEnded{ending});
+  SUBCASE("until a fetch succeeds, which gives the job's own status") {
+    CHECK(run.then<Leave>(disk_full).exit_code == 1);
+    run.settle(attach, 1h);
+    CHECK(run.then<Leave>(disk_full).is_held);
+    run.settle(attach, 1h);
+    CHECK(run.then<RunHook>(Fetched{}).outcome == Outcome::succeeded);
+    CHECK((run.then<Leave>(HookEnded{}).exit_code == 0 && !run.owed));
+  }
+  SUBCASE("after a signal, until they are given up") {
+    CHECK(run.then<Leave>(Interruption{SIGTERM}).exit_code == 143);
+    run.settle(stop, 1s);
+    CHECK(run.then<RunHook>(disk_full).outcome == Outcome::failed);
+  }
+  SUBCASE("until their host has been silent for `restart.wait`, with somebody listening") {
+    CHECK(run.then<Leave>(silence).is_held);
+    run.settle(attach, 8h);
+    CHECK(run.then<Leave>(silence).is_held);
+    run.settle(attach, 4min);
+    run.then<RunHook>(silence);
+  }
+  SUBCASE("of another run's outputs") { CHECK(run.then<Leave>(Fetched{.needed_by = "other"}).is_held); }
+  SUBCASE("but not for a file that is gone") {
+    run.then<RunHook>(Fetched{Finding{Problem::output_unfetched}});
+  }
+}
+
+TEST_CASE("before two fruitless attempts end a run, the checkpoint before is tried once") {
+  for (const bool has_one : {true, false}) {
+    Ending failure{Arbiter::settle({.faults = {{Outcome::failed, {Problem::exit}}}}, 1s),
+                   {.can_step_back = has_one}};
+    Driver run;
+    run.plan.restart.most = 9;
+    run.start<Attempt>();
+    for (int restarts = 0; restarts < (has_one ? 2 : 1); ++restarts) {
+      run.then<Fetch>(AttemptEnded{failure});
+      run.then<Pause>(Fetched{});
+      run.then<Attempt>(Resumed{});
+    }
+    run.then<Fetch>(AttemptEnded{failure});
+    CHECK(run.then<Leave>(Fetched{}).exit_code == 1);
+  }
+}
+
 TEST_CASE("what was lost with a host is no success, unless a later attempt finds it") {
   for (const bool is_found : {true, false}) {
     Driver run;
@@ -76,8 +141,9 @@ TEST_CASE("what was lost with a host is no success, unless a later attempt finds
     run.then<Attempt>(Resumed{});
     Ending second = success();
     if (is_found) second.summary.recovered = {"metrics.csv"};
-    CHECK(run.then<Fetch>(AttemptEnded{second}).keeps_replaced == !is_found);
-    CHECK(run.then<Leave>(Fetched{}).exit_code == (is_found ? 0 : 1));
+    const Fetch last = run.then<Fetch>(AttemptEnded{second});
+    CHECK(last.keeps_replaced == !is_found);
+    CHECK(run.then<Leave>(Fetched{.missed = last.earlier}).exit_code == (is_found ? 0 : 1));
   }
 }
 
@@ -146,7 +212,7 @@ TEST_CASE("following a detached run") {
   SUBCASE("leaves a success for later if its outputs are out of reach") {
     run.then<KeepEnding>(Seen{Sight::ended, success()});
     run.then<Fetch>(Resumed{});
-    const auto leave = run.then<Leave>(Fetched{Finding{Problem::output_unfetched}, {}, true});
+    const auto leave = run.then<Leave>(Fetched{Finding{Problem::output_unfetched}, {}, {"chief"}});
     CHECK((leave.exit_code == 75 && !leave.ending));
   }
   SUBCASE("is left by Ctrl-C") { CHECK(run.then<Leave>(Interruption{SIGINT}).exit_code == 130); }

@@ -1,23 +1,24 @@
 #include "launcher/agent/checkpoints/checkpointing.h"
 
-#include <unistd.h>
+#include <poll.h>
 
 #include <system_error>
 
-#include "launcher/agent/checkpoints/restoring.h"
 #include "launcher/agent/machine.h"
-#include "launcher/agent/work_folder.h"
-#include "launcher/protocol/fields.h"
 
 namespace tpurun::agent {
 namespace {
 
 using checkpoint::DepotLine;
-using checkpoint::Store;
 using How = CheckpointDone::How;
 using Tools = Checkpointing::Tools;
 
 constexpr Duration kBetweenWords = 1s;
+/// A job that is always writing gets so long to finish a file.
+constexpr Duration kFreezePatience = 200ms;
+/// Looking may take this small a part of the time, once it has used up its credit.
+constexpr int kTimeOverLooking = 50;
+constexpr Duration kCredit = 10s, kShortestPause = 5ms, kPauseForLogs = 25ms, kLongestPause = 500ms;
 
 checkpoint::Progress progress_of(Tools& tools) {
   return [&tools] {
@@ -26,65 +27,33 @@ checkpoint::Progress progress_of(Tools& tools) {
   };
 }
 
-DepotLine line_to(const Depot& depot, Tools& tools) {
-  return {depot, tools.key, tools.network, tools.patience, progress_of(tools)};
-}
-
-/// Whether each of the files was the same before and after it was copied.
-bool store_files(SavedFiles& files, const SavedFiles& listing, Tools& tools) {
-  const Store store = tools.folder.store();
-  const auto is_unchanged = [&](const SavedFile& file) {
-    struct stat status{};
-    const SavedFile* listed = find_file(listing, file.name);
-    return listed != nullptr && lstat(tools.folder.path_of(file.name).c_str(), &status) == 0 &&
-           status.st_size == listed->size && sync::modified_at(status) == listed->modified;
+CallDepot depot_caller(Tools& tools) {
+  return [&tools, lines = std::make_shared<std::map<std::string, DepotLine>>()](const Depot& depot) {
+    return lines->try_emplace(depot.host, depot, tools.key, tools.network, tools.patience, progress_of(tools))
+        .first->second.call();
   };
-  for (SavedFile& file : files) {
-    if (!file.target.empty() || (file.hash && store.has({*file.hash, file.size}))) continue;
-    if (!is_unchanged(file)) return false;
-    file.hash = store.add_file(tools.folder.path_of(file.name), progress_of(tools)).hash;
-    if (!is_unchanged(file)) return false;
-  }
-  return true;
 }
 
-CheckpointDone keep_save(const KeepSave& order, const SavedFiles& listing, Tools& tools) {
-  checkpoint::work_in_background();
-  CheckpointDone done{.files = order.files};
-  if (!is_same_listing(tools.folder.list().files, listing) || !store_files(done.files, listing, tools))
-    return {.how = How::changed};
-  Store store = tools.folder.store();
-  for (const Depot& target : order.targets) {
-    if (std::ssize(done.holders) == order.copies) break;
-    DepotLine line = line_to(target, tools);
-    const std::optional<std::string> trouble =
-        copy_lacking(store.call(), line.call(), checkpoint::contents_of(done.files));
-    if (!trouble) done.holders.push_back(target.host);
-    if (trouble) done.trouble = *trouble;
+std::optional<FrozenFolder> freeze(Tools& tools, JobNews news, const KeepSave& order) {
+  for (const Time end = monotonic_now() + kFreezePatience; tools.saves;) {
+    news.now = monotonic_now();
+    std::optional<FrozenFolder> frozen = tools.copier.freeze(*tools.saves, news, order);
+    if (frozen || monotonic_now() > end) return frozen;
+    pollfd bell{tools.saves->bell(), POLLIN, 0};
+    poll(&bell, 1, 2);
   }
-  return done;
-}
-
-CheckpointDone note_checkpoint(const NoteCheckpoint& order, const Tools& tools) {
-  const checkpoint::AddCheckpoint request{order.checkpoint, order.is_only};
-  const std::string error = tools.folder.store().answer(request).error;
-  if (!error.empty()) return {.how = How::failed, .trouble = error};
-  if (order.is_last) note_departure(tools.folder, order.checkpoint.id);
-  for (const Depot& spare : order.spares)
-    DepotLine(spare, tools.key, tools.network, tools.patience, [] {}).ask(request);
-  return {};
+  return std::nullopt;
 }
 
 }  // namespace
 
-Checkpointing::Checkpointing(const Prepare& order, CheckpointFolder folder, Duration patience,
-                             std::function<void(const Report&)> report)
-    : report_(std::move(report)), server_(folder.store().folder(), order.peer_key, order.host_name) {
-  tools_->folder = std::move(folder);
-  tools_->key = order.peer_key;
-  tools_->network = own_address(0).network;
-  tools_->patience = patience;
-}
+Checkpointing::Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job,
+                             Duration patience, std::function<void(const Report&)> report)
+    : tools_(new Tools{
+          .folder = folder, .key = order.peer_key, .network = own_address(0).network, .patience = patience}),
+      job_(job),
+      report_(std::move(report)),
+      server_(folder.path(), order.peer_key, order.host_name) {}
 
 void Checkpointing::run(Errands& errands, int step, std::function<CheckpointDone(Tools&)> work) {
   errands.run(
@@ -97,70 +66,115 @@ void Checkpointing::run(Errands& errands, int step, std::function<CheckpointDone
       },
       [this, step](CheckpointDone done) {
         done.step = step;
-        done.clock = wall_clock_now();
         report_(done);
       });
 }
 
-/// The job waits for this, so it does not share the thread that yields to the job.
-void Checkpointing::take(const Restore& order) {
+/// The job waits for a restore, so that does not share the thread that yields to the job.
+void Checkpointing::take(const GatherFiles& order) {
   run(looking_, order.step, [order](Tools& tools) {
-    std::map<std::string, DepotLine> lines;
-    const auto call_depot = [&](const Depot& depot) {
-      return lines.try_emplace(depot.host, line_to(depot, tools)).first->second.call();
-    };
-    return restore(tools.folder, order, call_depot, progress_of(tools));
+    return tools.restoring.emplace(tools.folder, order).gather(depot_caller(tools), progress_of(tools));
+  });
+}
+
+void Checkpointing::take(const PlaceFiles& order) {
+  run(looking_, order.step, [order](Tools& tools) {
+    return tools.restoring ? tools.restoring->place(order) : CheckpointDone{.how = How::failed};
   });
 }
 
 void Checkpointing::take(const WatchSaves& order) {
-  owes_last_look_ = order.is_last;
-  if (order.is_last) return;
-  looking_.run([folder = tools_->folder] { return std::make_shared<SaveWatch>(folder); },
-               [this](std::shared_ptr<SaveWatch> saves) {
-                 saves_ = std::move(saves);
-                 listing_ = saves_->placed();
-                 report_(FolderStill{});
-               });
-}
-
-void Checkpointing::take(const KeepSave& order) {
-  const bool is_current = order.version == version_;
-  run(copying_, order.step, [order, is_current, listing = listing_](Tools& tools) {
-    return is_current ? keep_save(order, listing, tools) : CheckpointDone{.how = How::changed};
-  });
-}
-
-void Checkpointing::take(const NoteCheckpoint& order) {
-  // A copy to a host that is lost must not hold up the end.
-  if (order.is_last) tools_->is_cancelled = true;
-  if (order.is_last) saves_.reset();
-  run(order.is_last || !saves_ ? looking_ : copying_, order.step,
-      [order](Tools& tools) { return note_checkpoint(order, tools); });
-}
-
-void Checkpointing::look(const Interruptions& interruptions) {
+  if (order.is_last) return look_last();
   looking_.run(
-      [saves = saves_, interruptions, is_last = std::exchange(owes_last_look_, false)] {
-        return saves->look(interruptions, is_last);
+      [tools = tools_, order, now = news()] {
+        tools->restoring.reset();
+        SaveWatch& saves = tools->saves.emplace(tools->folder, order, now.now);
+        return std::pair(saves.view(now), saves.bell());
       },
-      [this](SaveWatch::Look look) {
-        next_look_ = monotonic_now() + look.pause;
-        soonest_look_ = monotonic_now() + look.shortest_pause;
-        if (look.changing) report_(*look.changing);
-        if (!look.still) return;
-        version_ = look.still->version;
-        listing_ = std::move(look.listing);
-        report_(*look.still);
+      [this](const std::pair<FolderView, int>& begun) {
+        bell_ = begun.second;
+        report_(begun.first);
       });
 }
 
-void Checkpointing::watch(Poller& poller, const Interruptions& interruptions) {
-  if (saves_ && !looking_.is_busy()) {
-    if (owes_last_look_ || poller.due(next_look_)) {
-      look(interruptions);
-    } else if (poller.due(soonest_look_)) {
-      poller.on(saves_->bell(), POLLIN, [this] { next_look_ = {}; });
+void Checkpointing::take(const KeepSave& order) {
+  if (copying_.is_busy()) return report_(CheckpointDone{order.step, How::changed});
+  looking_.run([tools = tools_, order, now = news()] { return freeze(*tools, now, order); },
+               [this, order](std::optional<FrozenFolder> frozen) {
+                 next_look_ = {};  // It has taken the events that would have rung the bell.
+                 run(copying_, order.step, [order, frozen = std::move(frozen)](Tools& tools) {
+                   checkpoint::work_in_background();
+                   return frozen ? tools.copier.keep(*frozen, order, depot_caller(tools), progress_of(tools))
+                                 : CheckpointDone{.how = How::changed};
+                 });
+               });
+}
+
+void Checkpointing::take(const NoteCheckpoint& order) {
+  run(bell_ < 0 ? looking_ : copying_, order.step, [order](Tools& tools) {
+    const checkpoint::AddCheckpoint request{order.checkpoint};
+    const std::string error = tools.folder.store().answer(request).error;
+    if (!error.empty()) return CheckpointDone{.how = How::failed, .trouble = error};
+    for (const Depot& spare : order.spares)
+      DepotLine(spare, tools.key, tools.network, tools.patience, [] {}).ask(request);
+    return CheckpointDone{};
+  });
+}
+
+void Checkpointing::look() {
+  struct Look {
+    std::optional<FolderView> view;
+    Time next{};
+    Duration pause{};
+    std::chrono::nanoseconds cost{};
+  };
+  calls_told_ = job_.save_calls();
+  looking_.run(
+      [tools = tools_, heard = news()]() -> Look {
+        if (!tools->saves) return {};
+        const auto began = std::chrono::steady_clock::now();
+        JobNews now = heard;
+        now.now = monotonic_now();
+        std::optional<FolderView> view = tools->saves->look(now);
+        return {std::move(view), tools->saves->next_look(),
+                tools->saves->was_idle() ? kPauseForLogs : kShortestPause,
+                std::chrono::steady_clock::now() - began};
+      },
+      [this](const Look& look) {
+        const Time now = monotonic_now();
+        const auto price = std::chrono::ceil<Duration>(look.cost * kTimeOverLooking);
+        paid_until_ = std::clamp(paid_until_ + price, now - kCredit, now + kLongestPause);
+        soonest_look_ =
+            std::max({now + look.pause, paid_until_, now + std::chrono::ceil<Duration>(4 * look.cost)});
+        next_look_ = look.next;
+        if (look.view && bell_ >= 0) report_(*look.view);
+      });
+}
+
+void Checkpointing::look_last() {
+  bell_ = -1;
+  has_left_ = true;
+  looking_.run(
+      [tools = tools_, now = news()] {
+        tools->folder.remove_probe();
+        return tools->saves ? tools->saves->leave(now) : FolderView{.is_last = true};
+      },
+      [this](const FolderView& view) { report_(view); });
+}
+
+bool Checkpointing::leave() {
+  // A copy to a host that is lost must not hold up the end.
+  tools_->is_cancelled = true;
+  if (!has_left_) look_last();
+  return !looking_.is_busy();
+}
+
+void Checkpointing::watch(Poller& poller) {
+  if (bell_ >= 0 && !looking_.is_busy() && poller.due(soonest_look_)) {
+    if (poller.due(next_look_) || calls_told_ != job_.save_calls()) {
+      look();
+    } else {
+      poller.on(bell_, POLLIN, [this] { next_look_ = {}; });
     }
   }
   if (const uint64_t moves = tools_->moves; moves != moves_told_ && poller.due(next_word_)) {
@@ -170,20 +184,6 @@ void Checkpointing::watch(Poller& poller, const Interruptions& interruptions) {
   }
   copying_.watch(poller);
   looking_.watch(poller);
-}
-
-Peeked ask_store(const AskStore& order) try {
-  // It lasts as long as the agent, since a content is read and written in pieces.
-  static Store store = [&] {
-    const std::string home = environment_value("HOME");
-    if (chdir(find_work_folder(order.workdir, home).c_str()) != 0 &&
-        (order.workdir.required || chdir(home.c_str()) != 0))
-      throw_errno("cannot use the work folder");
-    return CheckpointFolder({order.folder}, home).store();
-  }();
-  return {{{.bytes = fields::encode(store.answer(fields::decode<checkpoint::Request>(order.request)))}}};
-} catch (const std::runtime_error& error) {
-  return {{{.error = error.what()}}};
 }
 
 }  // namespace tpurun::agent

@@ -3,52 +3,59 @@
 
 #include <atomic>
 
-#include "launcher/agent/checkpoints/save_watch.h"
+#include "launcher/agent/checkpoints/restoring.h"
 #include "launcher/agent/errands.h"
+#include "launcher/agent/watch/files.h"
 #include "launcher/checkpoint/depot.h"
 
 namespace tpurun::agent {
 
 class Checkpointing {
  public:
-  /// Throws std::system_error.
-  Checkpointing(const Prepare& order, CheckpointFolder folder, Duration patience,
+  /// `job` must outlive it. Throws std::system_error.
+  Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job, Duration patience,
                 std::function<void(const Report&)> report);
 
   int depot_port() const { return server_.port(); }
-  void take(const Restore& order);
+  const CheckpointFolder& folder() const { return tools_->folder; }
+  void take(const GatherFiles& order);
+  void take(const PlaceFiles& order);
   void take(const WatchSaves& order);
   void take(const KeepSave& order);
   void take(const NoteCheckpoint& order);
-  void watch(Poller& poller, const Interruptions& interruptions);
+  void watch(Poller& poller);
+  /// Records how the workers have left the folder, unless that has been done. Returns whether it has.
+  bool leave();
 
   /// What an errand needs.
   struct Tools {
     CheckpointFolder folder;
+    Copier copier{folder};
     RunKey key;
     std::string network;
     Duration patience{};
+    std::optional<Restoring> restoring;
+    std::optional<SaveWatch> saves;
     std::atomic<uint64_t> moves = 0;
     std::atomic<bool> is_cancelled = false;
   };
 
  private:
   void run(Errands& errands, int step, std::function<CheckpointDone(Tools&)> work);
-  void look(const Interruptions& interruptions);
+  JobNews news() const { return {monotonic_now(), job_.interruptions(), job_.save_calls()}; }
+  void look();
+  void look_last();
 
-  std::shared_ptr<Tools> tools_ = std::make_shared<Tools>();
+  std::shared_ptr<Tools> tools_;
+  const JobFiles& job_;
   std::function<void(const Report&)> report_;
   checkpoint::DepotServer server_;
   Errands copying_, looking_;
-  std::shared_ptr<SaveWatch> saves_;
-  uint64_t version_ = 0;
-  SavedFiles listing_;  ///< Of that version.
-  Time next_look_{}, soonest_look_{}, next_word_{};
+  int bell_ = -1;  ///< While the folder is watched.
+  std::vector<SaveCalls> calls_told_;
+  Time next_look_{}, soonest_look_{}, paid_until_{}, next_word_{};
   uint64_t moves_told_ = 0;
-  bool owes_last_look_ = false;
+  bool has_left_ = false;
 };
-
-/// Answers tpurun, which keeps a copy for `checkpoints.here`. Blocks.
-Peeked ask_store(const AskStore& order);
 
 }  // namespace tpurun::agent

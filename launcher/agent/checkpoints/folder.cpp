@@ -1,24 +1,21 @@
 #include "launcher/agent/checkpoints/folder.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
+#include <unistd.h>
 
-#include <array>
 #include <filesystem>
-#include <set>
+#include <map>
 
 namespace tpurun::agent {
-namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::array kIncidental{"*.log",   "*.out",    "*.err",    "*.tfevents.*",  "*.csv",   "*.tsv",
-                                 "*.jsonl", "log*.txt", "*log.txt", "*logs.txt",     "stdout*", "stderr*",
-                                 "wandb",   "*.lock",   ".nfs*",    sync::kOwnFolder};
-
-}  // namespace
-
-CheckpointFolder::CheckpointFolder(const Checkpoints& wish, const std::string& home)
-    : path_(fs::weakly_canonical(fs::absolute(expand_home(wish.path, home)))), exclude_(wish.exclude) {
+CheckpointFolder::CheckpointFolder(const Checkpoints& wish, const std::string& home, std::string host)
+    : boot(read_file("/proc/sys/kernel/random/boot_id").value_or("")),
+      path_(fs::weakly_canonical(fs::absolute(expand_home(wish.path, home)))),
+      host_(std::move(host)),
+      exclude_(wish.exclude) {
   for (std::string& pattern : exclude_) pattern.erase(pattern.find_last_not_of('/') + 1);
   if (fs::exists(path_) && !fs::is_directory(path_))
     throw std::system_error(ENOTDIR, std::generic_category(), path_);
@@ -27,36 +24,73 @@ CheckpointFolder::CheckpointFolder(const Checkpoints& wish, const std::string& h
 }
 
 bool CheckpointFolder::is_excluded(const std::string& name) const {
-  const std::string last = name.substr(name.rfind('/') + 1);
-  const auto names_last = [&](const char* pattern) { return fnmatch(pattern, last.c_str(), 0) == 0; };
-  return std::ranges::any_of(kIncidental, names_last) ||
+  const std::string leaf = leaf_of(name);
+  // NFS gives such a name to a file that has been deleted and is still open.
+  return leaf == sync::kOwnFolder || leaf.starts_with(".tpurun-probe-") || leaf.starts_with(".nfs") ||
          std::ranges::any_of(exclude_, [&](const std::string& pattern) {
-           return names_last(pattern.c_str()) || is_named_by(pattern, name);
+           return fnmatch(pattern.c_str(), leaf.c_str(), 0) == 0 || is_named_by(pattern, name);
          });
 }
 
 FolderListing CheckpointFolder::list(const std::function<void(const std::string&)>& on_folder) const {
   FolderListing listing;
-  if (std::error_code ignored; fs::is_directory(path_, ignored)) listing.folders.emplace_back();
+  const auto add = [&](const std::string& name) {
+    struct stat status{};
+    if (lstat(path_of(name).c_str(), &status) != 0) return;
+    if (S_ISDIR(status.st_mode))
+      listing.folders.push_back(
+          {name.empty() ? "" : name + "/", status.st_mode, 0, sync::modified_at(status)});
+    if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
+      listing.files.push_back({name, status.st_mode, status.st_size, sync::modified_at(status),
+                               S_ISLNK(status.st_mode) ? read_link(path_of(name)) : ""});
+  };
+  add("");
   for (size_t i = 0; i < listing.folders.size(); ++i) {
-    const std::string folder = listing.folders[i];
+    const std::string folder = listing.folders[i].name;
     if (on_folder) on_folder(folder);
-    for (const std::string& last : list_directory(path_of(folder))) {
-      const std::string name = folder + last;
-      struct stat status{};
-      if (is_excluded(name) || lstat(path_of(name).c_str(), &status) != 0) continue;
-      if (S_ISDIR(status.st_mode)) listing.folders.push_back(name + "/");
-      if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
-        listing.files.push_back({name, status.st_mode, status.st_size, sync::modified_at(status),
-                                 S_ISLNK(status.st_mode) ? read_link(path_of(name)) : ""});
+    for (const std::string& leaf : list_directory(path_of(folder))) {
+      if (!is_excluded(folder + leaf)) add(folder + leaf);
     }
   }
   std::ranges::sort(listing.files, {}, &SavedFile::name);
+  std::ranges::sort(listing.folders, {}, &SavedFile::name);
   return listing;
 }
 
-bool is_same_listing(const SavedFiles& a, const SavedFiles& b) {
-  return std::ranges::equal(a, b, &SavedFile::is_same_version);
+bool CheckpointFolder::is_mount() const {
+  struct statx own{};
+  struct statx above{};
+  if (statx(AT_FDCWD, path_.c_str(), 0, 0, &own) != 0 ||
+      statx(AT_FDCWD, path_of("..").c_str(), 0, 0, &above) != 0)
+    return false;
+  return (own.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 || own.stx_dev_major != above.stx_dev_major ||
+         own.stx_dev_minor != above.stx_dev_minor;
+}
+
+/// It is a folder and no link, since a mounted bucket has no links.
+std::string CheckpointFolder::probe_identity() const {
+  const std::string probe = path_of(sync::kOwnFolder);
+  const std::string draft = probe + "-probe-" + random_word(8);
+  std::error_code ignored;
+  if (list_directory(probe).empty()) {
+    fs::create_directories(draft + "/" + random_word(16), ignored);
+    if (rename(draft.c_str(), probe.c_str()) != 0) fs::remove_all(draft, ignored);
+  }
+  const Strings words = list_directory(probe);
+  return words.empty() ? "" : words[0];
+}
+
+void CheckpointFolder::remove_probe() const {
+  const fs::path probe = path_of(sync::kOwnFolder);
+  for (const std::string& word : is_mount() ? list_directory(probe) : Strings{})
+    rmdir((probe / word).c_str());
+  rmdir(probe.c_str());
+}
+
+void CheckpointFolder::write_record(const checkpoint::FolderRecord& record) const {
+  const bool is_routine = record.stage == checkpoint::FolderRecord::Stage::in_use;
+  if (!(is_routine ? replace_file : commit_file)(record_path(), encode_record(record), 0600))
+    throw_errno("cannot write in " + records_folder());
 }
 
 const SavedFile* find_file(const SavedFiles& listing, const std::string& name) {
@@ -64,24 +98,26 @@ const SavedFile* find_file(const SavedFiles& listing, const std::string& name) {
   return found != listing.end() && found->name == name ? &*found : nullptr;
 }
 
-FolderChanges changes_between(const SavedFiles& before, const FolderListing& now) {
+FolderChanges changes_between(const SavedFiles& before, const SavedFiles& now) {
   FolderChanges changes;
-  for (const SavedFile& file : now.files) {
+  for (const SavedFile& file : now) {
     const SavedFile* earlier = find_file(before, file.name);
     if (earlier == nullptr || !earlier->is_same_version(file)) changes.written.push_back(file);
   }
-  const std::set<std::string> folders(now.folders.begin(), now.folders.end());
-  std::set<std::string> gone;
   for (const SavedFile& file : before) {
-    if (find_file(now.files, file.name) != nullptr) continue;
-    changes.removed.push_back(file.name);
-    size_t end = 0;
-    while (folders.contains(file.name.substr(0, end)) && file.name.find('/', end) != std::string::npos)
-      end = file.name.find('/', end) + 1;
-    if (!folders.contains(file.name.substr(0, end))) gone.insert(file.name.substr(0, end));
+    if (find_file(now, file.name) == nullptr) changes.removed.push_back(file.name);
   }
-  changes.removed_folders.assign(gone.begin(), gone.end());
   return changes;
+}
+
+SavedFiles with_changes(const SavedFiles& before, const FolderChanges& changes) {
+  std::map<std::string_view, const SavedFile*> by_name;
+  for (const SavedFile& file : before) by_name[file.name] = &file;
+  for (const std::string& name : changes.removed) by_name.erase(name);
+  for (const SavedFile& file : changes.written) by_name[file.name] = &file;
+  SavedFiles files;
+  for (const auto& entry : by_name) files.push_back(*entry.second);
+  return files;
 }
 
 }  // namespace tpurun::agent

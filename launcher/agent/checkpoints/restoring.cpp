@@ -6,217 +6,227 @@
 
 #include <array>
 #include <filesystem>
-#include <map>
 #include <ranges>
-#include <set>
 
-#include "launcher/protocol/fields.h"
+#include "launcher/agent/checkpoints/holdings.h"
 
 namespace tpurun::agent {
 namespace {
 
 namespace fs = std::filesystem;
-using checkpoint::Content;
-using checkpoint::Store;
+using checkpoint::content_of;
+using checkpoint::Progress;
+using Stage = checkpoint::FolderRecord::Stage;
 
-constexpr size_t kAsideFoldersKept = 3;
-
-/// What the store remembers of the folder.
-struct FolderState {
-  enum class Stage : uint8_t { restoring, in_use, left };
-  Stage stage = Stage::restoring;
-  CheckpointId id;
-  int seat = 0;
-  FolderListing placed;  ///< After the last restore.
-  SavedFiles left;       ///< After the attempt.
-};
-
-std::string state_file(const Store& store) { return store.folder() + "/folder"; }
-
-std::optional<FolderState> read_state(const Store& store) try {
-  return fields::decode<FolderState>(read_file(state_file(store)).value_or(""));
-} catch (const ProtocolError&) {
-  return std::nullopt;
+/// Programs look for the newest file, and rotate folders by their dates.
+void set_date(const std::string& path, int64_t modified) {
+  const std::array<timespec, 2> times{
+      {{0, UTIME_OMIT}, {modified / 1'000'000'000, modified % 1'000'000'000}}};
+  if (modified != 0) utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }
 
-void write_state(const Store& store, const FolderState& state) {
-  if (!replace_file(state_file(store), fields::encode(state)))
-    throw_errno("cannot write in " + store.folder());
+int64_t bytes_of(const SavedFiles& files) {
+  int64_t bytes = 0;
+  for (const SavedFile& file : files) bytes += file.size;
+  return bytes;
 }
-
-class Restoring {
- public:
-  Restoring(const CheckpointFolder& folder, const Restore& order, const CallDepot& call_depot,
-            const checkpoint::Progress& progress)
-      : folder_(folder), order_(order), call_depot_(call_depot), progress_(progress) {}
-
-  CheckpointDone run() {
-    for (const SavedFile& file : wanted_) {
-      if (const std::optional<std::string> trouble = gather(file))
-        return {.how = CheckpointDone::How::lacking, .trouble = fmt::format("{} ({})", file.name, *trouble)};
-    }
-    const std::optional<FolderState> earlier = read_state(store_);
-    FolderState state = earlier.value_or(FolderState{.placed = {.folders = present_.folders}});
-    state.stage = FolderState::Stage::restoring;
-    write_state(store_, state);
-    for (const SavedFile& file : present_.files) {
-      if (!in_place_.contains(file.name)) take_out(file, state.placed.files);
-    }
-    remove_empty_folders(state.placed.folders);
-    if (order_.checkpoint.has_folder) fs::create_directories(folder_.path());
-    for (const SavedFile& file : wanted_) {
-      if (!in_place_.contains(file.name)) place(file);
-    }
-    state = {FolderState::Stage::in_use,
-             order_.checkpoint.id,
-             order_.seat,
-             {folder_.list().files, std::move(state.placed.folders)}};
-    write_state(store_, state);
-    return std::move(done_);
-  }
-
- private:
-  bool is_intact(const std::string& path, const Content& content, const std::string& copy = "") const try {
-    return checkpoint::copy_file(path, copy, progress_) == content;
-  } catch (const std::system_error&) {
-    if (access(path.c_str(), R_OK) == 0) throw;
-    return false;
-  }
-
-  /// Sees that the file is in place or in a draft, and in the store if it is to be kept.
-  std::optional<std::string> gather(const SavedFile& file) {
-    const SavedFile* here = find_file(present_.files, file.name);
-    if (!file.hash) {
-      if (here != nullptr && here->target == file.target) in_place_.insert(file.name);
-      return std::nullopt;
-    }
-    const Content content{*file.hash, file.size};
-    const bool is_kept = std::ranges::count(order_.kept_seats, file.seat) > 0;
-    const std::string path = folder_.path_of(file.name);
-    if (here != nullptr && here->target.empty() && here->size == file.size && is_intact(path, content)) {
-      if (is_kept && !store_.has(content)) store_.add_file(path, progress_);
-      in_place_.insert(file.name);
-      return std::nullopt;
-    }
-    const std::string& draft = drafts_[file.name] = store_.new_draft();
-    if (store_.has(content) && is_intact(store_.path_of(content), content, draft)) return std::nullopt;
-    if (std::optional<std::string> trouble = fetch(file, content)) return trouble;
-    if (is_kept) checkpoint::copy_file(store_.path_of(content), draft, progress_);
-    if (!is_kept) fs::rename(store_.path_of(content), draft);
-    return std::nullopt;
-  }
-
-  std::optional<std::string> fetch(const SavedFile& file, const Content& content) {
-    const std::vector<Strings>& holders = order_.checkpoint.holders;
-    const auto seat = static_cast<size_t>(file.seat);
-    std::optional<std::string> trouble;
-    for (const bool wants_holder : {true, false}) {
-      for (const Depot& source : order_.sources) {
-        if (wants_holder != (seat < holders.size() && std::ranges::count(holders[seat], source.host) > 0))
-          continue;
-        const std::optional<std::string> failure = copy_content(call_depot_(source), store_.call(), content);
-        if (!failure) return std::nullopt;
-        if (!trouble) trouble = failure;
-      }
-    }
-    return trouble.value_or("this host's copy is missing or damaged");
-  }
-
-  /// Only a copy that an earlier restore has made is deleted.
-  void take_out(const SavedFile& file, const SavedFiles& placed) {
-    const SavedFile* copy = find_file(placed, file.name);
-    if (copy != nullptr && copy->is_same_version(file) && find_file(wanted_, file.name) != nullptr) {
-      fs::remove(folder_.path_of(file.name));
-      return;
-    }
-    if (done_.aside_folder.empty()) make_room_aside();
-    if (!move_path(folder_.path_of(file.name), done_.aside_folder + "/" + file.name))
-      throw_errno("cannot move " + folder_.path_of(file.name) + " aside");
-    if (copy == nullptr || !copy->is_same_version(file)) done_.set_aside.push_back(file.name);
-  }
-
-  void make_room_aside() {
-    const std::string all = store_.folder() + "/aside";
-    Strings names = list_directory(all);
-    std::ranges::sort(names, std::greater(), [](const std::string& name) { return parse_integer(name); });
-    for (size_t i = kAsideFoldersKept - 1; i < names.size(); ++i) fs::remove_all(all + "/" + names[i]);
-    done_.aside_folder =
-        fmt::format("{}/{}", all, names.empty() ? 1 : parse_integer(names[0]).value_or(0) + 1);
-  }
-
-  /// A program takes even an empty `checkpoint-300` for its newest. Those that were there at first stay.
-  void remove_empty_folders(const Strings& original) const {
-    for (const std::string& name : std::views::reverse(present_.folders)) {
-      const bool stays = name.empty() ? order_.checkpoint.has_folder
-                                      : std::ranges::count(original, name) > 0 && slot_of(name) == name;
-      if (!stays) rmdir(folder_.path_of(name).c_str());
-    }
-  }
-
-  void place(const SavedFile& file) {
-    const std::string path = folder_.path_of(file.name);
-    fs::create_directories(fs::path(path).parent_path());
-    if (!file.hash) fs::create_symlink(file.target, path);
-    if (file.hash && (chmod(drafts_.at(file.name).c_str(), file.mode & 0777U) != 0 ||
-                      !move_path(drafts_.at(file.name), path)))
-      throw_errno("cannot write " + path);
-    // Programs look for the newest file.
-    const std::array<timespec, 2> times{
-        {{0, UTIME_OMIT}, {file.modified / 1'000'000'000, file.modified % 1'000'000'000}}};
-    utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
-  }
-
-  const CheckpointFolder& folder_;
-  const Restore& order_;
-  const CallDepot& call_depot_;
-  const checkpoint::Progress& progress_;
-  Store store_ = folder_.store();
-  SavedFiles wanted_ = files_for(order_.checkpoint, order_.seat);
-  FolderListing present_ = folder_.list();
-  std::set<std::string> in_place_;
-  std::map<std::string, std::string> drafts_;
-  CheckpointDone done_;
-};
 
 }  // namespace
 
-Holdings find_holdings(const CheckpointFolder& folder, bool is_first_attempt) {
-  using Stage = FolderState::Stage;
-  const Store store = folder.store();
-  const FolderListing now = folder.list();
-  Holdings holdings{{.disk = store.identity()}, wall_clock_now(), store.checkpoints(), !now.folders.empty()};
-  const std::optional<FolderState> state = read_state(store);
-  if (!state || state->stage == Stage::left) {
-    holdings.edits = changes_between(state ? state->left : SavedFiles{}, now);
-    if (state) holdings.edited_since = state->id;
-  } else if (state->stage == Stage::in_use && is_first_attempt && !holdings.has_folder &&
-             !holdings.checkpoints.empty() &&
-             std::ranges::count(holdings.checkpoints[0].files, state->seat, &SavedFile::seat) > 0) {
-    // How the last run left the folder is unknown, but it had one.
-    holdings.edits.removed_folders = {""};
-    holdings.edited_since = holdings.checkpoints[0].id;
-  }
-  for (SavedFile& file : holdings.edits.written) {
-    if (!file.target.empty()) continue;
-    const Content content = store.add_file(folder.path_of(file.name), [] {});
-    file.hash = content.hash;
-    file.size = content.size;
-  }
-  return holdings;
+Restoring::Restoring(CheckpointFolder folder, GatherFiles order)
+    : folder_(std::move(folder)),
+      order_(std::move(order)),
+      earlier_(latest_record(folder_).value_or(checkpoint::FolderRecord{})) {}
+
+bool Restoring::is_in_place(const SavedFile& file, const Progress& progress) const {
+  const SavedFile* here = find_file(present_.files, file.name);
+  if (here == nullptr || here->target != file.target) return false;
+  if (!file.target.empty()) return true;
+  // A mapped file changes and keeps its date, so only its writer's is known to be the latest.
+  if (!file.hash) return here->is_same_version(file) && (!file.is_log || file.seat == order_.seat);
+  const Fd handle(open(folder_.path_of(file.name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return here->size == file.size && handle &&
+         checkpoint::copy_file(handle.get(), file.size, "", progress) == content_of(file);
 }
 
-CheckpointDone restore(const CheckpointFolder& folder, const Restore& order, const CallDepot& call_depot,
-                       const checkpoint::Progress& progress) {
-  return Restoring(folder, order, call_depot, progress).run();
+/// The other hosts' files must leave room for a save, or else this host does without them. Says what is
+/// short.
+std::string Restoring::make_room(SavedFiles& lacking) {
+  const SavedFiles& spared = order_.checkpoint.files;
+  const auto is_foreign = [this](const SavedFile& file) { return file.seat != order_.seat; };
+  const bool has_foreign = std::ranges::any_of(lacking, is_foreign);
+  const int64_t reserve = has_foreign ? order_.checkpoint.save_bytes : 0;
+  const int64_t shortage = bytes_of(lacking) + reserve - store_.free_bytes() - store_.droppable_bytes(spared);
+  const bool does_without = shortage > 0 && has_foreign;
+  if (does_without) std::erase_if(lacking, is_foreign);
+  store_.give_way(bytes_of(lacking) + (does_without ? 0 : reserve), spared);
+  return does_without ? fmt::format("its disk is {} short of the other hosts' files and one more save",
+                                    format_bytes(shortage))
+                      : "";
 }
 
-void note_departure(const CheckpointFolder& folder, CheckpointId newest) {
-  const Store store = folder.store();
-  FolderState state = read_state(store).value_or(FolderState{});
-  state.stage = FolderState::Stage::left;
-  state.id = newest;
-  state.left = folder.list().files;
-  write_state(store, state);
+std::optional<std::string> Restoring::download(const SavedFile& file, const checkpoint::Call& from) {
+  const std::string draft = store_.new_draft();
+  Fd copy = checkpoint::create_file(draft);
+  sync::Hasher hasher;
+  std::optional<std::string> trouble = read_pieces(from, file, [&](int64_t, const std::string& bytes) {
+    hasher.add(bytes);
+    if (!write_all(copy.get(), bytes)) throw_errno("cannot write in " + store_.folder());
+    return std::string();
+  });
+  if (close(copy.release()) != 0) throw_errno("cannot write in " + store_.folder());
+  if (!trouble && file.hash && hasher.finish() != *file.hash) trouble = "a copy does not match its hash";
+  if (trouble) unlink(draft.c_str());
+  if (!trouble) drafts_[file.name] = draft;
+  return trouble;
+}
+
+std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallDepot& call_depot,
+                                            const Progress& progress) {
+  const std::vector<Strings>& holders = order_.checkpoint.holders;
+  const auto seat = static_cast<size_t>(file.seat);
+  const auto own_store = [&](const checkpoint::Request& request) {
+    progress();
+    return store_.answer(request);
+  };
+  if (file.hash || !file.is_log || file.seat == order_.seat) {
+    if (!download(file, own_store)) return std::nullopt;
+    if (file.hash) unlink(store_.path_of(content_of(file)).c_str());  // It is damaged, if it is there.
+  }
+  std::optional<std::string> trouble;
+  for (const bool wants_holder : {true, false}) {
+    for (const Depot& source : order_.sources) {
+      if (wants_holder != (seat < holders.size() && std::ranges::count(holders[seat], source.host) > 0))
+        continue;
+      const std::optional<std::string> failure = download(file, call_depot(source));
+      if (!failure) return std::nullopt;
+      if (!trouble) trouble = failure;
+    }
+  }
+  return trouble.value_or("this host's copy is missing or damaged");
+}
+
+CheckpointDone Restoring::gather(const CallDepot& call_depot, const Progress& progress) {
+  store_.remove_drafts();
+  SavedFiles lacking;
+  for (const SavedFile& file : wanted_) {
+    if (is_in_place(file, progress)) {
+      staying_.insert(file.name);
+    } else if (file.target.empty()) {
+      lacking.push_back(file);
+    } else {
+      drafts_[file.name];
+    }
+  }
+  CheckpointDone done{.trouble = make_room(lacking)};
+  done.lacks_room = !done.trouble.empty();
+  for (const SavedFile& file : lacking) {
+    const std::optional<std::string> trouble = fetch(file, call_depot, progress);
+    if (!trouble) continue;
+    if (file.is_log || (order_.tolerates_loss && file.seat == order_.seat)) staying_.insert(file.name);
+    if (file.is_log) continue;
+    const std::string what = fmt::format("{} ({})", file.name, *trouble);
+    if (!order_.tolerates_loss) return {.how = CheckpointDone::How::lacking, .trouble = what};
+    if (done.missing.empty()) done.trouble = what;
+    done.missing.push_back(file.name);
+  }
+  return done;
+}
+
+void Restoring::set_aside(const std::string& name) {
+  if (placed_.aside_folder.empty()) {
+    int64_t last = 0;
+    for (const std::string& each : list_directory(store_.folder() + "/aside"))
+      last = std::max(last, parse_integer(each).value_or(0));
+    placed_.aside_folder = fmt::format("{}/aside/{}", store_.folder(), last + 1);
+  }
+  if (!name.empty() && !move_path(folder_.path_of(name), placed_.aside_folder + "/" + name))
+    throw_errno("cannot move " + folder_.path_of(name) + " aside");
+}
+
+void Restoring::take_out(const SavedFile& file) {
+  const SavedFile* copy = find_file(earlier_.placed, file.name);
+  const bool is_as_placed = copy != nullptr && copy->is_same_version(file);
+  const bool is_others = is_as_placed && copy->seat != earlier_.view.seat;
+  if (is_others && find_file(wanted_, file.name) != nullptr)
+    return void(fs::remove(folder_.path_of(file.name)));
+  set_aside(file.name);
+  emptied_.insert(folder_of(file.name));
+  const SavedFile* written = find_file(earlier_.view.changes.written, file.name);
+  if (written != nullptr && written->is_same_version(file) && written->condition == Condition::unfinished)
+    stumps_.append(file.name).push_back('\0');
+  if (!is_others) placed_.set_aside.push_back(file.name);
+}
+
+/// A program takes even an empty `checkpoint-300` for its newest, so excluded files go with their folder.
+void Restoring::take_out_folders() {
+  std::set<std::string> needed{""};
+  for (const SavedFiles* list : {&std::as_const(wanted_), &std::as_const(order_.checkpoint.folders)}) {
+    for (const SavedFile& each : *list) {
+      for (std::string name = each.name; needed.insert(name).second;) name = folder_of(name);
+    }
+  }
+  for (const SavedFile& folder : std::views::reverse(present_.folders)) {
+    if (needed.contains(folder.name)) continue;
+    if (emptied_.contains(folder.name)) {
+      for (const std::string& leaf : list_directory(folder_.path_of(folder.name)))
+        set_aside(folder.name + leaf);
+      emptied_.insert(folder_of(folder.name));
+    }
+    rmdir(folder_.path_of(folder.name).c_str());
+  }
+}
+
+void Restoring::put_in(const SavedFile& file) {
+  const std::string path = folder_.path_of(file.name);
+  const std::string& draft = drafts_.at(file.name);
+  fs::create_directories(fs::path(path).parent_path());
+  if (draft.empty()) fs::create_symlink(file.target, path);
+  if (!draft.empty() && (chmod(draft.c_str(), file.mode & 0777U) != 0 || !move_path(draft, path)))
+    throw_errno("cannot write " + path);
+  set_date(path, file.modified);
+}
+
+CheckpointDone Restoring::place(const PlaceFiles& order) {
+  const Checkpoint& checkpoint = order_.checkpoint;
+  checkpoint::FolderRecord record{
+      Stage::restoring, folder_.boot, earlier_.placed, {checkpoint.id.generation, order_.seat}};
+  store_.write_list(checkpoint);
+  folder_.write_record(record);
+  folder_.remove_probe();
+  for (const SavedFile& file : present_.files) {
+    if (!staying_.contains(file.name)) take_out(file);
+  }
+  take_out_folders();
+  for (const SavedFile& file : order.orphans) {
+    if (!file.hash || !store_.has(content_of(file))) continue;
+    set_aside("");
+    if (const std::string to = unused_name(placed_.aside_folder + "/" + file.name);
+        move_path(store_.path_of(content_of(file)), to))
+      placed_.set_aside.push_back(file.name);
+  }
+  if (!stumps_.empty()) replace_file(placed_.aside_folder + ".torn", stumps_);
+  for (const SavedFile& folder : checkpoint.folders) fs::create_directories(folder_.path_of(folder.name));
+  for (const SavedFile& file : wanted_) {
+    if (drafts_.contains(file.name)) put_in(file);
+  }
+  for (const SavedFile& folder : checkpoint.folders) {
+    if (!folder.name.empty()) set_date(folder_.path_of(folder.name), folder.modified);
+  }
+
+  FolderListing listing = folder_.list();
+  for (SavedFile& file : listing.files) {
+    const SavedFile* known = find_file(wanted_, file.name);
+    if (known != nullptr)
+      std::tie(file.seat, file.is_log, file.generation) =
+          std::tie(known->seat, known->is_log, known->generation);
+  }
+  record.stage = Stage::left;
+  record.placed = std::move(listing.files);
+  record.view.changes.folders = std::move(listing.folders);
+  folder_.write_record(record);
+  unlink((store_.folder() + "/folder").c_str());  // The record of format 2.
+  return placed_;
 }
 
 }  // namespace tpurun::agent

@@ -1,22 +1,40 @@
-// The checkpoint folder between two attempts: what has been done to it, and making it a checkpoint again.
-// Every call blocks, and may throw std::system_error.
+// Making the checkpoint folder a checkpoint again, in two steps, so that no host changes its folder before
+// all know that they can. Every call blocks, and may throw std::system_error.
 #pragma once
 
-#include "launcher/agent/checkpoints/folder.h"
-#include "launcher/protocol/reports.h"
+#include "launcher/agent/checkpoints/copying.h"
 
 namespace tpurun::agent {
 
-/// Edited files are put into the store. The depot's host and address are left empty.
-Holdings find_holdings(const CheckpointFolder& folder, bool is_first_attempt);
+class Restoring {
+ public:
+  Restoring(CheckpointFolder folder, GatherFiles order);
 
-/// Gives a call to the store of one of the order's sources.
-using CallDepot = std::function<checkpoint::Call(const Depot&)>;
-/// Nothing in the folder changes unless every file can be had.
-CheckpointDone restore(const CheckpointFolder& folder, const Restore& order, const CallDepot& call_depot,
-                       const checkpoint::Progress& progress);
+  CheckpointDone gather(const CallDepot& call_depot, const checkpoint::Progress& progress);
+  /// It deletes nothing but a copy that an earlier restore has made.
+  CheckpointDone place(const PlaceFiles& order);
 
-/// Notes how an attempt has left the folder.
-void note_departure(const CheckpointFolder& folder, CheckpointId newest);
+ private:
+  bool is_in_place(const SavedFile& file, const checkpoint::Progress& progress) const;
+  std::string make_room(SavedFiles& lacking);
+  std::optional<std::string> download(const SavedFile& file, const checkpoint::Call& from);
+  std::optional<std::string> fetch(const SavedFile& file, const CallDepot& call_depot,
+                                   const checkpoint::Progress& progress);
+  void set_aside(const std::string& name);
+  void take_out(const SavedFile& file);
+  void take_out_folders();
+  void put_in(const SavedFile& file);
+
+  CheckpointFolder folder_;
+  GatherFiles order_;
+  checkpoint::Store store_ = folder_.store();
+  SavedFiles wanted_ = files_for(order_.checkpoint, order_.seat);
+  FolderListing present_ = folder_.list();
+  checkpoint::FolderRecord earlier_;
+  std::set<std::string> staying_, emptied_;
+  std::map<std::string, std::string> drafts_;  ///< By name. A link's is empty.
+  std::string stumps_;
+  CheckpointDone placed_;
+};
 
 }  // namespace tpurun::agent

@@ -1,193 +1,420 @@
 #include "launcher/agent/checkpoints/save_watch.h"
 
-#include <sys/inotify.h>
-#include <unistd.h>
+#include <fcntl.h>
 
-#include <array>
-#include <cstring>
-#include <filesystem>
-
-#include "launcher/agent/watch/processes.h"
+#include <system_error>
 
 namespace tpurun::agent {
 namespace {
 
-/// So long without a change, a folder is still.
-constexpr Duration kRest = 20ms;
-constexpr Duration kIdlePause = 1s;
-/// Looking may take this small a part of the time while the job saves, and at other times.
-constexpr int kSavingOverLooking = 10, kIdleOverLooking = 400;
-/// A Python below the command that is killed is only noticed at the agent's next sample.
-constexpr Duration kNewsOfPython = 700ms;
-/// A user has only so many watches.
-constexpr size_t kMostGuesses = 1024;
-constexpr uint32_t kEvents = IN_CREATE | IN_MODIFY | IN_CLOSE_WRITE | IN_MOVE | IN_DELETE | IN_ONLYDIR;
+using Kind = FolderEvents::Kind;
+using Stage = checkpoint::FolderRecord::Stage;
+
+/// So long without a change, a folder is at rest. One that never rests is told of after the longer time.
+constexpr Duration kRest = 20ms, kLongestSilence = 250ms;
+constexpr Duration kBetweenListings = 1s, kBetweenHeartbeats = 500ms;
+/// A small file that is open for so long is a log, unless saves have had such a file. Then it takes longer.
+constexpr Duration kLogAfter = 300ms, kSaveIsLogAfter = 60s;
+constexpr int64_t kLargestYoungLog = int64_t{16} << 20, kLargestStatus = int64_t{64} << 10;
+/// A file that is deleted this soon was a lock or a journal.
+constexpr Duration kShortLife = 200ms;
+constexpr size_t kMostRemembered = 4096, kEndBytes = 64;
+/// Files are stamped by a coarser clock than the one that a program reads.
+constexpr int64_t kClockTick = 10'000'000;
+
+std::string read_ends(const std::string& path, int64_t size) {
+  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const size_t count = std::min(kEndBytes, static_cast<size_t>(size));
+  return read_at(file.get(), 0, count) + read_at(file.get(), static_cast<uint64_t>(size) - count, count);
+}
 
 }  // namespace
 
-SaveWatch::SaveWatch(CheckpointFolder folder)
-    : folder_(std::move(folder)), inotify_(inotify_init1(IN_CLOEXEC | IN_NONBLOCK)) {
-  placed_ = last_seen_ = last_still_ = list().files;
+SaveWatch::SaveWatch(CheckpointFolder folder, const WatchSaves& order, Time now, FindOpen find_open)
+    : folder_(std::move(folder)),
+      events_(folder_),
+      find_open_(std::move(find_open)),
+      generation_(order.checkpoint.id.generation),
+      save_bytes_(order.checkpoint.save_bytes),
+      seat_(order.seat) {
+  began_ = now_ = looked_at_ = listed_at_ = alive_at_ = told_at_ = changed_at_ = now;
+  folder_.remove_probe();
+  placed_ = events_.list();
+  const SavedFiles restored = files_for(order.checkpoint, seat_);
+  for (SavedFile& file : placed_.files) {
+    // Another kind of disk may have rounded its date.
+    const SavedFile* known = find_file(restored, file.name);
+    if (known == nullptr || known->size != file.size) continue;
+    const int64_t modified = file.modified;
+    (file = *known).modified = modified;
+    entries_[file.name].is_log = file.is_log;
+    if (!file.is_part_of_save()) continue;
+    int64_t& smallest = placed_sizes_.try_emplace(slot_of(file.name), file.size).first->second;
+    smallest = std::min(smallest, file.size);
+    save_leaves_.insert(slot_of(leaf_of(file.name)));
+  }
+  seen_ = placed_;
 }
 
-FolderListing SaveWatch::list() {
-  unwatched_.clear();
-  FolderListing listing = folder_.list([this](const std::string& name) {
-    const int watch = inotify_add_watch(bell(), folder_.path_of(name).c_str(), kEvents);
-    const auto [entry, is_new] = watched_.try_emplace(watch, name);
-    if (std::exchange(entry->second, name) != name || is_new || watch < 0) unwatched_.insert(name);
-  });
-  // Until the folder is there, whatever is made beside it rings the bell.
-  const std::string parent = std::filesystem::path(folder_.path()).parent_path();
-  if (const int watch = inotify_add_watch(bell(), parent.c_str(), IN_CREATE | IN_MOVED_TO);
-      !listing.folders.empty())
-    inotify_rm_watch(bell(), watch);
-  return listing;
+void SaveWatch::count_write(const std::string& name) {
+  const std::string slot = slot_of(name);
+  const auto known = placed_sizes_.find(slot);
+  const Writes first{.slot = slot,
+                     .seat = seat_,
+                     .first_turn = turn_ + 1,
+                     .size = known != placed_sizes_.end() ? known->second : -1};
+  Writes& writes = writes_.try_emplace(slot, first).first->second;
+  ++writes.count;
+  writes.previous_turn = std::exchange(writes.turn, ++turn_);
+  writes.previous_modified = writes.modified;
+  writes.is_by_library = false;
+  if (writes.size >= 0)
+    writes.smallest = writes.smallest < 0 ? writes.size : std::min(writes.smallest, writes.size);
+  writes.size = -1;
+  Entry& entry = entries_[name];
+  entry.reopenings = 0;
+  entry.closed_after = looked_at_;
+  entry.closed_before = now_;
+  closed_.insert(name);
+}
+
+/// What is renamed was a draft, and no part of a save.
+void SaveWatch::on_gone(const FolderEvents::Event& event) {
+  const std::string slot = slot_of(event.name);
+  if (event.name.ends_with('/')) {
+    if (event.kind == Kind::renamed_from)
+      std::erase_if(writes_, [&](const auto& each) { return each.first.starts_with(slot); });
+    removed_folders_.push_back(event.name);
+    if (removed_folders_.size() > kMostRemembered) removed_folders_.pop_front();
+    return;
+  }
+  const auto entry = entries_.extract(event.name);
+  const bool was_brief = entry && now_ - entry.mapped().created_at < kShortLife && slot == event.name;
+  // A name that saves have had may be moved out of the way, as to `last.pt.old`.
+  const bool was_draft =
+      event.kind == Kind::renamed_from &&
+      (!entry || entry.mapped().closed_size < 0 || now_ - entry.mapped().closed_before < kShortLife);
+  if (was_draft || was_brief) writes_.erase(slot);
+  closed_.erase(event.name);
+}
+
+void SaveWatch::note_open(Entry& entry) const {
+  if (std::exchange(entry.is_open, true)) return;
+  entry.opened_at = now_;
+  entry.opened_turn = turn_;
+}
+
+void SaveWatch::on_event(const FolderEvents::Event& event) {
+  if (event.kind == Kind::renamed_from || event.kind == Kind::deleted) return on_gone(event);
+  if (event.name.ends_with('/')) return;
+  if (event.kind >= Kind::reopened) {
+    if (const auto found = entries_.find(event.name); found != entries_.end())
+      found->second.reopenings =
+          std::max(found->second.reopenings + (event.kind == Kind::reopened ? 1 : -1), 0);
+    return;
+  }
+  Entry& entry = entries_[event.name];
+  if (event.kind == Kind::created) {
+    entry.created_at = now_;
+    return;
+  }
+  entry.serial = ++turn_;
+  entry.changed_at = now_;
+  entry.is_heard = true;
+  if (event.kind == Kind::modified) {
+    note_open(entry);
+    return;
+  }
+  const bool was_open = std::exchange(entry.is_open, false);
+  entry.was_renamed = event.kind == Kind::renamed_to;
+  const bool has_lasted = was_open && 2 * (now_ - entry.opened_at) > now_ - began_;
+  const bool stays_log =
+      entry.is_log && !entry.was_renamed && (has_lasted || entry.opening == Opening::appending);
+  entry.was_log = std::exchange(entry.is_log, stays_log);
+  entry.opening.reset();
+  // Another host on the same kernel may still have had it open when it was counted.
+  const bool is_counted = entry.is_counted() && !entry.was_renamed;
+  entry.is_guess = false;
+  if (!stays_log && !is_counted) count_write(event.name);
+  if (!is_counted) return;
+  closed_.insert(event.name);
+  entry.closed_size = -1;
 }
 
 bool SaveWatch::read_events() {
-  bool has_any = false;
-  std::array<char, 65536> buffer;
-  for (ssize_t count = 0; (count = read(bell(), buffer.data(), buffer.size())) > 0;) {
-    inotify_event event{};
-    for (const char* at = buffer.data(); at < buffer.data() + count; at += sizeof event + event.len) {
-      std::memcpy(&event, at, sizeof event);
-      const auto folder = watched_.find(event.wd);
-      if (folder == watched_.end()) {
-        std::erase_if(guesses_, [wd = event.wd](const auto& guess) { return guess.second == wd; });
-        continue;
-      }
-      const std::string name = event.len > 0 ? folder->second + (at + sizeof event) : "";
-      if ((event.mask & IN_IGNORED) != 0) watched_.erase(folder);
-      if (name.empty() || folder_.is_excluded(name)) continue;
-      has_any = true;
-      const bool was_guessed = (event.mask & IN_MODIFY) == 0 && forget_guess(name);
-      if ((event.mask & (IN_CLOSE_WRITE | IN_MOVED_TO)) == 0 || (event.mask & IN_ISDIR) != 0) continue;
-      if (!was_guessed || (event.mask & IN_MOVED_TO) != 0) ++writes_[slot_of(name)];
-      heard_of_.insert(name);
+  bool has_news = false;
+  for (const FolderEvents::Event& event : events_.read()) {
+    const auto entry = entries_.find(event.name);
+    const bool only_grows = event.kind == Kind::modified && entry != entries_.end() && entry->second.is_log &&
+                            entry->second.is_open;
+    has_news = has_news || (!only_grows && event.kind < Kind::reopened);
+    has_log_news_ = has_log_news_ || only_grows;
+    on_event(event);
+  }
+  is_stale_ = is_stale_ || has_news;
+  return has_news;
+}
+
+void SaveWatch::note_openings() {
+  scanned_at_ = now_;
+  const std::map<std::string, Opening> open = find_open_(folder_.path() + "/");
+  for (auto& [name, entry] : entries_) {
+    const auto found = open.find(folder_.path_of(name));
+    entry.opening = found != open.end() ? std::optional(found->second) : std::nullopt;
+    if (entry.opening) note_open(entry);
+    // Setting a file's size or date tells of a change and of no close.
+    if (!entry.opening && entry.is_open && now_ - entry.changed_at > kBetweenListings &&
+        !entry.is_counted()) {
+      entry.is_open = false;
+      entry.is_guess = !entry.is_log;
+      if (entry.is_guess) count_write(name);
+      if (entry.is_guess) events_.await_reopening(name);
     }
   }
-  return has_any;
-}
-
-/// A writer that this agent cannot see, such as another host on the same kernel, may still have the file
-/// open. Its close then ends the write that has been counted, unless the file is opened anew before that.
-void SaveWatch::note_guess(const std::string& name) {
-  if (guesses_.size() >= kMostGuesses) forget_guess(guesses_.begin()->first);
-  const int watch = inotify_add_watch(bell(), folder_.path_of(name).c_str(), IN_OPEN | IN_ONESHOT);
-  if (watch >= 0) guesses_[name] = watch;
-}
-
-bool SaveWatch::forget_guess(const std::string& name) {
-  const auto guess = guesses_.extract(name);
-  if (guess) inotify_rm_watch(bell(), guess.mapped());
-  return !guess.empty();
 }
 
 /// No event tells of a link, of a file that was quicker than the watch on its folder, or of another host's
 /// new file. When another host overwrites a file, it is for that host to count.
-void SaveWatch::count_unheard_writes(const SavedFiles& files, const Writers& writers) {
-  for (const SavedFile& file : files) {
-    const SavedFile* earlier = find_file(last_seen_, file.name);
-    const bool is_watched =
-        file.target.empty() && !unwatched_.contains(file.name.substr(0, file.name.rfind('/') + 1));
-    if (earlier != nullptr && (is_watched || earlier->is_same_version(file))) continue;
-    if (writers.of_path.contains(folder_.path_of(file.name)) || !heard_of_.insert(file.name).second) continue;
-    ++writes_[slot_of(file.name)];
-    if (file.target.empty()) note_guess(file.name);
+void SaveWatch::find_unheard_writes(const SavedFiles& changed) {
+  SavedFiles unheard;
+  for (const SavedFile& file : changed) {
+    const Entry& entry = entries_[file.name];
+    const bool is_new = find_file(seen_.files, file.name) == nullptr;
+    if (!entry.is_heard && !entry.is_open &&
+        (is_new || !file.target.empty() || !events_.was_heard(file.name)))
+      unheard.push_back(file);
+  }
+  std::ranges::stable_sort(unheard, {}, &SavedFile::modified);
+  for (const SavedFile& file : unheard) {
+    count_write(file.name);
+    entries_[file.name].is_guess = file.target.empty();
   }
 }
 
-Writers SaveWatch::look_at_processes() {
-  const ProcessStats processes = descendants_of(getpid(), read_all_processes());
-  Writers writers;
-  for (const ProcessStat& process : processes) {
-    for (const std::string& path : read_open_files(process.pid).writing)
-      writers.of_path[path].push_back(process.pid);
+bool SaveWatch::is_log_while_open(const SavedFile& file, const Entry& entry) const {
+  if (entry.opening >= Opening::appending) return true;
+  const auto writes = writes_.find(slot_of(file.name));
+  const SavedFile* placed = find_file(placed_.files, file.name);
+  const bool is_written_anew = writes != writes_.end();
+  if (entry.is_log && (!is_written_anew || entry.was_log)) return true;
+  // A database never shrinks, but a save that is being written over the last one has.
+  if (entry.opening == Opening::updating) {
+    const auto earlier = placed_sizes_.find(slot_of(file.name));
+    return file.size >= (is_written_anew ? std::max(writes->second.size, writes->second.smallest)
+                         : earlier != placed_sizes_.end() ? earlier->second
+                                                          : 0);
   }
-  // A process gives up its memory before its files, so one that still has it has closed them of its own
-  // accord.
-  std::set<pid_t> pythons;
-  for (const ProcessStat& listed : processes) {
-    const std::optional<ProcessStat> process = read_process(listed.pid);
-    if (process && !process->has_memory && !process->dead())
-      is_unsure_until_ = std::max(is_unsure_until_, monotonic_now() + kRest);
-    if (!process || !process->has_memory) continue;
-    writers.living.insert(process->pid);
-    if (process->name.starts_with("python") || process->name.starts_with("pt_")) pythons.insert(process->pid);
-  }
-  if (!std::ranges::includes(pythons, pythons_)) is_unsure_until_ = monotonic_now() + kNewsOfPython;
-  pythons_ = std::move(pythons);
-  return writers;
+  const bool is_of_saves = save_leaves_.contains(slot_of(leaf_of(file.name))) &&
+                           (placed == nullptr || !placed->is_log || is_written_anew);
+  const bool has_outlasted_saves =
+      file.size <= kLargestStatus && std::ranges::any_of(writes_, [&](const auto& other) {
+        return other.second.previous_turn > entry.opened_turn && other.second.size >= file.size;
+      });
+  return file.size <= kLargestYoungLog &&
+         now_ - entry.opened_at >= (is_of_saves && !has_outlasted_saves ? kSaveIsLogAfter : kLogAfter);
 }
 
-WrittenFile SaveWatch::as_written(const SavedFile& file) const {
-  return {.name = file.name,
-          .path = folder_.path_of(file.name),
-          .size = file.size,
-          .modified = file.modified,
-          .target = file.target};
+/// A file that is opened for each line is a log too.
+void SaveWatch::note_closed(const SavedFile& file) {
+  Entry& entry = entries_[file.name];
+  const std::string path = folder_.path_of(file.name);
+  const bool is_regular = file.target.empty();
+  entry.is_log = is_regular && !entry.was_renamed && entry.closed_size > 0 && file.size > entry.closed_size &&
+                 read_ends(path, entry.closed_size) == entry.ends;
+  if (is_regular) entry.ends = read_ends(path, entry.closed_size = file.size);
+  if (entry.is_guess) events_.await_reopening(file.name);
+  const auto writes = writes_.find(slot_of(file.name));
+  if (writes == writes_.end()) return;
+  if (entry.is_log) return void(writes_.erase(writes));
+  if (file.modified >= writes->second.modified) {
+    writes->second.modified = file.modified;
+    writes->second.size = file.size;
+  }
+  save_leaves_.insert(slot_of(leaf_of(file.name)));
 }
 
-FolderStill SaveWatch::describe(const FolderListing& listing, const Interruptions& interruptions) {
-  std::vector<Kill> kills = interruptions.kills;
-  for (Kill& kill : kills) {
-    if (const auto seen = seen_alive_.find(kill.pid); seen != seen_alive_.end())
-      kill.after = std::max(kill.after, seen->second + 1ms);
+void SaveWatch::refresh(const JobNews& news) {
+  now_ = listed_at_ = news.now;
+  bool has_news = has_changed();
+  is_stale_ = false;
+  FolderListing listing = events_.list();
+  const FolderChanges changes = changes_between(seen_.files, listing.files);
+  for (const SavedFile& file : changes.written) {
+    Entry& entry = entries_[file.name];
+    entry.serial = ++turn_;
+    entry.changed_at = now_;
+    (entry.is_log ? has_log_news_ : has_news) = true;
   }
-  FolderStill still{++version_, changes_between(placed_, listing)};
-  still.changes.removed_folders =
-      changes_between(std::exchange(last_still_, listing.files), listing).removed_folders;
-  std::set<std::string> slots;
-  for (SavedFile& file : still.changes.written) {
-    const WrittenFile written = as_written(file);
-    file.condition = interruptions.stopped.contains(written.path) ? Condition::unfinished
-                                                                  : ledger_.condition_of(written, kills);
-    slots.insert(slot_of(file.name));
+  const auto needs_scan = [this](const auto& each) {
+    const Entry& entry = each.second;
+    const bool is_unknown = entry.changed_at == now_ && !entry.opening && (entry.is_open || !entry.is_heard);
+    return is_unknown || (entry.is_open && !entry.is_log && now_ - scanned_at_ >= kBetweenListings);
+  };
+  // What happens from here on is not in the listing, so it is for the next look.
+  const int64_t last_turn = turn_;
+  read_events();
+  if (std::exchange(owes_scan_, false) || std::ranges::any_of(entries_, needs_scan)) {
+    note_openings();
+    read_events();
   }
-  for (const std::string& slot : slots) still.writes.push_back({slot, writes_[slot]});
-  heard_of_.clear();
-  return still;
+  find_unheard_writes(changes.written);
+  for (const SavedFile& file : listing.files) {
+    const auto found = entries_.find(file.name);
+    if (found == entries_.end() || found->second.serial > last_turn) continue;
+    Entry& entry = found->second;
+    entry.is_heard = false;
+    if (!entry.is_open && closed_.erase(file.name) > 0) note_closed(file);
+    if (!entry.is_open) continue;
+    entry.seen_open = file;
+    const bool is_log = is_log_while_open(file, entry);
+    has_news = std::exchange(entry.is_log, is_log) != is_log || has_news;
+    // Writing through a mapping changes no date.
+    has_log_news_ = has_log_news_ || entry.opening == Opening::updating;
+  }
+  has_news = has_news || !changes.removed.empty() || listing.folders.size() != seen_.folders.size();
+  if (has_news) changed_at_ = now_;
+  if ((std::exchange(calls_, news.calls) != news.calls || has_news) && !news_since_) news_since_ = now_;
+  for (const std::string& name : changes.removed) {
+    const auto entry = entries_.find(name);
+    if (entry == entries_.end() || entry->second.serial > last_turn) continue;
+    // It came and went without an event, so it may have been another host's draft. That host counts it.
+    if (entry->second.is_guess && events_.was_heard(name)) writes_.erase(slot_of(name));
+    entries_.erase(entry);
+  }
+  seen_ = std::move(listing);
+  looked_at_ = now_;
 }
 
-SaveWatch::Look SaveWatch::look(const Interruptions& interruptions, bool is_last) {
-  const Time began = monotonic_now();
-  bool has_changed = read_events();
-  const FolderListing listing = list();
-  has_changed = has_changed || !is_same_listing(listing.files, last_seen_);
-  const Writers writers = has_changed || is_changing_ || is_last ? look_at_processes() : Writers{};
-  has_changed = read_events() || has_changed;
-  count_unheard_writes(listing.files, writers);
+bool SaveWatch::has_open_save() const {
+  return std::ranges::any_of(entries_,
+                             [](const auto& each) { return each.second.is_open && !each.second.is_log; });
+}
 
-  WrittenFiles written;
-  for (const SavedFile& file : changes_between(placed_, listing).written) written.push_back(as_written(file));
-  const Time ended = monotonic_now();
-  ledger_.update(written, writers, began, ended);
-  if (seen_alive_.size() > 4 * writers.living.size() + 1024) seen_alive_.clear();
-  for (const pid_t pid : writers.living) seen_alive_[pid] = ended;
+/// A kill closes a file as a program does. So one that was closed at about that time is told by its size.
+bool SaveWatch::was_cut_short(const SavedFile& file, const Interruptions& interruptions) const {
+  const Entry& entry = entries_.at(file.name);
+  const std::string path = folder_.path_of(file.name);
+  if (entry.was_renamed || !file.target.empty()) return false;
+  bool coincides = interruptions.stopped.contains(path);
+  for (const Kill& kill : interruptions.kills) {
+    const bool is_then = kill.after <= entry.closed_before && entry.closed_after <= kill.before;
+    if (kill.path == path && (kill.version ? kill.names_version(file.size, file.modified) : is_then))
+      return true;
+    coincides = coincides || (kill.path.empty() && is_then);
+  }
+  const auto writes = writes_.find(slot_of(file.name));
+  const int64_t smallest = writes != writes_.end() ? writes->second.smallest : -1;
+  const bool was_left_open =
+      entry.seen_open && entry.seen_open->is_same_version(file) && file.size != smallest;
+  return coincides && (file.size < smallest || was_left_open || entry.was_log);
+}
 
-  Look look;
-  if (has_changed) changed_at_ = ended;
-  if (has_changed && !std::exchange(is_changing_, true)) {
-    const SavedFiles news = changes_between(last_seen_, listing).written;
-    look.changing = {news.empty() ? "" : news[0].name};
+FolderView SaveWatch::describe(const JobNews& news, bool is_last) {
+  FolderView view{generation_,        seat_,  changes_between(placed_.files, seen_.files), {}, calls_,
+                  now_ - changed_at_, is_last};
+  std::set<std::string> present, open;
+  for (SavedFile& file : view.changes.written) {
+    const Entry& entry = entries_[file.name];
+    const bool is_cut = !entry.is_open && was_cut_short(file, news.interruptions);
+    file.seat = seat_;
+    file.generation = generation_;
+    file.is_log = entry.is_log || (is_cut && entry.was_log);
+    file.condition = (entry.is_open || is_cut) && !file.is_log ? Condition::unfinished : Condition::whole;
+    if (file.is_log) writes_.erase(slot_of(file.name));
+    (entry.is_open && !file.is_log ? open : present).insert(slot_of(file.name));
   }
-  last_seen_ = listing.files;
-  const bool is_open = std::ranges::any_of(listing.files, [&](const SavedFile& file) {
-    return writers.of_path.contains(folder_.path_of(file.name));
-  });
-  if (is_last || (is_changing_ && !is_open && began >= std::max(changed_at_ + kRest, is_unsure_until_))) {
-    is_changing_ = false;
-    look.still = describe(listing, interruptions);
-    look.still->is_last = is_last;
-    look.listing = listing.files;
+  // Random names would make a slot each.
+  if (writes_.size() > present.size() + kMostRemembered)
+    std::erase_if(writes_,
+                  [&](const auto& each) { return each.second.count == 1 && !present.contains(each.first); });
+  for (auto& [slot, writes] : writes_) {
+    writes.is_open = open.contains(slot);
+    writes.is_by_library =
+        writes.is_by_library || std::ranges::any_of(calls_, [at = writes.modified](const SaveCalls& call) {
+          return at + kClockTick >= call.began && (call.is_inside() || at <= call.ended);
+        });
+    view.writes.push_back(writes);
   }
-  const Duration cost = ended - began;
-  look.shortest_pause = is_open ? std::max(kRest, cost * kSavingOverLooking) : std::max<Duration>(cost, 5ms);
-  look.pause = !is_changing_ ? std::clamp<Duration>(cost * kIdleOverLooking, kIdlePause, 10 * kIdlePause)
-               : is_open     ? std::max(kIdlePause, look.shortest_pause)
-                             : std::max(kRest, look.shortest_pause);
-  return look;
+  for (SaveCalls& call : view.calls) call.seat = seat_;
+  for (SavedFile folder : seen_.folders) {
+    folder.generation = find_file(placed_.folders, folder.name) == nullptr ? generation_ : kByPerson;
+    view.changes.folders.push_back(std::move(folder));
+  }
+  std::set<std::string> removed(removed_folders_.begin(), removed_folders_.end());
+  for (const SavedFile& folder : placed_.folders) removed.insert(folder.name);
+  std::ranges::copy_if(removed, std::back_inserter(view.changes.removed_folders),
+                       [this](const std::string& name) { return find_file(seen_.folders, name) == nullptr; });
+  return view;
+}
+
+/// Without it the next attempt only knows less, which is no reason to end this one.
+void SaveWatch::record(const FolderView& view) const try {
+  folder_.write_record({view.is_last ? Stage::left : Stage::in_use, folder_.boot, placed_.files, view});
+} catch (const std::system_error&) {
+  return;
+}
+
+/// The record's date tells the job's last writes from a person's later ones.
+void SaveWatch::stay_alive() {
+  if (now_ < alive_at_ + kBetweenHeartbeats) return;
+  alive_at_ = now_;
+  utimensat(AT_FDCWD, folder_.record_path().c_str(), nullptr, 0);
+  folder_.store().give_way(save_bytes_);
+}
+
+FolderView SaveWatch::view(const JobNews& news) {
+  // No event tells that a file has been mapped, and a copy of one must not pass for the file itself.
+  owes_scan_ = news.now - scanned_at_ >= kRest;
+  refresh(news);
+  FolderView view = describe(news, has_left_);
+  if (told_at_ == began_ && !has_left_) record(view);
+  return view;
+}
+
+FolderView SaveWatch::leave(const JobNews& news) {
+  has_left_ = true;
+  refresh(news);
+  FolderView view = describe(news, true);
+  record(view);
+  return view;
+}
+
+std::optional<FolderView> SaveWatch::look(const JobNews& news) {
+  now_ = news.now;
+  stay_alive();
+  was_idle_ = !has_changed() && !news_since_ && calls_ == news.calls && !seen_.folders.empty();
+  if (was_idle_ && now_ < listed_at_ + kBetweenListings) return std::nullopt;
+  refresh(news);
+  const Duration waited = now_ - news_since_.value_or(now_);
+  const bool is_due = has_open_save() ? waited >= kLongestSilence + kLogAfter
+                                      : now_ >= changed_at_ + kRest || waited >= kLongestSilence;
+  if (!(news_since_ && is_due) && !(has_log_news_ && !news_since_ && now_ >= told_at_ + kBetweenListings))
+    return std::nullopt;
+  FolderView view = describe(news, false);
+  record(view);
+  news_since_.reset();
+  has_log_news_ = false;
+  told_at_ = now_;
+  return view;
+}
+
+Time SaveWatch::next_look() const {
+  if (is_stale_) return now_;
+  return now_ + (!news_since_ ? kBetweenHeartbeats : has_open_save() ? 5 * kRest : kRest);
+}
+
+SavedFiles SaveWatch::inherited() const {
+  SavedFiles files;
+  for (const SavedFile& file : placed_.files) {
+    const SavedFile* now = find_file(seen_.files, file.name);
+    if (file.seat == seat_ && now != nullptr && now->is_same_version(file)) files.push_back(file);
+  }
+  return files;
+}
+
+int64_t SaveWatch::serial_of(const std::string& name) const {
+  const auto entry = entries_.find(name);
+  return entry != entries_.end() ? entry->second.serial : 0;
 }
 
 }  // namespace tpurun::agent

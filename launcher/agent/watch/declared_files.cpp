@@ -1,5 +1,7 @@
 #include "launcher/agent/watch/declared_files.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 
 #include "base/file.h"
@@ -12,10 +14,21 @@ bool is_open(const WrittenFile& file, const Writers& writers, const Interruption
   return writers.of_path.contains(file.path) || interruptions.stopped.contains(file.path);
 }
 
+bool has_gained_lines(const WrittenFile& file, int64_t earlier_size) {
+  constexpr int64_t kSample = 4096;
+  const Fd handle(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const int64_t from = std::max(earlier_size, file.size - kSample);
+  const std::string end =
+      read_at(handle.get(), static_cast<uint64_t>(from), static_cast<size_t>(file.size - from));
+  return end.ends_with('\n') && end.find('\0') == std::string::npos;
+}
+
 }  // namespace
 
-DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since)
+DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since,
+                             const std::set<std::string>& restored)
     : finish_file_{expand_home(order.finish_file, home)} {
+  ledger_.probes = {is_appending, has_gained_lines};
   const std::unordered_set<uint64_t> fetched(order.fetched.begin(), order.fetched.end());
   std::unordered_map<std::string, const WrittenFile*> unfetched;
   for (const WrittenFile& file : order.unfetched) unfetched[file.name] = &file;
@@ -32,10 +45,11 @@ DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std:
       const bool is_of_lost_attempt =
           output.fetch && !is_restored && file.modified >= lost_since.value_or(INT64_MAX);
       if (told != unfetched.end() && (is_as_told || is_of_lost_attempt)) recovered_.push_back(file.name);
-      if (is_as_told || (is_of_lost_attempt && !fetched.contains(fingerprint(file)))) {
-        file.condition = is_restored  ? Condition::whole
-                         : is_as_told ? told->second->condition
-                                      : Condition::unfinished;
+      if (is_as_told || restored.contains(file.path) ||
+          (is_of_lost_attempt && !fetched.contains(fingerprint(file)))) {
+        file.condition = is_restored || restored.contains(file.path) ? Condition::whole
+                         : is_as_told                                ? told->second->condition
+                                                                     : Condition::unfinished;
         ledger_.inherit(file);
       } else {
         declared.before.insert(fingerprint(file));
@@ -79,9 +93,14 @@ Writers DeclaredFiles::look_at_outputs(const Interruptions& interruptions, bool 
     const auto output = static_cast<size_t>(file.output);
     FileState state = FileState::open;
     file.condition = Condition::unfinished;
-    if (!is_open(file, writers, interruptions)) {
+    if (ledger_.is_log(file) || interruptions.appended.contains(file.path)) {
+      file.condition = Condition::whole;
+      state = FileState::written;
+    } else if (!is_open(file, writers, interruptions)) {
       file.condition = ledger_.condition_of(file, interruptions.kills);
-      state = file.condition == Condition::unfinished ? FileState::unfinished : FileState::written;
+      // What an earlier attempt has left unfinished does not spoil what this one has written beside it.
+      const FileState stump = ledger_.is_inherited(file) ? FileState::stale : FileState::unfinished;
+      state = file.condition == Condition::unfinished ? stump : FileState::written;
     }
     answer.outputs[output] = std::max(answer.outputs[output], state);
     // Of an output that stays here, one file in each condition tells enough.

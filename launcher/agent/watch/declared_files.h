@@ -13,12 +13,15 @@ namespace tpurun::agent {
 struct Interruptions {
   std::set<std::string> stopped;  ///< The paths that were open for writing when tpurun stopped their writers.
   std::vector<Kill> kills;
+  std::set<std::string> appended;  ///< Those that a writer has said it had opened for appending.
 };
 
 class DeclaredFiles {
  public:
   /// The current folder is the work folder. `lost_since` is when an attempt began that lost this host.
-  DeclaredFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since);
+  /// `restored` are the paths to which a restore has brought files that this run has written.
+  DeclaredFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since,
+                const std::set<std::string>& restored);
 
   /// The names of the order's unfetched files that are still here.
   const Strings& recovered() const { return recovered_; }

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 
 #include "base/file.h"
 #include "launcher/agent/watch/file_search.h"
@@ -42,11 +43,15 @@ bool is_tpuruns_console(const std::string& path) {
 
 }  // namespace
 
-JobFiles::JobFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since)
-    : declared_(std::make_shared<DeclaredFiles>(order, home, lost_since)),
+JobFiles::JobFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since,
+                   const std::set<std::string>& restored)
+    : declared_(std::make_shared<DeclaredFiles>(order, home, lost_since, restored)),
       has_finish_file_(!order.finish_file.empty()),
       has_outputs_(!order.outputs.empty()) {
   clock_gettime(CLOCK_REALTIME_COARSE, &started_);  // The clock that stamps files.
+  if (std::error_code ignored; !order.checkpoints.path.empty())
+    checkpoints_ = std::filesystem::weakly_canonical(
+        std::filesystem::absolute(expand_home(order.checkpoints.path, home), ignored), ignored);
 }
 
 void JobFiles::note(Paths& paths, const std::string& path) {
@@ -60,13 +65,46 @@ void JobFiles::add_lead(const std::string& path) {
 }
 
 void JobFiles::add_stopped_writer(pid_t pid) {
-  for (std::string& path : read_open_files(pid).writing) interruptions_.stopped.insert(std::move(path));
+  for (const std::string& path : read_open_files(pid).writing) {
+    interruptions_.stopped.insert(path);
+    if (is_appending(pid, path)) add_appended(path);
+  }
 }
 
 void JobFiles::add_kill(const Kill& kill) {
   std::vector<Kill>& kills = interruptions_.kills;
   if (kills.size() == kMostKills) kills.erase(kills.begin());
   kills.push_back(kill);
+}
+
+void JobFiles::add_stump(std::string_view details) {
+  const std::vector<std::string_view> fields = words(details);
+  if (fields.size() < 3) return;
+  add_kill(
+      {.after = monotonic_now(),
+       .before = monotonic_now(),
+       .path = std::string(details.substr(static_cast<size_t>(fields[2].data() - details.data()))),
+       .version = std::pair(parse_integer(fields[0]).value_or(0), parse_integer(fields[1]).value_or(0))});
+}
+
+void JobFiles::add_save_call(bool has_returned, std::string_view details) {
+  constexpr int64_t kSameSaveWithin = 1'000'000'000;
+  constexpr size_t kMostRanksHere = 4096;
+  const std::vector<std::string_view> fields = words(details);
+  if (fields.size() != 3 || checkpoints_.empty() || save_calls_.size() >= kMostRanksHere) return;
+  const auto field = [&](size_t i) { return std::max<int64_t>(parse_integer(fields[i]).value_or(0), 0); };
+  const auto rank = static_cast<int>(field(0) % kMostRanks);
+  auto calls = std::ranges::find(save_calls_, rank, &SaveCalls::rank);
+  if (calls == save_calls_.end())
+    calls = save_calls_.insert(calls, {rank, static_cast<int>(field(1) % kMostRanks)});
+  if (has_returned) {
+    ++calls->returns;
+    calls->ended = field(2);
+  } else {
+    // Lightning saves its best and its last one after the other.
+    if (field(2) - calls->ended > kSameSaveWithin) calls->began = field(2);
+    calls->ended = 0;
+  }
 }
 
 void JobFiles::add_saved(const std::string& path) {

@@ -13,7 +13,8 @@ class JobFiles {
  public:
   JobFiles() = default;
   /// The arguments are those of DeclaredFiles.
-  JobFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since);
+  JobFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since,
+           const std::set<std::string>& restored);
 
   /// A place outside the work folder where the job has written, or that its command line names.
   void add_lead(const std::string& path);
@@ -25,6 +26,11 @@ class JobFiles {
   void add_abandoned(const std::string& path) {
     add_kill({.after = monotonic_now(), .before = monotonic_now(), .path = path});
   }
+  /// The same for a file that will not grow any more. It is whole again once it has been written anew.
+  void add_stump(std::string_view details);
+  void add_appended(const std::string& path) { note(interruptions_.appended, path); }
+  /// A library's call that writes a whole save has begun or returned.
+  void add_save_call(bool has_returned, std::string_view details);
   /// It has written the file to its end after all.
   void add_saved(const std::string& path);
   /// When the latest kill was noticed.
@@ -33,6 +39,10 @@ class JobFiles {
   }
 
   const Interruptions& interruptions() const { return interruptions_; }
+  const std::vector<SaveCalls>& save_calls() const { return save_calls_; }
+  bool is_in_checkpoints(const std::string& path) const {
+    return !checkpoints_.empty() && (path + "/").starts_with(checkpoints_ + "/");
+  }
   bool has_finish_file() const { return has_finish_file_; }
   bool has_outputs() const { return has_outputs_; }
   const Strings& recovered() const { return declared_->recovered(); }
@@ -52,6 +62,8 @@ class JobFiles {
   bool has_finish_file_ = false, has_outputs_ = false;
   Paths leads_, consoles_;
   Interruptions interruptions_;
+  std::string checkpoints_;
+  std::vector<SaveCalls> save_calls_;
 };
 
 }  // namespace tpurun::agent

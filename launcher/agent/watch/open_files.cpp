@@ -1,6 +1,8 @@
 #include "launcher/agent/watch/open_files.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <cctype>
 
@@ -9,6 +11,44 @@
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
+
+namespace {
+
+std::map<std::string, Opening> openings_of(pid_t pid, const std::string& prefix) {
+  std::map<std::string, Opening> found;
+  for (const std::string& fd : list_directory(proc_path(pid, "fd"))) {
+    const std::string path = read_link(proc_path(pid, "fd/" + fd));
+    if (!path.starts_with(prefix)) continue;
+    const std::string info = read_file(proc_path(pid, "fdinfo/" + fd)).value_or("");
+    const int64_t flags = parse_integer(proc_field(info, "flags"), 8).value_or(O_RDONLY);
+    if ((flags & O_ACCMODE) == O_RDONLY) continue;
+    found[path] = std::max(found[path], (flags & O_APPEND) != 0         ? Opening::appending
+                                        : fd == "1" || fd == "2"        ? Opening::console
+                                        : (flags & O_ACCMODE) == O_RDWR ? Opening::updating
+                                                                        : Opening::writing);
+  }
+  return found;
+}
+
+}  // namespace
+
+std::map<std::string, Opening> find_open_below(const std::string& folder) {
+  std::map<std::string, Opening> found;
+  for (const ProcessStat& process : descendants_of(getpid(), read_all_processes())) {
+    found.merge(openings_of(process.pid, folder));
+    const std::string maps = read_file(proc_path(process.pid, "maps")).value_or("");
+    for (size_t at = maps.find(folder); at != std::string::npos; at = maps.find(folder, at + 1)) {
+      const size_t line = maps.rfind('\n', at) + 1;
+      if (contains(std::string_view(maps).substr(line, at - line), " rw-s "))
+        found.emplace(maps.substr(at, maps.find('\n', at) - at), Opening::updating);
+    }
+  }
+  return found;
+}
+
+bool is_appending(pid_t pid, const std::string& path) {
+  return openings_of(pid, path)[path] == Opening::appending;
+}
 
 OpenFiles read_open_files(pid_t pid) {
   OpenFiles files;

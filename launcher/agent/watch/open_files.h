@@ -22,6 +22,16 @@ struct OpenFiles {
 
 OpenFiles read_open_files(pid_t pid);
 
+enum class Opening : uint8_t {
+  writing,
+  updating,  ///< For reading too, or as a shared mapping.
+  appending,
+  console,  ///< As stdout or stderr, and not for appending.
+};
+/// By their paths, the files under `folder` that this process's descendants can write.
+std::map<std::string, Opening> find_open_below(const std::string& folder);
+bool is_appending(pid_t pid, const std::string& path);
+
 /// Who has which file open for writing, among all processes that can be seen.
 struct Writers {
   std::map<std::string, std::vector<pid_t>> of_path;

@@ -1,11 +1,12 @@
 #include "launcher/agent/watch/output_ledger.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tpurun::agent {
 
 void OutputLedger::inherit(const WrittenFile& file) {
-  entries_[file.name] = {fingerprint(file), -kNever, -kNever, -kNever, {}, file.condition};
+  entries_[file.name] = {fingerprint(file), -kNever, -kNever, -kNever, {}, file.condition, file.size};
 }
 
 bool OutputLedger::are_all_closed(const WrittenFiles& files) const {
@@ -25,10 +26,19 @@ void OutputLedger::update(const WrittenFiles& files, const Writers& writers, Tim
     Entry entry =
         is_same || was_open ? known->second : Entry{.opened_after = last_look_, .closed_after = last_look_};
     entry.fingerprint = fingerprint(file);
+    if (known != entries_.end() && !is_same) {
+      const Entry& last = known->second;
+      const bool has_gained =
+          probes.has_gained_lines && file.size > last.size && probes.has_gained_lines(file, last.size);
+      entry.growths = has_gained ? last.growths + 1 : 0;
+      entry.is_appended = last.is_appended && file.size >= last.size;
+    }
+    entry.size = file.size;
     const auto open = writers.of_path.find(file.path);
     if (!entry.closed_before && open != writers.of_path.end()) {
       entry.closed_after = began;
-      entry.writers = open->second;
+      if (std::exchange(entry.writers, open->second) != open->second && probes.is_appending)
+        entry.is_appended = probes.is_appending(open->second.front(), file.path);
     } else if (!entry.closed_before) {
       // A link is made in one step.
       entry.closed_before = file.target.empty() ? ended : -kNever;
@@ -42,12 +52,20 @@ void OutputLedger::update(const WrittenFiles& files, const Writers& writers, Tim
   last_look_ = began;
 }
 
+bool OutputLedger::is_log(const WrittenFile& file) const {
+  const auto found = entries_.find(file.name);
+  return found != entries_.end() && (found->second.is_appended || found->second.growths >= 2);
+}
+
 Condition OutputLedger::condition_of(const WrittenFile& file, const std::vector<Kill>& kills) const {
   const Entry& entry = entries_.at(file.name);
+  if (is_log(file)) return Condition::whole;
   if (!entry.closed_before) return Condition::unfinished;
   Condition condition = entry.inherited;
   for (const Kill& kill : kills) {
-    if (kill.path == file.path && entry.opened_after <= kill.before) return Condition::unfinished;
+    if (kill.path == file.path &&
+        (kill.version ? kill.names_version(file.size, file.modified) : entry.opened_after <= kill.before))
+      return Condition::unfinished;
     if (!kill.path.empty()) continue;
     const bool was_its_writer = std::ranges::count(entry.writers, kill.pid) > 0;
     if (was_its_writer && kill.is_program && entry.writers.size() == 1) return Condition::unfinished;

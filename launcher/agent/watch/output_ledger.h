@@ -20,12 +20,28 @@ struct Kill {
   pid_t pid = 0;
   bool is_program = false;  ///< As opposed to a program's child, which is often killed when its work is done.
   std::string path;         ///< If it is known which one file was cut short, and no process has died.
+  std::optional<std::pair<int64_t, int64_t>>
+      version;  ///< That file's size and date, if it cannot grow any more.
+
+  bool names_version(int64_t size, int64_t modified) const { return version == std::pair(size, modified); }
 };
 
 class OutputLedger {
  public:
   explicit OutputLedger(Time now) : last_look_(now) {}
 
+  /// How it is found out that a file is a log. Tests do without.
+  struct Probes {
+    std::function<bool(pid_t writer, const std::string& path)> is_appending;
+    std::function<bool(const WrittenFile& file, int64_t earlier_size)> has_gained_lines;
+  };
+  Probes probes;
+
+  /// Whether it was opened for appending, or is text that has kept growing by whole lines. Such a file counts
+  /// however its writer ends.
+  bool is_log(const WrittenFile& file) const;
+  /// Whether an earlier attempt wrote it.
+  bool is_inherited(const WrittenFile& file) const { return entries_.at(file.name).opened_after == -kNever; }
   /// A file of an earlier attempt. It keeps its condition until it is written again.
   void inherit(const WrittenFile& file);
   /// Whether a look at these files needs no `Writers`.
@@ -43,6 +59,9 @@ class OutputLedger {
     std::vector<pid_t>
         writers;  ///< When it was last seen open. Once it is closed, those that went with that.
     Condition inherited = Condition::whole;
+    int64_t size = 0;
+    int growths = 0;  ///< In a row, each by whole lines.
+    bool is_appended = false;
   };
 
   std::unordered_map<std::string, Entry> entries_;  ///< By name.

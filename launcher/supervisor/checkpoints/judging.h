@@ -1,30 +1,33 @@
-// Whether what the job has written in its checkpoint folder is a whole save. No program says so, so this goes
-// by the files that libraries write last, and by what the job's earlier saves looked like.
+// Whether what the job has written in its checkpoint folder is a whole save, and how that is known. A doubt
+// only ever makes an older save preferable, so a wrong guess costs one save and destroys nothing.
 #pragma once
 
 #include "launcher/protocol/checkpoint.h"
 
 namespace tpurun::supervision {
 
-/// Worst first.
-enum class Wholeness : uint8_t {
-  torn,
-  odd,      ///< Files seem to be missing. It only counts once the job has plainly gone on without them.
-  likely,   ///< It counts after a good rest, or when the job has ended.
-  certain,  ///< It counts after a short rest.
+struct Judgement {
+  Basis basis = Basis::rest;
+  std::string doubt;       ///< What speaks against it.
+  std::string folder;      ///< The save's own, if the doubt is about that.
+  bool is_broken = false;  ///< A file is lost or may be damaged, so any older checkpoint is better.
 };
 
 struct SaveSigns {
-  std::vector<Writes> writes;  ///< Since the last whole save, and not empty.
-  std::vector<Writes> shape;   ///< Of that one.
-  std::string marker;          ///< The user's.
-  int ranks = 1, hosts = 1;
+  std::string marker;    ///< The user's.
+  Duration quiet_for{};  ///< Since any host's folder changed.
 };
 
-Wholeness judge_save(const SaveSigns& signs);
-/// What the next save is compared with, once this one has counted.
-std::vector<Writes> shape_after(const SaveSigns& signs);
-/// How many saves the writes span, going by the slot that was written most often.
-int64_t count_saves(const std::vector<Writes>& writes);
+/// `before` is the last checkpoint that was trusted.
+Judgement judge_save(const Checkpoint& now, const Checkpoint& before, const SaveSigns& signs);
+/// Whether the job has gone on from `saved` to its next save, which shows that one to be whole.
+bool has_begun_next(const Checkpoint& saved, const Checkpoint& now);
+
+enum class Change : uint8_t { none, logs, small_things, save };
+Change change_between(const Checkpoint& before, const Checkpoint& now);
+/// Sets `save` and `save_bytes`. Returns whether enough has been written to be the job's progress.
+bool measure_save(Checkpoint& now, const Checkpoint& before);
+/// How many saves the job has begun from one to the other, which is of the same attempt.
+int64_t saves_between(const Checkpoint& before, const Checkpoint& now);
 
 }  // namespace tpurun::supervision

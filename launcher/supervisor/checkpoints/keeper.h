@@ -1,14 +1,11 @@
-// Checkpoints through one attempt: restoring the newest before it, and making each whole save a new one.
+// Checkpoints through one attempt: restoring one before it, and making each save a new one.
 //
-// Each host says when its folder has come to rest. When all have and the save looks whole, each checks that
-// nothing has changed since, copies its files into its store, and passes them on. So the files of a
-// checkpoint were all there at one moment. It only counts once its list is stored, which is after all copies
-// are.
+// Each host tells how its folder stands. When those views together look like a whole save, each host copies
+// its folder as it is by then, and says what it has copied. That is judged again, since the job has gone on.
+// It only counts once its list is stored, which is after all copies are.
 #pragma once
 
-#include <map>
-
-#include "launcher/supervisor/checkpoints/judging.h"
+#include "launcher/supervisor/checkpoints/choosing.h"
 #include "launcher/supervisor/policies/policy.h"
 
 namespace tpurun::supervision {
@@ -20,42 +17,44 @@ class CheckpointKeeper {
   /// Returns whether the end of the attempt must wait for it.
   bool advance(Job& job, Clerk& clerk);
 
-  /// When the newest safe checkpoint was saved, which may be before this attempt.
+  /// When the newest trusted checkpoint was saved, which may be before this attempt.
   std::optional<Time> saved_at() const { return saved_at_; }
+  void describe(const Job& job, Summary& summary) const;
+  /// A save that needs a shared disk, on hosts that have none.
+  std::optional<Fault> find_split_save(const Job& job) const;
 
  private:
   enum class Stage : uint8_t {
     unbegun,
-    restoring,
+    gathering,
+    placing,
     noting_restored,
     starting,
     watching,
     keeping,
     noting,
     last_look,
-    leaving,
+    gathering_back,
+    placing_back,
+    noting_last,
     over
   };
-  using Version = std::tuple<int, std::string, int64_t, int64_t>;
 
-  /// A save that counts as whole, and is not safe yet.
-  struct Save {
-    std::vector<Writes> shape;
-    std::set<Version> written;
-    Time at{};
-  };
-
-  static Version version_of(const SavedFile& file) {
-    return {file.seat, file.name, file.size, file.modified};
-  }
   static int seat_of(const Job& job, int host) { return job.plan.hosts[static_cast<size_t>(host)].seat; }
+  /// The chief's clock, as the hosts' records have it.
+  Time wall_time(const Job& job) const { return job.now + clock_offset_; }
 
   // restoring.cpp
   void begin_restore(Job& job, Clerk& clerk);
-  void order_restore(Job& job, Clerk& clerk);
-  Findings conclude_restore(Job& job, Clerk& clerk);
+  Checkpoint as_restored(const Job& job, Checkpoint chosen, int64_t generation) const;
+  void order_gathering(Job& job, Clerk& clerk, Stage stage, bool tolerates_loss);
+  void order_placing(Job& job, Clerk& clerk, Stage stage);
+  Findings conclude_gathering(Job& job, Clerk& clerk);
+  Findings try_next_candidate(Job& job, Clerk& clerk, int host, const std::string& trouble);
+  void tell_what_is_restored(const Job& job, Clerk& clerk) const;
+  Findings start_watching(Job& job, Clerk& clerk);
 
-  // keeper.cpp
+  // steps.cpp
   void order(Job& job, Clerk& clerk, int host, const Order& order);
   void begin_step(Stage stage);
   /// Whether every host that got an order has answered, is lost, or has stopped getting on.
@@ -63,40 +62,49 @@ class CheckpointKeeper {
   /// What the hosts that did not carry the order out have to say.
   std::optional<std::pair<int, CheckpointDone>> first_failure(const Job& job) const;
   std::vector<Depot> targets_of(const Job& job, size_t disk) const;
-  void note_safe(Job& job, Clerk& clerk, Stage stage);
-  void conclude_keeping(Job& job, Clerk& clerk);
+  /// Stores the list of `newest_`.
+  void note_newest(Job& job, Clerk& clerk, Stage stage);
+
+  // keeper.cpp
+  /// One for each disk; nothing if a host has none, or if hosts that share a disk see different saves.
+  std::optional<std::vector<FolderView>> join_views(const Job& job,
+                                                    const std::vector<const FolderView*>& views) const;
+  const Checkpoint& last_trusted() const;
+  Checkpoint judged(const Job& job, const std::vector<FolderView>& views) const;
+  void take_news(Job& job);
+  bool is_copy_due(const Job& job, Clerk& clerk) const;
   void begin_keeping(Job& job, Clerk& clerk);
+  void conclude_keeping(Job& job, Clerk& clerk);
+  void adopt(const Job& job, Checkpoint next);
+  void warn_if_unsafe(const Job& job, Clerk& clerk);
+  void leave(Job& job, Clerk& clerk);
   void take_step(Job& job, Clerk& clerk);
 
-  // saves.cpp
-  SavedFiles merged_files(Job& job);
-  SaveSigns signs_of(const Job& job) const;
-  void look_for_save(Job& job, Clerk& clerk);
-  bool counts(const Job& job, Clerk& clerk, const SaveSigns& signs, const SavedFiles& written) const;
-  void warn_if_unsafe(const Job& job, Clerk& clerk) const;
-
   Stage stage_ = Stage::unbegun;
-  std::vector<int> disks_;  ///< The first host on each.
-  std::vector<Checkpoint> candidates_;
+  std::vector<int> disks_, stores_;  ///< The first host on each.
+  std::vector<int> disk_of_;         ///< For each host, the first on its disk.
+  Duration clock_offset_{};
   int step_ = 0;
   std::vector<int> awaited_;
 
-  SavedFiles restored_;
-  Checkpoint safe_;
+  Choices choices_;
+  size_t tried_ = 0;  ///< Of its candidates.
+  Checkpoint restored_, newest_;
+  std::vector<Checkpoint> older_;  ///< Those that the stores keep beside it, the newest first.
   std::optional<Time> saved_at_;
-  std::optional<CheckpointSafe> news_;  ///< Until the hosts have stored its list.
-  std::set<Version> judged_;            ///< The files as they were at the last whole save.
-  std::set<Version> deleted_;           ///< Another host has removed the folder that they are in.
-  std::map<std::pair<int, std::string>, int64_t> counted_;  ///< The writes up to that save.
-  std::vector<Writes> shape_;
-  Time judged_at_{};
-  std::optional<Time> unsafe_since_;
-  std::optional<Save> whole_, being_kept_;
-  // These hold while the folders stay as they are.
-  SavedFiles files_;
-  SaveSigns signs_;
-  bool is_settled_ = true;  ///< Waiting would change nothing.
-  bool is_ready_ = false;   ///< `files_` are those of `whole_`, and have not been ordered to be kept.
+  bool has_saved_ = false, is_noted_ = true;
+  std::optional<CheckpointKept> news_;  ///< Until the hosts have stored its list.
+
+  // The folder as the hosts have last told of it.
+  std::optional<Checkpoint> seen_;
+  Change change_ = Change::none;
+  Strings rotated_;
+  Time changed_at_{}, told_at_ = -kNever;
+  std::optional<Time> unsaved_since_;
+
+  Time copy_began_{}, copy_ended_{};
+  bool is_copy_owed_ = false;  ///< What was restored has not been copied in this attempt.
+  int tries_ = 0;              ///< To copy `seen_`.
   bool has_looked_last_ = false;
 };
 

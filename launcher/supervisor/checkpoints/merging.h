@@ -1,23 +1,28 @@
 // Putting the hosts' folders together into one.
 #pragma once
 
+#include <map>
+
 #include "launcher/protocol/checkpoint.h"
 
 namespace tpurun::supervision {
 
-struct SeatChanges {
-  int seat = 0;
-  const FolderChanges* changes = nullptr;
-};
+/// `state` is any checkpoint of the views' attempt. A seat without a view stays as it is there.
+Checkpoint merge_views(Checkpoint state, const std::vector<FolderView>& views);
+/// The folders of old saves that one host has removed. On a shared disk that would have removed the other
+/// hosts' files in them too.
+Strings rotated_folders(const std::vector<FolderView>& views);
 
-/// The files of `base`, as they are after each host's changes. Removed folders are not looked at.
-SavedFiles merge_changes(const SavedFiles& base, const std::vector<SeatChanges>& hosts);
-bool is_in_any(const SavedFile& file, const Strings& folders);
+/// The files of `now` that `before` lacks in that version.
+SavedFiles changed_since(const Checkpoint& before, const Checkpoint& now);
+/// Gives each file the hash that one of `known` has for it. A log may have changed and kept its date.
+void recall_hashes(SavedFiles& files, const std::vector<Checkpoint>& known);
 
-/// What can be restored, the best first: the newest checkpoint with the edits that were made since, and then
-/// the one before it. `hosts` pairs the seat of one host on each disk with what it has. The ids are the new
-/// ones.
-std::vector<Checkpoint> find_candidates(const std::vector<std::pair<int, const Holdings*>>& hosts,
-                                        const std::vector<const Holdings*>& spares);
+/// Gives each file the hash of its seat's file of that name in `read`.
+void adopt_hashes(SavedFiles& files, const SavedFiles& read);
+
+/// What a person has done to the folder of each seat.
+using Edits = std::map<int, FolderChanges>;
+void apply_edits(Checkpoint& checkpoint, const Edits& edits);
 
 }  // namespace tpurun::supervision

@@ -1,4 +1,4 @@
-// Before the workers start, every host's folder becomes the newest checkpoint that can be had whole.
+// Before the workers start, every host's folder becomes the best checkpoint that can be had.
 #include <fmt/core.h>
 
 #include "launcher/supervisor/checkpoints/keeper.h"
@@ -7,135 +7,258 @@
 namespace tpurun::supervision {
 namespace {
 
-constexpr const char* kStores = ".tpurun/checkpoints.1";
+constexpr size_t kMostNotes = 4;
 
-void warn_of_torn_files(const Job& job, Clerk& clerk) {
-  std::optional<Finding> warning;
-  for (int i = 0; i < job.host_count(); ++i) {
-    const std::optional<CheckpointDone>& done = job.host(i).folder.done;
-    if (!done || done->set_aside.empty()) continue;
-    const std::string where = fmt::format("on {}, {} is now in {}", job.host_name(i),
-                                          join_some(done->set_aside, 2), done->aside_folder);
-    if (!warning)
-      warning = {Problem::checkpoint_torn, std::nullopt, job.host_name(i),
-                 "what is no part of the last safe checkpoint has been moved aside"};
-    if (warning->notes.size() < 4) warning->notes.push_back(where);
+/// The files of a seat that is empty, or that shares another's disk now, become the chief's.
+void reseat(Checkpoint& checkpoint, const std::set<int>& seats, int chief) {
+  std::set<std::string> chiefs;
+  for (const SavedFile& file : files_for(checkpoint, chief)) {
+    if (!seats.contains(file.seat)) chiefs.insert(file.name);
   }
-  if (warning) clerk.warn(*warning);
+  std::erase_if(checkpoint.files, [&](const SavedFile& file) {
+    return !seats.contains(file.seat) && chiefs.erase(file.name) == 0;
+  });
+  for (SavedFile& file : checkpoint.files) file.seat = seats.contains(file.seat) ? file.seat : chief;
+}
+
+Strings differences(const Recipe& before, const Recipe& now) {
+  std::set<std::string> names;
+  for (const auto& [own, other] : {std::pair(&before, &now), {&now, &before}}) {
+    for (const Ingredient& each : *own) {
+      if (std::ranges::count(*other, each) == 0) names.insert(each.name);
+    }
+  }
+  return {names.begin(), names.end()};
+}
+
+Strings where_set_aside(const Job& job) {
+  Strings notes;
+  for (int i = 0; i < job.host_count() && notes.size() < kMostNotes; ++i) {
+    const std::optional<CheckpointDone>& done = job.host(i).folder.done;
+    if (done && !done->set_aside.empty())
+      notes.push_back(fmt::format("on {}, {} is now in {}", job.host_name(i), join_some(done->set_aside, 2),
+                                  done->aside_folder));
+  }
+  return notes;
 }
 
 }  // namespace
 
 void CheckpointKeeper::begin_restore(Job& job, Clerk& clerk) {
-  std::set<std::string> disks;
-  std::vector<std::pair<int, const Holdings*>> hosts;
+  std::map<std::string, int> disks;
+  std::set<std::string> stores;
+  Survivors survivors;
   for (int i = 0; i < job.host_count(); ++i) {
-    if (!disks.insert(job.holdings(i).depot.disk).second) continue;
-    disks_.push_back(i);
-    hosts.emplace_back(seat_of(job, i), &job.holdings(i));
+    const Holdings& holdings = job.holdings(i);
+    const auto [disk, is_first] = disks.try_emplace(holdings.depot.disk, i);
+    const bool has_own_store = stores.insert(holdings.depot.store).second;
+    disk_of_.push_back(disk->second);
+    if (is_first) disks_.push_back(i);
+    if (has_own_store) stores_.push_back(i);
+    if (is_first) survivors.hosts.emplace_back(seat_of(job, i), &holdings);
+    if (!is_first && has_own_store) survivors.others.push_back(&holdings);
   }
-  std::vector<const Holdings*> spares;
   for (const SpareState& spare : job.spares) {
-    if (spare.holdings) spares.push_back(&*spare.holdings);
+    if (spare.holdings) survivors.others.push_back(&*spare.holdings);
   }
-  candidates_ = find_candidates(hosts, spares);
-  order_restore(job, clerk);
+  clock_offset_ = job.holdings(0).clock - job.host(0).folder.moved_at;
+  const Plan& plan = job.plan;
+  choices_ = choose_checkpoint(survivors, {job.layout.run_id, plan.checkpoints.marker,
+                                           plan.checkpoints.is_fresh, plan.attempt == 0, plan.steps_back});
+  restored_ = as_restored(job, choices_.candidates[0],
+                          std::max(choices_.last_generation + 1, wall_time(job).count()));
+  order_gathering(job, clerk, Stage::gathering, false);
 }
 
-void CheckpointKeeper::order_restore(Job& job, Clerk& clerk) {
-  safe_ = std::move(candidates_.front());
-  candidates_.erase(candidates_.begin());
-  // The files of a seat that is empty, or that shares the chief's disk now, become the chief's.
+Checkpoint CheckpointKeeper::as_restored(const Job& job, Checkpoint chosen, int64_t generation) const {
   std::set<int> seats;
   for (const int host : disks_) seats.insert(seat_of(job, host));
-  std::set<std::string> chiefs;
-  for (const SavedFile& file : files_for(safe_, seat_of(job, 0))) {
-    if (!seats.contains(file.seat)) chiefs.insert(file.name);
+  reseat(chosen, seats, seat_of(job, 0));
+  // A first save teaches more than the settings that a fruitless attempt has written again.
+  const auto has_repeated = [](const Writes& writes) { return writes.count > 1; };
+  if (chosen.is_trusted() &&
+      (chosen.writes.size() >= chosen.habit.size() || std::ranges::any_of(chosen.writes, has_repeated)))
+    chosen.habit = chosen.writes;
+  // A draft that a kill has closed would have been renamed.
+  for (const SavedFile& file : chosen.files) {
+    if (file.condition == Condition::whole) continue;
+    std::erase_if(chosen.habit,
+                  [&](const Writes& each) { return each.count == 1 && each.slot == slot_of(file.name); });
   }
-  std::erase_if(safe_.files, [&](const SavedFile& file) {
-    return !seats.contains(file.seat) && chiefs.erase(file.name) == 0;
-  });
-  for (SavedFile& file : safe_.files) file.seat = seats.contains(file.seat) ? file.seat : seat_of(job, 0);
   const auto is_gone = [&](const Writes& writes) { return !seats.contains(writes.seat); };
-  if (safe_.ranks != job.layout.world_size || std::ranges::any_of(safe_.shape, is_gone)) safe_.shape.clear();
+  if (chosen.ranks != job.layout.world_size || std::ranges::any_of(chosen.habit, is_gone))
+    chosen.habit.clear();
+  chosen.writes.clear();
+  chosen.calls.clear();
+  chosen.kept.clear();
+  chosen.is_copied = false;
+  chosen.id = {generation, 0};
+  chosen.ranks = job.layout.world_size;
+  if (chosen.lineage == 0 && (!chosen.has_save() || chosen.is_cleared) && choices_.trusted.empty())
+    chosen.lineage = generation;
+  if (std::exchange(chosen.run_id, job.layout.run_id) != job.layout.run_id) chosen.run_began = generation;
+  return chosen;
+}
 
-  begin_step(Stage::restoring);
-  const auto copies = std::min(static_cast<size_t>(job.plan.checkpoints.copies), disks_.size() - 1);
+void CheckpointKeeper::order_gathering(Job& job, Clerk& clerk, Stage stage, bool tolerates_loss) {
+  begin_step(stage);
   for (size_t disk = 0; disk < disks_.size(); ++disk) {
-    Restore restore{step_, safe_, seat_of(job, disks_[disk]), {}, targets_of(job, disk)};
-    for (size_t behind = 0; behind <= copies; ++behind)
-      restore.kept_seats.push_back(seat_of(job, disks_[(disk + disks_.size() - behind) % disks_.size()]));
-    order(job, clerk, disks_[disk], restore);
+    GatherFiles gather{step_, restored_, seat_of(job, disks_[disk]), targets_of(job, disk), tolerates_loss};
+    for (const int host : stores_) {
+      if (host != disk_of_[static_cast<size_t>(host)]) gather.sources.push_back(job.holdings(host).depot);
+    }
+    order(job, clerk, disks_[disk], gather);
   }
 }
 
-Findings CheckpointKeeper::conclude_restore(Job& job, Clerk& clerk) {
-  warn_of_torn_files(job, clerk);
-  const auto failure = first_failure(job);
-  if (!failure) {
-    restored_ = safe_.files;
-    shape_ = safe_.shape;
-    for (const SavedFile& file : restored_) judged_.insert(version_of(file));
-    if (!restored_.empty()) {
-      const Duration age = std::max<Duration>(job.holdings(0).clock - safe_.saved_at, 0ms);
-      saved_at_ = job.phase_began - age;
-      clerk.say(Notice::Level::info, fmt::format("{} holds the checkpoint from {} ago{} on every host",
-                                                 job.plan.checkpoints.path, format_duration(age),
-                                                 safe_.run_id.empty() || safe_.run_id == job.layout.run_id
-                                                     ? ""
-                                                     : ", which " + safe_.run_id + " saved,"));
-    }
-    note_safe(job, clerk, Stage::noting_restored);
-    return {.is_pending = true};
-  }
-  const std::string& host = job.host_name(failure->first);
-  const std::string& trouble = failure->second.trouble;
-  if (failure->second.how != CheckpointDone::How::lacking)
-    return found(Outcome::not_started,
-                 {Problem::checkpoint, std::nullopt, host,
-                  fmt::format("{}: the checkpoint cannot be restored: {}", host, trouble),
-                  "check the free space and the permissions there"});
-  if (candidates_.empty())
-    return found(
-        Outcome::not_started,
-        {Problem::checkpoint_lost, std::nullopt, host,
-         fmt::format("{} cannot get the checkpoint's {}", host, trouble),
-         fmt::format(
-             "bring back the host that has it, or open the firewall between the hosts. To start afresh, "
-             "remove {} and the {} beside it on every host",
-             job.plan.checkpoints.path, kStores)});
-  clerk.warn(
-      {Problem::checkpoint_lost, std::nullopt, host,
-       fmt::format("{} cannot get the newest checkpoint's {}; {}", host, trouble,
-                   candidates_[0].files.empty() ? "the job starts afresh" : "the one before it is used"),
-       "a checkpoint outlives the loss of as many hosts as `checkpoints.copies` says"});
-  order_restore(job, clerk);
+void CheckpointKeeper::order_placing(Job& job, Clerk& clerk, Stage stage) {
+  begin_step(stage);
+  for (const int host : disks_) order(job, clerk, host, PlaceFiles{step_, choices_.orphans});
+}
+
+/// Once no candidate can be had whole, the hosts get as much of the folder as there is.
+Findings CheckpointKeeper::try_next_candidate(Job& job, Clerk& clerk, int host, const std::string& trouble) {
+  const bool is_last = ++tried_ == choices_.candidates.size();
+  if (tried_ == 1)
+    clerk.warn({Problem::checkpoint_lost, std::nullopt, job.host_name(host),
+                fmt::format("{} cannot get the newest checkpoint's {}", job.host_name(host), trouble),
+                "a checkpoint outlives the loss of as many hosts as `checkpoints.copies` says, and "
+                "`checkpoints.here` of all"});
+  restored_ =
+      as_restored(job, is_last ? choices_.as_left : choices_.candidates[tried_], restored_.id.generation);
+  order_gathering(job, clerk, Stage::gathering, is_last);
   return {.is_pending = true};
+}
+
+Findings CheckpointKeeper::conclude_gathering(Job& job, Clerk& clerk) {
+  for (const int host : disks_) {
+    const CheckpointDone done = job.host(host).folder.done.value_or(CheckpointDone{});
+    const std::set<std::string> missing(done.missing.begin(), done.missing.end());
+    std::erase_if(restored_.files, [&](const SavedFile& file) {
+      return file.seat == seat_of(job, host) && missing.contains(file.name);
+    });
+    if (done.lacks_room && clerk.first_time("no room"))
+      clerk.warn(
+          {Problem::checkpoint_unsafe, std::nullopt, job.host_name(host),
+           fmt::format("{} only gets its own files of the checkpoint: {}", job.host_name(host), done.trouble),
+           "that will do if each rank reads only what it has written; otherwise free some space there"});
+  }
+  // Starting from nothing would outbid the saves on a host that may yet come back.
+  std::set<std::string> absent;
+  for (const SavedFile& file : restored_.has_save() || tried_ == 0 ? SavedFiles{} : choices_.as_left.files) {
+    const auto seat = static_cast<size_t>(file.seat);
+    if (file.is_part_of_save() && seat < restored_.holders.size())
+      absent.insert(restored_.holders[seat].begin(), restored_.holders[seat].end());
+  }
+  for (const Host& host : job.plan.hosts) absent.erase(host.name);
+  for (const SpareState& spare : job.spares) absent.erase(spare.holdings.value_or(Holdings{}).depot.host);
+  if (!absent.empty())
+    return found(Outcome::not_started,
+                 {Problem::checkpoint_lost, std::nullopt, *absent.begin(),
+                  fmt::format("the checkpoint is only on {}, which this attempt does not have",
+                              join_some({absent.begin(), absent.end()})),
+                  "bring one of those hosts back, or start without the checkpoint with --fresh"});
+  order_placing(job, clerk, Stage::placing);
+  return {.is_pending = true};
+}
+
+void CheckpointKeeper::tell_what_is_restored(const Job& job, Clerk& clerk) const {
+  const Plan& plan = job.plan;
+  const std::string& path = plan.checkpoints.path;
+  const Strings aside = where_set_aside(job);
+  const std::string age = format_duration(std::max<Duration>(wall_time(job) - restored_.saved_at, 0ms));
+  const auto warn = [&](Problem kind, std::string message, std::string hint) {
+    clerk.warn({.kind = kind, .message = std::move(message), .hint = std::move(hint), .notes = aside});
+  };
+  const bool is_as_left = change_between(restored_, choices_.as_left) != Change::save;
+  const bool is_of_job =
+      std::ranges::any_of(restored_.files, [](const SavedFile& file) { return file.generation > 0; });
+  if (plan.steps_back && restored_.instead_of) {
+    warn(Problem::checkpoint_torn,
+         "the job has failed twice as it resumed, so the checkpoint before is tried",
+         "if that fails too, the newer one is put back");
+  } else if (tried_ >= choices_.candidates.size()) {
+    warn(Problem::checkpoint_lost,
+         restored_.has_save() ? "no checkpoint can be had whole, so the job gets what is left of " + path
+                              : "the job starts afresh",
+         "--fresh sets all of it aside");
+  } else if (!choices_.doubt.empty() && !is_as_left) {
+    warn(Problem::checkpoint_torn, fmt::format("the last save is set aside, since {}", choices_.doubt), "");
+  } else if (!choices_.doubt.empty() && choices_.as_left.has_save()) {
+    warn(Problem::checkpoint_torn, fmt::format("{} is as the job left it, though {}", path, choices_.doubt),
+         "there is no recent checkpoint before it; --fresh sets it aside");
+  } else if (!is_of_job && plan.has_saved_earlier && choices_.last_generation == 0) {
+    warn(Problem::checkpoint_lost,
+         fmt::format(
+             "all that this run has saved in {} was lost with its hosts' disks, so the job starts afresh",
+             path),
+         "`checkpoints.here: true` keeps a copy on the machine that runs tpurun");
+  } else {
+    for (const std::string& note : aside) clerk.say(Notice::Level::info, note);
+  }
+  if (!is_of_job) return;
+  const bool is_of_other_run = !restored_.saved_by.empty() && restored_.saved_by != job.layout.run_id;
+  const Strings changed =
+      is_of_other_run && !restored_.recipe.empty() ? differences(restored_.recipe, plan.recipe) : Strings{};
+  if (plan.attempt == 0 && !changed.empty()) {
+    clerk.warn({.kind = Problem::checkpoint_resumed,
+                .message = fmt::format(
+                    "this run resumes what {} {} {} ago, though it differs in {}", restored_.saved_by,
+                    restored_.basis == Basis::success ? "finished" : "saved", age, join_some(changed)),
+                .hint = "to train from the start, run it with --fresh"});
+    return;
+  }
+  clerk.say(Notice::Level::info,
+            fmt::format("{} holds the checkpoint from {} ago{} on every host{}", path, age,
+                        is_of_other_run ? ", which " + restored_.saved_by + " saved," : "",
+                        is_of_other_run && plan.attempt == 0 ? "; --fresh starts without it" : ""));
+}
+
+Findings CheckpointKeeper::start_watching(Job& job, Clerk& clerk) {
+  is_copy_owed_ = !restored_.files.empty();
+  if (restored_.is_trusted() && restored_.has_save()) saved_at_ = restored_.saved_at - clock_offset_;
+  begin_step(Stage::starting);
+  for (int i = 0; i < job.host_count(); ++i)
+    order(job, clerk, i, WatchSaves{restored_, seat_of(job, disk_of_[static_cast<size_t>(i)])});
+  return restore(job, clerk);
 }
 
 Findings CheckpointKeeper::restore(Job& job, Clerk& clerk) {
   if (!job.plan.has_checkpoints()) return {};
   if (stage_ == Stage::unbegun) begin_restore(job, clerk);
-  const Duration patience = job.plan.timeouts.stall.value_or(kNever);
-  if (stage_ == Stage::starting) {
-    const auto slow =
-        std::ranges::find_if(job.hosts, [](const HostState& host) { return !host.folder.still; });
-    if (slow == job.hosts.end()) stage_ = Stage::watching;
-    if (slow == job.hosts.end() || !clerk.due(slow->folder.moved_at + patience))
-      return {.is_pending = slow != job.hosts.end()};
-    return found(Outcome::stalled,
-                 {.kind = Problem::stall,
-                  .message = "a host cannot list " + job.plan.checkpoints.path + " (`timeouts.stall`)"});
-  }
-  if (!is_step_over(job, clerk, patience)) {
+  if (!is_step_over(job, clerk, job.plan.timeouts.stall.value_or(kNever))) {
     if (clerk.due(job.phase_began + 2s) && clerk.first_time("restoring"))
       clerk.say(Notice::Level::info, "restoring the checkpoint");
     return {.is_pending = true};
   }
-  if (stage_ == Stage::restoring || first_failure(job)) return conclude_restore(job, clerk);
-  begin_step(Stage::starting);
-  for (int i = 0; i < job.host_count(); ++i) order(job, clerk, i, WatchSaves{});
-  return restore(job, clerk);
+  if (stage_ == Stage::starting) {
+    if (std::ranges::any_of(job.hosts, [](const HostState& host) { return !host.folder.view; }))
+      return found(Outcome::stalled,
+                   {.kind = Problem::stall,
+                    .message = "a host cannot list " + job.plan.checkpoints.path + " (`timeouts.stall`)"});
+    stage_ = Stage::watching;
+    return {};
+  }
+  if (const auto failure = first_failure(job)) {
+    const auto& [host, done] = *failure;
+    if (done.how == CheckpointDone::How::lacking && tried_ < choices_.candidates.size())
+      return try_next_candidate(job, clerk, host, done.trouble);
+    return found(Outcome::not_started,
+                 {Problem::checkpoint, std::nullopt, job.host_name(host),
+                  fmt::format("{}: the checkpoint cannot be restored: {}", job.host_name(host), done.trouble),
+                  "check the free space and the permissions there"});
+  }
+  if (stage_ == Stage::gathering) return conclude_gathering(job, clerk);
+  if (stage_ == Stage::noting_restored) return start_watching(job, clerk);
+  tell_what_is_restored(job, clerk);
+  newest_ = restored_;
+  older_ = std::move(choices_.trusted);
+  // What has just been passed over must not come back.
+  std::erase_if(older_, [this](const Checkpoint& each) {
+    return each.save > newest_.save && each.id != newest_.instead_of;
+  });
+  note_newest(job, clerk, Stage::noting_restored);
+  return {.is_pending = true};
 }
 
 }  // namespace tpurun::supervision
