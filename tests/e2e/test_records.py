@@ -38,6 +38,7 @@ def test_the_run_directory_is_private_and_complete(here):
         "attempts": 1,
         "earlier_attempts": [],
         "cause": None,
+        "checkpoint": None,
         "warnings": [],
         "ranks": [rank],
     }

@@ -114,8 +114,8 @@ def trial(seed):
             bed.await_file("fault")
             bed.crash(bed.hosts[habits["victim"]])
         run.wait().expect(0)
-    found = [json.loads(line.partition("found ")[2]) for line in run.out.splitlines() if "found " in line]
-    story = f"{habits} {run!r}"
+        found = [json.loads(line.partition("found ")[2]) for line in run.out.splitlines() if "found " in line]
+        story = f"{habits} {run!r}"
     _, step, yardstick, _ = found[0]
     assert [each[1] for each in found] == [step] * ranks, "hosts differ: " + story
     assert step is not None or yardstick is None, "a mixed state: " + story
