@@ -139,6 +139,17 @@ Finished apply_to_run(Strings command, const std::string& path) {
   return finished.value_or(Finished{.exit_code = exit_status::kHostLost});
 }
 
+/// Whoever stops a run that has ended may have meant another.
+void name_live_runs() {
+  Strings live;
+  for (const std::string& run : list_runs()) {
+    if (!read_verdict(run) && (signal_owner(run + run_file::kOwner, 0) || load_detachment(run)))
+      live.push_back(run_id_of(run));
+  }
+  if (!live.empty())
+    fmt::print(stderr, "tpurun: warning: this does not stop {}, which may still run\n", join_some(live));
+}
+
 }  // namespace
 
 int attach_command(const AttachOptions& options) {
@@ -218,6 +229,7 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   if (skips_grace && !load_state(path))
     throw UsageError("--now does not work for a run that an earlier release has started");
   const bool gives_up = read_verdict(path) && awaits_taking_up(path);
+  if (read_verdict(path) && !gives_up) name_live_runs();
   if (skips_grace) signal_owner(path + run_file::kOwner, run_request::kSkipGrace);
   const bool has_owner = signal_owner(path + run_file::kWatcher, run_request::kStop) ||
                          signal_owner(path + run_file::kOwner, run_request::kStop);

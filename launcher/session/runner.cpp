@@ -226,7 +226,11 @@ run::Event Runner::take(const run::Pause& step) {
 
 run::Event Runner::take(const run::RunHook& step) {
   const bool has_waited_in_vain = plan_.queue.is_on && !hook_turn_ && record_.state.queue_hosts.empty();
-  if (step.is_after && has_waited_in_vain) return run::HookEnded{};  // The hosts are another run's.
+  const std::optional<Verdict> verdict =
+      step.is_after ? read_verdict(record_.directory.path()) : std::nullopt;
+  const bool was_refused = verdict && verdict->kind() == Problem::output_conflict;
+  if (step.is_after && (has_waited_in_vain || was_refused))
+    return run::HookEnded{};  // The hosts are another run's.
   const size_t attempt = record_.state.run.earlier_attempts.size();
   here_.finish_and_warn();  // The hook may delete the hosts.
   if (!step.is_after) record_.begin_attempt();

@@ -253,3 +253,13 @@ def test_a_keeper_ends_the_workers_of_an_agent_that_is_held_up(network):
     agent.kill(signal.SIGCONT)
     assert run.wait(clean=False).expect(75).cause["host"] == "h2"
     bed.wait_until_clean()
+
+
+def test_a_run_that_is_refused_leaves_the_live_ones_machines_alone(network):
+    bed = network(1)
+    noisy_job(bed)
+    live = bed.start("fit.yaml", "--", "echo up; sleep 1000").wait_for("up")
+    command(bed, "fit.yaml").expect(125)
+    assert not (bed.work / "deleted").exists()
+    assert "does not stop" in command(bed, "stop").expect(0).err
+    live.signal(signal.SIGTERM).wait().expect(143)

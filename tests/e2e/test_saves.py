@@ -356,3 +356,18 @@ def test_a_store_of_format_2_opens_whole(network):
     job(bed, "say(f'{resume()} {get(\"train.log\").strip()}')")
     everywhere(bed, "2 a log")
     assert list((work_folder(bed, "h1") / STORE).glob("aside/*/step-3/rank0.pt"))
+
+
+@pytest.mark.parametrize(("draft", "attempts"), [("ckpt/draft", 2), ("ckpt/last.pt", 3)])
+def test_a_save_that_shrinks_for_good_is_taken(network, draft, attempts):
+    bed = network(1)
+    source = f"""
+        os.makedirs("ckpt", exist_ok=True)
+        first = int(open("ckpt/last.pt").read(1)) if os.path.exists("ckpt/last.pt") else 0
+        for step in range(first + 1, 4):
+            with open({draft!r}, "w") as file: file.write(str(step) * (300_000 if step < 3 else 30_000))
+            os.replace({draft!r}, "ckpt/last.pt")
+            await_copy("ckpt/last.pt") if step < 3 else sys.exit(3)
+    """
+    saving_job(bed, source, restart={"max": 2, "exit_codes": [3]})
+    assert bed.run("fit.yaml").expect(0).report["attempts"] == attempts

@@ -45,8 +45,8 @@ FolderListing CheckpointFolder::list(const std::function<void(const std::string&
                                S_ISLNK(status.st_mode) ? read_link(path_of(name)) : ""});
   };
   add("");
-  for (size_t i = 0; i < listing.folders.size(); ++i) {
-    const std::string folder = listing.folders[i].name;
+  for (size_t read = 0; read < listing.folders.size();) {
+    const std::string folder = listing.folders[read++].name;
     if (on_folder) on_folder(folder);
     for (const std::string& leaf : list_directory(path_of(folder))) {
       if (!is_excluded(folder + leaf)) add(folder + leaf);

@@ -229,6 +229,8 @@ void SaveWatch::note_closed(const SavedFile& file) {
   if (file.modified >= writes->second.modified) {
     writes->second.modified = file.modified;
     writes->second.size = file.size;
+    // No exception has cut a file short that was renamed into place, however small it is.
+    if (entry.was_renamed) writes->second.smallest = std::min(writes->second.smallest, file.size);
   }
   save_leaves_.insert(slot_of(leaf_of(file.name)));
 }
@@ -388,8 +390,8 @@ std::optional<FolderView> SaveWatch::look(const JobNews& news) {
   const Duration waited = now_ - news_since_.value_or(now_);
   const bool is_due = has_open_save() ? waited >= kLongestSilence + kLogAfter
                                       : now_ >= changed_at_ + kRest || waited >= kLongestSilence;
-  if (!(news_since_ && is_due) && !(has_log_news_ && !news_since_ && now_ >= told_at_ + kBetweenListings))
-    return std::nullopt;
+  const bool is_log_due = has_log_news_ && now_ >= told_at_ + kBetweenListings;
+  if (news_since_ ? !is_due : !is_log_due) return std::nullopt;
   FolderView view = describe(news, false);
   record(view);
   news_since_.reset();

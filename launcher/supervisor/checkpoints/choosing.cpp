@@ -147,6 +147,14 @@ class Chooser {
     }
     if (!older.has_save() || older.id.generation != left_.id.generation || older.writes.empty())
       older.habit = left_.habit;
+    // If a save that has been doubted for its size comes again, that is the job's way.
+    const Rhythm rhythm(left_);
+    for (std::vector<Writes>* list : {&older.writes, &older.habit}) {
+      for (Writes& each : *list) {
+        const Writes* last = rhythm.find(each.seat, each.slot);
+        if (last != nullptr && last->size > 0 && last->size < last->smallest) each.size = last->size;
+      }
+    }
     return older;
   }
 

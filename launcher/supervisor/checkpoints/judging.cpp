@@ -185,7 +185,7 @@ class Judge {
       }
     }
     if (slots.empty()) return std::nullopt;
-    const Judgement unmarked{Basis::torn, fmt::format("no {} has followed it", signs_.marker)};
+    Judgement unmarked{Basis::torn, fmt::format("no {} has followed it", signs_.marker)};
     for (const Rhythm::Lag& lag : rhythm_.lags()) {
       const bool is_overtaken = marker != nullptr && marker->seat == lag.ahead->seat &&
                                 marker->modified > lag.ahead->modified && lag.behind->seat == marker->seat;
@@ -261,11 +261,16 @@ class Judge {
     return std::nullopt;
   }
 
-  /// An exception in the middle of a write closes the file as if it were whole.
+  /// An exception in the middle of a write closes the file as if it were whole. It hardly does so at the same
+  /// size twice.
   Doubt find_shrunk() const {
     for (const SavedFile& file : saved_) {
       const Writes* writes = rhythm_.writes_of(file);
-      if (writes != nullptr && file.modified == writes->modified && file.size * 3 < writes->smallest * 2)
+      const auto was_as_small = [&](const Writes& each) {
+        return each.slot == writes->slot && each.size == file.size;
+      };
+      if (writes != nullptr && file.modified == writes->modified && file.size * 3 < writes->smallest * 2 &&
+          std::ranges::none_of(now_.habit, was_as_small))
         return Judgement{Basis::doubtful, file.name + " is much smaller than in earlier saves"};
     }
     return std::nullopt;

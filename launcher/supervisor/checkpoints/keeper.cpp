@@ -235,10 +235,11 @@ void CheckpointKeeper::conclude_keeping(Job& job, Clerk& clerk) {
   is_copy_owed_ = false;
   adopt(job, std::move(next));
   // What the hosts have told since is held against the new one. Their logs have only just been copied.
-  if (seen_ && change_between(newest_, *seen_) <= Change::logs && seen_->basis <= newest_.basis) {
+  const bool is_as_seen =
+      seen_ && change_between(newest_, *seen_) <= Change::logs && seen_->basis <= newest_.basis;
+  const bool is_ahead = seen_ && saves_between(newest_, *seen_) == 0 && saves_between(*seen_, newest_) > 0;
+  if (is_as_seen || is_ahead) {
     change_ = Change::none;
-  } else if (seen_ && saves_between(newest_, *seen_) == 0 && saves_between(*seen_, newest_) > 0) {
-    change_ = Change::none;  // The copy is ahead of the last view.
   } else {
     job.has_folder_news = true;
   }
@@ -281,7 +282,10 @@ void CheckpointKeeper::take_step(Job& job, Clerk& clerk) {
   }
   if (ended >= Stage::gathering_back) return begin_step(Stage::over);
   if (ended == Stage::keeping) conclude_keeping(job, clerk);
-  if (ended == Stage::noting && news_ && !first_failure(job)) clerk.act(*std::exchange(news_, std::nullopt));
+  if (ended == Stage::noting && news_ && !first_failure(job)) {
+    clerk.act(*news_);
+    news_.reset();
+  }
   if (ended == Stage::last_look) {
     const auto has_looked = [](const HostState& host) {
       return host.folder.view && host.folder.view->is_last;

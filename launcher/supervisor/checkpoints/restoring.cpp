@@ -183,7 +183,10 @@ void CheckpointKeeper::tell_what_is_restored(const Job& job, Clerk& clerk) const
                               : "the job starts afresh",
          "--fresh sets all of it aside");
   } else if (!choices_.doubt.empty() && !is_as_left) {
-    warn(Problem::checkpoint_torn, fmt::format("the last save is set aside, since {}", choices_.doubt), "");
+    warn(Problem::checkpoint_torn, fmt::format("the last save is set aside, since {}", choices_.doubt),
+         plan.checkpoints.marker.empty()
+             ? "if it was whole, name the file that a save writes last in `checkpoints.marker`"
+             : "");
   } else if (!choices_.doubt.empty() && choices_.as_left.has_save()) {
     warn(Problem::checkpoint_torn, fmt::format("{} is as the job left it, though {}", path, choices_.doubt),
          "there is no recent checkpoint before it; --fresh sets it aside");

@@ -43,12 +43,11 @@ void warn_of_crashes_passed_over(const Job& job, Clerk& clerk) {
   clerk.warn(*warning);
 }
 
-const char* describe(FileState state, int attempt) {
+const char* describe(FileState state) {
   if (state == FileState::missing) return "is missing";
   if (state == FileState::unfinished) return "is unfinished, since its writer was cut short";
   if (state == FileState::open) return "was still open for writing";
-  return attempt > 0 ? "is older than this run, or was left unfinished by an earlier attempt"
-                     : "is older than this run";
+  return "is older than this run, or an earlier attempt has left it unfinished";
 }
 
 class ResultsPolicy final : public Policy {
@@ -72,6 +71,7 @@ class ResultsPolicy final : public Policy {
 
 std::optional<Finding> check_outputs(const Job& job, const Answers& answers) {
   Strings problems;
+  std::string hint = "the job must write each of `outputs`, relative to its work folder, on some host";
   for (size_t i = 0; i < job.plan.outputs.size(); ++i) {
     FileState state = FileState::missing;
     for (const Answer& answer : answers)
@@ -79,13 +79,14 @@ std::optional<Finding> check_outputs(const Job& job, const Answers& answers) {
     const bool was_written_earlier =
         std::ranges::count(job.plan.outputs_written_earlier, static_cast<int>(i)) > 0;
     if (state == FileState::written || (state == FileState::stale && was_written_earlier)) continue;
-    problems.push_back(
-        fmt::format("the output {} {}", job.plan.outputs[i].pattern, describe(state, job.plan.attempt)));
+    if (state == FileState::stale && job.plan.has_checkpoints())
+      hint =
+          "if the job has resumed a run that had finished, --fresh trains anew, and `tpurun fetch PATH` "
+          "brings the old file";
+    problems.push_back(fmt::format("the output {} {}", job.plan.outputs[i].pattern, describe(state)));
   }
   if (problems.empty()) return std::nullopt;
-  return Finding{.kind = Problem::output_missing,
-                 .message = join(problems, "; "),
-                 .hint = "the job must write each of `outputs`, relative to its work folder, on some host"};
+  return Finding{.kind = Problem::output_missing, .message = join(problems, "; "), .hint = hint};
 }
 
 PolicyPtr results_policy() { return std::make_unique<ResultsPolicy>(); }
