@@ -211,6 +211,18 @@ class Chooser {
     return rest.is_trusted() ? std::optional(rest) : std::nullopt;
   }
 
+  /// Nothing had shown that checkpoint to be whole, and the job has since written files of another kind.
+  bool was_half(const Checkpoint& before) const {
+    std::set<std::string> leaves;
+    for (const SavedFile& file : before.files) leaves.insert(slot_of(leaf_of(file.name)));
+    const Rhythm rhythm(left_);
+    return before.basis == Basis::rest && before.id.number > 0 &&
+           std::ranges::any_of(left_.files, [&](const SavedFile& file) {
+             return file.is_part_of_save() && !rhythm.is_aside(file) &&
+                    !leaves.contains(slot_of(leaf_of(file.name)));
+           });
+  }
+
   Judgement judge_as_left(const Checkpoint& before, bool has_lost_seat) const {
     const bool is_as_listed = change_between(newest_, left_) <= Change::logs;
     if (is_as_listed && before.id == newest_.id) return {newest_.basis};
@@ -246,7 +258,8 @@ class Chooser {
     const auto is_save = [largest](const Checkpoint& each) {
       return each.has_save() && bytes_saved(each) * kSaveOverTrifle >= largest;
     };
-    const bool goes_back = !left_.is_trusted() && is_save(before) && (is_near || judgement.is_broken);
+    const bool goes_back =
+        !left_.is_trusted() && is_save(before) && (judgement.is_broken || (is_near && !was_half(before)));
     if (!left_.is_trusted() && !has_lost_seat) {
       std::optional<Checkpoint> rest = without_stumps(before);
       if (!rest) rest = without_last_folder(judgement.folder, before);

@@ -147,7 +147,10 @@ class Judge {
 
   const SavedFile* find_new_marker() const {
     const SavedFile* newest = nullptr;
+    const bool has_text = std::ranges::any_of(
+        before_.files, [this](const SavedFile& file) { return file.size > 0 && is_marker(file.name); });
     for (const SavedFile& file : changed_) {
+      if (has_text && file.size == 0) continue;  // A kill has come between its opening and its text.
       if (is_marker(file.name) && !file.is_log && (newest == nullptr || file.modified > newest->modified))
         newest = &file;
     }
@@ -367,7 +370,8 @@ bool has_begun_next(const Checkpoint& saved, const Checkpoint& now) {
   const Rhythm then(saved);
   const Rhythm rhythm(now);
   const SavedFiles written = saved_since(saved, now, rhythm);
-  if (!have_all_gone_on(saved, now, rhythm) || has_mistaken_log(saved, written)) return false;
+  if (!saved.has_save() || !have_all_gone_on(saved, now, rhythm) || has_mistaken_log(saved, written))
+    return false;
   std::set<std::pair<int, std::string>> awaited;
   for (const Rhythm::Lag& lag : then.lags()) {
     // A host that is behind may only be slow.
