@@ -24,6 +24,10 @@ foreach(name IN ITEMS tpurun-pmi tpurun-sigterm)
   target_link_options(lib${name} PRIVATE -s -fno-sanitize=all LINKER:--no-undefined LINKER:--as-needed)
   set_target_properties(lib${name} PROPERTIES OUTPUT_NAME ${name} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 endforeach()
+add_library(libtpurun-path MODULE path/python_path.cpp)
+target_compile_options(libtpurun-path PRIVATE -fno-exceptions -fno-sanitize=all -fno-stack-protector -U_FORTIFY_SOURCE)
+target_link_options(libtpurun-path PRIVATE -s -nostdlib -fno-sanitize=all)
+set_target_properties(libtpurun-path PROPERTIES OUTPUT_NAME tpurun-path LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 set(TPURUN_PC_PREFIX ../..)
 configure_file(tpurun.pc.in on-hosts/tpurun.pc @ONLY)
@@ -45,7 +49,7 @@ install(FILES python/_tpurun_wire.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun
 file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} python/*.py python/*.typed include/*)
 set(TPURUN_WORKER_LIBRARY $<TARGET_FILE:libtpurun> CACHE STRING "Python cannot load a sanitized libtpurun")
 set(pairs lib/libtpurun.so.1 ${TPURUN_WORKER_LIBRARY} lib/libtpurun-pmi.so $<TARGET_FILE:libtpurun-pmi>
-          lib/libtpurun-sigterm.so $<TARGET_FILE:libtpurun-sigterm>
+          lib/libtpurun-sigterm.so $<TARGET_FILE:libtpurun-sigterm> lib/libtpurun-path.so $<TARGET_FILE:libtpurun-path>
           lib/pkgconfig/tpurun.pc ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc)
 include(${PROJECT_SOURCE_DIR}/cmake/py_spy.cmake)
 list(APPEND pairs ${spy_pairs})
@@ -55,7 +59,7 @@ endforeach()
 add_custom_command(
   OUTPUT worker_files.cpp
   COMMAND ${CMAKE_COMMAND} "-DPAIRS=${pairs}" -DOUTPUT=worker_files.cpp -P ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
-  DEPENDS libtpurun libtpurun-pmi libtpurun-sigterm ${paths} ${spy_files}
+  DEPENDS libtpurun libtpurun-pmi libtpurun-sigterm libtpurun-path ${paths} ${spy_files}
           ${CMAKE_CURRENT_BINARY_DIR}/on-hosts/tpurun.pc ${PROJECT_SOURCE_DIR}/cmake/embed_files.cmake
   VERBATIM)
 tpurun_library(runtime . rendezvous)

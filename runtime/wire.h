@@ -15,6 +15,7 @@
 //   member RANK FD MICROSECONDS    it has joined PyTorch's world; FD leads to its recorder's server, or is -1
 //   group NAME SIZE           it is a member of this process group
 //   failing                   such a member is about to fail; it waits for an empty datagram
+//   capturing | captured      a CUDA graph, during which the recorder must not be read; the first waits too
 //   entered | left            a framework's rendezvous
 //   meshing | meshed          a rendezvous of PyTorch/XLA's mesh
 //   task | rest returned|raised|new    a process of a pool has begun a task, or has none

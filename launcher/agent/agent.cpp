@@ -308,6 +308,7 @@ void Agent::read_signals() {
     if (signal == run_request::kLetGo && is_stewards_child_) leave_because(kCutOff);
     if (signal == SIGTERM && preparation_.is_scheduled) note_cancellation();
     if ((signal != SIGTERM && signal != SIGINT) || is_cancelled_) continue;
+    if (signal == SIGTERM && notices_) notices_->on_shutdown();
     // The job is being stopped in order, and needs what time is left for its checkpoint.
     if (signal == SIGTERM && notices_ && notices_->has_notice() && !said_bye_) continue;
     if (stewardship_) stewardship_->leave();

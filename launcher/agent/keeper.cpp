@@ -53,6 +53,7 @@ void arrange_descriptors(std::vector<std::pair<int, int>> from_to) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != keeper) _exit(1);
   reset_signals();
+  if (program.ignores_hangup) std::signal(SIGHUP, SIG_IGN);
   tell(KeeperNews::Kind::started, getpid());
   Strings entries = program.environment;
   adopt_limits(entries);

@@ -19,6 +19,9 @@ struct Program {
   std::string folder;
   int extra_fd = -1;  ///< Passed on as kExtraFd.
   int input_fd = -1;  ///< Its stdin, which is otherwise empty.
+  /// A preempted VM's systemd sends SIGTERM and at once SIGHUP, which would end a handler before it has
+  /// saved.
+  bool ignores_hangup = false;
 };
 inline constexpr int kExtraFd = 19;
 

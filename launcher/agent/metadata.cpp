@@ -5,6 +5,8 @@
 
 #include "base/file.h"
 #include "base/network.h"
+#include "base/timestamp.h"
+#include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/processes.h"
 #include "launcher/record/json.h"
 
@@ -131,7 +133,33 @@ Metadata read_metadata(const std::string& host) {
   return found;
 }
 
-void NoticeWatch::take(const Metadata& read) {
+NoticeWatch::NoticeWatch(std::string host, Metadata first, std::function<void(const Metadata&)> on_change)
+    : host_(std::move(host)), latest_(std::move(first)), on_change_(std::move(on_change)) {
+  hold_back(latest_);
+}
+
+/// A VM with GPUs gets its notice of maintenance an hour ahead, and should train for most of that hour.
+void NoticeWatch::hold_back(Metadata& read) {
+  constexpr Duration kAhead = 1h, kForLastSave = 2min;
+  const std::optional<Time> start = parse_timestamp(read.planned_maintenance);
+  if (read.notice != Problem::maintenance || !latest_.slice.type.empty() ||
+      (accelerators().gpu_files.empty() && !start))
+    return;
+  const Duration left = std::min(start ? *start - wall_clock_now() : kAhead, kAhead);
+  maintenance_due_ = std::min(maintenance_due_.value_or(kNever), monotonic_now() + left - kForLastSave);
+  if (monotonic_now() >= *maintenance_due_) return;
+  read.notice = Problem::none;
+  if (read.planned_maintenance.empty()) read.planned_maintenance = "some time within an hour";
+}
+
+void NoticeWatch::on_shutdown() {
+  if (!maintenance_due_) return;
+  maintenance_due_ = Time{};
+  take({true, Problem::maintenance, latest_.planned_maintenance});
+}
+
+void NoticeWatch::take(Metadata read) {
+  hold_back(read);
   const bool is_news = (read.notice != Problem::none && !has_notice()) ||
                        read.planned_maintenance != latest_.planned_maintenance;
   if (!read.is_there || !is_news) return;
@@ -158,7 +186,10 @@ void NoticeWatch::await_change(Key& key) {
                     const bool has_moved_on =
                         std::exchange(key.etag, value.etag) != value.etag && value.status == 200;
                     key.next_ask = monotonic_now() + (has_moved_on ? 0ms : 500ms);
-                    take({true, notice_in(value.text), latest_.planned_maintenance});
+                    // Only the plan tells how long a notice of maintenance leaves.
+                    const Problem notice = notice_in(value.text);
+                    if (notice == Problem::maintenance && (has_moved_on || !maintenance_due_)) refresh([] {});
+                    if (notice == Problem::preempted) take({true, notice, latest_.planned_maintenance});
                   });
 }
 
@@ -169,6 +200,10 @@ void NoticeWatch::watch(Poller& poller) {
   }
   // It is unknown whether one can wait for planned maintenance.
   if (poller.due(next_read_)) refresh([] {});
+  if (!has_notice() && !reading_.is_busy() && maintenance_due_ && poller.due(*maintenance_due_))
+    refresh([this] {
+      if (!has_notice()) maintenance_due_.reset();
+    });
   reading_.watch(poller);
 }
 

@@ -18,9 +18,11 @@ SliceFacts parse_tpu_env(std::string_view text);
 /// Reads the metadata again whenever a notice's key changes.
 class NoticeWatch {
  public:
-  NoticeWatch(std::string host, Metadata first, std::function<void(const Metadata&)> on_change)
-      : host_(std::move(host)), latest_(std::move(first)), on_change_(std::move(on_change)) {}
+  NoticeWatch(std::string host, Metadata first, std::function<void(const Metadata&)> on_change);
 
+  const Metadata& latest() const { return latest_; }
+  /// The host is going down, so a notice that has been held back is due.
+  void on_shutdown();
   bool has_notice() const { return latest_.notice != Problem::none; }
   void refresh(const std::function<void()>& then);
   void watch(Poller& poller);
@@ -33,13 +35,15 @@ class NoticeWatch {
     Errands waiting;
   };
   void await_change(Key& key);
-  void take(const Metadata& read);
+  void take(Metadata read);
+  void hold_back(Metadata& read);
 
   std::string host_;
   Metadata latest_;
   std::function<void(const Metadata&)> on_change_;
   std::array<Key, 2> keys_{{{"preempted"}, {"maintenance-event"}}};
   Errands reading_;
+  std::optional<Time> maintenance_due_;
   Time next_read_ = monotonic_now() + 1min;
 };
 

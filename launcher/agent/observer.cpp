@@ -65,6 +65,7 @@ void Observer::scan(Purpose purpose, std::function<void()> then) {
       const bool is_blocked = !uplink_.has_room() && tasks[i]->has_waiting_output();
       if (!tasks[i]->empty()) tasks[i]->watcher()->sample(found.tasks[i], purpose, is_blocked);
     }
+    read_growth_of(tasks);
     look_for_finish_file();
     schedule_next_sample(found.cost);
     then();
@@ -72,6 +73,15 @@ void Observer::scan(Purpose purpose, std::function<void()> then) {
   if (tasks.empty()) return take({});
   scanning_since_ = monotonic_now();
   proc_.run([scanner = scanner_, wanted = std::move(wanted)] { return scanner->scan(wanted); }, take);
+}
+
+void Observer::read_growth_of(const std::vector<Task*>& tasks) {
+  if (disk_.is_busy()) return;
+  for (Task* task : tasks) {
+    for (const Growth& growth : task->watcher()->take_growth())
+      disk_.run([growth] { return read_growth(growth); },
+                [task](const std::optional<std::string>& text) { task->watcher()->on_growth(text); });
+  }
 }
 
 void Observer::schedule_next_sample(std::chrono::nanoseconds cost) {
@@ -111,17 +121,26 @@ void Observer::take_up_question() {
   scan(Purpose::question, [this] {
     const Ask::For what = questions_.front().what;
     if (what < Ask::For::stacks) return answer();
-    recorders_.refresh([this, what] { what == Ask::For::status ? take_gpu_use() : take_stacks(); });
+    if (what == Ask::For::gpus) return take_gpu_trouble();
+    recorders_.refresh([this, what] {
+      what == Ask::For::status || what == Ask::For::glance ? take_gpu_use() : take_stacks();
+    });
   });
 }
 
 void Observer::take_gpu_use() {
-  if (accelerators().gpu_files.empty()) return answer();
+  const auto go_on = [this] { questions_.front().what == Ask::For::status ? answer() : take_stacks(); };
+  if (accelerators().gpu_files.empty()) return go_on();
   spying_.run([] { return read_gpu_use("nvidia-smi"); },
-              [this](std::vector<GpuUse> gpus) {
+              [this, go_on](std::vector<GpuUse> gpus) {
                 gpus_ = std::move(gpus);
-                answer();
+                go_on();
               });
+}
+
+void Observer::take_gpu_trouble() {
+  spying_.run([] { return find_gpu_trouble("nvidia-smi"); },
+              [this](std::string trouble) { answer(std::move(trouble)); });
 }
 
 void Observer::take_stacks() {
@@ -148,6 +167,7 @@ void Observer::take_stacks() {
   };
   spying_.run(look, [this, what](Stacks stacks) {
     stacks_ = std::move(stacks);
+    for (Task* task : observed()) task->watcher()->on_paused();
     for (Task* task : what == Ask::For::last_stacks ? observed() : std::vector<Task*>{}) {
       if (task->watcher()->pythons().request_stacks(stacks_[task->id()]))
         stacks_deadline_ = monotonic_now() + kStacksPatience;
@@ -166,8 +186,8 @@ void Observer::await_stacks(Poller& poller, Time deadline) {
   }
 }
 
-void Observer::answer() {
-  Answer answer{questions_.front().what};
+void Observer::answer(std::string gpu_trouble) {
+  Answer answer{.what = questions_.front().what, .gpu_trouble = std::move(gpu_trouble)};
   questions_.pop_front();
   stacks_deadline_.reset();
   is_answering_ = false;

@@ -43,7 +43,9 @@ class Observer {
   void take_stacks();
   void take_gpu_use();
   void await_stacks(Poller& poller, Time deadline);
-  void answer();
+  void answer(std::string gpu_trouble = {});
+  void take_gpu_trouble();
+  void read_growth_of(const std::vector<Task*>& tasks);
   std::vector<Task*> observed();
 
   std::list<Task>& tasks_;

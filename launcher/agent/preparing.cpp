@@ -121,6 +121,7 @@ void Agent::finish_preparation(const Report& result) {
                      [this](const Metadata& news) { uplink_.post(news); });
   note_files({}, [this, complete = *prepared](const Strings& recovered) mutable {
     complete.recovered = recovered;
+    if (notices_) complete.metadata = notices_->latest();
     preparation_.checkpoints.path.empty() ? uplink_.post(complete) : open_checkpoints(complete);
   });
 }

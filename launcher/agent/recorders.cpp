@@ -29,6 +29,12 @@ void Recorders::hear(const Start& task, int pid, std::string_view verb, std::str
   const auto rank = ranks_.find(pid);
   if (rank != ranks_.end() && verb == "group" && fields.size() == 2)
     rank->second.join(std::string(fields[0]), number(1));
+  if (rank != ranks_.end() && (verb == "capturing" || verb == "captured")) {
+    rank->second.set_capturing(verb == "capturing");
+    report_(rank->second.state());
+  }
+  // Any reading that is under way must end first.
+  if (verb == "capturing") reading_.run([] { return true; }, [acknowledge](bool) { acknowledge(); });
   if (verb == "exec") leave(pid);
   if (verb != "failing") return;
   read(pid, [this, pid, acknowledge] {
@@ -54,7 +60,7 @@ void Recorders::read(int pid, std::function<void()> then) {
   };
   std::vector<Reading> wanted;
   for (const auto& [each, log] : ranks_) {
-    if (pid == 0 || each == pid) wanted.push_back({each, log.server_fd()});
+    if (pid == 0 || each == pid) wanted.push_back({each, log.is_capturing() ? -1 : log.server_fd()});
   }
   if (wanted.empty()) return then();
   const auto read_all = [wanted] {

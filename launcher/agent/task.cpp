@@ -52,8 +52,9 @@ void Task::observe(const Start& order, ControlSocket control, Tracer& tracer, Jo
     drain();
     return tail();
   };
-  watcher_ = std::make_unique<TaskWatch>(order, WatchedTask{keeper_, report_, drained_tail},
-                                         std::move(control), tracer, files);
+  watcher_ =
+      std::make_unique<TaskWatch>(order, WatchedTask{keeper_, report_, drained_tail, [this] { drain(); }},
+                                  std::move(control), tracer, files);
   watcher_->pythons().set_own_pipes(inode_of(out_.fd()), inode_of(err_.fd()));
 }
 

@@ -58,6 +58,16 @@ std::string python_folder(const std::string& agent_path) { return folder_of(agen
 
 std::string library_folder(const std::string& agent_path) { return folder_of(agent_path) + "/lib"; }
 
+void keep_hook(const std::string& agent_path, Environment& environment) {
+  const std::string library = library_folder(agent_path) + "/libtpurun-path.so";
+  if (library.find_first_of(": ") != std::string::npos || access(library.c_str(), R_OK) != 0) return;
+  const std::string others = environment.get("LD_PRELOAD");
+  environment.set("LD_PRELOAD", others.empty() ? library : others + ":" + library);
+  environment.set("TPURUN_HOOK", python_folder(agent_path));
+  // A sanitized program would refuse to start behind any other library.
+  environment.prepend("ASAN_OPTIONS", "verify_asan_link_order=0");
+}
+
 void add_worker_tools(const std::string& agent_path, Environment& environment) {
   if (environment.get("PATH").empty()) environment.set("PATH", "/usr/local/bin:/usr/bin:/bin");
   const std::string root = folder_of(agent_path);

@@ -13,5 +13,7 @@ Strings unpack_spy(const std::string& agent_path);
 std::string python_folder(const std::string& agent_path);
 std::string library_folder(const std::string& agent_path);
 void add_worker_tools(const std::string& agent_path, Environment& environment);
+/// For a job that sets PYTHONPATH itself: has each Python put the hook back there.
+void keep_hook(const std::string& agent_path, Environment& environment);
 
 }  // namespace tpurun::agent

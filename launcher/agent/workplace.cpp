@@ -13,6 +13,7 @@
 #include "launcher/agent/remains.h"
 #include "launcher/agent/survey.h"
 #include "launcher/agent/versions.h"
+#include "launcher/agent/watch/scripts.h"
 #include "launcher/agent/worker_tools.h"
 #include "launcher/protocol/programs.h"
 #include "runtime/wire.h"
@@ -228,7 +229,12 @@ Program Workplace::program_for(const Start& start, const std::string& control_so
   environment.apply(variables);
   environment.set(wire::kControlVariable, control_socket);
   add_worker_tools(agent_path_, environment);
-  return {environment.arguments_for(start.command), environment.entries(), folder_};
+  const Strings arguments = environment.arguments_for(start.command);
+  if (sets_python_path(arguments, folder_)) keep_hook(agent_path_, environment);
+  return {.arguments = arguments,
+          .environment = environment.entries(),
+          .folder = folder_,
+          .ignores_hangup = order_.awaits_notices};
 }
 
 }  // namespace tpurun::agent

@@ -95,10 +95,7 @@ std::string describe_exit(const Exited& exited) {
   const auto [code, signal] = exited.status;
   const std::string path = code == 127 ? fmt::format(" (PATH there is {})", exited.path) : "";
   if (!exited.start_error.empty()) return fmt::format("could not be started: {}{}", exited.start_error, path);
-  if (exited.out_of_memory != OutOfMemory::no) {
-    return fmt::format("was {}killed for lack of memory (OOM)",
-                       exited.out_of_memory == OutOfMemory::probably ? "probably " : "");
-  }
+  if (exited.is_out_of_memory) return "was killed for lack of memory (OOM)";
   if (signal != 0) return "was killed by " + signal_name(signal);
   if (code == 127) return "exited with status 127: command not found" + path;
   if (code > 128 && code <= 128 + SIGSYS) {

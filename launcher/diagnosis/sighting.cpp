@@ -113,7 +113,9 @@ Sighting sight(const std::vector<ProcessStack>& processes, int pid) {
   if (found == processes.end()) return {};
   const ProcessStack& process = *found;
   const ThreadStack& main = main_thread(process);
-  Sighting seen{.is_frozen = process.state != 'S', .is_busy = process.is_busy};
+  Sighting seen{.is_frozen = process.state != 'S',
+                .is_busy = process.is_busy && !process.polls,
+                .polls = process.polls};
   std::string place = main.native.empty() ? "" : "in " + main.native[0];
   if (!main.frames.empty()) {
     seen.line = line_of(users_frame(main.frames));

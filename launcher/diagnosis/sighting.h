@@ -12,6 +12,7 @@ struct Sighting {
   std::string line;   ///< "train.py:88"
   std::string place;  ///< To follow the rank's name, as in "is in load (dataset.py:41)".
   bool is_frozen = false, is_busy = false;
+  bool polls = false;  ///< Only its other threads are busy.
   bool waits_for_accelerator = false;
 };
 

@@ -13,13 +13,15 @@ struct Collective {
   std::string group;
   int64_t number = 0;  ///< Equal on all ranks of the group. It is 0 for a send or a receive.
   std::string operation;
-  std::string data;  ///< As in "4096 Float", where all ranks must agree on it.
+  std::string data;     ///< As in "4096 Float", where all ranks must agree on it.
+  std::string backend;  ///< Each of a group's back ends counts its own collectives.
   bool operator==(const Collective&) const = default;
 };
 
 struct GroupProgress {
   std::string name;
   int64_t entered = 0;  ///< The number of its latest collective.
+  std::string backend;  ///< Empty before its first.
 };
 
 /// It is sent when a process joins PyTorch's world, begins or ends a long wait, and before an answer.

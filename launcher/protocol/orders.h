@@ -93,6 +93,7 @@ struct Ask {
     glance,       ///< Stacks, taken from outside. Only a process that has been seen blocked is paused.
     last_stacks,  ///< For a job that is about to be ended. Where need be, its Pythons dump their own.
     notices,      ///< The metadata server is asked afresh.
+    gpus,         ///< Whether they are all still there.
   };
   For what = For::logs;
 };

@@ -20,6 +20,11 @@ inline bool is_filter(std::string_view name) {
   return is_one_of(name, {"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "ts", "logger", "tail"});
 }
 
+/// These start one program, pass signals on to it, and wait for it.
+inline bool is_wrapper(std::string_view name) {
+  return is_one_of(name, {"timeout", "uv", "pixi", "mamba", "micromamba"});
+}
+
 /// These only wait for work that goes on elsewhere.
 inline bool hides_its_work(std::string_view name) {
   return is_one_of(name, {"docker", "podman", "nerdctl", "kubectl", "sudo", "ssh", "srun"});

@@ -99,8 +99,6 @@ struct Status {
   int as_exit_code() const { return signal != 0 ? 128 + signal : code; }
 };
 
-enum class OutOfMemory : uint8_t { no, probably, certainly };
-
 /// How a process stands to a `done`, which speaks only for the process that said it and for those below it.
 enum class Done : uint8_t {
   no,
@@ -116,7 +114,7 @@ struct Exited {
   std::string start_error;  ///< Why it could not be executed.
   std::string path;         ///< Its PATH, after status 127.
   std::string tail;         ///< The end of its output, after a failure.
-  OutOfMemory out_of_memory = OutOfMemory::no;
+  bool is_out_of_memory = false;
   std::string piped_crash;  ///< After status 0: how its last Python failed, if that one wrote into a pipe.
   Done done = Done::no;
   /// Since a descendant that had said `done` ended, another process has started. Or a Python that never said
@@ -140,6 +138,7 @@ struct LeftoverFailed {
   Status status;
   std::string tail;
   Done done = Done::no;
+  bool is_helper = false;  ///< It ran beside the script's main program, and did not crash long after that.
 };
 
 /// A Python's main program has ended, though the interpreter may live on.
@@ -153,6 +152,7 @@ struct PythonEnded {
   Done done = Done::no;
   bool relays = false;  ///< Its exception only says that a child has failed, as CalledProcessError does.
   bool in_background = false;  ///< A script started it with `&`, and has not sent it SIGTERM.
+  bool is_handled = false;     ///< The script's text shows that it goes on after this failure.
 };
 
 /// A task of a process pool has raised an exception, and the program has not dealt with it.
@@ -211,6 +211,8 @@ struct Milestone {
     loaded_mpi,
     terminated,         ///< A process outside the job has sent it SIGTERM, and it has handled that.
     needs_shared_disk,  ///< It has begun a save in the checkpoint folder that only works on one.
+    lacks_hook,         ///< It runs a Python in which the hook has not loaded.
+    lost_pool_process,  ///< A signal has ended one in the middle of a task, and its pool lives on.
   };
   TaskId task{};
   Kind kind = Kind::awaited;
@@ -239,7 +241,10 @@ struct ProcessView {
   int pid = 0, parent = 0;
   std::string name;
   bool is_shell = false;  ///< A script has its own name, so the name does not tell.
+  bool is_monitor = false;
   bool busy = false;
+  bool polls = false;       ///< It is only busy by the CPU time of other threads than its main one.
+  bool spins = false;       ///< That takes half a core or more.
   bool has_worked = false;  ///< Over its life, more than starting up takes.
   bool disk_wait = false, suspended = false;
   bool unseen = false;   ///< Its work goes on where the agent cannot look.
@@ -250,9 +255,11 @@ struct ProcessView {
   bool idle_since_mesh_line = false;
   bool in_mesh_call = false;   ///< The hook has seen it enter a mesh rendezvous, and not return.
   bool rests_in_pool = false;  ///< It belongs to a process pool, and has no task.
-  // The next four are only looked at once some of the task's work may be over.
+  bool is_helper = false;      ///< It is in the background, and a main program has run beside it.
+  // The next five are only looked at once some of the task's work may be over.
   Wait wait = Wait::unknown;  ///< Of its main thread.
   bool cannot_wake = false;   ///< Each of its threads waits for a lock, a child or a pipe, with no timeout.
+  bool only_serves = false;   ///< It is a known server, or nothing but a caller can wake it.
   bool listens = false;
   bool calls_out = false;  ///< It has a TCP connection that it did not accept.
   int peer_group = 0;      ///< Equal for siblings that were started together; 0 if it never had any.
@@ -268,7 +275,8 @@ struct Activity {
   std::vector<ProcessView> processes;  ///< Parents before their children.
   bool after_exit = false;             ///< Measured since the command exited.
   bool talking = false;
-  bool printing = false;   ///< It has printed something new, or it is blocked on tpurun's pipe.
+  bool has_news = false;  ///< Its program has new output, wherever that goes, or is blocked on tpurun's pipe.
+  bool chatters = false;  ///< A bystander has gone on printing as it did while the program was at work.
   bool repeating = false;  ///< It has printed an earlier line again, and no retry message.
   bool beating = false;
   bool listening = false, connected = false;  ///< On the rendezvous ports.
@@ -334,7 +342,10 @@ struct ProcessStack {
   Wait wait = Wait::unknown;
   std::string trouble;      ///< Why it has no threads, though it should.
   std::optional<int> peer;  ///< Of the send or receive that it is in.
-  bool is_python = false, is_busy = false, has_accelerator = false;
+  bool is_python = false, is_busy = false, polls = false, has_accelerator = false;
+  bool is_beside = false;  ///< It is a monitor, or the script does not wait for it.
+  /// Since its main thread last ran, and since another of its threads last wrote or sent anything.
+  Duration main_rested_for{}, others_quiet_for = kNever;
   int64_t memory_bytes = 0;
   uint64_t all_bytes = 0;     ///< That it has moved.
   uint64_t python_bytes = 0;  ///< That its Python threads have read or written.
@@ -354,6 +365,7 @@ struct TaskAnswer {
   std::optional<Duration> time_left;
   std::optional<double> collectives_per_second;
   uint64_t repeated_bytes = 0;  ///< Of all its output.
+  Duration chatter_age = kNever;
 };
 
 /// In order of precedence between hosts.
@@ -374,6 +386,7 @@ struct GpuUse {
   int index = 0;
   std::optional<int> percent;
   int64_t memory_bytes = 0, total_bytes = 0;
+  std::optional<int> memory_percent;  ///< Of the time, in which its memory was read or written.
 };
 
 struct Answer {
@@ -384,6 +397,7 @@ struct Answer {
   Strings saved_files;  ///< The newest first.
   WrittenFiles written;
   std::vector<GpuUse> gpus;
+  std::string gpu_trouble;  ///< What nvidia-smi says as it fails.
 };
 
 /// No process of the task is left, and all its output has been sent.

@@ -31,6 +31,16 @@ int exit_code_of(const Fault& fault) {
   }
 }
 
+/// Hard evidence is a failure that the script could not have seen, a signal from outside, or a rule of the
+/// spec.
+bool is_guess(const Fault& fault) {
+  using enum Problem;
+  constexpr std::array kHard{exit,         signal,         exception,        oom,
+                             hardware,     mpi_abort,      mpi_unserved,     service,
+                             failing_line, output_missing, output_unfetched, device_unused};
+  return fault.outcome == Outcome::failed && std::ranges::count(kHard, fault.cause.kind) == 0;
+}
+
 /// The invariants that no policy has upheld. A policy would have explained the ending better.
 std::optional<Fault> find_breach(const Case& facts, Time now) {
   const auto unproven = std::ranges::find_if_not(facts.workers, Arbiter::accepts);
@@ -49,8 +59,12 @@ std::optional<Verdict> Arbiter::weigh(const Case& facts, Time now) {
   std::optional<Verdict> verdict = facts.so_far;
   // The first cause stands. A success only stands until something is found against it.
   const bool is_open = !verdict || verdict->outcome() == Outcome::succeeded;
-  if (is_open && !facts.faults.empty()) {
-    verdict = condemn(std::ranges::min(facts.faults, {}, precedence_of), now);
+  const auto has_exited_0 = [](const Standing& worker) { return worker.evidence == Evidence::exited_0; };
+  std::vector<Fault> faults = facts.faults;
+  if (!facts.workers.empty() && std::ranges::all_of(facts.workers, has_exited_0))
+    std::erase_if(faults, is_guess);
+  if (is_open && !faults.empty()) {
+    verdict = condemn(std::ranges::min(faults, {}, precedence_of), now);
   } else if (const std::optional<Fault> breach = is_open ? find_breach(facts, now) : std::nullopt) {
     verdict = condemn(*breach, now);
   } else if (!verdict && !facts.workers.empty()) {

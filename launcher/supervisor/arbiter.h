@@ -1,9 +1,10 @@
 // The one place where a verdict is made. Policies, hooks, fetching and following only bring it findings.
 //
-// It holds three invariants:
+// It holds four invariants:
 //   1. Success needs positive evidence for every worker.
 //   2. Whatever is cut off in a success has been shown to be inert or stuck for good.
 //   3. A job in which nothing moves has a deadline.
+//   4. Workers that have all exited 0 are only overruled on hard evidence.
 #pragma once
 
 #include "launcher/supervisor/verdict.h"

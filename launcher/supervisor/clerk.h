@@ -54,7 +54,7 @@ class Clerk {
   const Inquiry& inquiry(Ask::For what) const { return inquiries_.at(static_cast<size_t>(what)); }
 
   const Job& job_;
-  std::array<Inquiry, 8> inquiries_;
+  std::array<Inquiry, 9> inquiries_;
   std::optional<Time> wake_;
   Actions actions_;
   std::vector<Finding> warnings_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/overloaded.h"
+#include "launcher/diagnosis/evidence.h"
 #include "launcher/protocol/preparation.h"
 #include "launcher/protocol/requests.h"
 #include "launcher/supervisor/meetings.h"
@@ -57,6 +58,14 @@ struct TaskNotes {
   }
 
   void note(const LeftoverFailed& failed) const {
+    if (failed.is_helper) {
+      if (clerk.first_time("helper " + failed.name))
+        clerk.warn(job.finding(Problem::leftover, task,
+                               fmt::format("`{}`, which {} ran beside its main program, {}", failed.name,
+                                           job.name_of(task), describe_exit({.status = failed.status})),
+                               "if that should fail the job, have the script `wait` for its pid"));
+      return;
+    }
     const bool is_excusable = task.leftover_failure && task.leftover_failure->what.done == Done::yes;
     if (!task.leftover_failure || is_excusable) task.leftover_failure = {failed, job.now};
   }
@@ -112,18 +121,30 @@ struct TaskNotes {
   void note(const Milestone& milestone) const {
     if (!task.reached(milestone.kind)) task.milestones.push_back({milestone.kind, job.now});
     if (milestone.kind == Milestone::Kind::finish_file) job.finish_file_seen = job.now;
+    if (milestone.kind == Milestone::Kind::lacks_hook && clerk.first_time("no hook"))
+      clerk.say(
+          Notice::Level::info,
+          job.name_of(task) +
+              " runs a Python without tpurun's hook, as under -I or -E. tpurun will miss a crash that a pipe "
+              "hides and a SIGTERM from outside, and cannot set up a bare jax.distributed.initialize()");
   }
 
   void note(const Activity& activity) const {
     const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
-    const bool moves =
-        activity.printing || activity.beating || any(&ProcessView::busy) || any(&ProcessView::unseen);
+    const bool shows_work = activity.has_news || activity.beating || any(&ProcessView::unseen);
+    const bool moves = shows_work || any(&ProcessView::busy);
+    task.waiting.set(!shows_work && !any([](const ProcessView& each) { return each.busy && !each.polls; }),
+                     job.now);
+    task.without_news.set(!activity.has_news && !activity.beating, job.now);
     task.motionless.set(!moves && !job.works_out_of_sight(), job.now);
     // A process that is stopped or in disk wait has work before it.
-    task.idle.set(!moves && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended), job.now);
+    task.idle.set(
+        !moves && !activity.chatters && !any(&ProcessView::disk_wait) && !any(&ProcessView::suspended),
+        job.now);
     task.silent.set(!activity.talking, job.now);
     if (activity.beating || task.activity.beating) task.without_heartbeat.set(!activity.beating, job.now);
-    if (activity.after_exit) task.leftovers_idle.set(!any(is_at_work) && !activity.printing, job.now);
+    if (activity.after_exit)
+      task.leftovers_idle.set(!any(is_at_work) && !activity.has_news && !activity.chatters, job.now);
     task.ever_listened = task.ever_listened || activity.listening;
     task.ever_connected = task.ever_connected || activity.connected;
     task.ever_unseen = task.ever_unseen || any(&ProcessView::unseen);
@@ -140,7 +161,7 @@ struct TaskNotes {
     task.all_done.set(nothing_matters_but(processes, is_done, has_launcher), job.now);
     // A main program that prints its steps is alive, though it may look as if it only waited for a child.
     const auto is_running_program = [](auto& p) { return p.python == Python::program && !p.main_ended; };
-    const bool is_program_alive = (task.activity.printing || task.activity.beating) &&
+    const bool is_program_alive = (task.activity.has_news || task.activity.beating) &&
                                   std::ranges::any_of(processes, is_running_program);
     task.only_shuts_down.set(
         !is_program_alive && nothing_matters_but(processes, &ProcessView::main_ended, has_launcher), job.now);
@@ -190,6 +211,7 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
           [&](const Probed& probed) { std::tie(state.probed, state.probed_at) = std::tie(probed, job.now); },
           [&](Answer answer) {
             if (!answer.outputs.empty()) state.written = std::exchange(answer.written, {});
+            if (answer.what == Ask::For::glance) note_hidden_work(job, host, answer);
             clerk.hear(host, std::move(answer));
           },
           [&](const Wrote& wrote) { state.written = wrote.files; },

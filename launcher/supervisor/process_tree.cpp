@@ -12,15 +12,16 @@ namespace {
 Prospect prospect_of_listener(const ProcessView& process) {
   // An ssh that listens is a tunnel or a shared connection. Any other program may be waiting for its server.
   if (process.calls_out) return process.name == "ssh" ? Prospect::daemon : Prospect::work;
+  // A training program may serve its status while it sleeps, and the hook tells such a one from a daemon.
+  if (process.python == Python::program && !process.main_ended && !process.only_serves)
+    return process.is_helper && process.wait == Wait::events ? Prospect::daemon : Prospect::work;
   const bool on_lock = process.wait == Wait::lock && process.python == Python::none;
-  if (process.wait == Wait::events || on_lock) return Prospect::nothing;
-  // A training program may serve its metrics while it sleeps, and the hook tells such a one from a daemon.
-  const bool is_program = process.python == Python::program && !process.main_ended;
-  return is_program && !process.cannot_wake ? Prospect::work : Prospect::daemon;
+  return process.wait == Wait::events || on_lock ? Prospect::nothing : Prospect::daemon;
 }
 
 /// Without regard to its children.
 Prospect prospect_of(const ProcessView& process, const ProcessView* parent) {
+  if (process.is_monitor) return Prospect::nothing;
   if (is_at_work(process) || process.engaged || process.suspended) return Prospect::work;
   // Whatever has started a `sleep` goes on with its next command afterwards.
   if (process.name == "sleep")
@@ -54,10 +55,11 @@ std::map<int, Prospect> prospects_of(const Processes& processes) {
   std::map<int, Prospect> of_children;  // The most that any child of this pid may do.
   for (const ProcessView& process : std::views::reverse(processes)) {
     Prospect prospect = prospect_of(process, index[process.parent]);
-    // A shell that waits for its children does nothing for as long as they last.
+    // A shell or a wrapper that waits for its children does nothing for as long as they last.
     const auto children = of_children.find(process.pid);
-    if (process.is_shell && prospect == Prospect::stuck && children != of_children.end())
-      prospect = children->second;
+    const bool only_waits = (process.is_shell && prospect == Prospect::stuck) ||
+                            (programs::is_wrapper(process.name) && !is_at_work(process));
+    if (only_waits && children != of_children.end()) prospect = children->second;
     prospects[process.pid] = prospect;
     // A filter may be about to see the end of its input, and then its shell goes on.
     const Prospect to_parent =

@@ -12,7 +12,7 @@ using Processes = std::vector<ProcessView>;
 
 /// From the least to the most that a process may yet do.
 enum class Prospect : uint8_t {
-  nothing,  ///< A lone `sleep`, a daemon that only listens, or a filter with nothing to pass on.
+  nothing,  ///< A lone `sleep`, a monitor, a daemon that only listens, or a filter with nothing to pass on.
   daemon,   ///< It only serves others, but has timers or connections that may wake it.
   stuck,    ///< Only another process of the job can wake it.
   work,     ///< It may have work before it.

@@ -47,6 +47,10 @@ void launch_services(Job& job, Clerk& clerk);
 /// It is pending until all are ready.
 Findings await_services(const Job& job, Clerk& clerk);
 
+// hidden_work.cpp
+/// Sets TaskState::seen_at_work from a glance.
+void note_hidden_work(Job& job, int host, const Answer& answer);
+
 // cloud.cpp
 /// Announces the verdict, or first asks Google about it.
 void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict);

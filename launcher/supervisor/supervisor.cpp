@@ -164,6 +164,7 @@ void Supervisor::await_stacks(const Settled& settled) {
   if (stacks == nullptr && facts.faults.empty()) return;
   for (const AwaitsStacks& fault : settled.faults)
     facts.faults.push_back(fault(job_, stacks != nullptr ? *stacks : Answers{}));
+  for (Fault& fault : facts.faults) explain_by_pool(job_, fault);
   submit(facts);
 }
 
@@ -171,7 +172,10 @@ bool Supervisor::dismiss(const Dismissal& dismissal) {
   std::vector<Standing> standings;
   for (const auto& [rank, evidence, rest] : dismissal.workers) {
     const TaskState& worker = job_.worker(rank);
-    standings.push_back({rank, evidence, rest, std::ranges::any_of(worker.activity.processes, is_at_work)});
+    const auto works = [is_stuck = evidence == Evidence::mesh_signs](const ProcessView& process) {
+      return process.disk_wait || (process.busy && (!is_stuck || !process.polls));
+    };
+    standings.push_back({rank, evidence, rest, std::ranges::any_of(worker.activity.processes, works)});
     if (worker.kill_at || !Arbiter::accepts(standings.back())) return false;
   }
   for (const Standing& standing : standings) {
@@ -189,8 +193,7 @@ void Supervisor::judge_results() {
   // The workers that were only just dismissed have not been judged as such.
   Case facts;
   add_faults(facts, failure_->review(job_, clerk_));
-  if (!facts.faults.empty()) return submit(facts);
-  const Findings results = results_->review(job_, clerk_);
+  const Findings results = facts.faults.empty() ? results_->review(job_, clerk_) : Findings{};
   if (results.is_pending) return;
   add_faults(facts, results);
   for (const TaskState& worker : job_.workers())

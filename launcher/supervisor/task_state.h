@@ -47,8 +47,10 @@ struct TaskState {
 
   Activity activity;
   Spell idle;
-  Spell motionless;  ///< Idle, stopped or in disk wait.
-  Spell silent, without_heartbeat;
+  Spell motionless;     ///< Idle, stopped or in disk wait, whatever bystanders print.
+  Spell waiting;        ///< The same, whatever its other threads compute.
+  Time seen_at_work{};  ///< By its stacks or its GPUs, though it was motionless.
+  Spell silent, without_news, without_heartbeat;
   Spell leftovers_idle;
   Spell all_done;         ///< All that matters in it has said `done`.
   Spell only_shuts_down;  ///< All that matters in it is Pythons whose main programs have ended.

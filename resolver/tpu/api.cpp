@@ -61,12 +61,12 @@ TpuError explain(const Call& call, const HttpReply& reply, const std::string& to
     return {Problem::credentials, fmt::format("Google rejected the token from {}: {}", origin, said),
             "it may have expired; run `gcloud auth application-default login`"};
   }
-  if (reply.status == 403) return explain_denial(call, json, said, origin);
+  const bool is_limited = reply.status == 429 || contains(lower(reply.body), "ratelimitexceeded");
+  if (reply.status == 403 && !is_limited) return explain_denial(call, json, said, origin);
   return {Problem::api_error,
           fmt::format("Google's {} API answered {}: {}", call.service, reply.status, said),
-          reply.status == 429 || reply.status >= 500
-              ? "try again later, or raise `timeouts.connect` for more retries"
-              : ""};
+          is_limited || reply.status >= 500 ? "try again later, or raise `timeouts.connect` for more retries"
+                                            : ""};
 }
 
 }  // namespace

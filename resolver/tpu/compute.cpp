@@ -45,6 +45,7 @@ Instance read_instance(const Json& json, Instance instance) {
   instance.external_address = address("/networkInterfaces/0/accessConfigs/0/natIP");
   instance.maintenance = text_at(json, "/resourceStatus/upcomingMaintenance/maintenanceStatus");
   instance.maintenance_start = text_at(json, "/resourceStatus/upcomingMaintenance/windowStartTime");
+  instance.last_start = text_at(json, "/lastStartTimestamp");
   for (const Json& item : at(json, "/metadata/items")) {
     const std::string value = text_at(item, "/value");
     if (text_at(item, "/key") == "enable-oslogin") instance.os_login = lower(value) == "true";

@@ -19,7 +19,7 @@ struct Instance {
   std::string machine_type, internal_address, external_address;
   std::optional<bool> os_login;  ///< Nothing if the project decides.
   int worker = -1;               ///< If the API shows that part of its metadata.
-  std::string maintenance, maintenance_start;
+  std::string maintenance, maintenance_start, last_start;
 
   std::string path() const { return "projects/" + project + "/zones/" + zone + "/instances/" + name; }
   bool runs() const { return status == "RUNNING" && !internal_address.empty() && maintenance != "ONGOING"; }

@@ -5,6 +5,7 @@
 
 #include "base/interruption.h"
 #include "base/parallel.h"
+#include "base/timestamp.h"
 #include "resolver/tpu/api.h"
 #include "resolver/tpu/cloud.h"
 #include "resolver/tpu/http.h"
@@ -55,23 +56,26 @@ TpuFate fate_of_slice(Api& api, const Slice& slice) {
   return {};
 }
 
-/// No status tells a preemption from a stop, but an operation does.
-bool was_preempted(Api& api, const Vm& vm) {
+/// No status tells a preemption from a stop, but an operation does. Google keeps those for weeks.
+bool was_preempted(Api& api, const Vm& vm, const std::string& last_start) {
+  const Time since = parse_timestamp(last_start).value_or(wall_clock_now() - 24h);
   const std::string filter =
       fmt::format(R"((operationType="compute.instances.preempted") (targetId={}))", vm.id);
   const Json list = api.call(
       {.service = "compute",
        .path = vm.path.substr(0, vm.path.rfind("/instances/")) + "/operations?filter=" + url_encode(filter),
        .patience = kCallPatience});
-  return std::ranges::any_of(at(list, "/items"),
-                             [&](const Json& operation) { return text_at(operation, "/targetId") == vm.id; });
+  return std::ranges::any_of(at(list, "/items"), [&](const Json& operation) {
+    return text_at(operation, "/targetId") == vm.id &&
+           parse_timestamp(text_at(operation, "/insertTime")).value_or(since) >= since;
+  });
 }
 
 TpuFate fate_of_vm(Api& api, const Vm& vm) {
   const std::optional<Instance> now = get_instance(api, vm.path, kCallPatience);
   const bool is_same = now && now->id == vm.id;
   if (is_same && now->runs()) return {};
-  if (was_preempted(api, vm))
+  if (was_preempted(api, vm, is_same ? now->last_start : ""))
     return {Problem::preempted, vm.host + " was preempted",
             "`restart` and `checkpoints` see a job through that", vm.host};
   if (!is_same) return {Problem::tpu_deleted, vm.host + " was deleted", "create it anew", vm.host};
@@ -101,8 +105,10 @@ TpuFate ask_once(Api& api, const Tpu& tpu) {
 
 TpuFate Cloud::fate_of(const Tpu& tpu, Duration persistence) const {
   try {
-    for (const Time end = monotonic_now() + persistence;; pause_for(kPause)) {
-      if (TpuFate fate = ask_once(*api_, tpu); fate.kind != Problem::none || monotonic_now() + kPause > end)
+    // Each instance takes a call of its own, so those are only asked about at the beginning and at the end.
+    const Duration pause = tpu.vms.empty() ? kPause : std::max<Duration>(persistence - kPause, kPause);
+    for (const Time end = monotonic_now() + persistence;; pause_for(pause)) {
+      if (TpuFate fate = ask_once(*api_, tpu); fate.kind != Problem::none || monotonic_now() + pause > end)
         return fate;
     }
   } catch (const std::exception& error) {

@@ -94,6 +94,8 @@ Attempt attempt(const HttpRequest& request, Duration patience) {
 bool may_mend(const Attempt& last, int attempts) {
   switch (last.code) {
     case CURLE_OK:
+      // Compute Engine's rate limit is a 403.
+      if (last.reply.status == 403) return contains(lower(last.reply.body), "ratelimitexceeded");
       return last.reply.status == 408 || last.reply.status == 429 || last.reply.status >= 500;
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:

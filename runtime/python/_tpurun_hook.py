@@ -117,6 +117,7 @@ class _ExitWitness:
     unless it is only the context of a later one."""
 
     made = 0
+    outermost = "<module>"  # The first call of the stack on which the main thread last called sys.exit.
 
     def __init__(self, value: object, frame: "FrameType | None") -> None:
         self.number = _ExitWitness.made = _ExitWitness.made + 1
@@ -144,7 +145,9 @@ def _exit(original: "Any", *args: "Any", **kwargs: "Any") -> None:
     try:
         original(*args, **kwargs)
     except SystemExit as request:
-        request.__dict__["_tpurun"] = _ExitWitness(request.code, sys._getframe(1).f_back)
+        witness = request.__dict__["_tpurun"] = _ExitWitness(request.code, sys._getframe(1).f_back)
+        if _thread.get_ident() == _main_thread and witness.calls:
+            _ExitWitness.outermost = witness.calls[-1][0].f_code.co_name
         raise
 
 
@@ -175,7 +178,9 @@ def _main_program_ended(caller: "FrameType | None" = None) -> None:
             _end(0)
         elif caller is not None and caller.f_code.co_name == "_bootstrap":  # multiprocessing
             _end(*_shutdown_module().end_of_child(caller))
-        elif hasattr(sys, "last_value"):
+        elif hasattr(sys, "last_value") and not _shutdown_module().has_excepthook_exited(
+            _ExitWitness.outermost
+        ):
             _end(*_shutdown_module().end_by_exception())
         _end(0)
         _signal.signal(TELL_HOLDER, lambda _number, frame: _shutdown_module().tell_holder(frame))
@@ -186,6 +191,8 @@ def _main_program_ended(caller: "FrameType | None" = None) -> None:
 
 def _leave() -> None:
     """The last exit handler. After it, the interpreter kills the daemon threads."""
+    if sys._getframe().f_back is not None:  # The program has called its handlers itself.
+        return
     _main_program_ended()
     try:
         if len(sys._current_frames()) > 1:
@@ -285,6 +292,7 @@ def _install() -> None:
         os.register_at_fork(after_in_child=_begin)
     atexit.register(_leave)
     _wrap(atexit, "register", _register_at_exit)
+    _wrap(atexit, "_ncallbacks", lambda original: max(original() - 1, 0))
     for module, name in [(sys, "exit"), (builtins, "exit"), (builtins, "quit")]:
         _wrap(module, name, _exit)
     _wrap(os, "_exit", _exit_at_once)

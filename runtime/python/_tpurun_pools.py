@@ -4,10 +4,10 @@ Each process of a pool tells the agent when it has no task. The pool's owner tel
 long as the program has not dealt with it. This is private API: a patch that no longer fits is left out.
 """
 
+import _thread
 import functools
 import os
 import sys
-import threading
 import time
 
 from _tpurun_wire import tell
@@ -25,7 +25,7 @@ _WAITS = {
 
 # Each exception as its description and its traceback, by the id of what would give it to the program.
 _open: "dict[int, tuple[str, str]]" = {}
-_reporter: "threading.Thread | None" = None
+_reporting_pid = 0
 
 
 def _report_tasks(tasks: "Any", results: "Any", has_raised: "Callable[[Any], bool]") -> None:
@@ -94,15 +94,15 @@ def _report_exceptions() -> None:
 
 def _note(holder: object, error: "Any") -> None:
     """Only an exception that has come from another process carries its traceback as text."""
-    global _reporter
+    global _reporting_pid
     remote = getattr(error, "__cause__", None)
     if not type(remote).__name__.endswith("RemoteTraceback") or len(_open) >= _MOST_KEPT:
         return
     _open.setdefault(id(holder), (__import__("_tpurun_shutdown").describe(error), str(remote).strip('\n"')))
-    if _reporter is None or not _reporter.is_alive():
-        _reporter = threading.Thread(target=_report_exceptions, name="tpurun-pools", daemon=True)
+    if _reporting_pid != os.getpid():
+        _reporting_pid = os.getpid()
         try:
-            _reporter.start()
+            _thread.start_new_thread(_report_exceptions, ())  # `threading` does not list such a thread.
         except RuntimeError:  # Python starts no thread in its shutdown.
             error, traceback = _open[id(holder)]
             tell(f"pool awaited {error[:500]}\0{traceback[-3000:]}")

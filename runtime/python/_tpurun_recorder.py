@@ -1,6 +1,7 @@
 """Lets the agent read PyTorch's flight recorder, which a thread of PyTorch's own serves even while the GIL is held."""
 
 import ctypes
+import functools
 import os
 import sys
 import tempfile
@@ -36,6 +37,41 @@ def _start_server() -> int:
         return os.open(folder + "/socket", os.O_PATH)
 
 
+def _pause_for_graphs(distributed: "Any") -> None:
+    """A send or a receive that has been captured stays in the recorder, so after one it is never read again."""
+    graph = sys.modules["torch"].cuda.CUDAGraph
+    begin, end = graph.capture_begin, graph.capture_end
+    check = getattr(distributed, "_check_single_tensor", None)
+    under_way, has_captured_transfer = 0, check is None
+
+    def check_and_note(*args: "Any") -> None:
+        nonlocal has_captured_transfer
+        has_captured_transfer |= sys._getframe(1).f_code.co_name in ("isend", "irecv", "send", "recv")
+        if check is not None:
+            check(*args)
+
+    @functools.wraps(begin)
+    def capture_begin(*args: "Any", **kwargs: "Any") -> "Any":
+        nonlocal under_way
+        under_way += 1
+        distributed._check_single_tensor = check_and_note
+        tell("capturing", until_heard=True)
+        return begin(*args, **kwargs)
+
+    @functools.wraps(end)
+    def capture_end(*args: "Any", **kwargs: "Any") -> "Any":
+        nonlocal under_way
+        result = end(*args, **kwargs)
+        under_way -= 1
+        if under_way == 0:
+            distributed._check_single_tensor = check
+            if not has_captured_transfer:
+                tell("captured")
+        return result
+
+    graph.capture_begin, graph.capture_end = capture_begin, capture_end
+
+
 def prepare() -> None:
     """Before a group is made."""
     version = tuple(int(part) for part in sys.modules["torch"].__version__.split(".")[:2])
@@ -50,6 +86,8 @@ def join(distributed: "Any") -> None:
     if pid not in _servers:
         is_off = next((os.environ[name] for name in SIZE_VARIABLES if name in os.environ), "") == "0"
         try:
+            if not _servers and hasattr(getattr(sys.modules["torch"], "cuda", None), "CUDAGraph"):
+                _pause_for_graphs(distributed)
             _servers[pid] = -1 if is_off else _start_server()
         except Exception:
             _servers[pid] = -1

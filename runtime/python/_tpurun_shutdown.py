@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _FUTEX_CALLS = {"202", "98"}  # On x86-64, and on Arm.
+_FUTEX_PRIVATE = 128
 # These only say that a child has failed.
 _RELAYS = {"CalledProcessError", "ChildFailedError", "ProcessExitedException", "ProcessRaisedException"}
 # Daemon threads that wake on a timer for as long as the process lives, and that nothing waits for.
-_HOUSEKEEPERS = ("tqdm/_monitor.py", "event_file_writer.py", "sentry_sdk/monitor.py", "_tpurun_pools.py")
+_HOUSEKEEPERS = ("tqdm/_monitor.py", "event_file_writer.py", "sentry_sdk/monitor.py")
 
 
 def describe(error: BaseException) -> str:
@@ -26,6 +27,14 @@ def describe(error: BaseException) -> str:
 
 def _flags_of(error: BaseException) -> str:
     return "cr" if any(kind.__name__ in _RELAYS for kind in type(error).__mro__) else "c"
+
+
+def has_excepthook_exited(outermost_call: str) -> bool:
+    """Then the status is the one that it has chosen. `outermost_call` is that of the latest sys.exit."""
+    code = getattr(getattr(sys.excepthook, "__func__", sys.excepthook), "__code__", None)
+    return code is not None and (
+        outermost_call == code.co_name != "<module>" or "SystemExit" in code.co_names
+    )
 
 
 def end_by_exception() -> "tuple[int, str, str]":
@@ -83,6 +92,14 @@ def writes_into_pipeline(pipe: int) -> bool:
     return pipe != 0
 
 
+def _has_relatives() -> bool:
+    """Whether another process lives that may share a lock with this one."""
+    processes = sys.modules.get("multiprocessing.process")
+    if processes is None:
+        return False
+    return bool(processes.active_children()) or processes.current_process().name != "MainProcess"
+
+
 def _kernel_wait(thread: object) -> "str | None":
     """`untimed` or `timed` for a wait on a lock, `other` for any other; None if it cannot be read."""
     try:
@@ -91,6 +108,8 @@ def _kernel_wait(thread: object) -> "str | None":
     except OSError:
         return None
     if call[0] not in _FUTEX_CALLS:
+        return "other"
+    if not int(call[2], 16) & _FUTEX_PRIVATE and _has_relatives():
         return "other"
     # A thread that has woken waits for the interpreter lock, with a timeout of a few milliseconds.
     return "untimed" if int(call[4], 16) == 0 else "timed"

@@ -1,6 +1,7 @@
 // Tells the agent who has sent this process a SIGTERM, and then runs the program's own handler. A handler
 // that is written in Python cannot learn the sender, so the hook loads this library. It needs nothing but
 // libc.
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -16,7 +17,7 @@
 namespace {
 
 struct sigaction programs_action;
-std::atomic_flag is_running;
+std::atomic_flag is_running, has_had_sigterm;
 sockaddr_un agent_address;
 socklen_t agent_address_size = 0;
 
@@ -36,6 +37,7 @@ void tell_agent(pid_t sender) {
 void on_sigterm(int signal, siginfo_t* info, void* context) {
   // The program's handler may call the one that it had replaced, which can be this one.
   if (is_running.test_and_set()) return;
+  has_had_sigterm.test_and_set();
   const int saved = errno;
   // A library that has put its own handler in front may call this one without `info`.
   struct sigaction current{};
@@ -49,6 +51,17 @@ void on_sigterm(int signal, siginfo_t* info, void* context) {
     programs_action.sa_handler(signal);
   }
   is_running.clear();
+}
+
+/// A shutdown sends SIGTERM and at once SIGHUP, which would end the program before its handler has saved. Any
+/// other SIGHUP ends it as usual.
+void on_sighup(int signal) {
+  const int saved = errno;
+  for (int i = 0; i < 10 && !has_had_sigterm.test(); ++i) poll(nullptr, 0, 10);
+  errno = saved;
+  if (has_had_sigterm.test()) return;
+  std::signal(signal, SIG_DFL);
+  raise(signal);
 }
 
 }  // namespace
@@ -67,4 +80,9 @@ extern "C" void tpurun_witness_sigterm(const char* control_socket) {
   action.sa_sigaction = on_sigterm;
   action.sa_flags |= SA_SIGINFO;
   sigaction(SIGTERM, &action, nullptr);
+  sigaction(SIGHUP, nullptr, &action);
+  if (action.sa_handler != SIG_DFL) return;
+  action.sa_handler = on_sighup;
+  action.sa_flags = SA_RESTART;
+  sigaction(SIGHUP, &action, nullptr);
 }

@@ -185,3 +185,22 @@ def test_nothing_is_lost_while_the_connection_changes_its_keys(cluster):
         == (bed.work / "sum").read_text()
     )
     assert "redialling" not in run.err
+
+
+@pytest.mark.parametrize(("percent", "code"), [(100, 0), (0, 124)])
+def test_a_silent_call_that_keeps_the_gpu_busy_is_no_stall(network, percent, code):
+    bed = network(1)
+    add_devices(bed, "h1", ["nvidia0"])
+    install(bed, "h1", "nvidia-smi", f"[[ $1 != --query-gpu* ]] || echo 0, {percent}, 9000, 81920, 40")
+    bed.job("exec 3</dev/nvidia0; sleep 8", timeouts={"stall": "3s"}).expect(code)
+
+
+@pytest.mark.parametrize("is_lost", [True, False])
+def test_a_gpu_that_has_fallen_off_the_bus_is_the_cause(network, is_lost):
+    bed = network(1)
+    add_devices(bed, "h1", ["nvidia0"])
+    trouble = "echo Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error; exit 15"
+    install(bed, "h1", "nvidia-smi", f"[ ! -e /tmp/lost ] || {{ {trouble}; }}")
+    failure = "python3 -c 'raise RuntimeError(\"CUDA error: unspecified launch failure\")'"
+    run = bed.job("touch /tmp/lost; " * is_lost + failure).expect(1)
+    assert run.cause["kind"] == ("hardware" if is_lost else "exception")

@@ -3,10 +3,13 @@
 import json
 import signal
 import threading
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from support.devices import add_devices
 from support.google import PROJECT, ROBOT, USER, ZONE, Refusal
+from support.waiting import wait_until
 
 WAIT = "trap 'echo saved; exit 0' TERM; echo up; sleep 1000 & wait"
 HOSTS = "echo rank $TPURUN_RANK is $(hostname)"
@@ -210,3 +213,47 @@ def test_os_login_goes_by_the_account_that_gcloud_impersonates(pod):
     )
     google.install_gcloud(f"echo {google.issue_token(ROBOT)}")
     start(google, "true", instances="vm").wait().expect(0)
+
+
+def test_a_gpu_vm_trains_until_shortly_before_its_maintenance(pod):
+    google = pod(1)
+    google.compute.add_instance("h1", google.bed.address("h1"))
+    add_devices(google.bed, "h1", ["nvidia0"])
+    run = start(google, WAIT, instances="h1").wait_for("up")
+    google.vms["h1"].update({"maintenance-event": "TERMINATE_ON_HOST_MAINTENANCE"})
+    wait_until(lambda: "within an hour" in google.bed.start("status").wait(clean=False).out, "the notice")
+    assert "saved" not in run.out
+    soon = (datetime.now(UTC) + timedelta(seconds=122)).isoformat()
+    plan = json.dumps({"maintenance_status": "PENDING", "window_start_time": soon})
+    google.vms["h1"].update({"upcoming-maintenance": plan, "maintenance-event": "TERMINATE"})
+    assert "saved" in run.wait().expect(75).out and run.cause["kind"] == "maintenance"
+
+
+def test_an_old_preemption_does_not_explain_a_stop_by_hand(pod):
+    google = pod(1)
+    vm = google.compute.add_instance(
+        "h1", google.bed.address("h1"), lastStartTimestamp="2026-03-08T01:00:00.5-08:00"
+    )
+    old = {
+        "operationType": "compute.instances.preempted",
+        "targetId": vm["id"],
+        "insertTime": "2026-03-08T08:00:00Z",
+    }
+    google.compute.operations.append(old)
+    run = start(google, WAIT, instances="h1", timeouts={"host": "3s"}).wait_for("up")
+    vm["status"] = "TERMINATED"
+    google.bed.crash("h1")
+    assert run.wait().expect(75).report["outcome"] == "host-lost"
+
+
+def test_a_rate_limit_is_waited_out(google):
+    google.compute.add_instance("a", "10.0.0.1")
+    refusals = [Refusal(403, "PERMISSION_DENIED", "Rate Limit Exceeded", reason="rateLimitExceeded")] * 2
+
+    def refuse(_):
+        if refusals:
+            raise refusals.pop()
+
+    google.before_api_call = refuse
+    google.bed.write("fit.yaml", json.dumps({"command": "true", "instances": "a"}))
+    assert "1 worker" in google.bed.run("plan", "fit.yaml").expect(0).out and not refusals

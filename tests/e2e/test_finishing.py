@@ -205,7 +205,10 @@ def test_an_old_or_open_finish_file_declares_nothing(cluster, command):
     [
         ("echo new > old.bin; mkdir -p out/a; touch out/a/x.pt", None),
         ("echo new > old.bin", "out/*/*.pt is missing"),
-        ("mkdir -p out/a; touch out/a/x.pt", "old.bin is older than this run"),
+        (
+            "mkdir -p out/a; touch out/a/x.pt",
+            "old.bin is older than this run, or an earlier attempt has left it unfinished",
+        ),
         ("mkdir -p out/a; touch out/a/x.pt; sleep 1000 > old.bin &", "old.bin was still open for writing"),
     ],
 )

@@ -105,3 +105,17 @@ def test_a_pools_tasks_and_its_open_exception_are_told(hooked):
     assert {"rest new", "rest returned", "rest raised"} < messages
     python.process.send_signal(signal.SIGUSR1)
     assert python.next("pool") == "pool"
+
+
+@pytest.mark.parametrize(("call", "told"), [("pass", "captured"), ("isend()", "heartbeat")])
+def test_the_recorder_rests_during_a_capture_and_after_a_captured_send(hooked, call, told):
+    python = hooked(
+        "import sys, types, _tpurun_recorder\n"
+        "class Graph: capture_begin = capture_end = lambda self: None\n"
+        "sys.modules['torch'] = types.SimpleNamespace(cuda=types.SimpleNamespace(CUDAGraph=Graph))\n"
+        "c10d = types.SimpleNamespace(_check_single_tensor=lambda: None)\n"
+        "def isend(): c10d._check_single_tensor()\n"
+        "_tpurun_recorder._pause_for_graphs(c10d)\n"
+        f"Graph().capture_begin(); {call}; Graph().capture_end(); tpurun.heartbeat()"
+    )
+    assert [python.next("captur", "heartbeat") for _ in range(2)] == ["capturing", told]

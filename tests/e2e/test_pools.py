@@ -25,11 +25,13 @@ def pooled(bed, task, use):
     return python(bed, "\n".join(lines))
 
 
-@pytest.mark.parametrize("culprit", [0, 2])
+@pytest.mark.parametrize(
+    ("culprit", "wait", "stall"), [(0, "threading.Event().wait()", "1h"), (2, "forever()", "6s")]
+)
 @pytest.mark.parametrize("use", USES)
-def test_a_task_that_raises_while_the_others_wait_is_the_cause(here, use, culprit):
-    task = f"if i == {culprit}: raise ValueError('bad batch')\n    forever()"
-    cause = here.job(pooled(here, task, USES[use]), finish=LINGER).expect(1).cause
+def test_a_task_that_raises_while_the_others_wait_is_the_cause(here, use, culprit, wait, stall):
+    task = f"if i == {culprit}: raise ValueError('bad batch')\n    {wait}"
+    cause = here.job(pooled(here, task, USES[use]), finish=LINGER, timeouts={"stall": stall}).expect(1).cause
     assert "ValueError: bad batch" in cause["message"] and any(
         "in task" in line for line in cause["evidence"]
     )

@@ -2,11 +2,12 @@
 
 import sys
 
-from soak import bites, faults, jobs, savers, steady, survival
+from soak import bare, bites, faults, jobs, savers, steady, survival
 
 from support.namespace_bed import namespaces_allowed
 
 TRIALS = {
+    "bare": bare.main,
     "bites": bites.main,
     "faults": faults.main,
     "jobs": jobs.main,

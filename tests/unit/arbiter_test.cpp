@@ -33,10 +33,20 @@ TEST_CASE("a job that stands still ends even if no policy ends it") {
   CHECK(exit_code_of({.last_deadline = 1min}) == 124);
 }
 
+TEST_CASE("workers that have all exited 0 are only overruled on hard evidence") {
+  const auto status_with = [](Problem kind) {
+    return Arbiter::settle({.faults = {{Outcome::failed, {.kind = kind}}}, .workers = {kExited}}, 1min)
+        .exit_code();
+  };
+  CHECK(status_with(Problem::output_missing) == 1);
+  CHECK(status_with(Problem::left_early) == 0);
+}
+
 TEST_CASE("no fault gives 0, whatever its outcome and status") {
   for (int outcome = 0; outcome <= static_cast<int>(Outcome::preempted); ++outcome) {
-    const Verdict verdict =
-        Arbiter::settle({.faults = {{static_cast<Outcome>(outcome), {}, {}}}, .workers = {kExited}}, 1min);
+    const Verdict verdict = Arbiter::settle(
+        {.faults = {{static_cast<Outcome>(outcome), {.kind = Problem::exit}, {}}}, .workers = {kExited}},
+        1min);
     CHECK(verdict.exit_code() != 0);
     CHECK(verdict.outcome() != Outcome::succeeded);
   }

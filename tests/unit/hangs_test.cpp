@@ -134,12 +134,52 @@ TEST_CASE("NCCL's records are read in the shape that its source gives") {
                   entry(3, "all_reduce", "scheduled", 5), entry(3, "send 0->1", "scheduled", 6));
   agent::RankLog log({}, 0, 2, 1'000'000);
   CHECK(log.update(must(agent::parse_recorder(dump)), 9'000'000));
-  CHECK(log.state().awaited == Collective{"0", 2, "all_reduce", "12 BFloat16"});
+  CHECK(log.state().awaited == Collective{"0", 2, "all_reduce", "12 BFloat16", "nccl"});
   CHECK(
       (log.state().waited == 4s && log.state().longest_step == 3s && log.state().groups.at(0).entered == 3));
   CHECK(!log.update(must(agent::parse_recorder(dump)), 10'000'000));
   for (const char* nonsense : {"", "{", R"({"entries": [{}]})", R"({"entries": [3]})"})
     CHECK(!agent::parse_recorder(nonsense));
+}
+
+TEST_CASE("a batch of sends waits until the entry that follows it has ended") {
+  for (const bool has_ended : {true, false}) {
+    agent::RankLog log({}, 0, 2, 0);
+    log.update({{{"0", 0, "send 0->1", "", "nccl"}, 1},
+                {{"0", 0, "recv 0<-1", "", "nccl"}, 2},
+                {{"0", 0, "coalesced", "", "nccl"}, 3, has_ended}},
+               9'000'000);
+    CHECK(log.state().awaited.has_value() != has_ended);
+  }
+}
+
+TEST_CASE("NCCL's times name no slow rank, and nothing is known during a capture") {
+  agent::RankLog log({}, 0, 2, 0);
+  const agent::RecorderEntries entries{{{"0", 1, "all_reduce", "", "nccl"}, 1}};
+  log.update(entries, 9'000'000);
+  CHECK(log.take_arrivals(9'000'000).empty());
+  log.set_capturing(true);
+  CHECK((!log.update(entries, 10'000'000) && !log.state().awaited && log.state().groups.empty()));
+}
+
+TEST_CASE("the back ends of one group count their collectives apart") {
+  const auto script = [](Scene& s) {
+    const Collective on_cpu{"0", 1, "broadcast", "", "gloo"};
+    const Collective on_gpu{"0", 1, "all_reduce", "4 Float", "nccl"};
+    s.rank(0)
+        .reports(Recorded{.rank = 0,
+                          .has_recorder = true,
+                          .groups = {{"0", 1, "gloo"}, {"0", 1, "nccl"}},
+                          .latest = {on_cpu, on_gpu},
+                          .awaited = on_gpu})
+        .at(1min)
+        .exits();
+    s.rank(1)
+        .reports(Recorded{.rank = 1, .has_recorder = true, .groups = {{"0", 1, "gloo"}}, .latest = {on_cpu}})
+        .at(1min)
+        .exits();
+  };
+  check_rows({{"one rank is late", script, {0, Problem::none, 1min, {}, "rank 1 on h1 has not entered it"}}});
 }
 
 TEST_CASE("a slow rank is named whatever the hosts' clocks say, and jitter names nobody") {

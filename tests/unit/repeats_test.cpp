@@ -17,7 +17,7 @@ int count_progress(const Printer& print) {
   int count = 0;
   for (int i = 0; i < 120; ++i) {
     reader.read(print(i), false);
-    count += reader.take_printed().news == Repeats::News::progress && i >= 20 ? 1 : 0;
+    count += reader.take_printed().news >= Repeats::News::figures && i >= 20 ? 1 : 0;
   }
   return count;
 }
@@ -41,6 +41,8 @@ TEST_CASE("output that only repeats itself is no progress") {
       [](int i) { return fmt::format("Retrying (attempt {}) after error at 0x{:x}\n", i, i * 4099); },
       [](int i) { return fmt::format("step 7 failed {} times; trying again\n", i); },
       [](int i) { return fmt::format("rank {}: waiting\n", i % 8); },
+      [](int i) { return fmt::format("connection refused, try {}\n", i); },
+      [](int i) { return fmt::format("attempt {}/1000 failed\n", i); },
       [](int) { return "Traceback:\n  File a.py, line 3\n  File a.py, line 9\nOSError\n"; },
   };
   for (const Printer& print : printers) CHECK_MESSAGE(count_progress(print) == 0, print(3));
@@ -53,6 +55,10 @@ TEST_CASE("any other output is progress") {
       [](int i) { return fmt::format("{} {} MB of 380 MB uploaded\r", "/-\\|"[i % 4], i); },
       [](int i) { return fmt::format("step {}\n", i % 10); },
       [](int i) { return fmt::format("{}\n", i); },
+      [](int i) { return fmt::format("transcribed {} hours of audio\n", i); },
+      [](int i) { return fmt::format("heard {} minutes of audio\n", i); },
+      [](int i) { return fmt::format("scored {}/400 prompts, failed: 0, retry: 0\n", i); },
+      [](int i) { return fmt::format("attempt {} has loss 0.3\n", i); },
       [](int i) { return fmt::format("seen={} retry_count=0 retry=0\n", i); },
       [](int i) { return fmt::format("step {} needed a retry\n", i); },
       [](int i) { return fmt::format("/ uploading\rsent part-{:05}.tar to 10.0.0.1:80\n", i); },

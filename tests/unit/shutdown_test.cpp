@@ -53,7 +53,7 @@ TEST_CASE("what follows the main program is bounded") {
        },
        {124, Problem::finish_limit, 10s + 10min, 0, "held by the exit handler upload"}},
       {"so does a handler that works",
-       [](Scene& s) { ends(s, 0).shows({with(kEnded, &P::busy)}, {.printing = true}); },
+       [](Scene& s) { ends(s, 0).shows({with(kEnded, &P::busy)}, {.has_news = true}); },
        {124, Problem::finish_limit, 10s + 10min}},
       {"in a job that is declared finished, the spinner is named and stopped",
        [](Scene& s) {
@@ -70,7 +70,7 @@ TEST_CASE("what follows the main program is bounded") {
       {"a child in its shutdown does not bound a parent that prints its steps",
        [](Scene& s) {
          s.rank(0)
-             .shows({program(), {.pid = 2, .parent = 1, .main_ended = true}}, {.printing = true})
+             .shows({program(), {.pid = 2, .parent = 1, .main_ended = true}}, {.has_news = true})
              .at(1h)
              .exits();
        },

@@ -31,7 +31,7 @@ TEST_CASE("a job in which nothing moves has a deadline") {
        },
        {124, Problem::stall, 10s + 15min, {}, "only repeated `Network error`"}},
       {"a new line is progress",
-       [](Scene& s) { s.rank(0).shows({program()}, {.printing = true}).at(1h).exits(); },
+       [](Scene& s) { s.rank(0).shows({program()}, {.has_news = true}).at(1h).exits(); },
        {0, Problem::none, 1h}},
       {"one rank has waited long for another, which has only just exited",
        [](Scene& s) {

@@ -12,6 +12,7 @@
 #include "base/file.h"
 #include "launcher/agent/watch/file_search.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/sync/listing.h"
 
 namespace tpurun::agent {
 namespace {
@@ -112,6 +113,13 @@ void JobFiles::add_saved(const std::string& path) {
   std::erase_if(interruptions_.kills, [&](const Kill& kill) { return !path.empty() && kill.path == path; });
 }
 
+void JobFiles::note_finish(int key, Duration age) {
+  constexpr size_t kMostFinishes = 4096;
+  if (finishes_.size() >= kMostFinishes) finishes_.erase(finishes_.lower_bound(0));
+  const Time now = wall_clock_now();
+  finishes_[key] = {now - std::max<Duration>(age / 10, 400ms), now};
+}
+
 Strings JobFiles::saved_files(const Writers& writers) const {
   const std::string root = real_path(".");
   Strings roots{root};
@@ -132,7 +140,13 @@ Strings JobFiles::saved_files(const Writers& writers) const {
     if (writers.of_path.contains(path) || interruptions_.stopped.contains(path) || consoles_.contains(path) ||
         is_incidental(base_name(path)))
       return;
-    found.emplace(moment(status.st_mtim), path);
+    const Time written(sync::modified_at(status) / 1'000'000);
+    const auto came_just_before = [&](const auto& finish) {
+      return written >= finish.second.first && written <= finish.second.second;
+    };
+    const auto came_before = [&](const auto& finish) { return written <= finish.second.second; };
+    if (std::ranges::any_of(finishes_, came_just_before) || std::ranges::none_of(finishes_, came_before))
+      found.emplace(moment(status.st_mtim), path);
   });
   Strings paths;
   for (const auto& [time, path] : found) {

@@ -33,6 +33,10 @@ class JobFiles {
   void add_save_call(bool has_returned, std::string_view details);
   /// It has written the file to its end after all.
   void add_saved(const std::string& path);
+  /// A process has come to its end, or to a wait for the mesh, in a task of that age. A file that was written
+  /// just before is a sign that training is over. One that more work came after is not.
+  void note_finish(int key, Duration age);
+  void forget_finish(int key) { finishes_.erase(key); }
   /// When the latest kill was noticed.
   Time last_kill() const {
     return interruptions_.kills.empty() ? -kNever : interruptions_.kills.back().before;
@@ -58,6 +62,7 @@ class JobFiles {
   Strings saved_files(const Writers& writers) const;
 
   timespec started_{};
+  std::map<int, std::pair<Time, Time>> finishes_;  ///< Spans of time since 1970.
   std::shared_ptr<DeclaredFiles> declared_;
   bool has_finish_file_ = false, has_outputs_ = false;
   Paths leads_, consoles_;

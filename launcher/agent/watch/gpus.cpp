@@ -98,17 +98,33 @@ std::vector<GpuUse> read_gpu_use(const std::string& nvidia_smi) {
     std::erase_if(gpus, [](const GpuUse& gpu) { return gpu.total_bytes == 0; });
     return gpus;
   }
-  const std::string table = ask_nvidia_smi(
-      nvidia_smi,
-      {"--query-gpu=index,utilization.gpu,memory.used,memory.total", "--format=csv,noheader,nounits"}, 2s);
+  const std::string table =
+      ask_nvidia_smi(nvidia_smi,
+                     {"--query-gpu=index,utilization.gpu,memory.used,memory.total,utilization.memory",
+                      "--format=csv,noheader,nounits"},
+                     2s);
   for (const std::string_view line : split(table, '\n')) {
     const std::vector<std::string_view> cells = split(line, ',');
-    if (cells.size() != 4) continue;
+    if (cells.size() < 4) continue;
     const auto cell = [&](size_t i) { return static_cast<int>(parse_integer(trim(cells[i])).value_or(-1)); };
     gpus.push_back({cell(0), cell(1) < 0 ? std::nullopt : std::optional(cell(1)),
                     std::max(cell(2), 0) * kMebibyte, std::max(cell(3), 0) * kMebibyte});
+    if (cells.size() > 4 && cell(4) >= 0) gpus.back().memory_percent = cell(4);
   }
   return gpus;
+}
+
+std::string find_gpu_trouble(const std::string& nvidia_smi) try {
+  if (accelerators().gpu_files.empty() || accelerators().has_amd) return {};
+  const Finished finished = run_to_end({nvidia_smi, "-L"}, 3s).value_or(Finished{});
+  const std::string said = finished.out + finished.err;
+  for (const std::string_view line : split(said, '\n')) {
+    if (contains(line, "Unable to determine the device handle") || contains(line, "GPU is lost"))
+      return printable(std::string(line.substr(0, 200)));
+  }
+  return {};
+} catch (const std::system_error&) {
+  return {};
 }
 
 bool has_lingering_memory(const std::string& nvidia_smi) {

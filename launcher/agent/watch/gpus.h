@@ -16,5 +16,7 @@ int count_gpus(const Strings& environment, const std::string& nvidia_smi);
 std::vector<GpuUse> read_gpu_use(const std::string& nvidia_smi);
 /// Whether a GPU's memory is taken, though no process that lives has it.
 bool has_lingering_memory(const std::string& nvidia_smi);
+/// What nvidia-smi says of a GPU that has fallen off the bus; empty if none has.
+std::string find_gpu_trouble(const std::string& nvidia_smi);
 
 }  // namespace tpurun::agent

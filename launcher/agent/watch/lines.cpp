@@ -82,6 +82,8 @@ std::optional<std::string> LineReader::find_last_failing() {
 }
 
 LinesSeen LineReader::read(std::string_view bytes, bool is_stderr) {
+  printed_.anything = true;
+  printed_.bytes += bytes.size();
   judge_lines(bytes);
   LinesSeen seen;
   size_t last = 0;
@@ -104,10 +106,9 @@ void LineReader::judge_lines(std::string_view bytes) {
   using News = Repeats::News;
   // Once there is progress, a few more lines are only read in order to know them when they come again.
   constexpr size_t kMostAfterProgress = 8192, kMostJudged = size_t{1} << 20;
-  printed_.anything = true;
   const Time wall_clock = wall_clock_now();
   while (!bytes.empty()) {
-    if (bytes_judged_ > (printed_.news == News::progress ? kMostAfterProgress : kMostJudged)) {
+    if (bytes_judged_ > (printed_.news >= News::figures ? kMostAfterProgress : kMostJudged)) {
       printed_.news = News::progress;
       return repeated_line_.clear();
     }
@@ -117,8 +118,8 @@ void LineReader::judge_lines(std::string_view bytes) {
     const News news =
         is_ordinary(line) ? repeats_.judge(line.substr(0, kLongestLine), wall_clock) : News::none;
     printed_.news = std::max(printed_.news, news);
-    if (news != News::progress) printed_.repeated_bytes += line.size() + 1;
-    if (news != News::none) repeated_line_ = news == News::progress ? "" : line.substr(0, 200);
+    if (news < News::figures) printed_.repeated_bytes += line.size() + 1;
+    if (news != News::none) repeated_line_ = news >= News::figures ? "" : line.substr(0, 200);
   }
 }
 

@@ -25,7 +25,7 @@ struct LinesSeen {
 struct Printed {
   bool anything = false;
   Repeats::News news = Repeats::News::none;  ///< The most that any line said.
-  uint64_t repeated_bytes = 0;
+  uint64_t bytes = 0, repeated_bytes = 0;
 };
 
 /// Looks for the first line that a pattern matches, in output that comes in pieces.
@@ -47,6 +47,8 @@ class LineReader {
   std::optional<std::string> find_last_failing();
 
   LinesSeen read(std::string_view bytes, bool is_stderr);
+  /// What has gone into a file, and not to the console.
+  void read_elsewhere(std::string_view bytes) { judge_lines(bytes); }
   /// Since the last call.
   Printed take_printed();
   /// The latest line, if it was no progress.

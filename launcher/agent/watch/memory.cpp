@@ -6,8 +6,6 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr const char* kHostFile = "/proc/vmstat";
-
 int64_t kills_in(const std::string& path) {
   return parse_integer(proc_field(read_file(path).value_or(""), "oom_kill")).value_or(0);
 }
@@ -27,16 +25,8 @@ std::string find_cgroup_file() {
 
 }  // namespace
 
-OomCounter::OomCounter()
-    : cgroup_file_(find_cgroup_file()),
-      cgroup_kills_(kills_in(cgroup_file_)),
-      host_kills_(kills_in(kHostFile)) {}
+OomCounter::OomCounter() : cgroup_file_(find_cgroup_file()), kills_(kills_in(cgroup_file_)) {}
 
-OutOfMemory OomCounter::check() const {
-  if (kills_in(cgroup_file_) > cgroup_kills_) return OutOfMemory::certainly;
-  // Where the cgroup can be read, a kill outside it was someone else's.
-  return !read_file(cgroup_file_) && kills_in(kHostFile) > host_kills_ ? OutOfMemory::probably
-                                                                       : OutOfMemory::no;
-}
+bool OomCounter::has_killed() const { return kills_in(cgroup_file_) > kills_; }
 
 }  // namespace tpurun::agent

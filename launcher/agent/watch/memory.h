@@ -1,20 +1,21 @@
-// Telling a kill for lack of memory from any other SIGKILL, by the kernel's counters.
+// Whether the kernel has killed a process of this cgroup for lack of memory. The host's own count would
+// include the kills of other people's jobs.
 #pragma once
 
-#include "launcher/protocol/reports.h"
+#include <cstdint>
+#include <string>
 
 namespace tpurun::agent {
 
 class OomCounter {
  public:
   OomCounter();
-  /// Whether there has been such a kill since the construction. The counters are shared with other
-  /// processes, so only that of the job's own cgroup makes it certain.
-  OutOfMemory check() const;
+  /// Since this was made.
+  bool has_killed() const;
 
  private:
   std::string cgroup_file_;
-  int64_t cgroup_kills_, host_kills_;
+  int64_t kills_;
 };
 
 }  // namespace tpurun::agent

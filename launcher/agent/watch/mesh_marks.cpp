@@ -56,6 +56,7 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
       member.unjudged = {};  // That was before the line.
       member.busy = false;
       member.effort.let_settle();
+      member.main_effort.let_settle();
     }
   }
 }
@@ -72,11 +73,16 @@ void MeshMarks::excuse_writes(Tree& tree) {
 }
 
 void MeshMarks::review(Tree& tree, std::vector<ProcessView>& views) {
+  for (auto& [pid, mark] : marks_) {
+    const Member* member = tree.find(pid);
+    if (member != nullptr && member->writes_aside_by_habit()) mark.excused += member->deeds.others_wrote;
+  }
   std::erase_if(marks_, [&](const auto& entry) {
     const auto& [pid, mark] = entry;
     if (tree.find(pid) == nullptr || !may_wait(*tree.find(pid))) return true;
-    const bool busy = std::ranges::any_of(
-        views, [&, root = pid](const ProcessView& v) { return v.busy && tree.descends(v.pid, root); });
+    const bool busy = std::ranges::any_of(views, [&, root = pid](const ProcessView& v) {
+      return v.busy && (!v.polls || v.spins) && tree.descends(v.pid, root);
+    });
     const auto seconds = static_cast<uint64_t>((monotonic_now() - mark.made) / 1s);
     const uint64_t allowed =
         mark.excused + (mark.ordinary_output ? 0 : kWrittenAllowance + (seconds * kWrittenPerSecond));

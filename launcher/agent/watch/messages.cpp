@@ -45,8 +45,12 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
     pythons_.on_state(pid, verb, details);
   if (verb == "entered" || verb == "left")
     reach(verb == "entered" ? Kind::entered_rendezvous : Kind::left_rendezvous);
-  if (programs::is_one_of(verb, {"member", "group", "failing", "exec"}))
+  if (programs::is_one_of(verb, {"member", "group", "failing", "exec", "capturing", "captured"}))
     on_collectives(pid, verb, details, [this, datagram] { control_.acknowledge(datagram); });
+  if (verb == "meshing" || (verb == "rest" && details == "returned"))
+    files_.note_finish(pid, monotonic_now() - began_);
+  if (verb == "meshed" || verb == "task") files_.forget_finish(pid);
+  if (verb == "meshed") files_.forget_finish(task_.keeper);
   if (verb == "heartbeat") beat_ = true;
   if (verb == "heartbeat" && !details.empty()) step_ = details.substr(0, 40);
   if (verb == "done") {
@@ -83,6 +87,13 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
 
 void TaskWatch::on_python_start(pid_t pid, std::string_view details) {
   pythons_.on_start(pid, details);
+  const Member* python = tree_.find(pid);
+  if (python != nullptr && python->python && python->python->top_level) files_.forget_finish(-pid_);
+  for (const auto& [other, member] : tree_.members()) {
+    if (programs::is_wrapper(member.seen.stat.name) && tree_.descends(pid, other) && !stopped_ &&
+        !order_.is_service)
+      testimony_.watch_sigterm(other);
+  }
   for (const char* fd : {"fd/1", "fd/2"}) {
     if (const std::string path = read_link(proc_path(pid, fd)); path.starts_with('/'))
       files_.add_console(path);
@@ -93,6 +104,10 @@ void TaskWatch::on_python_end(const Datagram& datagram, std::string_view details
   const pid_t pid = datagram.pid;
   const PythonEnded ended = pythons_.on_ended(pid, details);
   report_end(ended);
+  const PythonState python = admit(tree_, pid).python.value_or(PythonState{});
+  // A script's next Python shows that the last one was not the end.
+  if (ended.code == 0)
+    files_.note_finish(python.top_level && !python.is_in_background ? -pid_ : pid, monotonic_now() - began_);
   if (ended.code == 0 && pid != pid_ && pythons_.hides_status(pid) && testimony_.done_of(pid) == Done::no) {
     tracer_.await_end(pid, [this, pid](Status status) {
       if (const auto failure = pythons_.on_exit(pid, status)) report_end(*failure);
@@ -106,7 +121,8 @@ void TaskWatch::report_end(PythonEnded ended) {
   if (member != nullptr) testimony_.on_python_ended(*member, ended.code);
   // Data loaders and pools come and go all the time.
   const bool routine = ended.code == 0 && member != nullptr && member->python && !member->python->top_level;
-  if (stopped_ || routine) return;
+  const bool has_lost_reader = member != nullptr && member->python && member->python->has_lost_reader;
+  if (stopped_ || routine || (has_lost_reader && ended.in_background)) return;
   ended.task = order_.task;
   ended.own = ended.pid == pid_;
   ended.done = testimony_.done_of(ended.pid);
@@ -127,6 +143,7 @@ void TaskWatch::report_child(std::string_view details) {
 
 void TaskWatch::report_pool(pid_t pid, std::string_view details) {
   if (stopped_) return;
+  has_failed_pool_ = true;
   PoolFailed failed{.task = order_.task, .pid = pid, .is_awaited = take_until(details, ' ') == "awaited"};
   failed.error = take_until(details, '\0');
   failed.traceback = details;

@@ -61,11 +61,15 @@ OpenFiles read_open_files(pid_t pid) {
     if (target.starts_with("socket:[")) {
       files.sockets.push_back(
           static_cast<uint64_t>(parse_integer(target.substr(8, target.size() - 9)).value_or(0)));
+    } else if (target == "anon_inode:[eventfd]") {
+      files.has_eventfd = true;
     } else if (!accelerators().kind_of(target).empty()) {
       files.accelerators.push_back(target);
     } else if (target.starts_with('/') && lstat(link.c_str(), &status) == 0 &&
                (status.st_mode & S_IWUSR) != 0) {
       files.writing.push_back(target);  // The link's own mode tells how the file was opened.
+      if (!target.starts_with("/dev/") || target.starts_with("/dev/shm/"))
+        files.writing_fds.emplace(target, fd);
       if (fd == "1" || fd == "2") files.consoles.push_back(target);
     }
   }

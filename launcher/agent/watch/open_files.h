@@ -13,11 +13,13 @@
 namespace tpurun::agent {
 
 struct OpenFiles {
-  bool has_any = false;           ///< A process that is exiting has none.
-  std::vector<uint64_t> sockets;  ///< Their inodes.
-  Strings accelerators;           ///< Paths.
-  Strings writing;                ///< Paths.
-  Strings consoles;               ///< Those of them that are its stdout or stderr.
+  bool has_any = false;                            ///< A process that is exiting has none.
+  std::vector<uint64_t> sockets;                   ///< Their inodes.
+  Strings accelerators;                            ///< Paths.
+  Strings writing;                                 ///< Paths.
+  Strings consoles;                                ///< Those of them that are its stdout or stderr.
+  std::map<std::string, std::string> writing_fds;  ///< By their paths.
+  bool has_eventfd = false;                        ///< Threads wake each other by writing to one.
 };
 
 OpenFiles read_open_files(pid_t pid);

@@ -47,6 +47,8 @@ std::optional<ProcessStat> read_process(pid_t pid) {
                      .started = duration(field(22)),
                      .cpu = duration(field(14) + field(15) + field(16) + field(17)),
                      .major_faults = static_cast<uint64_t>(field(12)),
+                     .reaped_faults = static_cast<uint64_t>(field(11)),
+                     .session = static_cast<pid_t>(field(6)),
                      .threads = static_cast<int>(field(20)),
                      .has_memory = field(23) > 0};
 }
@@ -56,12 +58,22 @@ bool runs_shell(pid_t pid) {
   return programs::is_shell(std::string_view(program).substr(program.rfind('/') + 1));
 }
 
+Strings read_arguments(pid_t pid) {
+  const std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
+  Strings arguments;
+  for (const std::string_view word : split(command, '\0')) arguments.emplace_back(word);
+  if (!arguments.empty() && arguments.back().empty()) arguments.pop_back();
+  return arguments;
+}
+
 Identity read_identity(pid_t pid) {
-  std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
+  const Strings arguments = read_arguments(pid);
+  std::string command = join(arguments, " ");
   std::erase_if(command, [](char c) { return c >= '0' && c <= '9'; });
   if (command.empty()) return {};
   return {std::hash<std::string>{}(command), runs_shell(pid),
-          contains(command, "from multiprocessing.") && contains(command, "_tracker import main")};
+          contains(command, "from multiprocessing.") && contains(command, "_tracker import main"),
+          recognise_tool(arguments), is_in_background(pid)};
 }
 
 bool is_below(pid_t pid, pid_t ancestor) {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/time.h"
+#include "launcher/agent/watch/tools.h"
 
 namespace tpurun::agent {
 
@@ -19,6 +20,8 @@ struct ProcessStat {
   Duration started{};  ///< Since boot. With the pid, it identifies the process for good.
   Duration cpu{};      ///< Its own and that of the children it has reaped.
   uint64_t major_faults = 0;
+  uint64_t reaped_faults = 0;  ///< It grows whenever the process has waited for a child.
+  pid_t session = 0;
   int threads = 0;
   bool has_memory = false;  ///< Not so in the last moments of an exit.
 
@@ -33,6 +36,8 @@ struct Identity {
   size_t kind = 0;  ///< Equal for command lines that differ only in their numbers; 0 if unknown.
   bool is_shell = false;
   bool is_python_helper = false;  ///< multiprocessing's tracker of resources.
+  Tool tool = Tool::none;
+  bool is_in_background = false;
 };
 
 /// In the clock of ProcessStat::started.
@@ -40,6 +45,7 @@ Duration time_since_boot();
 
 std::string proc_path(pid_t pid, std::string_view file);
 std::optional<ProcessStat> read_process(pid_t pid);
+Strings read_arguments(pid_t pid);
 Identity read_identity(pid_t pid);
 bool runs_shell(pid_t pid);
 /// False also for a process that has gone.

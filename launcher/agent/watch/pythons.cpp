@@ -27,6 +27,13 @@ std::string dump_link(pid_t pid, int fd) { return read_link(proc_path(pid, "fd/"
 void Pythons::on_start(pid_t pid, std::string_view details) {
   const auto fields = words(details);
   if (fields.size() != 2) return;
+  // Whoever sends it a signal has yet to be started and waited for.
+  for (auto above = read_process(pid); above && above->pid != keeper_ && above->pid > 1;
+       above = read_process(above->parent)) {
+    Member& ancestor = admit(tree_, above->pid);
+    ancestor.seen.stat.reaped_faults = above->reaped_faults;
+    ancestor.reaped_earlier.fill(above->reaped_faults);
+  }
   Member& member = admit(tree_, pid);
   const auto fd = static_cast<int>(parse_integer(fields[0]).value_or(-1));
   const bool under_python = std::ranges::any_of(tree_.members(), [&](const auto& entry) {
@@ -41,6 +48,7 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
   if (under_python || reads_last) return;
   last_pid_ = pid;
   last_stdout_ = member.python->stdout_pipe;
+  last_ancestry_ = read_ancestry(pid, keeper_);
   piped_crash_.clear();
   silent_death_.reset();
 }
@@ -48,9 +56,8 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
 void Pythons::note_end(const Member& member, const std::string& error, bool piped) {
   if (!member.python || member.pid() != last_pid_) return;
   const uint64_t pipe = member.python->stdout_pipe;
-  // `python ... | head` ends its Python with a broken pipe, on purpose.
-  last_is_piped_ = piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 &&
-                   !error.starts_with("BrokenPipeError");
+  last_is_piped_ =
+      piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 && !member.python->has_lost_reader;
   if (last_is_piped_) piped_crash_ = error;
   last_end_ = time_since_boot();
 }
@@ -66,8 +73,12 @@ PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
   Member& member = admit(tree_, pid);
   if (!member.python) member.python.emplace();
   member.python->ended_with = ended.code;
+  member.python->has_crashed = ended.crashed;
+  // That is how a script ends a Python with `| head`, or by killing the end of its pipeline.
+  member.python->has_lost_reader = ended.error.starts_with("BrokenPipeError") && contains(flags, "p");
   ended.in_background =
       member.python->is_in_background && member.python->top_level && !member.has_had_sigterm;
+  ended.is_handled = ended.code != 0 && pid == last_pid_ && is_failure_handled(last_ancestry_);
   note_end(member, ended.error, contains(flags, "p"));
   return ended;
 }
@@ -104,7 +115,10 @@ std::optional<PythonEnded> Pythons::on_exit(pid_t pid, Status status) {
       .pid = pid, .crashed = status.signal != 0, .code = status.as_exit_code(), .error = piped_crash_};
 }
 
-std::string Pythons::piped_crash() const { return tree_.latest_start() > last_end_ ? "" : piped_crash_; }
+std::string Pythons::piped_crash() const {
+  const bool is_last = !piped_crash_.empty() && tree_.latest_start() <= last_end_;
+  return is_last && is_failure_hidden(last_ancestry_) ? piped_crash_ : "";
+}
 
 bool Pythons::request_stacks(const std::vector<ProcessStack>& processes) {
   stacks_.clear();
@@ -152,17 +166,23 @@ std::vector<ProcessStack> Pythons::list_processes() const {
   for (const ProcessView& view : tree_.views()) {
     const Member& member = *tree_.find(view.pid);
     const char state = view.disk_wait ? 'D' : 'S';
-    processes.push_back({.pid = view.pid,
-                         .parent = view.parent,
-                         .name = view.name,
-                         .state = view.suspended ? 'T' : state,
-                         .wait_channel = member.seen.wait_channel,
-                         .wait = view.wait,
-                         .is_python = member.python || view.name.starts_with("python"),
-                         .is_busy = view.busy,
-                         .has_accelerator = !member.seen.open.accelerators.empty(),
-                         .memory_bytes = member.seen.memory_bytes,
-                         .all_bytes = member.total.bytes});
+    processes.push_back(
+        {.pid = view.pid,
+         .parent = view.parent,
+         .name = view.name,
+         .state = view.suspended ? 'T' : state,
+         .wait_channel = member.seen.wait_channel,
+         .wait = view.wait,
+         .is_python = member.python || view.name.starts_with("python"),
+         .is_busy = view.busy,
+         .polls = view.polls,
+         .has_accelerator = !member.seen.open.accelerators.empty(),
+         .is_beside = member.is_beside,
+         .main_rested_for =
+             monotonic_now() - std::max(member.main_ran_at, member.seen.main.cpu ? Time{} : member.measured),
+         .others_quiet_for = monotonic_now() - member.others_wrote_at,
+         .memory_bytes = member.seen.memory_bytes,
+         .all_bytes = member.total.bytes});
     for (const auto& entry : member.seen.sockets) processes.back().all_bytes += entry.second.bytes;
   }
   return processes;
@@ -182,6 +202,7 @@ void Pythons::on_state(pid_t pid, std::string_view verb, std::string_view detail
   if (verb == "meshing") python->mesh = PythonState::Mesh::entered;
   if (verb == "meshed") python->mesh = PythonState::Mesh::returned;
   if (verb == "task" || verb == "rest") python->rests_in_pool = verb == "rest";
+  if (verb == "task" || verb == "rest") python->has_pool_task = verb == "task";
   if (verb == "rest" && details == "returned") ++python->pool_tasks_returned;
   if (verb == "exec") python.reset();
 }

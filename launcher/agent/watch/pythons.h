@@ -6,13 +6,14 @@
 #include <map>
 
 #include "launcher/agent/watch/control.h"
+#include "launcher/agent/watch/scripts.h"
 #include "launcher/agent/watch/tree.h"
 
 namespace tpurun::agent {
 
 class Pythons {
  public:
-  explicit Pythons(Tree& tree) : tree_(tree) {}
+  Pythons(Tree& tree, pid_t keeper) : tree_(tree), keeper_(keeper) {}
 
   void on_start(pid_t pid, std::string_view details);
   /// For the messages that only change what a Python is known to be doing.
@@ -27,7 +28,8 @@ class Pythons {
   std::optional<PythonEnded> on_exit(pid_t pid, Status status);
   /// The task's last Python, if a signal has ended it without a trace.
   const std::optional<PythonEnded>& silent_death() const { return silent_death_; }
-  /// How the task's last Python failed, if it wrote into a pipeline and nothing was started after it.
+  /// How the task's last Python failed, if a pipeline has hidden that from the script and nothing was
+  /// started after it.
   std::string piped_crash() const;
   /// The task's own stdout and stderr are no pipeline.
   void set_own_pipes(uint64_t out, uint64_t err) { own_pipes_ = {out, err}; }
@@ -46,9 +48,11 @@ class Pythons {
   void note_end(const Member& member, const std::string& error, bool piped);
 
   Tree& tree_;
+  pid_t keeper_;
   std::array<uint64_t, 2> own_pipes_{};
   pid_t last_pid_ = 0;
   uint64_t last_stdout_ = 0;
+  Ancestry last_ancestry_;
   bool last_is_piped_ = false;
   std::string piped_crash_;
   std::optional<PythonEnded> silent_death_;

@@ -5,6 +5,7 @@
 #include <sys/un.h>
 
 #include <cmath>
+#include <ranges>
 
 #include "base/file.h"
 #include "launcher/agent/watch/processes.h"
@@ -32,6 +33,16 @@ std::string data_of(const Json& entry, const std::string& operation) {
     tensors.push_back(fmt::format("{} {}", count, entry.at("input_dtypes").at(i).get<std::string>()));
   }
   return join_some(tensors);
+}
+
+/// NCCL never ends the entries of a coalesced group, but only the one that follows them.
+void end_overtaken(RecorderEntries& entries) {
+  std::set<std::string_view> has_later_end;
+  for (RecorderEntry& entry : std::views::reverse(entries)) {
+    if (entry.call.backend != "nccl") continue;
+    entry.has_ended = entry.has_ended || has_later_end.contains(entry.call.group);
+    if (entry.has_ended) has_later_end.insert(entry.call.group);
+  }
 }
 
 /// The body of the answer; empty if this PyTorch has no such handler.
@@ -64,7 +75,8 @@ std::optional<RecorderEntries> parse_recorder(std::string_view json) try {
     const std::string name = entry.at("profiling_name");
     const std::string operation = name.substr(name.find(':') + 1);
     const int64_t number = entry.value("is_p2p", false) ? 0 : entry.at("collective_seq_id").get<int64_t>();
-    entries.push_back({{entry.at("process_group").at(0), number, operation, data_of(entry, operation)},
+    entries.push_back({{entry.at("process_group").at(0), number, operation, data_of(entry, operation),
+                        name.substr(0, name.find(':'))},
                        entry.at("time_created_ns").get<int64_t>() / 1000,
                        entry.value("retired", false) || entry.value("state", "") == "completed"});
   }
@@ -96,25 +108,29 @@ RankLog::RankLog(Recorded who, int server_fd, int world_size, int64_t now)
 void RankLog::join(const std::string& group, int size) { groups_[group].size = size; }
 
 bool RankLog::update(RecorderEntries entries, int64_t now) {
+  if (is_capturing_) return false;
   // Those of a world that has been destroyed have the same names and numbers.
   std::erase_if(entries, [&](const RecorderEntry& entry) { return entry.began < joined_at_; });
   std::ranges::stable_sort(entries, {}, &RecorderEntry::began);
+  end_overtaken(entries);
   const int stride = (world_size_ + kRanksUnsampled - 1) / kRanksUnsampled;
   state_.longest_step = {};
   state_.latest.clear();
   for (size_t i = 0; i < entries.size(); ++i) {
     const auto& [call, began, has_ended] = entries[i];
     Group& group = groups_[call.group];
-    if (call.number > group.entered && call.number / 16 % stride == 0 && group.unsent.size() < kMostArrivals)
+    int64_t& entered = group.entered[call.backend];
+    // NCCL notes when a call was enqueued, which says nothing of when the GPU got there.
+    const bool is_timed = call.backend != "nccl" && call.number / 16 % stride == 0;
+    if (call.number > entered && is_timed && group.unsent.size() < kMostArrivals)
       group.unsent.push_back({call.number, began});
-    group.entered = std::max(group.entered, call.number);
+    entered = std::max(entered, call.number);
     if (i + kStepsRemembered >= entries.size())
       state_.longest_step =
           std::max(state_.longest_step, as_duration(began - (i > 0 ? entries[i - 1].began : joined_at_)));
     if (i + kLatestKept >= entries.size()) state_.latest.push_back(call);
   }
-  state_.groups.clear();
-  for (const auto& [name, group] : groups_) state_.groups.push_back({name, group.entered});
+  list_groups();
   if (entries.empty()) return false;
   last_ = entries.back();
   state_.has_recorder = true;
@@ -129,9 +145,23 @@ bool RankLog::update(RecorderEntries entries, int64_t now) {
          state_.awaited;
 }
 
+void RankLog::list_groups() {
+  state_.groups.clear();
+  for (const auto& [name, group] : groups_) {
+    if (group.entered.empty()) state_.groups.push_back({name});
+    for (const auto& [backend, entered] : group.entered) state_.groups.push_back({name, entered, backend});
+  }
+}
+
+void RankLog::set_capturing(bool is_capturing) {
+  is_capturing_ = is_capturing;
+  last_.reset();
+  state_ = {state_.task, state_.pid, state_.rank};
+}
+
 void RankLog::measure_rate(int64_t now) {
   int64_t& count = counts_[now];
-  for (const auto& entry : groups_) count += entry.second.entered;
+  for (const GroupProgress& group : state_.groups) count += group.entered;
   const int64_t window = std::max(10 * kSecond, 3000 * state_.longest_step.count());
   counts_.erase(counts_.begin(), counts_.lower_bound(now - window));
   const auto [since, before] = *counts_.begin();

@@ -33,6 +33,10 @@ class RankLog {
   bool update(RecorderEntries entries, int64_t now);
   /// A collective that has timed out has ended, but is still where the rank was held up.
   void fail(int64_t now);
+  /// Reading NCCL's recorder queries CUDA events, which spoils the capture of a graph. What is known is
+  /// forgotten meanwhile, since it would go stale.
+  void set_capturing(bool is_capturing);
+  bool is_capturing() const { return is_capturing_; }
   void leave() { state_.has_left = true; }
   /// Those that are due to be sent.
   std::vector<Arrivals> take_arrivals(int64_t now);
@@ -41,9 +45,10 @@ class RankLog {
  private:
   struct Group {
     int size = 0;
-    int64_t entered = 0;
+    std::map<std::string, int64_t> entered;  ///< By back end.
     std::vector<Arrivals::Arrival> unsent;
   };
+  void list_groups();
   void measure_rate(int64_t now);
 
   Recorded state_;
@@ -53,6 +58,7 @@ class RankLog {
   std::optional<RecorderEntry> last_;
   std::map<int64_t, int64_t> counts_;  ///< How many it had entered at each recent look.
   std::optional<double> rate_;
+  bool is_capturing_ = false;
 };
 
 }  // namespace tpurun::agent

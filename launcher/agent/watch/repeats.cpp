@@ -16,8 +16,11 @@ constexpr size_t kMostKnown = 1024;
 
 constexpr std::array<std::string_view, 7> kCounters{"step",  "epoch", "iter", "iteration",
                                                     "batch", "round", "shard"};
-constexpr std::array<std::string_view, 13> kTimeUnits{
-    "ms", "s", "sec", "secs", "second", "seconds", "min", "mins", "minute", "minutes", "h", "hour", "hours"};
+constexpr std::array<std::string_view, 10> kTimeUnits{"ms",      "s",   "sec",  "secs",   "second",
+                                                      "seconds", "min", "mins", "minute", "minutes"};
+constexpr std::array<std::string_view, 10> kTroubleWords{"refused",     "failed", "error",  "timeout",
+                                                         "timed",       "unable", "cannot", "unavailable",
+                                                         "unreachable", "waiting"};
 constexpr std::array<std::string_view, 5> kRetryWords{"retry", "retrying", "reconnecting", "backoff",
                                                       "redialing"};
 
@@ -48,7 +51,8 @@ bool is_time(std::string_view number, std::string_view next, std::string_view af
   // As in 12:00:03 or 00:41, but not in an address such as 10.0.0.1:80.
   if (const size_t colon = number.find(':'); colon != std::string_view::npos)
     return colon <= 2 || number.size() > colon + 5;
-  if (is_in(kTimeUnits, next) || (next == "m" && is_number(after_next))) return true;
+  // But "63 minutes of audio" is an amount of work.
+  if ((is_in(kTimeUnits, next) && after_next != "of") || (next == "m" && is_number(after_next))) return true;
   const int64_t whole = parse_integer(number.substr(0, number.find('.'))).value_or(0);
   const auto is_now = [&](int64_t milliseconds) {
     return std::chrono::abs(Duration(milliseconds) - wall_clock) < 10min;
@@ -57,10 +61,23 @@ bool is_time(std::string_view number, std::string_view next, std::string_view af
 }
 
 bool says_retry(const std::vector<std::string_view>& tokens) {
+  // As in `failed: 0`, such a word may be a figure's name too.
+  bool has_trouble = false;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    const bool is_figure = i + 2 < tokens.size() && contains(":=", tokens[i + 1]) && is_number(tokens[i + 2]);
+    const bool is_counted = i > 0 && is_number(tokens[i - 1]) && tokens[i - 1].size() < 4 &&
+                            i + 1 < tokens.size() && tokens[i + 1] == ",";
+    has_trouble = has_trouble || (is_in(kTroubleWords, tokens[i]) && !is_figure && !is_counted);
+  }
   for (size_t i = 0; i < tokens.size(); ++i) {
     const std::string_view next = i + 1 < tokens.size() ? tokens[i + 1] : "";
-    // `retry_count` and `retry=0` are only figures that a healthy line may have.
-    if (is_in(kRetryWords, tokens[i]) && next != "_" && next != "=") return true;
+    const std::string_view value = i + 2 < tokens.size() ? tokens[i + 2] : "";
+    // `retry_count`, `retry=0` and `retry: 0` are only figures that a healthy line may have.
+    const bool is_figure = next == "_" || next == "=" || (next == ":" && is_number(value));
+    if (is_in(kRetryWords, tokens[i]) && (!is_figure || has_trouble)) return true;
+    if (has_trouble && (tokens[i] == "try" || tokens[i] == "attempt") &&
+        (is_number(next) || is_number(value)))
+      return true;
     if ((tokens[i] == "try" || tokens[i] == "trying") && next == "again") return true;
     if (tokens[i] == "backing" && next == "off") return true;
   }
@@ -86,6 +103,7 @@ Repeats::News Repeats::judge(std::string_view line, Time wall_clock) {
   const std::vector<std::string_view> tokens = tokens_of(text);
   const auto at = [&](size_t i) { return i < tokens.size() ? tokens[i] : std::string_view(); };
   std::string essence;
+  std::string shape;
   std::map<std::string, std::string> counters;
   for (size_t i = 0; i < tokens.size(); ++i) {
     if (is_number(tokens[i]) && is_time(tokens[i], at(i + 1), at(i + 2), wall_clock)) {
@@ -93,6 +111,7 @@ Repeats::News Repeats::judge(std::string_view line, Time wall_clock) {
       continue;
     }
     essence.append(tokens[i]).push_back(' ');
+    if (!is_number(tokens[i])) shape += tokens[i];
     const std::string_view value = at(i + 1) == ":" || at(i + 1) == "=" ? at(i + 2) : at(i + 1);
     if (is_in(kCounters, tokens[i]) && is_number(value)) counters.emplace(tokens[i], value);
   }
@@ -102,16 +121,18 @@ Repeats::News Repeats::judge(std::string_view line, Time wall_clock) {
     has_advanced = std::exchange(counters_[name], value) != value || has_advanced;
   if (says_retry(tokens)) return has_advanced ? News::progress : News::retry;
   if (trim(text).empty()) return News::none;
-  return remember(essence) || has_advanced ? News::progress : News::repeat;
+  const bool is_new = essences_.remember(essence);
+  if (shapes_.remember(shape) || has_advanced) return News::progress;
+  return is_new ? News::figures : News::repeat;
 }
 
-bool Repeats::remember(const std::string& essence) {
-  const size_t hash = std::hash<std::string>{}(essence);
-  if (!known_.insert(hash).second) return false;
-  oldest_first_.push_back(hash);
-  if (oldest_first_.size() > kMostKnown) {
-    known_.erase(oldest_first_.front());
-    oldest_first_.pop_front();
+bool Repeats::Memory::remember(const std::string& text) {
+  const size_t hash = std::hash<std::string>{}(text);
+  if (!known.insert(hash).second) return false;
+  oldest_first.push_back(hash);
+  if (oldest_first.size() > kMostKnown) {
+    known.erase(oldest_first.front());
+    oldest_first.pop_front();
   }
   return true;
 }

@@ -15,8 +15,9 @@ class Repeats {
   /// From the least to the most that a line says.
   enum class News : uint8_t {
     none,
-    repeat,  ///< It is an earlier line, but for a spinner or the time.
-    retry,   ///< It says that something is being tried again.
+    repeat,   ///< It is an earlier line, but for a spinner or the time.
+    retry,    ///< It says that something is being tried again.
+    figures,  ///< It differs from an earlier line, but only in its numbers, and none of them counts steps.
     progress,
   };
 
@@ -24,11 +25,15 @@ class Repeats {
   News judge(std::string_view line, Time wall_clock);
 
  private:
-  /// Whether the line was new.
-  bool remember(const std::string& essence);
+  struct Memory {
+    /// Whether it was new.
+    bool remember(const std::string& text);
 
-  std::unordered_set<size_t> known_;
-  std::deque<size_t> oldest_first_;
+    std::unordered_set<size_t> known;
+    std::deque<size_t> oldest_first;
+  };
+
+  Memory essences_, shapes_;                     ///< A shape is an essence without its numbers.
   std::map<std::string, std::string> counters_;  ///< The number that last followed `step` and its like.
 };
 

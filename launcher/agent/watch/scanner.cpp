@@ -9,6 +9,7 @@
 
 #include "base/file.h"
 #include "launcher/agent/watch/effort.h"
+#include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
 namespace {
@@ -30,6 +31,27 @@ void read_counters(ProcessSnapshot& process) {
   process.written = field("wchar");
   // These two see reads from mapped files.
   process.paged_in = field("read_bytes") + (process.stat.major_faults * 4096);
+}
+
+void read_main_cpu(ProcessSnapshot& process) {
+  const std::string times = read_file(proc_path(process.stat.pid, "schedstat")).value_or("");
+  if (const int64_t used = parse_integer(times.substr(0, times.find(' '))).value_or(0); used > 0)
+    process.main.cpu = std::chrono::nanoseconds(used);
+}
+
+void read_writes(ProcessSnapshot& process) {
+  constexpr size_t kMostFiles = 8;
+  const pid_t pid = process.stat.pid;
+  const auto field = [](const std::string& text, const char* name) {
+    return parse_integer(proc_field(text, name)).value_or(0);
+  };
+  const std::string io = read_file(proc_path(pid, "task/" + std::to_string(pid) + "/io")).value_or("");
+  process.main.written = static_cast<uint64_t>(field(io, "wchar"));
+  process.main.write_calls = static_cast<uint64_t>(field(io, "syscw"));
+  for (const auto& [path, fd] : process.open.writing_fds) {
+    if (process.write_offsets.size() < kMostFiles || fd == "1" || fd == "2")
+      process.write_offsets[path] = field(read_file(proc_path(pid, "fdinfo/" + fd)).value_or(""), "pos");
+  }
 }
 
 void read_details(ProcessSnapshot& process) {
@@ -121,9 +143,12 @@ Snapshot Scanner::take_snapshot(const Wanted& wanted, const ProcessStats& all, M
         earlier.identity.kind == 0 || stat.name != earlier.stat.name || earlier.seen - stat.started < 1s;
     if (may_have_changed && stat.state != 'D') process.identity = read_identity(stat.pid);
     read_counters(process);
-    process.traps_sigterm = process.identity.is_shell && catches_signal(stat.pid, SIGTERM);
+    read_main_cpu(process);
+    process.traps_sigterm =
+        (process.identity.is_shell || programs::is_wrapper(stat.name)) && catches_signal(stat.pid, SIGTERM);
     is_plainly_busy =
-        is_plainly_busy || Effort::is_surely_work(stat.cpu - earlier.stat.cpu, uptime - earlier.seen);
+        is_plainly_busy || (process.identity.tool == Tool::none &&
+                            Effort::is_surely_work(stat.cpu - earlier.stat.cpu, uptime - earlier.seen));
     memory[stat.pid] = {stat, process.identity, uptime};
   }
   // Traffic on sockets costs more to find out, and changes nothing about a task that is busy anyway.
@@ -137,6 +162,7 @@ Snapshot Scanner::take_snapshot(const Wanted& wanted, const ProcessStats& all, M
 void Scanner::look_closely(const Wanted& wanted, ProcessSnapshot& process) {
   const pid_t pid = process.stat.pid;
   process.open = read_open_files(pid);
+  read_writes(process);
   for (const uint64_t inode : process.open.sockets) {
     if (!tcp_) tcp_ = read_tcp_sockets();
     if (wanted.waits && !local_listeners_) local_listeners_ = read_local_listeners();

@@ -21,14 +21,21 @@ struct Wanted {
   bool details = false;  ///< For a person: memory and wait channels.
 };
 
+struct MainThread {
+  std::optional<std::chrono::nanoseconds> cpu;  ///< Nothing if the kernel does not tell.
+  uint64_t written = 0, write_calls = 0;        ///< Only a close look has these.
+};
+
 struct ProcessSnapshot {
   ProcessStat stat;
   Identity identity;
   bool readable = true;
   uint64_t read = 0, written = 0, paged_in = 0;  ///< Bytes, over its life.
-  bool traps_sigterm = false;                    ///< Only of a shell.
+  bool traps_sigterm = false;                    ///< Only of a shell or a wrapper.
+  MainThread main;
 
   OpenFiles open;
+  std::map<std::string, int64_t> write_offsets;  ///< In its first few files, by their paths.
   TcpSockets sockets;
   bool listens = false;
   Waits waits;

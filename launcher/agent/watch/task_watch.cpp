@@ -72,6 +72,7 @@ void TaskWatch::on_output(Stream stream, std::string_view bytes) {
   if (seen.mesh_lines == 0) return;
   reach(Kind::uses_mesh);
   mesh_lines_ = std::min(mesh_lines_ + seen.mesh_lines, 1 << 30);
+  files_.note_finish(task_.keeper, monotonic_now() - began_);
   unmatched_lines_ = {unmatched_lines_.value_or(MeshLines{}).count + seen.mesh_lines, seen.ordinary,
                       monotonic_now()};
   next_sample_ = monotonic_now();
@@ -84,7 +85,7 @@ void TaskWatch::report_failing(const std::optional<std::string>& line) {
 /// Snapshots find every shell with a trap, but the first of them may come too late for this one.
 void TaskWatch::watch_own_shell() {
   if (order_.is_service || exited_at_ || pid_ == 0) return;
-  if (runs_shell(pid_) && catches_signal(pid_, SIGTERM)) testimony_.watch_shell(pid_);
+  if (runs_shell(pid_) && catches_signal(pid_, SIGTERM)) testimony_.watch_sigterm(pid_);
 }
 
 void TaskWatch::report_vanished_pythons() {
@@ -92,9 +93,14 @@ void TaskWatch::report_vanished_pythons() {
     if (member.pid() == pid_ || stopped_) continue;  // The task's exit tells that one's story.
     const bool is_program = member.python && member.python->top_level;
     files_.add_kill({last_sample_, monotonic_now(), member.pid(), is_program});
+    const auto is_of_its_pool = [&](const auto& other) {
+      return other.second.seen.stat.parent == member.seen.stat.parent && other.second.python &&
+             (other.second.python->rests_in_pool || other.second.python->has_pool_task);
+    };
+    if (member.python && member.python->has_pool_task && std::ranges::any_of(tree_.members(), is_of_its_pool))
+      reach(Kind::lost_pool_process);
     if (member.done == Done::no && reached_.contains(Kind::said_done)) testimony_.on_python_lost();
-    if (auto ended = pythons_.on_vanished(member, task_.tail(), oom_.check() != OutOfMemory::no))
-      report_end(*ended);
+    if (auto ended = pythons_.on_vanished(member, task_.tail(), oom_.has_killed())) report_end(*ended);
   }
 }
 
@@ -103,21 +109,22 @@ void TaskWatch::on_exit(Exited& exited) {
   next_sample_ = monotonic_now() + kLeftoverWindow;
   report_failing(lines_.find_last_failing());
   exited.mesh_lines = mesh_lines_;
+  files_.note_finish(pid_, monotonic_now() - began_);
   const int signal = exited.status.as_exit_code() - 128;
   const bool is_own_doing = killed_ || (stopped_ && signal == SIGTERM);
   if (signal > 0 && signal < NSIG && !is_own_doing)
     files_.add_kill({monotonic_now() - kNewsOfDeath, monotonic_now(), pid_, exited.status.signal != 0});
   if (exited.stopped) return;
-  if (exited.status.as_exit_code() == 128 + SIGKILL) exited.out_of_memory = oom_.check();
+  if (exited.status.as_exit_code() == 128 + SIGKILL) exited.is_out_of_memory = oom_.has_killed();
   // A Python that has crashed must be reported before the exit that it explains, so this cannot wait for a
   // snapshot.
   std::vector<pid_t> gone;
   for (const auto& [pid, member] : tree_.members()) {
-    const bool has_said_nothing = member.python && !member.python->ended_with;
-    if (has_said_nothing && read_process(pid).value_or(ProcessStat{.state = 'X'}).dead()) gone.push_back(pid);
+    if (pid != pid_ && read_process(pid).value_or(ProcessStat{.state = 'X'}).dead()) gone.push_back(pid);
   }
   if (!gone.empty()) read_messages();
   for (const pid_t pid : gone) tree_.retire(pid);
+  tree_.note_command_exit(pid_);
   report_vanished_pythons();
   // Any other status tells of that death by itself.
   if (const auto& death = pythons_.silent_death(); death && exited.status.ok()) report_end(*death);
@@ -135,8 +142,15 @@ void TaskWatch::on_leftover_exit(pid_t pid, Status status) {
   const Member* member = tree_.find_recent(pid);
   if (member != nullptr && (member->has_had_sigterm || member->seen.stat.name == "sleep")) return;
   if (!sent_.after_exit && may_have_been_stopped(member, status)) return;
+  // One that was never seen has gone at once.
+  const Duration beside = tree_.time_beside_program(member != nullptr ? *member : Member{});
+  const bool has_crashed =
+      status.signal != 0 || (member != nullptr && member->python && member->python->has_crashed);
+  const Duration after = monotonic_now() - exited_at_.value_or(monotonic_now());
+  const bool is_helper = beside > 0ms && (!has_crashed || after <= beside);
+  if (member != nullptr && member->python && member->python->has_lost_reader) return;
   task_.report(LeftoverFailed{order_.task, member != nullptr ? member->seen.stat.name : "a process", status,
-                              task_.tail(), testimony_.done_of(pid)});
+                              task_.tail(), testimony_.done_of(pid), is_helper});
 }
 
 void TaskWatch::on_stop() {
@@ -158,8 +172,10 @@ bool TaskWatch::has_had_sigterm(pid_t pid) {
 Wanted TaskWatch::wanted(Purpose purpose) {
   Wanted wish{.keeper = task_.keeper};
   bool has_ended_python = false;
+  bool has_bystander = false;
   for (const auto& [pid, member] : tree_.members()) {
     wish.known.push_back(pid);
+    has_bystander = has_bystander || (member.is_beside && member.seen.identity.is_shell);
     has_ended_python = has_ended_python || (member.python && member.python->ended_with);
   }
   if (order_.is_service) return wish;
@@ -168,7 +184,7 @@ Wanted TaskWatch::wanted(Purpose purpose) {
   wish.details = purpose >= Purpose::question;
   wish.leads = may_wait_for_mesh;
   wish.waits = exited_at_ || reached_.contains(Kind::said_done) || has_ended_python || may_wait_for_mesh ||
-               wish.details;
+               wish.details || has_failed_pool_ || has_bystander;
   // A busy worker is looked at closely now and then, for its device and its place in the rendezvous.
   const bool is_turn = ++samples_ % (sent_.connected ? 32 : 4) == 0;
   wish.closely = purpose != Purpose::routine || exited_at_ || may_wait_for_mesh || is_turn;
@@ -189,10 +205,11 @@ void TaskWatch::sample(const Snapshot& snapshot, Purpose purpose, bool blocked) 
     return;
   }
   for (const ProcessSnapshot& process : snapshot.processes) {
-    if (process.traps_sigterm && !stopped_) testimony_.watch_shell(process.stat.pid);
+    if (process.traps_sigterm && !stopped_) testimony_.watch_sigterm(process.stat.pid);
     if (process.has_mpi) reach(Kind::loaded_mpi);
     for (const std::string& lead : process.leads) files_.add_lead(lead);
   }
+  look_for_missing_hook(snapshot);
   close_looks_ += snapshot.is_close ? 1 : 0;
   if (unmatched_lines_ && snapshot.time >= unmatched_lines_->seen) {
     mesh_.on_lines(unmatched_lines_->count, unmatched_lines_->others_follow, tree_);
@@ -209,23 +226,47 @@ void TaskWatch::sample(const Snapshot& snapshot, Purpose purpose, bool blocked) 
   report_activity(snapshot, blocked);
 }
 
+void TaskWatch::look_for_missing_hook(const Snapshot& snapshot) {
+  for (const auto& [pid, member] : tree_.members()) {
+    const ProcessStat& stat = member.seen.stat;
+    const bool has_started = snapshot.uptime - stat.started > 1s && (stat.state == 'S' || stat.cpu > 500ms);
+    const Member* parent = tree_.find(stat.parent);
+    if (stat.name.starts_with("python") && !member.python && has_started && !member.is_beside &&
+        !member.seen.identity.is_python_helper && (parent == nullptr || !parent->python))
+      reach(Kind::lacks_hook);
+  }
+}
+
+void TaskWatch::on_growth(const std::optional<std::string>& text) {
+  text ? lines_.read_elsewhere(*text) : tally_.note_unreadable_growth();
+}
+
+void TaskWatch::on_paused() {
+  for (auto& entry : tree_.members()) entry.second.was_paused = true;
+}
+
 void TaskWatch::report_activity(const Snapshot& snapshot, bool blocked) {
+  if (snapshot.is_close && !blocked) task_.drain();  // Whatever the snapshot has counted must have been read.
   const Printed printed = lines_.take_printed();
   tree_.judge(snapshot.time, printed.repeated_bytes);
-  repeated_bytes_ += printed.repeated_bytes;
+  const OutputTally::News news = tally_.review(tree_, printed, snapshot.time);
+  repeated_bytes_ += news == OutputTally::News::own ? printed.repeated_bytes : printed.bytes;
+  if (news == OutputTally::News::chatter) chattered_at_ = snapshot.time;
   Activity activity = sent_;
   activity.task = order_.task;
   activity.processes = tree_.views();
   activity.after_exit = exited_at_.has_value();
   activity.talking = printed.anything || blocked;
-  activity.printing = printed.news == Repeats::News::progress || blocked;
+  activity.has_news = news == OutputTally::News::own || blocked;
+  activity.chatters = news == OutputTally::News::chatter;
   activity.repeating = printed.news == Repeats::News::repeat;
   activity.beating = std::exchange(beat_, false);
   activity.mesh_lines = mesh_lines_;
   if (snapshot.is_close) look_at_open_files(activity);
   for (ProcessView& view : activity.processes) {
     // On a crowded host, a leftover that is just starting may have got no CPU yet.
-    if (activity.after_exit && !sent_.after_exit && tree_.find(view.pid)->seen.stat.state == 'R')
+    if (activity.after_exit && !sent_.after_exit && tree_.find(view.pid)->seen.stat.state == 'R' &&
+        !view.is_monitor)
       view.busy = true;
   }
   mesh_.review(tree_, activity.processes);
@@ -270,6 +311,7 @@ void TaskWatch::add_to(TaskAnswer& answer) {
   answer.step = step_.empty() ? bar.step : step_;
   answer.time_left = bar.time_left;
   answer.repeated_bytes = repeated_bytes_;
+  answer.chatter_age = monotonic_now() - chattered_at_;
   answer.repeated_line = trim(printable(plain_text(lines_.repeated_line())));
   for (const auto& [pid, member] : tree_.members()) {
     answer.memory_bytes += member.seen.memory_bytes;

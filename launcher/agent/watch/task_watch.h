@@ -7,6 +7,7 @@
 #include "launcher/agent/watch/lines.h"
 #include "launcher/agent/watch/memory.h"
 #include "launcher/agent/watch/mesh_marks.h"
+#include "launcher/agent/watch/output_tally.h"
 #include "launcher/agent/watch/pythons.h"
 #include "launcher/agent/watch/testimony.h"
 
@@ -18,6 +19,7 @@ struct WatchedTask {
   std::function<void(Report)> report;
   /// Passes on the output that is waiting, and returns the end of all there has been.
   std::function<std::string()> tail;
+  std::function<void()> drain;
 };
 
 class TaskWatch {
@@ -52,6 +54,12 @@ class TaskWatch {
   /// `blocked` says that output waits for room on the link.
   void sample(const Snapshot& snapshot, Purpose purpose, bool blocked);
 
+  /// What the task has added to its files, for `on_growth`.
+  std::vector<Growth> take_growth() { return tally_.take_growth(); }
+  void on_growth(const std::optional<std::string>& text);
+  /// Its stacks have been read.
+  void on_paused();
+
   /// Whether it is a worker that has not been seen with an accelerator yet.
   bool lacks_device() const { return !order_.is_service && opened_.device.empty(); }
   bool has_had_sigterm(pid_t pid);
@@ -82,6 +90,7 @@ class TaskWatch {
 
   void report_vanished_pythons();
   void watch_own_shell();
+  void look_for_missing_hook(const Snapshot& snapshot);
   void report_activity(const Snapshot& snapshot, bool blocked);
   void look_at_open_files(Activity& activity);
   void note_devices(const ProcessStat& process, const Strings& files);
@@ -94,15 +103,17 @@ class TaskWatch {
   Tracer& tracer_;
   JobFiles& files_;
   Tree tree_;
-  Pythons pythons_{tree_};
+  Pythons pythons_{tree_, task_.keeper};
   Testimony testimony_;
   MeshMarks mesh_;
   LineReader lines_;
+  OutputTally tally_{order_.meeting_ports};
   OomCounter oom_;
 
   pid_t pid_ = 0;
   std::optional<Time> exited_at_;
-  Time last_sample_ = monotonic_now();
+  Time began_ = monotonic_now(), last_sample_ = began_, chattered_at_ = -kNever;
+  bool has_failed_pool_ = false;
   bool stopped_ = false, killed_ = false, reading_ = false, deaf_ = false, beat_ = false;
   int samples_ = 0, outputs_ = 0, mesh_lines_ = 0;
   unsigned close_looks_ = 0;

@@ -4,6 +4,8 @@
 
 #include <ranges>
 
+#include "launcher/agent/watch/scripts.h"
+
 namespace tpurun::agent {
 
 Member& admit(Tree& tree, pid_t pid) {
@@ -29,10 +31,11 @@ void Testimony::on_done(pid_t speaker) {
   // The keeper tells how its own children end.
   if (line.size() < 2) return;
   const Duration started = admit(tree_, speaker).seen.stat.started;
-  speakers_[speaker] = tracer_.await_end(speaker, [this, speaker, started](Status status) {
-    speakers_.erase(speaker);
-    on_speaker_ended(started, status);
-  });
+  speakers_[speaker] =
+      may_trace(speaker) && tracer_.await_end(speaker, [this, speaker, started](Status status) {
+        speakers_.erase(speaker);
+        on_speaker_ended(started, status);
+      });
 }
 
 void Testimony::on_python_ended(const Member& member, int code) {
@@ -61,15 +64,30 @@ bool Testimony::has_latest_said_done() const {
   return std::ranges::any_of(tree_.members(), is_done) || (speaker_ended_ && !has_other_work());
 }
 
-void Testimony::watch_shell(pid_t pid) {
-  tracer_.await_sigterm(pid, [this, pid](pid_t sender) { on_sigterm(pid, sender); });
+bool Testimony::may_trace(pid_t pid) {
+  const Identity identity = admit(tree_, pid).seen.identity;
+  const auto [known, is_new] = is_traceable_.try_emplace(identity.kind, true);
+  if (is_new && identity.is_shell) known->second = !may_exec(read_script(read_shell_call(pid)));
+  return known->second;
+}
+
+/// Lately. If none has, a process that has gone was not the job's.
+bool Testimony::has_waited_for_a_child() const {
+  return std::ranges::any_of(tree_.members(), [](const auto& entry) {
+    const std::optional<ProcessStat> now = read_process(entry.first);
+    return !now || now->dead() || now->reaped_faults != entry.second.reaped_earlier[1];
+  });
+}
+
+void Testimony::watch_sigterm(pid_t pid) {
+  if (may_trace(pid)) tracer_.await_sigterm(pid, [this, pid](pid_t sender) { on_sigterm(pid, sender); });
 }
 
 bool Testimony::is_from_outside(const Member& recipient, pid_t sender) const {
   // The kernel hides a sender in another pid namespace, such as the engine around a container.
   if (sender == 0) return true;
   if (is_below(sender, getpid()) || tree_.find_recent(sender) != nullptr) return false;
-  if (read_process(sender)) return true;
+  if (read_process(sender) || !has_waited_for_a_child()) return true;
   // The sender has gone already, as `pkill` does. A script stops its own helpers so, but not its main
   // program.
   const bool is_helper = recipient.python && !recipient.python->top_level;

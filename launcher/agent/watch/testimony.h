@@ -29,21 +29,24 @@ class Testimony {
   /// See Exited::has_other_work.
   bool has_other_work() const;
 
-  /// Makes sure that a SIGTERM to this shell is seen.
-  void watch_shell(pid_t pid);
+  /// Makes sure that a SIGTERM to this shell or wrapper is seen.
+  void watch_sigterm(pid_t pid);
   /// `recipient` has a handler for it.
   void on_sigterm(pid_t recipient, pid_t sender);
 
  private:
   void on_speaker_ended(Duration started, Status status);
   bool is_from_outside(const Member& recipient, pid_t sender) const;
+  bool has_waited_for_a_child() const;
+  bool may_trace(pid_t pid);
 
   TaskId task_;
   pid_t keeper_;
   Tree& tree_;
   Tracer& tracer_;
   std::function<void(Report)> report_;
-  std::map<pid_t, bool> speakers_;  ///< Whether each is traced.
+  std::map<pid_t, bool> speakers_;       ///< Whether each is traced.
+  std::map<size_t, bool> is_traceable_;  ///< By Identity::kind.
   std::optional<Duration> speaker_ended_;
   bool has_lost_python_ = false;
 };

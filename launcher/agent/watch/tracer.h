@@ -1,8 +1,8 @@
 // Two things that only a process's tracer can learn: the exit status of somebody else's child, and who has
 // sent a shell its SIGTERM. Every signal is passed on unchanged.
 //
-// A traced process cannot have a debugger as well. So only shells that trap SIGTERM are traced, processes
-// that have said `done`, and Pythons in their shutdown whose status a pipe would hide.
+// A traced process cannot have a debugger as well. So only shells and wrappers that catch SIGTERM are traced,
+// processes that have said `done`, and Pythons in their shutdown whose status a pipe would hide.
 #pragma once
 
 #include <sys/types.h>

@@ -36,38 +36,70 @@ void count(const Member& gone, PeerTally& tally) {
   *counter = std::min(*counter + 1, kMostCounted);
 }
 
-uint64_t bytes_moved_since(const TcpSockets& before, const TcpSockets& now) {
-  uint64_t bytes = 0;
-  for (const auto& [inode, socket] : now) {
-    const auto earlier = before.find(inode);
-    bytes += socket.bytes - (earlier != before.end() ? std::min(earlier->second.bytes, socket.bytes) : 0);
+uint64_t gain(uint64_t before, uint64_t now) { return now - std::min(before, now); }
+
+void measure_closely(Member& member, const ProcessSnapshot& process) {
+  Deeds& deeds = member.deeds;
+  for (const auto& [inode, socket] : process.sockets) {
+    const auto earlier = member.seen.sockets.find(inode);
+    const uint64_t bytes =
+        gain(earlier != member.seen.sockets.end() ? earlier->second.bytes : 0, socket.bytes);
+    member.unjudged.bytes += bytes;
+    // A new connection may only be another try.
+    if (bytes > 0 && earlier != member.seen.sockets.end())
+      deeds.sent_by_port[socket.was_accepted ? socket.local_port : socket.remote_port] += bytes;
   }
-  return bytes;
+  const MainThread before = std::exchange(member.main_when_close, process.main);
+  const std::optional<uint64_t> written = std::exchange(member.written_when_close, process.written);
+  if (!written) return;
+  deeds.main_wrote = gain(before.written, process.main.written);
+  deeds.main_write_calls = gain(before.write_calls, process.main.write_calls);
+  if (process.stat.threads > 1 && process.stat.reaped_faults == member.seen.stat.reaped_faults)
+    deeds.others_wrote = gain(*written + deeds.main_wrote, process.written);
 }
 
-void measure(Member& member, ProcessSnapshot process, bool is_close) {
+void measure(Member& member, ProcessSnapshot process, const Snapshot& snapshot) {
   // A shell is credited with all that its children have read, and even `sleep` reads its libraries.
   const uint64_t read = process.identity.is_shell ? 0 : process.read;
   const Usage total{process.stat.cpu, read + process.written + process.paged_in};
-  member.unjudged.cpu += total.cpu - std::min(member.total.cpu, total.cpu);
-  member.unjudged.bytes += total.bytes - std::min(member.total.bytes, total.bytes);
+  const Duration cpu = total.cpu - std::min(member.total.cpu, total.cpu);
+  member.unjudged.cpu += cpu;
+  member.unjudged.bytes += gain(member.total.bytes, total.bytes);
   member.total = total;
-  if (is_close) {
-    member.unjudged.bytes += bytes_moved_since(member.seen.sockets, process.sockets);
+  const bool has_reaped = process.stat.reaped_faults != member.seen.stat.reaped_faults;
+  const std::chrono::nanoseconds main_cpu =
+      process.main.cpu && !has_reaped ? *process.main.cpu - member.seen.main.cpu.value_or(0ms) : cpu;
+  member.unjudged_main_cpu += main_cpu;
+  member.deeds = {.main_ran = (!process.main.cpu || process.main.cpu != member.seen.main.cpu) &&
+                              !std::exchange(member.was_paused, false),
+                  .wrote = gain(member.seen.written, process.written)};
+  if (member.deeds.main_ran) member.main_ran_at = snapshot.time;
+  member.reaped_earlier = {member.seen.stat.reaped_faults, member.reaped_earlier[0]};
+  if (snapshot.is_close) {
+    measure_closely(member, process);
   } else {
+    member.written_when_close.reset();
     process.open = std::move(member.seen.open);
     process.sockets = std::move(member.seen.sockets);
     process.listens = member.seen.listens;
   }
-  if (std::exchange(member.is_disturbed, false)) member.unjudged = {};
   member.seen = std::move(process);
+  if (!std::exchange(member.is_disturbed, false) && !member.is_monitor()) return;
+  member.unjudged = {};
+  member.unjudged_main_cpu = {};
+  member.deeds = {.wrote = member.deeds.wrote};
 }
 
 void take_look(Member& member, Duration elapsed) {
   const Usage used = std::exchange(member.unjudged, {});
   const bool worked = member.effort.spend(used, elapsed);
+  const auto main_cpu = std::chrono::round<Duration>(std::exchange(member.unjudged_main_cpu, {}));
+  member.deeds.main_worked =
+      member.main_effort.spend({std::min(main_cpu, used.cpu + 10ms), used.bytes}, elapsed);
   member.rested = worked ? 0ms : member.rested + elapsed;
   member.busy = worked || (member.busy && member.rested < kShortestSpan);
+  member.polls =
+      member.busy && (worked ? !member.deeds.main_worked && member.seen.stat.threads > 1 : member.polls);
 
   member.span.length += elapsed;
   member.span.cpu += used.cpu;
@@ -91,13 +123,16 @@ ProcessView view_of(const Member& member) {
           .parent = seen.stat.parent,
           .name = seen.stat.name,
           .is_shell = seen.identity.is_shell,
+          .is_monitor = seen.identity.tool == Tool::monitor,
           .busy = member.busy,
+          .polls = member.polls,
+          .spins = member.polls && member.cpu_percent >= 50,
           .has_worked = member.total.cpu >= 500ms || seen.written >= size_t{1} << 20,
           .disk_wait = seen.stat.state == 'D',
           .suspended = seen.stat.is_stopped(),
           .unseen = programs::hides_its_work(seen.stat.name) ||
                     (!seen.readable && !programs::is_key_agent(seen.stat.name)),
-          .engaged = !seen.open.accelerators.empty() || python.in_rendezvous,
+          .engaged = (!seen.open.accelerators.empty() && !member.is_monitor()) || python.in_rendezvous,
           .main_ended = python.ended_with.has_value(),
           .python = role_of(member),
           .done = member.done,
@@ -105,11 +140,18 @@ ProcessView view_of(const Member& member) {
           .rests_in_pool = python.rests_in_pool,
           .wait = seen.waits.main_thread,
           .cannot_wake = seen.waits.cannot_wake,
+          .only_serves = seen.waits.only_serves || seen.identity.tool == Tool::server,
           .listens = seen.listens,
           .calls_out = std::ranges::any_of(seen.sockets, is_dialled)};
 }
 
 }  // namespace
+
+bool Member::is_program() const {
+  const std::string& name = seen.stat.name;
+  return !seen.identity.is_shell && seen.identity.tool == Tool::none && !seen.identity.is_python_helper &&
+         name != "sleep" && !programs::is_filter(name) && !programs::is_wrapper(name);
+}
 
 Member* Tree::find(pid_t pid) {
   const auto found = members_.find(pid);
@@ -152,7 +194,7 @@ void Tree::update(const Snapshot& snapshot) {
     // It has been seen to go since the snapshot was taken.
     const Member* recent = members_.contains(process.stat.pid) ? nullptr : find_recent(process.stat.pid);
     if (recent != nullptr && recent->seen.stat.started == process.stat.started) continue;
-    measure(add(process.stat, snapshot.time, snapshot.uptime), process, snapshot.is_close);
+    measure(add(process.stat, snapshot.time, snapshot.uptime), process, snapshot);
     order_.push_back(process.stat.pid);
   }
   const std::set<pid_t> present(order_.begin(), order_.end());
@@ -163,6 +205,44 @@ void Tree::update(const Snapshot& snapshot) {
   }
   for (const pid_t pid : gone) retire(pid);
   forget_departed(snapshot.uptime);
+  find_bystanders();
+}
+
+void Tree::find_bystanders() {
+  std::set<pid_t> background;
+  bool has_foreground = false;
+  for (const pid_t pid : order_) {
+    const Member* member = find(pid);
+    if (member == nullptr) continue;
+    const Member* parent = find(member->seen.stat.parent);
+    // As a tracker's service does, which has left the session of its Python.
+    const bool is_daemon = parent != nullptr && parent->python && member->seen.stat.session == pid &&
+                           !member->python && !member->seen.identity.is_shell;
+    if (member->seen.identity.is_in_background || is_daemon ||
+        background.contains(member->seen.stat.parent)) {
+      background.insert(pid);
+    } else {
+      has_foreground = has_foreground || member->is_program();
+    }
+  }
+  for (auto& [pid, member] : members_)
+    member.is_beside = member.is_monitor() || (has_foreground && background.contains(pid));
+}
+
+Duration Tree::time_beside_program(const Member& member) const {
+  // Start times are coarse, so a process that began as the program ended did not run beside it.
+  constexpr Duration kCoarse = 100ms;
+  const Duration started = member.seen.stat.started;
+  const bool overlaps = started <= program_started_ || started + kCoarse < program_seen_;
+  return overlaps ? std::max<Duration>(program_seen_ - std::max(started, program_started_), 1ms) : 0ms;
+}
+
+void Tree::note_command_exit(pid_t pid) {
+  if (Member* command = find(pid); command != nullptr && command->is_program()) {
+    program_started_ = command->seen.stat.started;
+    program_seen_ = command->last_seen;
+  }
+  has_command_exited_ = true;
 }
 
 void Tree::retire(pid_t pid) {
@@ -170,6 +250,13 @@ void Tree::retire(pid_t pid) {
   if (!entry) return;
   Member& member = entry.mapped();
   member.seen = {member.seen.stat, member.seen.identity};
+  // A helper's own commands are none of the script's.
+  const Member* parent = find(member.seen.stat.parent);
+  const bool is_helpers = parent != nullptr && parent->seen.identity.is_in_background;
+  if (!has_command_exited_ && member.is_program() && !is_helpers && member.last_seen >= program_seen_) {
+    program_started_ = member.seen.stat.started;
+    program_seen_ = member.last_seen;
+  }
   if (member.python && !member.python->ended_with) vanished_.push_back(member);
   departed_.push_back(std::move(member));
 }
@@ -195,7 +282,16 @@ void Tree::mark_done(pid_t pid) {
 }
 
 void Tree::judge(Time now, uint64_t repeated_bytes) {
+  // A loop that runs `ps` or `nvidia-smi` cannot end a program's wait for a lock.
+  const bool is_program_asleep = std::ranges::all_of(members_, [](const auto& entry) {
+    const Member& each = entry.second;
+    return each.is_beside || !each.is_program() || (each.python && !each.python->top_level) ||
+           (each.python && each.seen.waits.main_thread == Wait::lock);
+  });
   for (auto& [pid, member] : members_) {
+    if (is_program_asleep && member.is_beside &&
+        (member.seen.identity.is_shell || member.seen.stat.name == "sleep"))
+      member.unjudged = {};
     // `tee` reads each byte once, and writes it twice.
     member.unjudged.bytes -= std::min(member.unjudged.bytes, 3 * repeated_bytes);
     take_look(member, std::max<Duration>(now - member.measured, 0ms));
@@ -206,6 +302,7 @@ void Tree::judge(Time now, uint64_t repeated_bytes) {
 void Tree::restart_measuring(Time now) {
   for (auto& [pid, member] : members_) {
     member.unjudged = {};
+    member.deeds = {};
     member.measured = now;
   }
 }
@@ -255,6 +352,7 @@ std::vector<ProcessView> Tree::views() const {
   std::vector<ProcessView> views;
   const auto add_view = [&](const Member& member) {
     count_peers(member, views.emplace_back(view_of(member)));
+    views.back().is_helper = has_command_exited_ && time_beside_program(member) > 0ms;
   };
   for (const pid_t pid : order_) {
     if (members_.contains(pid)) add_view(members_.at(pid));

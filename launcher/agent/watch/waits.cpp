@@ -3,6 +3,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "base/file.h"
@@ -11,16 +12,47 @@
 namespace tpurun::agent {
 namespace {
 
-Wait read_wait(pid_t pid, const std::string& thread) {
+struct SystemCall {
+  int64_t number = -1;
+  std::array<uint64_t, 6> arguments{};
+};
+
+SystemCall read_call(pid_t pid, const std::string& thread) {
   const std::string text = read_file(proc_path(pid, "task/" + thread + "/syscall")).value_or("");
   const auto fields = words(text);
-  if (fields.size() < 7) return Wait::unknown;
-  const auto argument = [&](size_t i) {
-    return std::strtoull(std::string(fields[i + 1]).c_str(), nullptr, 16);
-  };
+  if (fields.size() < 7) return {};
+  SystemCall call{parse_integer(fields[0]).value_or(-1)};
+  for (size_t i = 0; i < call.arguments.size(); ++i)
+    call.arguments.at(i) = std::strtoull(std::string(fields[i + 1]).c_str(), nullptr, 16);
+  return call;
+}
+
+/// For a wait for events.
+bool has_timeout(const SystemCall& call) {
+  const auto is_given = [&](size_t i) { return static_cast<int>(call.arguments.at(i)) >= 0; };
+  switch (call.number) {
+    case SYS_ppoll:
+      return call.arguments[2] != 0;
+#ifdef SYS_poll
+    case SYS_poll:
+      return is_given(2);
+    case SYS_select:
+#endif
+    case SYS_pselect6:
+      return call.arguments[4] != 0;
+    case SYS_accept:
+    case SYS_accept4:
+      return false;
+    default:
+      return is_given(3);
+  }
+}
+
+Wait wait_of(pid_t pid, const SystemCall& call) {
+  const auto argument = [&](size_t i) { return call.arguments.at(i); };
   // Waiting for no descriptor at all is how many programs sleep.
   const auto on_descriptors = [&](size_t count) { return argument(count) == 0 ? Wait::timer : Wait::events; };
-  switch (parse_integer(fields[0]).value_or(-1)) {
+  switch (call.number) {
     case SYS_nanosleep:
     case SYS_clock_nanosleep:
       return Wait::timer;
@@ -64,10 +96,16 @@ bool is_endless(Wait wait) { return wait == Wait::lock || wait == Wait::child ||
 }  // namespace
 
 Waits read_waits(pid_t pid) {
-  const Wait main_thread = read_wait(pid, std::to_string(pid));
-  const auto waits_endlessly = [&](const std::string& thread) { return is_endless(read_wait(pid, thread)); };
-  return {main_thread, is_endless(main_thread) &&
-                           std::ranges::all_of(list_directory(proc_path(pid, "task")), waits_endlessly)};
+  Waits waits{wait_of(pid, read_call(pid, std::to_string(pid))), true, true};
+  for (const std::string& thread : list_directory(proc_path(pid, "task"))) {
+    const SystemCall call = read_call(pid, thread);
+    const Wait wait = wait_of(pid, call);
+    if (is_endless(wait)) continue;
+    waits.cannot_wake = false;
+    waits.only_serves = wait == Wait::events && !has_timeout(call);
+    if (!waits.only_serves) break;
+  }
+  return waits.main_thread == Wait::unknown ? Waits{} : waits;
 }
 
 }  // namespace tpurun::agent

@@ -10,6 +10,7 @@ namespace tpurun::agent {
 struct Waits {
   Wait main_thread = Wait::unknown;
   bool cannot_wake = false;  ///< Each thread waits for a lock, a child or a pipe, with no timeout.
+  bool only_serves = false;  ///< The same, but for some that wait for a caller.
 };
 
 /// The kernel shows this only to whoever may trace the process. Otherwise it is unknown.

@@ -133,12 +133,21 @@ std::optional<Fault> explain_giving_up(const Job& job, const Suspects& echoes, c
   return Fault{Outcome::failed, *std::move(cause), first.status};
 }
 
+/// Any download may end with Python's own error, so among workers that have never met it is no echo.
+bool may_miss_a_peer(const Job& job, const Suspect& echo) {
+  const std::string& said = echo.finding.message;
+  const bool is_general =
+      contains(said, "[Errno ") || contains(said, "ConnectionResetError") || contains(said, "curl");
+  return !job.task(echo.task).exited_ok() &&
+         (!is_general || std::ranges::any_of(job.workers(), &TaskState::has_joined));
+}
+
 /// Every failure so far is an echo, so the cause may be something that has not shown as one.
 std::optional<Fault> find_hidden_cause(const Job& job, const Suspects& echoes, const Answers* logs) {
   if (const Suspects hidden = find_hidden_failures(job, logs); !hidden.empty())
     return with_echoes(job, fault_of(strongest(hidden)), echoes);
   std::optional<Finding> cause = name_leavers(job, "while the others still needed it");
-  if (!cause) return std::nullopt;
+  if (!cause || !may_miss_a_peer(job, strongest(echoes))) return std::nullopt;
   if (const Suspect& echo = strongest(echoes); !echo.finding.evidence.empty())
     cause->evidence = {fmt::format("{}: {}", job.name_of(job.task(echo.task)), echo.finding.evidence.back())};
   return with_echoes(job, {Outcome::failed, std::move(*cause)}, echoes);
@@ -149,6 +158,26 @@ Fault blame_echo(const Job& job, const Suspects& echoes) {
   if (job.layout.world_size > 1)
     unexplained.cause.notes.emplace_back("no other worker or host had failed before it");
   return with_echoes(job, std::move(unexplained), {});
+}
+
+/// A GPU that has fallen off the bus gives its worker only a generic error. Returns whether the host has
+/// answered.
+bool has_asked_gpus(const Job& job, Clerk& clerk, const Suspect& suspect, Finding& cause) {
+  const int host = job.task(suspect.task).host;
+  const std::string said = lower(cause.message + join(cause.evidence, " "));
+  const std::optional<Prepared>& prepared = job.host(host).prepared;
+  if (cause.kind == Problem::hardware || !prepared || prepared->gpus == 0 || !contains(said, "cuda") ||
+      job.unheard_since)
+    return true;
+  const Answers* answers = clerk.consult(Ask::For::gpus, suspect.at);
+  if (answers == nullptr) return false;
+  const std::string& trouble = answers->at(static_cast<size_t>(host)).gpu_trouble;
+  if (const KnownMessage* known = recognise(trouble)) {
+    cause.kind = Problem::hardware;
+    cause.notes.push_back("nvidia-smi says: " + trouble);
+    cause.hint = known->hint;
+  }
+  return true;
 }
 
 class FailurePolicy final : public Policy {
@@ -167,7 +196,9 @@ class FailurePolicy final : public Policy {
       Duration gathering = best.order == Order::error && others_run ? kErrorGathering : 0ms;
       if (job.plan.in_slurm) gathering = std::max(gathering, kSlurmsSignalLag);
       if (!is_hurried && !clerk.due(since + gathering)) return {.is_pending = true};
-      return found(with_echoes(job, fault_of(best), suspects));
+      Fault fault = fault_of(best);
+      if (!is_hurried && !has_asked_gpus(job, clerk, best, fault.cause)) return {.is_pending = true};
+      return found(with_echoes(job, std::move(fault), suspects));
     }
 
     if (others_run && !is_hurried && !clerk.due(since + kAskAfter)) return {.is_pending = true};

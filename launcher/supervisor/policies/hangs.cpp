@@ -41,7 +41,7 @@ Suspicion suspect_hang(const Job& job, Duration longest_earlier) {
   for (const TaskState& worker : job.workers()) {
     if (!worker.running() || left_at(worker)) continue;
     if (worker.reached(Milestone::Kind::left_rendezvous) || worker.uses_mpi)
-      found.since = std::min(found.since, worker.idle.end(0ms));
+      found.since = std::min(found.since, worker.waiting.end(0ms));
     silent_since = std::max(silent_since, worker.silent.end(0ms));
     uses_mpi = uses_mpi || worker.uses_mpi;
   }
@@ -86,7 +86,7 @@ class HangPolicy final : public Policy {
     if (suspicion.since >= kNever) return {};
     episode_.suspicion = suspicion;
     const auto talks = [](const TaskState& worker) {
-      return worker.running() && (worker.activity.printing || worker.activity.beating);
+      return worker.running() && (worker.activity.has_news || worker.activity.beating);
     };
     if (episode_.looked_at && std::ranges::any_of(job.workers(), talks)) has_talked_ = true;
 

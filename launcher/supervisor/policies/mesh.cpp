@@ -23,13 +23,14 @@ constexpr Duration kSettle = 2s;
 struct Census {
   int waiting = 0, succeeded = 0, failed = 0, unaccounted = 0;
   bool had_peers = false;
-  Ranks ranks;  ///< Those that wait.
+  bool spins = false;  ///< Such a thread may also be packing up a save.
+  Ranks ranks;         ///< Those that wait.
 
   int gone() const { return succeeded + failed + unaccounted; }
 };
 
 bool is_waiter(const ProcessView& process) {
-  return !process.busy && (process.idle_since_mesh_line || process.in_mesh_call);
+  return (!process.busy || process.polls) && (process.idle_since_mesh_line || process.in_mesh_call);
 }
 
 /// The waiters of one task, and how the processes that were started with them have ended.
@@ -59,7 +60,9 @@ Census count_waiters(const Processes& processes) {
 }
 
 bool only_waits(const Job& job, const TaskState& worker) {
-  const Processes& processes = worker.activity.processes;
+  // A thread that polls, as libtpu's may, ends no wait for the mesh.
+  Processes processes = worker.activity.processes;
+  for (ProcessView& process : processes) process.busy = process.busy && !process.polls;
   const auto may_work = [](const ProcessView& process) { return is_at_work(process) || process.unseen; };
   return !worker.activity.beating && std::ranges::none_of(processes, may_work) &&
          nothing_matters_but(processes, is_waiter, job.plan.launcher != Launcher::tpurun);
@@ -102,6 +105,7 @@ std::optional<Census> take_census(const Job& job) {
     census.failed += own.failed;
     census.unaccounted += own.unaccounted;
     census.had_peers = census.had_peers || own.had_peers;
+    census.spins = census.spins || std::ranges::any_of(worker.activity.processes, &ProcessView::spins);
     census.ranks.push_back(worker.rank());
   }
   return census;
@@ -201,8 +205,8 @@ class MeshPolicy final : public Policy {
     waiting_.set(census && (!census->had_peers || census->gone() > 0), job.now);
     if (!census) return {};
     const Duration linger = job.plan.finish.linger;
-    const Time settled =
-        waiting_.end(census->had_peers ? kSettle : std::max(kSettle, linger), job.all_heard_since);
+    const Time settled = waiting_.end(
+        census->had_peers && !census->spins ? kSettle : std::max(kSettle, linger), job.all_heard_since);
     const Answers* files = clerk.due(settled) ? clerk.consult(Ask::For::saved_files, settled) : nullptr;
     if (files == nullptr) return {};
 

@@ -18,20 +18,20 @@ std::string describe(const Collective& call) {
 }  // namespace
 
 std::optional<Finding> find_mismatch(const Job& job, const Answers* stacks) {
-  using Place = std::pair<std::string, int64_t>;
+  using Place = std::tuple<std::string, std::string, int64_t>;
   std::map<Place, std::map<std::string, Ranks>> calls;
   for (const auto& [key, record] : job.records) {
     if (const auto& call = record.what.awaited; call && is_comparable(*call))
-      calls[{call->group, call->number}];
+      calls[{call->group, call->backend, call->number}];
   }
   if (calls.empty() || !has_one_torch_world(job)) return std::nullopt;
   for (const auto& [key, record] : job.records) {
     if (record.what.has_left && !job.failing_since) continue;
     std::map<Place, std::string> own;
     for (const Collective& call : record.what.latest)
-      own[{call.group, call.number}] = is_comparable(call) ? describe(call) : "";
+      own[{call.group, call.backend, call.number}] = is_comparable(call) ? describe(call) : "";
     if (const auto& call = record.what.awaited; call && is_comparable(*call))
-      own[{call->group, call->number}] = describe(*call);
+      own[{call->group, call->backend, call->number}] = describe(*call);
     for (const auto& [place, call] : own) {
       if (calls.contains(place) && !call.empty()) calls[place][call].push_back(Rank{key.second});
     }
@@ -49,7 +49,7 @@ std::optional<Finding> find_mismatch(const Job& job, const Answers* stacks) {
     parts.push_back(
         fmt::format("{} called {}{}", name_ranks(ranks), call, line.empty() ? "" : " (" + line + ")"));
   }
-  const auto& [group, call_number] = found->first;
+  const auto& [group, backend, call_number] = found->first;
   Finding cause{
       .kind = Problem::mismatch,
       .message = fmt::format("the ranks disagree at collective {}{}: {}", call_number,

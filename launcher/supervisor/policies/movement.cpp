@@ -32,6 +32,7 @@ bool Movement::look_at(const TaskAnswer& worker, const std::set<int>& waiting_pi
                 trace.places.insert(fingerprint(process, thread)).second || has_moved;
   };
   for (const ProcessStack& process : worker.stacks) {
+    if (process.is_beside && !process.is_busy) continue;
     all_bytes += process.all_bytes;
     // A rank that waits for a call in the background may be at work meanwhile.
     if (waiting_pids.contains(process.pid) && !main_thread(process).frames.empty())
@@ -70,9 +71,11 @@ bool Movement::look(const Job& job, const Tangle& tangle, const Answers& stacks)
     waits ? void(waiting_pids[party.task].insert(party.pid)) : void(at_large.insert(party.task));
     has_moved = has_moved || (!waits && party.seen.waits_for_accelerator);
     has_unsure_waiter = has_unsure_waiter || (party.seen.is_busy && !party.seen.call.empty());
+    // Where no rank is seen to be missing, such a thread may be what all of them wait for.
+    has_moved = has_moved || (party.seen.polls && tangle.culprits.empty() && party.record == nullptr);
   }
   // A rank that spins in MPI at every look may be in another call each time, unless the others are idle.
-  const auto is_busy = [&](Rank rank) { return !job.task(tangle.parties.at(rank).task).motionless.since; };
+  const auto is_busy = [&](Rank rank) { return !job.task(tangle.parties.at(rank).task).waiting.since; };
   has_moved = has_moved || (has_unsure_waiter &&
                             (tangle.culprits.empty() || std::ranges::any_of(tangle.culprits, is_busy)));
   has_moved = std::exchange(entered_, entered) != entered || has_moved;

@@ -31,8 +31,10 @@ void warn_of_crashes_passed_over(const Job& job, Clerk& clerk) {
     ranks.push_back(worker.rank());
     if (warning) continue;
     const std::string cure =
-        failure->in_background ? "`wait` for each pid by itself under `set -e`; a bare `wait` always gives 0"
-                               : "put `set -eo pipefail` in the script";
+        failure->is_handled ? "have the script exit with that status"
+        : failure->in_background
+            ? "`wait` for each pid by itself under `set -e`; a bare `wait` always gives 0"
+            : "put `set -eo pipefail` in the script";
     warning = job.finding(Problem::crash_passed_over, worker,
                           fmt::format("{} went on after a Python had {}: {}", job.name_of(worker),
                                       failure->crashed ? "crashed" : "failed", headline_of(failure->error)),

@@ -44,6 +44,10 @@ inline constexpr const char* kMeshHint =
 /// What is wrong with the declared outputs; nothing if all were written.
 std::optional<Finding> check_outputs(const Job& job, const Answers& answers);
 
+// pools.cpp
+/// If the fault is a stall, and a program still waits for a pool whose task has raised, that is the cause.
+void explain_by_pool(const Job& job, Fault& fault);
+
 // rendezvous.cpp
 void warn_if_never_met(const Job& job, Clerk& clerk);
 inline constexpr const char* kRendezvousHint =

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "launcher/diagnosis/evidence.h"
 #include "launcher/diagnosis/stacks.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/tangle.h"
@@ -18,7 +19,7 @@ constexpr Duration kForOtherRules = 5s;
 
 struct Standstill {
   Ranks ranks;
-  Time stalled_since{}, silent_since{};  ///< kNever while any worker is not.
+  Time stalled_since{}, silent_since{}, without_news_since{};  ///< kNever while any worker is not.
   bool by_heartbeat = false;
   bool is_finishing = false;  ///< The job is declared finished, or only leftovers remain.
   Duration patience{};
@@ -35,7 +36,9 @@ Standstill find_standstill(const Job& job) {
     still.ranks.push_back(worker.rank());
     // Nobody sends heartbeats once the work is over.
     const Time unbeating = still.is_finishing ? kNever : worker.without_heartbeat.end(0ms);
-    still.stalled_since = std::max(still.stalled_since, std::min(worker.motionless.end(0ms), unbeating));
+    still.stalled_since =
+        std::max(still.stalled_since, std::min(worker.motionless.end(0ms, worker.seen_at_work), unbeating));
+    still.without_news_since = std::max(still.without_news_since, worker.without_news.end(0ms));
     still.silent_since = std::max(still.silent_since, worker.silent.end(0ms));
     still.by_heartbeat = still.by_heartbeat || !worker.motionless.since;
     may_end_well =
@@ -71,6 +74,31 @@ void quote_repeats(const Job& job, const std::vector<TaskAnswer>& workers, Findi
                                repeater->repeated_line);
 }
 
+void name_what_came_before(const Job& job, const Ranks& ranks, Finding& cause) {
+  constexpr Duration kJustBefore = 5s;
+  for (const Rank rank : ranks) {
+    const TaskState& worker = job.worker(rank);
+    const auto& python = worker.python_failure;
+    std::string event;
+    if (python && python->what.crashed && !worker.python_success &&
+        worker.motionless.end(0ms) < python->at + kJustBefore)
+      event =
+          fmt::format("a Python of {} crashed with {}", job.name_of(worker), headline_of(python->what.error));
+    if (worker.reached(Milestone::Kind::lost_pool_process)) {
+      event = fmt::format("a process of the pool of {} was killed by a signal in the middle of a task",
+                          job.name_of(worker));
+      cause.hint =
+          "a multiprocessing.Pool waits for such a task for ever. Look for a lack of memory, or for who has "
+          "sent the signal";
+    }
+    if (event.empty()) continue;
+    cause.message = event + ", and then " + cause.message;
+    cause.rank = rank;
+    cause.host = job.host_name(worker.host);
+    return;
+  }
+}
+
 Finding describe_stall(const Job& job, const Standstill& still, const Answers& stacks, Finding cause) {
   quote_repeats(job, answers_of(stacks, still.ranks), cause);
   if (!still.is_finishing && have_few_left(job) && is_anyone_waiting(job, stacks))
@@ -84,6 +112,7 @@ Finding describe_stall(const Job& job, const Standstill& still, const Answers& s
     cause.notes.emplace_back("the job waits for the mesh master, with no sign that training is over");
     cause.hint = kMeshHint;
   }
+  name_what_came_before(job, still.ranks, cause);
   for (const Rank rank : still.ranks) {
     const auto& held = job.worker(rank).held;
     if (!held) continue;
@@ -112,6 +141,15 @@ void warn_with_waits(const Job& job, Clerk& clerk, Finding warning) {
   clerk.warn(std::move(warning));
 }
 
+/// Whether `time` has come, and a look since then has been answered. That look may have moved the time.
+bool has_stood_still(const Job& job, Clerk& clerk, Time time) {
+  const auto may_hide_work = [](const TaskState& worker) {
+    return worker.alive() && !worker.activity.processes.empty();
+  };
+  return clerk.due(time) && (std::ranges::none_of(job.workers(), may_hide_work) ||
+                             clerk.consult(Ask::For::glance, time) != nullptr);
+}
+
 class StallPolicy final : public Policy {
  public:
   Findings review(const Job& job, Clerk& clerk) override {
@@ -127,7 +165,8 @@ class StallPolicy final : public Policy {
                          still.by_heartbeat ? "sent no heartbeat or sat idle" : "sat idle",
                          format_duration(length));
     };
-    if (clerk.due(still.stalled_since + still.patience)) return stall(still, state(still.patience), "stall");
+    if (has_stood_still(job, clerk, still.stalled_since + still.patience))
+      return stall(still, state(still.patience), "stall");
     if (still.is_finishing) return {};
 
     const Duration silence = job.plan.timeouts.silence.value_or(kNever);
@@ -136,19 +175,20 @@ class StallPolicy final : public Policy {
     mention_leavers(job, clerk, still);
     if (still.patience >= kNever) return {};
     const Duration early = std::min(kFirstWarning, still.patience / 2);
-    if (clerk.due(still.stalled_since + early) && clerk.first_time("idle")) {
+    if (has_stood_still(job, clerk, still.stalled_since + early) && clerk.first_time("idle")) {
       warn_with_waits(job, clerk,
                       {.kind = Problem::idle,
                        .message = fmt::format("{}; at {} that ends the job (`timeouts.stall`)", state(early),
                                               format_duration(still.patience))});
     }
-    if (still.stalled_since >= kNever && clerk.due(still.silent_since + still.patience) &&
-        clerk.first_time("silent")) {
-      warn_with_waits(
-          job, clerk,
-          {.kind = Problem::silent,
-           .message = "the job is busy, but has printed nothing for " + format_duration(still.patience),
-           .hint = "a deadlock that spins looks like this; `timeouts.silence` or heartbeats would end it"});
+    if (still.stalled_since > still.without_news_since + early &&
+        clerk.due(still.without_news_since + still.patience) && clerk.first_time("silent")) {
+      warn_with_waits(job, clerk,
+                      {.kind = Problem::silent,
+                       .message = "the job is busy, but its program has printed nothing new for " +
+                                  format_duration(still.patience),
+                       .hint = "a deadlock beside a thread that spins or prints looks like this; "
+                               "`timeouts.silence` or heartbeats would end it"});
     }
     return {};
   }
@@ -201,7 +241,7 @@ Findings found_stall(const Finding& cause, const Ranks& ranks) {
 Time last_deadline(const Job& job) {
   const Standstill still = find_standstill(job);
   // By then every host has either given its stacks or been declared lost.
-  const Duration for_stacks = leases_of(job.plan).silence() + 1min;
+  const Duration for_stacks = 2 * (leases_of(job.plan).silence() + 1min);
   return still.ranks.empty() ? kNever : still.stalled_since + still.patience + for_stacks;
 }
 

@@ -40,7 +40,7 @@ Suspect suspect_exit(const Job& job, const TaskState& task, const Exited& exit) 
   }
   Suspect found =
       suspect(job, task, by_python ? python->at : task.exited_at, exit.status, deed, error, exit.tail);
-  if (exit.out_of_memory != OutOfMemory::no) {
+  if (exit.is_out_of_memory) {
     found.finding.kind = Problem::oom;
     found.finding.hint = "lower the batch size, or the number of workers on a host";
   }
@@ -118,9 +118,10 @@ Suspects failures_of_worker(const Job& job, Clerk& clerk, const TaskState& task)
     add(suspect_leftover(job, task, *leftover), is_excused(job, leftover->what.done));
   if (task.exit && !task.exit->piped_crash.empty() && job.plan.finish.when == Finish::When::automatic)
     add(suspect_pipe(job, task, *task.exit), python_is_excused);
-  // A script's child may be retried, but not while it hangs.
-  if (python && task.hangs_after_failure() && !task.kill_at && !job.unheard_since &&
-      clerk.due(task.idle.end(job.plan.finish.linger + kForShutdown, python->at)))
+  // A script's child may be retried, but not while it hangs. A script that expects the failure waits for its
+  // end.
+  if (python && task.hangs_after_failure() && !python->what.is_handled && !task.kill_at &&
+      !job.unheard_since && clerk.due(task.idle.end(job.plan.finish.linger + kForShutdown, python->at)))
     add(suspect_python(job, task, *python), python_is_excused);
   add(find_pool_failure(job, clerk, task));
   add(find_termination(job, task));

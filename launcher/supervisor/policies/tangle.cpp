@@ -51,17 +51,17 @@ std::string with_line(const std::string& call, const Party& party) {
 }
 
 void add_recorded_waits(const Job& job, Tangle& tangle) {
-  std::map<std::pair<std::string, int64_t>, Holdup> calls;
-  std::map<std::string, std::vector<std::pair<Rank, int64_t>>> entered;  // By group.
+  std::map<std::tuple<std::string, std::string, int64_t>, Holdup> calls;
+  std::map<std::string, std::map<Rank, std::map<std::string, int64_t>>> entered;  // By group and back end.
   for (const auto& [rank, party] : tangle.parties) {
     if (party.record == nullptr) continue;
     for (const GroupProgress& group : party.record->what.groups)
-      entered[group.name].emplace_back(rank, party.seen.is_frozen ? -1 : group.entered);
+      entered[group.name][rank][group.backend] = party.seen.is_frozen ? -1 : group.entered;
     const Collective* call = awaited_by(job, party);
     if (call == nullptr) continue;
     Holdup& holdup =
         calls
-            .try_emplace({call->group, call->number > 0 ? call->number : -1 - number(rank)},
+            .try_emplace({call->group, call->backend, call->number > 0 ? call->number : -1 - number(rank)},
                          Holdup{.place = with_line(name_call(*call), party), .source = Source::recorder})
             .first->second;
     holdup.waiters.insert(rank);
@@ -69,8 +69,9 @@ void add_recorded_waits(const Job& job, Tangle& tangle) {
     tangle.waiters.insert(rank);
   }
   for (auto& [call, holdup] : calls) {
-    for (const auto& [rank, latest] : entered[call.first]) {
-      if (call.second > 0 ? latest < call.second : !tangle.waiters.contains(rank))
+    const auto& [group, backend, call_number] = call;
+    for (auto& [rank, latest] : entered[group]) {
+      if (call_number > 0 ? latest[backend] < call_number : !tangle.waiters.contains(rank))
         holdup.missing.insert(rank);
     }
     tangle.holdups.push_back(std::move(holdup));
@@ -87,7 +88,7 @@ void add_seen_waits(const Job& job, Tangle& tangle) {
         places.try_emplace({place, party.seen.peer}, Holdup{.place = place, .source = Source::stacks})
             .first->second;
     holdup.waiters.insert(rank);
-    holdup.since = std::min(holdup.since, job.task(party.task).idle.end(0ms));
+    holdup.since = std::min(holdup.since, job.task(party.task).waiting.end(0ms));
   }
   for (auto& [key, holdup] : places) {
     for (const auto& [rank, party] : tangle.parties) {
