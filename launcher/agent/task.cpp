@@ -182,8 +182,12 @@ Candidates Task::candidates(const ProcessStats& tree, int signal) const {
     const pid_t pid = process.pid;
     if (process.dead()) continue;
     // PyTorch's data loaders catch SIGTERM only in order to die quietly.
-    const bool handles = catches_signal(pid, signal) && process.name != "pt_data_worker";
-    const bool has_had_it = terminated_.contains(pid) || (watcher_ && watcher_->has_had_sigterm(pid));
+    const bool catches = catches_signal(pid, signal) && process.name != "pt_data_worker";
+    // One that is on its way out is awaited like a handler, and needs no signal.
+    const bool is_leaving = signal == SIGTERM && watcher_ && watcher_->is_leaving(pid);
+    const bool handles = catches || is_leaving;
+    const bool has_had_it =
+        is_leaving || terminated_.contains(pid) || (watcher_ && watcher_->has_had_sigterm(pid));
     found.push_back({pid, process.parent, handles, runs_shell(pid),
                      is_in_background(pid) || reads_output_of(pid, process.parent), has_had_it});
   }

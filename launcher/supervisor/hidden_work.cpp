@@ -11,7 +11,7 @@ namespace {
 bool waits_for_thread(const ProcessStack& process) {
   return std::ranges::any_of(main_thread(process).frames, [](const Frame& frame) {
     const bool is_of_threads = frame.path.ends_with("/threading.py") || frame.path.ends_with("/queue.py");
-    return contains(frame.path, "/concurrent/futures/") ||
+    return contains(frame.path, "/concurrent/futures/") || frame.path.ends_with("/multiprocessing/pool.py") ||
            (is_of_threads && programs::is_one_of(frame.function, {"join", "_shutdown"}));
   });
 }

@@ -48,6 +48,14 @@ HEALTHY = {
     "a slow download": ("{}", DOWNLOAD),
     "a thread that is joined": ("{}", SLOW_THREAD.format("say(f'scored {i}')") + TRAIN + "scorer.join()"),
     "a quiet thread that is joined": ("{}", SLOW_THREAD.format(APPEND) + TRAIN + "scorer.join()"),
+    "a thread that counts up": (
+        "{}",
+        SLOW_THREAD.format("say(f'sent {i}/22'); i == 21 and os._exit(0)") + TRAIN + STUCK,
+    ),
+    "a thread that also writes": (
+        "{}",
+        SLOW_THREAD.format(APPEND + "; say(f'sent {i}'); i == 21 and os._exit(0)") + TRAIN + STUCK,
+    ),
     "a program in the background": ("{} > log & wait", EACH_STEP.format("say(f'scored {i}')")),
 }
 HUNG = {

@@ -90,6 +90,17 @@ def test_a_healthy_python_ends_as_it_would_alone(here, source):
     here.job(python(here, source), finish=LINGER, outputs="model.bin").expect(0)
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_python_that_fails_still_flushes_its_files_and_runs_its_exit_handlers(here, ranks):
+    source = """
+        import atexit
+        if RANK == 1: forever()
+        atexit.register(lambda: (time.sleep(1), save())); rows = open("rows", "w"); rows.write("abc"); 1 / 0
+    """
+    here.job(python(here, source), procs_per_node=ranks).expect(1)
+    assert (here.work / "rows").read_text() == "abc" and (here.work / "model.bin").exists()
+
+
 def test_a_python_without_the_hook_is_mentioned(here):
     assert "without tpurun's hook" in here.job(TRAIN.replace("-c", "-I -c").replace("1.5", "3")).expect(0).err
 

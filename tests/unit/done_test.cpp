@@ -90,7 +90,7 @@ TEST_CASE("done excuses nobody else") {
        {9, Problem::exit, 10s}},
       {"its parent raises for a reason of its own",
        [](Scene& s) { s.rank(0).reports(kFailsWith9).reports(parent_raises(false)); },
-       {1, Problem::exception, 10s}},
+       {1, Problem::exception, 40s}},
       {"the next command sleeps",
        [](Scene& s) { s.rank(0).reaches(Kind::said_done).shows({kAbove, program(3, 1)}).at(5min).exits(); },
        {0, Problem::none, 5min}},

@@ -24,6 +24,7 @@ struct LinesSeen {
 /// What has been printed between two samples.
 struct Printed {
   bool anything = false;
+  bool has_other_source = false;             ///< Some of the lines were read from a file.
   Repeats::News news = Repeats::News::none;  ///< The most that any line said.
   uint64_t bytes = 0, repeated_bytes = 0;
 };
@@ -48,7 +49,10 @@ class LineReader {
 
   LinesSeen read(std::string_view bytes, bool is_stderr);
   /// What has gone into a file, and not to the console.
-  void read_elsewhere(std::string_view bytes) { judge_lines(bytes); }
+  void read_elsewhere(std::string_view bytes) {
+    printed_.has_other_source = true;
+    judge_lines(bytes);
+  }
   /// Since the last call.
   Printed take_printed();
   /// The latest line, if it was no progress.

@@ -23,6 +23,14 @@ uint64_t output_of_main(const Member& member) {
   return deeds.main_wrote == waking ? 0 : deeds.main_wrote;
 }
 
+/// What they have written to the task's own output.
+uint64_t bytes_of_monitors(Tree& tree) {
+  uint64_t bytes = 0;
+  for (const auto& [pid, member] : tree.members())
+    bytes += member.is_monitor() && member.seen.open.writing.empty() ? member.deeds.wrote : 0;
+  return bytes;
+}
+
 }  // namespace
 
 std::optional<std::string> read_growth(const Growth& growth) {
@@ -96,7 +104,8 @@ bool OutputTally::has_written_unseen(Tree& tree, uint64_t seen_bytes) {
   const uint64_t seen = seen_bytes + seen_early_;
   const uint64_t surplus = seen - std::min(seen, written);
   const bool has_unseen = unseen_ > surplus;
-  seen_early_ = std::min(surplus - std::min(surplus, unseen_), seen_bytes);
+  // A credit that went on from look to look would cover up a small file.
+  seen_early_ = seen_early_ > 0 ? 0 : surplus - std::min(surplus, unseen_);
   unseen_ = written - std::min(written, seen);
   return has_unseen;
 }
@@ -112,7 +121,7 @@ bool OutputTally::has_used_network(const Member& member) const {
 OutputTally::News OutputTally::review(Tree& tree, const Printed& printed, Time now) {
   bool is_program_at_work = false;
   bool has_sent = false;
-  bool has_new_thread_written = false;
+  bool has_thread_written = false;
   for (auto& [pid, member] : tree.members()) {
     if (!is_on_main_line(member)) continue;
     const Deeds& deeds = member.deeds;
@@ -121,19 +130,24 @@ OutputTally::News OutputTally::review(Tree& tree, const Printed& printed, Time n
         is_program_at_work || (member.is_program() && (deeds.main_worked || deeds.main_wrote > 0));
     has_sent = has_sent || (has_moved_data && deeds.main_ran);
     if (deeds.others_wrote > 0 || has_moved_data) member.others_wrote_at = now;
-    has_new_thread_written =
-        has_new_thread_written || (deeds.others_wrote > printed.bytes && !member.seen.open.has_eventfd &&
-                                   member.seen.open.consoles.empty() && !member.writes_aside_by_habit());
+    // A thread that both prints and writes elsewhere does more than a monitor.
+    const bool writes_elsewhere = deeds.others_wrote > printed.bytes && !member.seen.open.has_eventfd &&
+                                  member.seen.open.consoles.empty();
+    has_thread_written =
+        has_thread_written ||
+        (writes_elsewhere && (!member.writes_aside_by_habit() || printed.news >= Repeats::News::figures));
   }
   const Writers latest = find_writers(tree, is_program_at_work);
   const Writers writers = latest | earlier_[0] | earlier_[1];
   earlier_ = {latest, earlier_[0]};
   const bool has_unseen = has_written_unseen(tree, printed.bytes + follow_files(tree));
   const bool has_grown = std::exchange(has_unreadable_growth_, false) && (writers.main || writers.newcomer);
-  if (has_unseen || has_sent || has_grown || has_new_thread_written) return News::own;
+  if (has_unseen || has_sent || has_grown || has_thread_written) return News::own;
 
   if (printed.news < Repeats::News::figures) return News::none;
-  if (writers.main || writers.newcomer) return News::own;
+  const bool is_all_monitors =
+      printed.bytes > 0 && printed.bytes <= bytes_of_monitors(tree) && !printed.has_other_source;
+  if (!is_all_monitors && (writers.main || writers.newcomer)) return News::own;
   if (writers.bystander) return printed.news == Repeats::News::figures ? News::chatter : News::own;
   // A monitor may be all that the job is.
   const auto is_the_job = [](const auto& each) {

@@ -122,8 +122,22 @@ Repeats::News Repeats::judge(std::string_view line, Time wall_clock) {
   if (says_retry(tokens)) return has_advanced ? News::progress : News::retry;
   if (trim(text).empty()) return News::none;
   const bool is_new = essences_.remember(essence);
-  if (shapes_.remember(shape) || has_advanced) return News::progress;
+  const bool has_counted = counts_up(text);
+  if (shapes_.remember(shape) || has_advanced || (is_new && has_counted)) return News::progress;
   return is_new ? News::figures : News::repeat;
+}
+
+bool Repeats::counts_up(std::string_view text) {
+  for (size_t slash = text.find('/', 1); slash < text.size() - 1; slash = text.find('/', slash + 1)) {
+    const size_t begin = text.find_last_not_of("0123456789", slash - 1) + 1;
+    const std::optional<int64_t> numerator = parse_integer(text.substr(begin, slash - begin));
+    const bool is_date = text.find_first_not_of("0123456789", slash + 1) == text.find('/', slash + 1) &&
+                         text.find('/', slash + 1) != std::string_view::npos;
+    if (!numerator || !is_digit(text[slash + 1]) || is_date) continue;
+    const int64_t step = *numerator - std::exchange(numerator_, *numerator);
+    return std::exchange(step_, step) == step && step > 0;
+  }
+  return false;
 }
 
 bool Repeats::Memory::remember(const std::string& text) {

@@ -33,6 +33,10 @@ class Repeats {
     std::deque<size_t> oldest_first;
   };
 
+  /// Whether the line has a fraction, such as 19/40, that has grown by the same step again.
+  bool counts_up(std::string_view text);
+
+  int64_t numerator_ = 0, step_ = 0;
   Memory essences_, shapes_;                     ///< A shape is an essence without its numbers.
   std::map<std::string, std::string> counters_;  ///< The number that last followed `step` and its like.
 };

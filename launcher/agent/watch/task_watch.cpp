@@ -169,6 +169,11 @@ bool TaskWatch::has_had_sigterm(pid_t pid) {
   return member != nullptr && member->has_had_sigterm;
 }
 
+bool TaskWatch::is_leaving(pid_t pid) {
+  const Member* member = tree_.find(pid);
+  return member != nullptr && member->python && member->python->top_level && member->python->ended_with > 0;
+}
+
 Wanted TaskWatch::wanted(Purpose purpose) {
   Wanted wish{.keeper = task_.keeper};
   bool has_ended_python = false;

@@ -63,6 +63,8 @@ class TaskWatch {
   /// Whether it is a worker that has not been seen with an accelerator yet.
   bool lacks_device() const { return !order_.is_service && opened_.device.empty(); }
   bool has_had_sigterm(pid_t pid);
+  /// Whether it is a Python that has failed, and now flushes its files and runs its exit handlers.
+  bool is_leaving(pid_t pid);
   Done done_of_latest_program() const { return testimony_.has_latest_said_done() ? Done::yes : Done::no; }
   Pythons& pythons() { return pythons_; }
   /// Gets what a process says of its collectives.

@@ -111,7 +111,11 @@ Suspects failures_of_worker(const Job& job, Clerk& clerk, const TaskState& task)
   }
   add(failure_under_launcher(job, task));
   // An exception counts at once. What the interpreter dies of later, in its shutdown, is beside the point.
-  if (python && python->what.own) add(suspect_python(job, task, *python), python_is_excused);
+  // But a lone worker keeps nobody waiting, and so gets time for its exit handlers.
+  const bool may_leave_first = python && job.layout.world_size == 1 && task.running() && !job.stop_signal &&
+                               !clerk.due(python->at + job.plan.finish.linger);
+  if (python && python->what.own && !may_leave_first)
+    add(suspect_python(job, task, *python), python_is_excused);
   add(find_mpi_failure(job, clerk, task));
   if (task.exit && task.exited_badly()) add(suspect_exit(job, task, *task.exit), is_exit_excused(job, task));
   if (const auto& leftover = task.leftover_failure)
