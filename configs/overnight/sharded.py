@@ -46,6 +46,7 @@ def main() -> None:
         Path("out").mkdir(exist_ok=True)
         torch.save(weights, "out/weights.pt")
     print(f"weights {hashlib.sha256(weights.numpy().tobytes()).hexdigest()[:16]}")
+    dist.barrier()  # Without it, Gloo now and then aborts a Python that is exiting.
     dist.destroy_process_group()
 
 

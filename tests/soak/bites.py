@@ -21,7 +21,7 @@ FAULTS = {
         "held == nullptr || !clerk.due",
         "true || !clerk.due",
     ),
-    "A spinner is progress": (WATCH + "repeats.cpp", "remember(essence) ||", "remember(essence) || true ||"),
+    "A spinner is progress": (WATCH + "repeats.cpp", "remember(essence);", "remember(essence) || true;"),
     "A retry message is progress": (WATCH + "repeats.cpp", "if (says_retry(", "if (false && says_retry("),
     "`done` excuses a sibling": (POLICIES + "done.cpp", "if (others_failed", "if (false && others_failed"),
     "`done` excuses the next command": (
