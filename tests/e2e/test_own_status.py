@@ -52,6 +52,11 @@ def test_a_helper_beside_the_training_does_not_decide_the_status(here, script):
     here.job(script.replace("TRAIN", TRAIN)).expect(0)
 
 
+def test_an_upload_is_not_taken_for_a_loop_that_repeats_the_commands_last_line(here):
+    here.job("(sleep 3; touch sent) & echo same; sleep 1.2; echo same", finish={"linger": "100ms"}).expect(0)
+    assert (here.work / "sent").exists()
+
+
 def test_a_monitor_that_ends_by_itself_is_awaited(here):
     here.job("vmstat 1 3 > log &").expect(0)
     assert len((here.work / "log").read_text().splitlines()) == 5

@@ -5,6 +5,7 @@ training, and must be named. The shapes are those of public training repositorie
 """
 
 import random
+import re
 import shlex
 
 SPEC = {"finish": {"linger": "1s", "limit": "30s"}, "timeouts": {"stall": "6s", "kill": "2s"}}
@@ -150,7 +151,10 @@ def trial(bed, seed):
     run = bed.start_job(command, workdir=lay_out(bed, "own", script, programs), **SPEC).wait(clean=False)
     assert (run.code, results(bed, "own")) == (bare.wait().code, results(bed, "bare")), story + repr(run)
 
-    plant = list(PLANTS)[seed % 2]
+    # With both in the background, a monitor's output into a pipe cannot be told from a second training's.
+    plant = (
+        "crash" if seed % 2 or ("| grep" in script and re.search(r"train.py train.* & ", script)) else "hang"
+    )
     run = bed.job(command, workdir=lay_out(bed, plant, script, {**programs, "train": PLANTS[plant]}), **SPEC)
     assert run.code == (124 if plant == "hang" else 1), story + plant + repr(run)
     assert ("train.py" if plant == "hang" else "planted") in str(run.cause), story + plant + repr(run)

@@ -264,7 +264,8 @@ void TaskWatch::report_activity(const Snapshot& snapshot, bool blocked) {
   activity.talking = printed.anything || blocked;
   activity.has_news = news == OutputTally::News::own || blocked;
   activity.chatters = news == OutputTally::News::chatter;
-  activity.repeating = printed.news == Repeats::News::repeat;
+  // The lines before the first look after the exit were the command's, and not a leftover's.
+  activity.repeating = printed.news == Repeats::News::repeat && activity.after_exit == sent_.after_exit;
   activity.beating = std::exchange(beat_, false);
   activity.mesh_lines = mesh_lines_;
   if (snapshot.is_close) look_at_open_files(activity);
