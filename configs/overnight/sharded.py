@@ -3,6 +3,7 @@
 import hashlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import torch
@@ -46,9 +47,12 @@ def main() -> None:
         Path("out").mkdir(exist_ok=True)
         torch.save(weights, "out/weights.pt")
     print(f"weights {hashlib.sha256(weights.numpy().tobytes()).hexdigest()[:16]}")
-    dist.barrier()  # Without it, Gloo now and then aborts a Python that is exiting.
+    dist.barrier()
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     main()
+    # The sharded model keeps Gloo's threads alive, and those now and then abort Python's own shutdown.
+    sys.stdout.flush()
+    os._exit(0)
