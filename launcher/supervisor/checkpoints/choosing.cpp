@@ -28,10 +28,7 @@ int64_t bytes_saved(const Checkpoint& state) {
 
 /// A program takes even an empty `checkpoint-300` for its newest.
 void drop_empty_saves(Checkpoint& state) {
-  std::set<std::string> used;
-  for (const SavedFile& file : state.files) {
-    for (std::string name = folder_of(file.name); used.insert(name).second;) name = folder_of(name);
-  }
+  const std::set<std::string> used = used_folders(state);
   std::erase_if(state.folders, [&](const SavedFile& folder) {
     return folder.generation > 0 && !used.contains(folder.name) && slot_of(folder.name) != folder.name;
   });

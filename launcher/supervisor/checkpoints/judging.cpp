@@ -221,17 +221,22 @@ class Judge {
     return std::nullopt;
   }
 
+  bool do_all_call() const { return !now_.calls.empty() && std::ssize(now_.calls) == now_.calls[0].world; }
+
+  /// How many of the save's files were written inside a library's call.
+  std::ptrdiff_t count_by_library() const {
+    return std::ranges::count_if(saved_, [this](const SavedFile& file) {
+      const Writes* writes = rhythm_.writes_of(file);
+      return writes != nullptr && writes->is_by_library;
+    });
+  }
+
   Doubt find_open_call() const {
     int64_t most = 0;
     for (const SaveCalls& call : now_.calls) most = std::max(most, call.returns);
-    const bool do_all_call = !now_.calls.empty() && std::ssize(now_.calls) == now_.calls[0].world;
-    const auto is_by_library = [this](const SavedFile& file) {
-      const Writes* writes = rhythm_.writes_of(file);
-      return writes != nullptr && writes->is_by_library;
-    };
     for (const SaveCalls& call : now_.calls) {
-      const bool is_late = call.is_inside() || (do_all_call && call.returns == most - 1);
-      if (is_late && std::ranges::any_of(saved_, is_by_library))
+      const bool is_late = call.is_inside() || (do_all_call() && call.returns == most - 1);
+      if (is_late && count_by_library() > 0)
         return Judgement{Basis::doubtful, fmt::format("rank {} has not finished it", call.rank)};
     }
     return std::nullopt;
@@ -241,12 +246,8 @@ class Judge {
     const auto is_level = [this](const SaveCalls& call) {
       return !call.is_inside() && call.returns == now_.calls[0].returns;
     };
-    const auto is_by_library = [this](const SavedFile& file) {
-      const Writes* writes = rhythm_.writes_of(file);
-      return writes != nullptr && writes->is_by_library;
-    };
-    return !now_.calls.empty() && std::ssize(now_.calls) == now_.calls[0].world &&
-           std::ranges::all_of(now_.calls, is_level) && std::ranges::all_of(saved_, is_by_library);
+    return do_all_call() && std::ranges::all_of(now_.calls, is_level) &&
+           count_by_library() == std::ssize(saved_);
   }
 
   Doubt find_lacking() const {

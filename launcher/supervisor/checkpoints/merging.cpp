@@ -43,16 +43,21 @@ bool is_under(std::string name, const std::set<std::string>& folders) {
 }
 
 void drop_empty_folders(Checkpoint& state, const std::set<std::string>& removed) {
-  std::set<std::string> used;
-  for (const SavedFile& file : state.files) {
-    for (std::string name = folder_of(file.name); used.insert(name).second;) name = folder_of(name);
-  }
+  const std::set<std::string> used = used_folders(state);
   std::erase_if(state.folders, [&](const SavedFile& folder) {
     return !used.contains(folder.name) && is_under(folder.name, removed);
   });
 }
 
 }  // namespace
+
+std::set<std::string> used_folders(const Checkpoint& state) {
+  std::set<std::string> used;
+  for (const SavedFile& file : state.files) {
+    for (std::string name = folder_of(file.name); used.insert(name).second;) name = folder_of(name);
+  }
+  return used;
+}
 
 Strings rotated_folders(const std::vector<FolderView>& views) {
   Strings rotated;

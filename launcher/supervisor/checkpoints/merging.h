@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "launcher/protocol/checkpoint.h"
 
@@ -9,6 +10,8 @@ namespace tpurun::supervision {
 
 /// `state` is any checkpoint of the views' attempt. A seat without a view stays as it is there.
 Checkpoint merge_views(Checkpoint state, const std::vector<FolderView>& views);
+/// The folders that have a file in them, at any depth.
+std::set<std::string> used_folders(const Checkpoint& state);
 /// The folders of old saves that one host has removed. On a shared disk that would have removed the other
 /// hosts' files in them too.
 Strings rotated_folders(const std::vector<FolderView>& views);
