@@ -67,10 +67,10 @@ std::optional<int> Child::exit_code() const {
   return info.si_code == CLD_EXITED ? info.si_status : 128 + info.si_status;
 }
 
-bool Child::read_output(Duration patience, const std::function<void(std::string_view, bool)>& take) {
+bool Child::read_output(Duration timeout, const std::function<void(std::string_view, bool)>& take) {
   std::array<pollfd, 2> pipes{{{out.get(), POLLIN, 0}, {err.get(), POLLIN, 0}}};
   // With both closed, its exit is near and nothing would tell of it.
-  const Duration wait = out || err ? patience : std::min(patience, 1ms);
+  const Duration wait = out || err ? timeout : std::min(timeout, 1ms);
   if (poll(pipes.data(), pipes.size(), static_cast<int>(wait.count())) == 0) return false;
   for (const bool is_stderr : {false, true}) {
     const pollfd& pipe = is_stderr ? pipes[1] : pipes[0];
@@ -82,14 +82,14 @@ bool Child::read_output(Duration patience, const std::function<void(std::string_
   return true;
 }
 
-std::optional<Finished> run_to_end(const Strings& arguments, Duration patience) {
+std::optional<Finished> run_to_end(const Strings& arguments, Duration timeout) {
   Child child(arguments, false);
   child.in.reset();
   Finished finished;
   const auto keep = [&](std::string_view bytes, bool is_stderr) {
     (is_stderr ? finished.err : finished.out) += bytes;
   };
-  for (const Time deadline = monotonic_now() + patience;
+  for (const Time deadline = monotonic_now() + timeout;
        monotonic_now() < deadline && noted_stop_signal() == 0;) {
     const std::optional<int> code = child.exit_code();
     if (child.read_output(code ? 0ms : 20ms, keep) || !code) continue;

@@ -23,8 +23,7 @@ class Child {
 
   /// Waits this long at most for what it prints, and passes that on. Returns whether there may be more at
   /// once.
-  bool read_output(Duration patience,
-                   const std::function<void(std::string_view bytes, bool is_stderr)>& take);
+  bool read_output(Duration timeout, const std::function<void(std::string_view bytes, bool is_stderr)>& take);
 
   Fd in, out, err;
 
@@ -38,7 +37,7 @@ struct Finished {
   std::string out, err;
 };
 /// Blocks. Nothing if it has not ended in time, or a stop signal has been noted.
-std::optional<Finished> run_to_end(const Strings& arguments, Duration patience);
+std::optional<Finished> run_to_end(const Strings& arguments, Duration timeout);
 
 /// Whether a person is at a terminal on which tpurun is in the foreground.
 bool can_prompt();

@@ -14,7 +14,7 @@ void for_each_at_once(size_t count, size_t width, const std::function<void(size_
     try {
       for (size_t i = 0; (i = next++) < count;) work(i);
     } catch (...) {
-      next = count;  // Or each of the rest might take its whole patience too.
+      next = count;  // Or each of the rest might take its whole timeout too.
       throw;
     }
   };

@@ -17,20 +17,20 @@
 #include "cli/watcher.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/run/results.h"
-#include "launcher/session/asking.h"
-#include "launcher/session/port_bringer.h"
+#include "launcher/session/follow/asking.h"
+#include "launcher/session/hosts/port_forwarder.h"
 
 namespace tpurun {
 namespace {
 
-constexpr Duration kPause = 100ms, kStopPatience = 30min;
+constexpr Duration kPause = 100ms, kStopTimeout = 30min;
 
 /// The job must end even if the run cannot be taken up, as when its folder has been renamed.
 [[noreturn]] void stop_on_hosts_alone(const RunState& state, const std::string& why) {
-  for (const Time end = monotonic_now() + kStopPatience;
-       ask_deputy(state, embedded_agents(), run_request::kStop, ""); pause_for(kPause)) {
+  for (const Time end = monotonic_now() + kStopTimeout;
+       ask_replica(state, embedded_agents(), run_request::kStop, ""); pause_for(kPause)) {
     if (monotonic_now() > end)
-      throw std::runtime_error("the run has not ended after " + format_duration(kStopPatience));
+      throw std::runtime_error("the run has not ended after " + format_duration(kStopTimeout));
   }
   fmt::print(stderr,
              "tpurun: {0} has ended on its hosts\ntpurun: warning: its outputs and hooks wait for `tpurun "
@@ -40,7 +40,7 @@ constexpr Duration kPause = 100ms, kStopPatience = 30min;
 }
 
 void take_up_or_stop(const std::string& path, const ConsoleOptions& shown, bool stop) try {
-  take_up(path, stop ? run::Machine::Purpose::stop : run::Machine::Purpose::attach, shown);
+  take_up(path, stop ? run::Controller::Purpose::stop : run::Controller::Purpose::attach, shown);
 } catch (const UsageError& error) {
   const std::optional<RunState> state = stop ? load_detachment(path) : std::nullopt;
   if (!state) throw;
@@ -96,15 +96,15 @@ class Spectator {
  private:
   std::string path_;
   Console console_;
-  std::optional<PortBringer> ports_;
+  std::optional<PortForwarder> ports_;
   std::map<TaskId, std::string> hosts_;
   uint64_t pieces_ = 0, read_ = 0;
 };
 
 /// Until the run has a verdict and no tpurun any more; one that is detached is taken up.
 Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool stop,
-                  const std::function<void()>& meanwhile, Duration patience, bool gives_up = false) {
-  for (const Time end = monotonic_now() + patience; monotonic_now() < end; pause_for(kPause)) {
+                  const std::function<void()>& meanwhile, Duration timeout, bool gives_up = false) {
+  for (const Time end = monotonic_now() + timeout; monotonic_now() < end; pause_for(kPause)) {
     // Ending a job is not giving up its outputs, so a hook that has only begun to wait goes on waiting.
     const std::optional<Verdict> held =
         stop && !gives_up && awaits_taking_up(path) ? read_verdict(path) : std::nullopt;
@@ -122,7 +122,7 @@ Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool sto
     }
     meanwhile();
   }
-  throw std::runtime_error("the run has not ended after " + format_duration(patience));
+  throw std::runtime_error("the run has not ended after " + format_duration(timeout));
 }
 
 Strings find_runs(const Strings& wanted) {
@@ -201,7 +201,7 @@ int detach_command(const RunChoice& run) {
   const auto is_queued = [&] { return is_held(load_state(path).value_or(RunState{}).queue_place); };
   if (is_queued() && !has_watcher(path))
     fmt::print(stderr, "tpurun: {} is queued, and can only be detached once it has started\n", id);
-  for (const Time end = monotonic_now() + kStopPatience; monotonic_now() < end; pause_for(kPause)) {
+  for (const Time end = monotonic_now() + kStopTimeout; monotonic_now() < end; pause_for(kPause)) {
     const bool is_detached =
         (has_watcher(path) && is_queued()) ||
         (!read_verdict(path) && load_detachment(path).value_or(RunState{}).is_handed_over);
@@ -220,7 +220,7 @@ int detach_command(const RunChoice& run) {
     if (!has_owner && !has_watcher(path)) throw UsageError(id + " has ended");
   }
   throw std::runtime_error(
-      fmt::format("{} has not started its workers after {}", id, format_duration(kStopPatience)));
+      fmt::format("{} has not started its workers after {}", id, format_duration(kStopTimeout)));
 }
 
 int stop_command(const RunChoice& run, bool skips_grace) {
@@ -235,12 +235,12 @@ int stop_command(const RunChoice& run, bool skips_grace) {
                          signal_owner(path + run_file::kOwner, run_request::kStop);
   const std::optional<RunState> state = read_verdict(path) ? std::nullopt : load_detachment(path);
   if (state && skips_grace && (state->is_handed_over || !has_owner))
-    ask_deputy(*state, embedded_agents(), run_request::kSkipGrace, "");
+    ask_replica(*state, embedded_agents(), run_request::kSkipGrace, "");
   // Its owner may only be reading the logs.
   if (state && has_owner && state->is_handed_over)
-    ask_deputy(*state, embedded_agents(), run_request::kStop, "");
+    ask_replica(*state, embedded_agents(), run_request::kStop, "");
   const Verdict verdict =
-      await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopPatience, gives_up);
+      await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopTimeout, gives_up);
   fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
              outcome_name(verdict.outcome()), verdict.exit_code());
   if (awaits_taking_up(path))

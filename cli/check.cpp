@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/resolving.h"
 #include "cli/table.h"
-#include "launcher/session/inspection.h"
+#include "launcher/session/hosts/inspection.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {

@@ -12,21 +12,21 @@
 #include "cli/commands.h"
 #include "cli/resolving.h"
 #include "launcher/diagnosis/fitness.h"
-#include "launcher/session/stores.h"
+#include "launcher/session/fetch/stores.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
 namespace {
 
-constexpr Duration kHostPatience = 30s, kPromptPatience = 5min, kAfterKill = 2s;
+constexpr Duration kHostTimeout = 30s, kPromptTimeout = 5min, kAfterKill = 2s;
 
 /// For each host.
 using Targets = std::vector<Clear>;
 
 bool is_empty(const Clear& target) { return target.processes.empty() && !target.stale_lock; }
 
-bool is_among(const Stranger& process, const std::vector<Stranger>& list) {
-  return std::ranges::any_of(list, [&](const Stranger& other) {
+bool is_among(const ForeignProcess& process, const std::vector<ForeignProcess>& list) {
+  return std::ranges::any_of(list, [&](const ForeignProcess& other) {
     return other.pid == process.pid && other.started == process.started;
   });
 }
@@ -54,13 +54,14 @@ bool clear(const Plan& plan, Visit& visit, Targets left) {
     const auto surveys = visit.ask<Surveyed>(
         [&](size_t i) -> std::optional<Order> {
           if (is_empty(left[i])) return std::nullopt;
-          return Clear{first || kill ? left[i].processes : std::vector<Stranger>{}, kill, left[i].stale_lock};
+          return Clear{first || kill ? left[i].processes : std::vector<ForeignProcess>{}, kill,
+                       left[i].stale_lock};
         },
-        kHostPatience);
+        kHostTimeout);
     for (size_t i = 0; i < left.size(); ++i) {
       const std::optional<Surveyed>& survey = surveys[i];
       if (!survey) continue;
-      std::erase_if(left[i].processes, [&](const Stranger& process) {
+      std::erase_if(left[i].processes, [&](const ForeignProcess& process) {
         const bool gone = !is_among(process, survey->strays) && !is_among(process, survey->use.holders);
         if (gone) fmt::print("{}: ended {}\n", plan.hosts[i].name, describe(process));
         return gone;
@@ -69,7 +70,7 @@ bool clear(const Plan& plan, Visit& visit, Targets left) {
     }
   }
   for (size_t i = 0; i < left.size(); ++i) {
-    for (const Stranger& process : left[i].processes)
+    for (const ForeignProcess& process : left[i].processes)
       fmt::print("{}: could not end {}\n", plan.hosts[i].name, describe(process));
     if (left[i].stale_lock) fmt::print("{}: could not remove {}\n", plan.hosts[i].name, kLibtpuLock);
   }
@@ -82,7 +83,7 @@ Targets list_holders(const Plan& plan, const std::vector<std::optional<Surveyed>
     const DeviceUse use = surveys[i].value_or(Surveyed{}).use;
     const std::string& host = plan.hosts[i].name;
     Clear& target = targets.emplace_back(Clear{.stale_lock = use.stale_lock_is_own});
-    for (const Stranger& holder : use.holders) {
+    for (const ForeignProcess& holder : use.holders) {
       fmt::print("{}: {} holds a {}{}\n", host, describe(holder), upper(holder.device),
                  holder.is_own ? "" : "; it is not yours, and is left alone");
       if (holder.is_own) target.processes.push_back(holder);
@@ -117,7 +118,7 @@ bool user_agrees() {
   fmt::print(stderr, "tpurun: end your processes among these, and remove your stale locks? [y/N] ");
   pollfd input{STDIN_FILENO, POLLIN, 0};
   std::string answer;
-  if (poll(&input, 1, static_cast<int>(kPromptPatience.count())) > 0) std::getline(std::cin, answer);
+  if (poll(&input, 1, static_cast<int>(kPromptTimeout.count())) > 0) std::getline(std::cin, answer);
   if (isatty(STDIN_FILENO) == 0) fmt::print(stderr, "\n");
   pause_for(0ms);
   return lower(trim(answer)) == "y" || lower(trim(answer)) == "yes";
@@ -131,7 +132,7 @@ int clean_command(const CleanOptions& options) {
   note_signals();
   const Plan plan = resolution->find_all_hosts(print_remark);
   std::optional<Visit> visit(std::in_place, plan, embedded_agents());
-  const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kHostPatience); };
+  const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kHostTimeout); };
   Targets strays;
   for (const std::optional<Surveyed>& host : survey()) strays.push_back({host.value_or(Surveyed{}).strays});
   bool cleared = clear(plan, *visit, strays);

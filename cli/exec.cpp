@@ -12,7 +12,7 @@
 #include "cli/resolving.h"
 #include "launcher/protocol/preparation.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/visit.h"
+#include "launcher/session/hosts/visit.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {

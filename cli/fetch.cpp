@@ -9,7 +9,7 @@
 #include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/run/results.h"
-#include "launcher/session/collecting.h"
+#include "launcher/session/fetch/collecting.h"
 
 namespace tpurun {
 namespace {
@@ -51,7 +51,7 @@ int fetch_command(FetchCommandOptions given) {
   // The run itself fetches what it owes, and then has the job's own status and runs its hook.
   if (options.paths.empty() && !given.to && read_verdict(run) && load_debt(run)) {
     end_watcher(run);
-    take_up(run, run::Machine::Purpose::fetch, {RankFilter("none", "--logs")});
+    take_up(run, run::Controller::Purpose::fetch, {RankFilter("none", "--logs")});
   }
   const std::optional<Finding> problem =
       collect_files(run, options, embedded_agents(), [](const Notice& notice) {

@@ -14,7 +14,7 @@
 #include "cli/console/line_writer.h"
 #include "cli/console/rank_filter.h"
 #include "cli/watcher.h"
-#include "launcher/session/follower.h"
+#include "launcher/session/follow/follower.h"
 
 namespace tpurun {
 namespace {
@@ -47,7 +47,7 @@ class Puller {
  private:
   std::string path_;
   Plan plan_;
-  Audience nobody_;
+  Display nobody_;
   std::optional<RunDirectory> directory_;
   std::optional<RunRecord> record_;
   std::optional<Follower> follower_;

@@ -9,7 +9,7 @@
 #include "base/process.h"
 #include "cli/agent_image.h"
 #include "launcher/protocol/preparation.h"
-#include "launcher/session/visit.h"
+#include "launcher/session/hosts/visit.h"
 #include "launcher/supervisor/verdict.h"
 #include "resolver/frameworks/launchers.h"
 #include "resolver/spec/choose_hosts.h"

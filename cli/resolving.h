@@ -17,7 +17,7 @@ class Resolution {
   Strings host_files() const;
   Strings key_files() const;
   bool names_tpu() const { return draft_.spec.tpu.has_value(); }
-  bool brings_ports() const { return !draft_.spec.ports.empty(); }
+  bool forwards_ports() const { return !draft_.spec.ports.empty(); }
   const Request& request() const { return draft_.request; }
   /// Reads the hostfile and looks for the key again, which a hook may have changed. Throws TpuError.
   void read_hosts_again();

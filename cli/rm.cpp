@@ -11,7 +11,7 @@
 #include "cli/via/commands.h"
 #include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/removing.h"
+#include "launcher/session/owner/removing.h"
 #include "launcher/sync/snapshots.h"
 
 namespace tpurun {

@@ -30,7 +30,7 @@ namespace {
   state.folder = resolution.request().current_folder;
   state.folder_inode = inode_of_current_folder();
   state.spec_text = resolution.request().spec_text.value_or("");
-  see_run_through(run::Machine::Purpose::start, options, resolution, directory, std::move(state), shown);
+  see_run_through(run::Controller::Purpose::start, options, resolution, directory, std::move(state), shown);
 }
 
 /// With whole paths, since the run starts in the folder of the one that it repeats.

@@ -11,8 +11,8 @@
 #include "cli/result_file.h"
 #include "cli/watcher.h"
 #include "launcher/record/ci.h"
-#include "launcher/session/port_bringer.h"
-#include "launcher/session/runner.h"
+#include "launcher/session/hosts/port_forwarder.h"
+#include "launcher/session/owner/owner.h"
 #include "resolver/frameworks/environment.h"
 
 namespace tpurun {
@@ -25,7 +25,7 @@ void exit_on_signals(int exit_code) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { _exit(code); });
 }
 
-CloudAnswered answer_of(const TpuFate& fate) {
+HostFate answer_of(const TpuFate& fate) {
   return {fate.kind, fate.message, fate.hint, fate.host, fate.is_unknown};
 }
 
@@ -81,7 +81,7 @@ RunOptions options_of(RunState& state) {
   return options;
 }
 
-void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, Resolution resolution,
+void see_run_through(run::Controller::Purpose purpose, const RunOptions& options, Resolution resolution,
                      RunDirectory& directory, RunState state, ConsoleOptions shown,
                      const AtDeparture& at_departure) {
   std::optional<ResultFile> report_file;
@@ -91,12 +91,12 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
   Plan plan = resolution.draft();
   Console console(std::move(shown), directory.path(), directory.id());
   RunRecord record(directory, plan, std::move(state), console);
-  Runner runner(plan, record, embedded_agents(),
-                {[&]() -> const Plan& { return resolution.draft(); },
-                 [&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
-                 [&](const Plan& found) { return resolver_calls(found, resolution); },
-                 [&](const Tpu& tpu) { return answer_of(resolution.fate_of(tpu, 0ms)); }});
-  if (purpose == run::Machine::Purpose::start && plan.queue.is_on && plan.detach) {
+  Owner runner(plan, record, embedded_agents(),
+               {[&]() -> const Plan& { return resolution.draft(); },
+                [&](bool rereads_hosts) { return find_plan(resolution, rereads_hosts, record); },
+                [&](const Plan& found) { return resolver_calls(found, resolution); },
+                [&](const Tpu& tpu) { return answer_of(resolution.fate_of(tpu, 0ms)); }});
+  if (purpose == run::Controller::Purpose::start && plan.queue.is_on && plan.detach) {
     runner.enqueue();
     start_watcher(directory.path());
     if (!has_watcher(directory.path()))
@@ -106,11 +106,11 @@ void see_run_through(run::Machine::Purpose purpose, const RunOptions& options, R
     console.close(std::nullopt);
     _exit(0);
   }
-  std::optional<PortBringer> ports;
-  const bool is_attended = purpose == run::Machine::Purpose::start
+  std::optional<PortForwarder> ports;
+  const bool is_attended = purpose == run::Controller::Purpose::start
                                ? !plan.detach
-                               : purpose == run::Machine::Purpose::attach && !at_departure;
-  if (is_attended && resolution.brings_ports())
+                               : purpose == run::Controller::Purpose::attach && !at_departure;
+  if (is_attended && resolution.forwards_ports())
     ports.emplace(directory.path(), embedded_agents(),
                   [&](const std::string& text) { console.say("tpurun: " + text + "\n"); });
   const Departure departure = runner.run(purpose);
@@ -148,7 +148,7 @@ void start_in_turn(const std::string& path, const AtDeparture& at_departure) {
   RunOptions options = options_of(state);
   const std::optional<Resolution> resolution = Resolution::read(options.request);
   if (!resolution) throw UsageError("the run's spec no longer reads as it did");
-  see_run_through(run::Machine::Purpose::queued, options, *resolution, *directory, state,
+  see_run_through(run::Controller::Purpose::queued, options, *resolution, *directory, state,
                   {RankFilter("none", "--logs")}, at_departure);
 }
 
@@ -157,7 +157,7 @@ bool awaits_taking_up(const std::string& path) {
                             : load_detachment(path).has_value();
 }
 
-void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
+void take_up(const std::string& path, run::Controller::Purpose purpose, const ConsoleOptions& shown,
              const AtDeparture& at_departure) {
   std::optional<RunDirectory> directory = RunDirectory::reopen(path);
   if (!directory) return;

@@ -5,7 +5,7 @@
 #include "cli/commands.h"
 #include "cli/console/console.h"
 #include "cli/resolving.h"
-#include "launcher/session/runner.h"
+#include "launcher/session/owner/owner.h"
 
 namespace tpurun {
 
@@ -20,14 +20,14 @@ using AtDeparture = std::function<void(const Departure&)>;
 
 /// `state` has no run facts for a new run. Throws UsageError before anything is started. It exits without
 /// unwinding, since helper threads may still be stuck in a name lookup or a write.
-[[noreturn]] void see_run_through(run::Machine::Purpose purpose, const RunOptions& options,
+[[noreturn]] void see_run_through(run::Controller::Purpose purpose, const RunOptions& options,
                                   Resolution resolution, RunDirectory& directory, RunState state,
                                   ConsoleOptions shown, const AtDeparture& at_departure = {});
 
 /// The same for a run that has been queued with --detach. It only returns if another tpurun has the run.
 void start_in_turn(const std::string& path, const AtDeparture& at_departure);
 /// The same for a detached run. It only returns if that is not there for the taking. Throws UsageError.
-void take_up(const std::string& path, run::Machine::Purpose purpose, const ConsoleOptions& shown,
+void take_up(const std::string& path, run::Controller::Purpose purpose, const ConsoleOptions& shown,
              const AtDeparture& at_departure = {});
 /// Whether it is detached, or has ended and its `hooks.after` waits.
 bool awaits_taking_up(const std::string& path);

@@ -15,13 +15,13 @@
 #include "launcher/record/json.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/run/results.h"
-#include "launcher/session/asking.h"
+#include "launcher/session/follow/asking.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun {
 namespace {
 
-constexpr Duration kAnswerPatience = 10s, kRefresh = 2s;
+constexpr Duration kAnswerTimeout = 10s, kRefresh = 2s;
 
 int64_t modified(const std::string& path) {
   struct stat status{};
@@ -33,9 +33,9 @@ std::optional<std::string> ask_run(const std::string& path, int request, const s
   if (modified(path + run_file::kReport) != 0) return std::nullopt;
   const std::optional<RunState> state = load_detachment(path);
   if (state && (state->is_handed_over || !signal_owner(path + run_file::kOwner, 0)))
-    return ask_deputy(*state, embedded_agents(), request, file);
+    return ask_replica(*state, embedded_agents(), request, file);
   const int64_t before = modified(path + file);
-  const Time end = monotonic_now() + kAnswerPatience;
+  const Time end = monotonic_now() + kAnswerTimeout;
   for (bool live = signal_owner(path + run_file::kOwner, request); live && monotonic_now() < end;
        live = signal_owner(path + run_file::kOwner, 0)) {
     if (modified(path + file) != before) return read_file(path + file);

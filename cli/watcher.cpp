@@ -19,7 +19,7 @@ namespace {
 /// It gives up hosts that have been out of reach for so long.
 constexpr Duration kLongestAbsence = std::chrono::hours(7 * 24);
 constexpr int kLockFd = 99;
-constexpr Duration kBetweenTries = 5s, kLongestPause = 5min, kStartPatience = 5s;
+constexpr Duration kBetweenTries = 5s, kLongestPause = 5min, kStartTimeout = 5s;
 
 Strings own_command(const std::string& run_directory, Time failing_since) {
   return own_command_with({kWatchArgument, run_directory, std::to_string(failing_since.count())});
@@ -89,15 +89,14 @@ void start_watcher(const std::string& run_directory) {
     execv(arguments[0], arguments.data());
     _exit(1);
   }
-  for (const Time end = monotonic_now() + kStartPatience;
+  for (const Time end = monotonic_now() + kStartTimeout;
        !has_watcher(run_directory) && monotonic_now() < end;)
     usleep(1000);
 }
 
 void end_watcher(const std::string& run_directory) {
   signal_owner(run_directory + run_file::kWatcher, SIGTERM);
-  for (const Time end = monotonic_now() + kStartPatience;
-       has_watcher(run_directory) && monotonic_now() < end;)
+  for (const Time end = monotonic_now() + kStartTimeout; has_watcher(run_directory) && monotonic_now() < end;)
     pause_for(10ms);
 }
 
@@ -132,7 +131,7 @@ int watch_command(const Strings& arguments) {
   for (const Time end = monotonic_now() + 1min; held && monotonic_now() < end; usleep(5000))
     start_in_turn(path, at_departure);
   for (; awaits_taking_up(path); pause_for(20ms))
-    take_up(path, run::Machine::Purpose::attach, {RankFilter("none", "--logs")}, at_departure);
+    take_up(path, run::Controller::Purpose::attach, {RankFilter("none", "--logs")}, at_departure);
   return 0;
 }
 

@@ -13,7 +13,7 @@ add_test(NAME unit COMMAND unit-tests)
 
 file(GLOB sources CONFIGURE_DEPENDS simulation/*.cpp)
 add_executable(simulation ${sources})
-target_link_libraries(simulation PRIVATE run deputy fmt::fmt)
+target_link_libraries(simulation PRIVATE detached fmt::fmt)
 add_test(NAME simulation COMMAND simulation 5000)
 
 file(GLOB sources CONFIGURE_DEPENDS savers/*.cpp)

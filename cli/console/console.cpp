@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMostUnstoredBytes = size_t{8} << 20;
 /// After the job, a reader that takes nothing for this long is left behind.
-constexpr Duration kReaderPatience = 20s;
+constexpr Duration kReaderTimeout = 20s;
 
 std::string indented(const std::string& text) { return replace_all(text, "\n", "\n  "); }
 
@@ -111,7 +111,7 @@ void Console::print_to_stdout(std::string text) { printers_.front()->add(std::mo
 
 void Console::close(const std::optional<Verdict>& verdict, std::optional<Duration> length) {
   const bool shared = printers_.size() == 1;
-  const bool drained = shared || printers_.front()->drain(kReaderPatience);
+  const bool drained = shared || printers_.front()->drain(kReaderTimeout);
   if (const int reason = printers_.front()->terminal().error();
       !drained || (reason != 0 && reason != EPIPE)) {
     const std::string what =
@@ -122,7 +122,7 @@ void Console::close(const std::optional<Verdict>& verdict, std::optional<Duratio
   const bool buried = pieces_ > pieces_at_verdict_ + tasks_.size();
   if (verdict && (verdict->cause() ? buried : !options_.quiet))
     say(headline(*verdict, length.value_or(verdict->at())));
-  printers_.back()->drain(drained ? kReaderPatience : 1s);
+  printers_.back()->drain(drained ? kReaderTimeout : 1s);
 }
 
 }  // namespace tpurun

@@ -5,7 +5,7 @@
 
 #include "cli/console/printer.h"
 #include "cli/console/rank_filter.h"
-#include "launcher/session/run_record.h"
+#include "launcher/session/owner/run_record.h"
 
 namespace tpurun {
 
@@ -15,7 +15,7 @@ struct ConsoleOptions {
   bool quiet = false, verbose = false;
 };
 
-class Console final : public Audience {
+class Console final : public Display {
  public:
   Console(ConsoleOptions options, const std::string& directory, std::string run_id);
 

@@ -50,15 +50,15 @@ uint64_t Printer::count_printed() {
   return printed_;
 }
 
-bool Printer::drain(Duration patience) {
+bool Printer::drain(Duration timeout) {
   std::unique_lock lock(mutex_);
   draining_ = true;
   changed_.notify_all();
   uint64_t progress = terminal_.progress();
-  Time deadline = monotonic_now() + patience;
+  Time deadline = monotonic_now() + timeout;
   while (!changed_.wait_for(lock, 100ms, [this] { return !draining_; })) {
     if (std::exchange(progress, terminal_.progress()) != terminal_.progress())
-      deadline = monotonic_now() + patience;
+      deadline = monotonic_now() + timeout;
     if (monotonic_now() > deadline) return false;
   }
   return true;

@@ -29,8 +29,8 @@ class Printer : public std::enable_shared_from_this<Printer> {
   void add(Item item);
   size_t bytes_in_memory();
   uint64_t count_printed();
-  /// Waits until everything is written. False if the reader has taken nothing for `patience`.
-  bool drain(Duration patience);
+  /// Waits until everything is written. False if the reader has taken nothing for `timeout`.
+  bool drain(Duration timeout);
   const Terminal& terminal() const { return terminal_; }
 
  private:

@@ -15,9 +15,9 @@
 #include "cli/watcher.h"
 #include "launcher/protocol/fields.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/fetching.h"
-#include "launcher/session/pushing.h"
-#include "launcher/session/visit.h"
+#include "launcher/session/fetch/fetching.h"
+#include "launcher/session/hosts/pushing.h"
+#include "launcher/session/hosts/visit.h"
 #include "launcher/transport/openssh.h"
 
 namespace tpurun::via {
@@ -159,10 +159,10 @@ std::optional<Finding> Remote::bring_results(const std::string& run_id, const st
   Plan plan = plan_;
   plan.workdir = {there + run_file::kViaResults, true};
   Visit visit(plan, embedded_agents());
-  const Duration patience = plan.timeouts.stall.value_or(kNever);
-  const auto report = visit.ask<Peeked>(
-      [&](size_t) { return Peek{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; }, patience)[0];
-  const auto listed = visit.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; }, patience)[0];
+  const Duration timeout = plan.timeouts.stall.value_or(kNever);
+  const auto report = visit.ask<FilesRead>(
+      [&](size_t) { return ReadFiles{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; }, timeout)[0];
+  const auto listed = visit.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; }, timeout)[0];
   if (there.empty() || !report || !listed)
     return Finding{.kind = Problem::output_unfetched,
                    .message = fmt::format("the results cannot be had from {}", name_)};

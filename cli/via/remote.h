@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "launcher/session/downloads.h"
+#include "launcher/session/fetch/downloads.h"
 #include "launcher/sync/source_tree.h"
 
 namespace tpurun::via {

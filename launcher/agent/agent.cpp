@@ -10,12 +10,12 @@
 #include <system_error>
 #include <utility>
 #include "base/network.h"
-#include "launcher/agent/limits.h"
-#include "launcher/agent/machine.h"
-#include "launcher/agent/peek.h"
-#include "launcher/agent/remains.h"
-#include "launcher/agent/survey.h"
-#include "launcher/agent/worker_tools.h"
+#include "launcher/agent/prepare/limits.h"
+#include "launcher/agent/prepare/machine.h"
+#include "launcher/agent/prepare/worker_tools.h"
+#include "launcher/agent/queries/reading.h"
+#include "launcher/agent/queries/remains.h"
+#include "launcher/agent/queries/survey.h"
 #include "launcher/protocol/requests.h"
 
 namespace tpurun::agent {
@@ -56,40 +56,40 @@ Agent::Agent(LinkSettings link, std::string agent_path)
       uplink_(
           std::move(link),
           [this](const Order& order) {
-            deputy_client_.note(order);
+            upstream_.note(order);
             dispatch(order);
           },
-          [this](const Report& report) { deputy_client_.note(report); }),
+          [this](const Report& report) { upstream_.note(report); }),
       signals_(catch_signals()) {
   prctl(PR_SET_CHILD_SUBREAPER, 1);
   raise_locked_memory_limit();
 }
 
 void Agent::take_first_orders(const std::vector<Order>& orders) {
-  is_stewards_child_ = true;
-  deputy_client_.trust_deputy();
-  for (const Order& order : orders) deputy_client_.note(order);
+  is_voters_child_ = true;
+  upstream_.trust_replica();
+  for (const Order& order : orders) upstream_.note(order);
   uplink_.do_without_tpurun();
 }
 
 void Agent::run() {
   see_attempt_through();
-  if (stewardship_ && stewardship_->has_begun()) stay_as_steward();
+  if (voter_service_ && voter_service_->has_begun()) stay_as_voter();
 }
 
-/// It keeps its mark on the synced folder, and its depot for checkpoints.
-void Agent::stay_as_steward() {
-  deputy_client_.retire();
+/// It keeps its mark on the synced folder, and its server for checkpoints.
+void Agent::stay_as_voter() {
+  upstream_.retire();
   prctl(PR_SET_CHILD_SUBREAPER, 0);
   if (workplace_) workplace_->stop_listening();
   if (syncing_) syncing_->stop_relaying();
   self_server_.reset();
-  if (stewardship_) stewardship_->note_first_end();
-  while (stewardship_) {
+  if (voter_service_) voter_service_->note_first_end();
+  while (voter_service_) {
     Poller poller;
     poller.on(signals_.get(), POLLIN, [this] { read_signals(); });
-    stewardship_->watch(poller);
-    if (stewardship_->is_done()) return;
+    voter_service_->watch(poller);
+    if (voter_service_->is_done()) return;
     poller.wait();
   }
 }
@@ -120,7 +120,7 @@ void Agent::see_attempt_through() {
     if (!tasks_.empty()) tasks_.splice(tasks_.end(), tasks_, tasks_.begin());
     uplink_.watch(poller);
     if (is_abandoned(poller)) leave();
-    if (stewardship_ && stewardship_->watch(poller)) leave_because(kCutOff);
+    if (voter_service_ && voter_service_->watch(poller)) leave_because(kCutOff);
     // Without its looks the agent would call its workers busy for ever.
     if (poller.due(observer_.scanning_since().value_or(kNever) + kLongestScan))
       leave_because("its agent has been stuck reading /proc for " + format_duration(kLongestScan));
@@ -138,32 +138,31 @@ void Agent::dispatch(const Order& order) {
 
 bool Agent::is_abandoned(Poller& poller) {
   if (uplink_.expired() && uplink_.may_go_on() && !kill_all_at_) {
-    if (deputy_client_.has_deputy() && !deputy_client_.is_in_effect())
-      deputy_client_.take_effect(uplink_.unacknowledged());
-    if (stewardship_ && !stewardship_->has_begun()) stewardship_->begin();
+    if (upstream_.has_replica() && !upstream_.is_in_effect()) upstream_.take_effect(uplink_.unacknowledged());
+    if (voter_service_ && !voter_service_->has_begun()) voter_service_->begin();
   }
-  deputy_client_.watch(poller);
-  return deputy_client_.is_in_effect()
-             ? deputy_client_.has_failed()
+  upstream_.watch(poller);
+  return upstream_.is_in_effect()
+             ? upstream_.has_failed()
              : uplink_.expired() || (!uplink_.attached() && tasks_.empty() && preparation_.run_id.empty());
 }
 
 void Agent::obey(const HandOver& /*order*/) { uplink_.hand_over(); }
 
-void Agent::obey(const Commission& order) try {
-  stewardship_.reset();
+void Agent::obey(const JoinVoters& order) try {
+  voter_service_.reset();
   if (order.members.empty()) return;
   const Leases& leases = uplink_.leases();
-  stewardship_.emplace(order, Strings{agent_path_, deputy::kRoundCommand, random_word(16),
-                                      std::to_string(leases.host_timeout.count()),
-                                      std::to_string(leases.heartbeat.count()), "0"});
+  voter_service_.emplace(order, Strings{agent_path_, detached::kRoundCommand, random_word(16),
+                                        std::to_string(leases.host_timeout.count()),
+                                        std::to_string(leases.heartbeat.count()), "0"});
 } catch (const std::system_error&) {
   // The others take it for a host that is lost.
-  stewardship_.reset();
+  voter_service_.reset();
 }
 
-void Agent::obey(const Peek& order) {
-  post_from_disk([order] { return peek(order); });
+void Agent::obey(const ReadFiles& order) {
+  post_from_disk([order] { return read_files(order); });
 }
 
 void Agent::obey(const ListFiles& order) {
@@ -303,18 +302,18 @@ void Agent::read_signals() {
   signalfd_siginfo info{};
   while (read(signals_.get(), &info, sizeof info) == sizeof info) {
     const auto signal = static_cast<int>(info.ssi_signo);
-    if (std::ranges::count(run_request::kAll, signal) > 0) deputy_client_.on_request(signal);
-    if (stewardship_) stewardship_->on_request(signal);
-    if (signal == run_request::kLetGo && is_stewards_child_) leave_because(kCutOff);
+    if (std::ranges::count(run_request::kAll, signal) > 0) upstream_.on_request(signal);
+    if (voter_service_) voter_service_->on_request(signal);
+    if (signal == run_request::kLetGo && is_voters_child_) leave_because(kCutOff);
     if (signal == SIGTERM && preparation_.is_scheduled) note_cancellation();
     if ((signal != SIGTERM && signal != SIGINT) || is_cancelled_) continue;
     if (signal == SIGTERM && notices_) notices_->on_shutdown();
     // The job is being stopped in order, and needs what time is left for its checkpoint.
     if (signal == SIGTERM && notices_ && notices_->has_notice() && !said_bye_) continue;
-    if (stewardship_) stewardship_->leave();
+    if (voter_service_) voter_service_->leave();
     leave_because("its agent was sent " + signal_name(signal) + ", as happens when a host shuts down");
   }
-  // From then on, the only child is the steward's.
+  // From then on, the only child is the voter's.
   if (!said_bye_) has_children();
 }
 
@@ -324,8 +323,8 @@ void Agent::note_cancellation() {
   for (Task& task : tasks_) task.begin_stop();
 }
 
-/// Reaps those that have ended, but for the errands' own. A keeper that did not exit by itself leaves its
-/// tree to the agent.
+/// Reaps those that have ended, but for the background jobs' own. A keeper that did not exit by itself leaves
+/// its tree to the agent.
 bool Agent::has_children() {
   int status = 0;
   pid_t pid = 0;
@@ -353,9 +352,8 @@ void Agent::renew_leases(Poller& poller) {
   if (workers_.empty() || !poller.due(next_renewal_)) return;
   next_renewal_ = poller.now() + leases.heartbeat;
   const Time supervised_until =
-      deputy_client_.is_in_effect()
-          ? deputy_client_.lease_end()
-          : uplink_.lease_end() + (deputy_client_.has_deputy() ? leases.handover() : 0ms);
+      upstream_.is_in_effect() ? upstream_.lease_end()
+                               : uplink_.lease_end() + (upstream_.has_replica() ? leases.handover() : 0ms);
   const Time end = kill_all_at_.value_or(supervised_until + kill_timeout_) + leases.slack();
   for (const Task& task : tasks_) task.renew_lease(end - poller.now());
 }
@@ -388,8 +386,8 @@ void Agent::say_bye(std::optional<WrittenFiles> written) {
   const auto is_fetched = [this](const WrittenFile& file) {
     return preparation_.outputs.at(static_cast<size_t>(file.output)).fetch;
   };
-  if (is_settled && deputy_client_.is_in_effect() && std::ranges::any_of(*written, is_fetched))
-    claim_.pass_to_spool(deputy_client_.spool());
+  if (is_settled && upstream_.is_in_effect() && std::ranges::any_of(*written, is_fetched))
+    claim_.pass_to_spool(upstream_.spool());
   claim_.release(is_settled);
   Bye bye{.written = std::move(written)};
   for (const ProcessStat& process :
@@ -415,10 +413,10 @@ bool Agent::finished(Poller& poller) {
     observer_.find_written_files([this](WrittenFiles written) { say_bye(std::move(written)); });
     uplink_.watch(poller);
   }
-  const bool has_listener = uplink_.attached() || deputy_client_.is_in_effect();
+  const bool has_listener = uplink_.attached() || upstream_.is_in_effect();
   if (!has_listener || poller.due(began_bye_.value_or(kNever) + kLongestLastLook)) say_bye(std::nullopt);
   if (!said_bye_) return false;
-  if (deputy_client_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && deputy_client_.may_exit();
+  if (upstream_.is_in_effect()) return poller.due(*said_bye_ + 1ms) && upstream_.may_exit();
   return uplink_.flushed() || !uplink_.attached() || poller.due(*said_bye_ + kLastWait);
 }
 

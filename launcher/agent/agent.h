@@ -5,20 +5,20 @@
 #include <list>
 
 #include "launcher/agent/checkpoints/checkpointing.h"
-#include "launcher/agent/checkpoints/store_visits.h"
-#include "launcher/agent/claim.h"
-#include "launcher/agent/input_pipe.h"
-#include "launcher/agent/link_test.h"
-#include "launcher/agent/metadata.h"
-#include "launcher/agent/observer.h"
+#include "launcher/agent/link/link_test.h"
+#include "launcher/agent/link/self_server.h"
 #include "launcher/agent/pmi/host.h"
-#include "launcher/agent/self_server.h"
-#include "launcher/agent/shared_memory.h"
-#include "launcher/agent/syncing.h"
-#include "launcher/agent/tickets.h"
-#include "launcher/agent/workplace.h"
-#include "launcher/deputy/client.h"
-#include "launcher/deputy/stewardship.h"
+#include "launcher/agent/prepare/claim.h"
+#include "launcher/agent/prepare/metadata.h"
+#include "launcher/agent/prepare/syncing.h"
+#include "launcher/agent/prepare/workplace.h"
+#include "launcher/agent/queries/stores.h"
+#include "launcher/agent/queries/tickets.h"
+#include "launcher/agent/watch/observer.h"
+#include "launcher/agent/workers/input_pipe.h"
+#include "launcher/agent/workers/shared_memory.h"
+#include "launcher/detached/upstream.h"
+#include "launcher/detached/voter_service.h"
 #include "launcher/protocol/port_streams.h"
 
 namespace tpurun::agent {
@@ -29,9 +29,9 @@ class Agent {
 
   /// It must have its first link before `run`.
   Uplink& uplink() { return uplink_; }
-  /// In place of a link, for a round that a steward has begun.
+  /// In place of a link, for a round that a voter has begun.
   void take_first_orders(const std::vector<Order>& orders);
-  /// Returns once no process of the job is left, and its steward has nothing more to do.
+  /// Returns once no process of the job is left, and its voter has nothing more to do.
   void run();
 
  private:
@@ -52,7 +52,7 @@ class Agent {
   void obey(const SyncBlock& order);
   void obey(const SyncRelay& order);
   void obey(const OfferAgent& order);
-  void obey(const Peek& order);
+  void obey(const ReadFiles& order);
   void obey(const OpenLink& order);
   void obey(const HoldTickets& order);
   void obey(const NameNetwork& order);
@@ -62,7 +62,7 @@ class Agent {
   void obey(const ListFiles& order);
   void obey(const RemoveRun& order);
   void obey(const HandOver& order);
-  void obey(const Commission& order);
+  void obey(const JoinVoters& order);
   void obey(const AskStore& order) { visit_store(order); }
   void obey(const InspectStore& order) { visit_store(order); }
   void obey(const CleanStore& order) { visit_store(order); }
@@ -78,16 +78,16 @@ class Agent {
   void pass_to_checkpointing(const auto& order) {
     if (checkpointing_) checkpointing_->take(order);
   }
-  // These are for the deputy's client.
-  static void obey(const AppointDeputy& /*order*/) {}
-  static void obey(const Journal& /*order*/) {}
-  static void obey(const DeputyAddress& /*order*/) {}
-  static void obey(const DeputyHeard& /*order*/) {}
+  // These are for the replica's client.
+  static void obey(const StartReplica& /*order*/) {}
+  static void obey(const Replicate& /*order*/) {}
+  static void obey(const ReplicaAddress& /*order*/) {}
+  static void obey(const ReplicaHeard& /*order*/) {}
   static void obey(const KeepResult& /*order*/) {}
   void dispatch(const Order& order);
 
   void see_attempt_through();
-  void stay_as_steward();
+  void stay_as_voter();
   void begin_sync();
   void advance_sync(Poller& poller);
   void begin_workplace();
@@ -113,9 +113,9 @@ class Agent {
 
   std::string agent_path_;
   Uplink uplink_;
-  deputy::Client deputy_client_{uplink_.leases(), [this](const Order& order) { dispatch(order); },
-                                [this](const Report& report) { uplink_.post(report); }};
-  std::optional<deputy::Stewardship> stewardship_;
+  detached::Upstream upstream_{uplink_.leases(), [this](const Order& order) { dispatch(order); },
+                               [this](const Report& report) { uplink_.post(report); }};
+  std::optional<detached::VoterService> voter_service_;
   std::optional<Checkpointing> checkpointing_;
   Fd signals_;
   Prepare preparation_;
@@ -133,7 +133,7 @@ class Agent {
   std::list<Task> tasks_;
   std::vector<const Task*> workers_;
   Tracer tracer_;
-  Errands disk_, devices_;
+  WorkQueue disk_, devices_;
   std::optional<NoticeWatch> notices_;
   SharedMemory shared_memory_;
   std::shared_ptr<Tickets> tickets_ = std::make_shared<Tickets>(agent_path_);
@@ -144,7 +144,7 @@ class Agent {
   std::optional<Time> emptied_at_, began_bye_, said_bye_;
   Time next_kill_{}, next_renewal_{};
   int64_t prepared_since_ = 0;  ///< By the clock of files.
-  bool has_strays_ = false, was_told_to_quit_ = false, is_cancelled_ = false, is_stewards_child_ = false;
+  bool has_strays_ = false, was_told_to_quit_ = false, is_cancelled_ = false, is_voters_child_ = false;
 };
 
 }  // namespace tpurun::agent

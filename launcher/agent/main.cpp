@@ -3,7 +3,7 @@
 //   start LINK [CONTAINER]     become the agent of a run, linked over stdin and stdout
 //   resume LINK [CONTAINER]    hand stdin and stdout to that agent
 //   serve LINK                 be the agent in the container that `start` has made
-//   round LINK                 be the agent of a round that a steward has begun, with its orders on stdin
+//   round LINK                 be the agent of a round that a voter has begun, with its orders on stdin
 //   activated                  pass on the environment that `activate` left
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
@@ -15,9 +15,9 @@
 
 #include <csignal>
 #include "base/process.h"
-#include "launcher/agent/activation.h"
 #include "launcher/agent/agent.h"
-#include "launcher/agent/container.h"
+#include "launcher/agent/prepare/activation.h"
+#include "launcher/agent/prepare/container.h"
 #include "launcher/protocol/fields.h"
 #include "launcher/protocol/markers.h"
 #include "runtime/ctl.h"
@@ -54,14 +54,14 @@ int wait_as_relay(pid_t agent, const Fd& link_ended) {
 }
 
 /// The link stays open until the container of an agent that has gone is removed, so that tpurun waits for it.
-int relay(const std::string& name, Duration patience, const ContainerEngine* engine) {
+int relay(const std::string& name, Duration timeout, const ContainerEngine* engine) {
   outlast_signals();
-  const Fd agent = relay_to_agent(name, patience);
+  const Fd agent = relay_to_agent(name, timeout);
   if (!agent) print_marker(STDOUT_FILENO, marker::kGone);
   close(STDIN_FILENO);
   if (engine == nullptr) close(STDOUT_FILENO);
   // An agent that takes no redial may be at work for a detached run.
-  const bool has_gone = agent ? await_end_of_link(agent) : patience > 0ms;
+  const bool has_gone = agent ? await_end_of_link(agent) : timeout > 0ms;
   if (has_gone && engine != nullptr) engine->remove();
   return agent ? 0 : 1;
 }
@@ -123,7 +123,7 @@ int run(const Strings& arguments) {
   if (arguments.size() >= 6) {
     const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
     const LinkSettings link{arguments[2], {duration(3), duration(4)}, duration(5)};
-    if (arguments[1] == deputy::kRoundCommand) return run_round(link);
+    if (arguments[1] == detached::kRoundCommand) return run_round(link);
     const bool resumes = arguments[1] == "resume";
     if (const auto wish = parse_container_words(std::span(arguments).subspan(6)))
       return run_in_container(resumes, {arguments.begin() + 2, arguments.begin() + 6}, *wish);
@@ -140,7 +140,7 @@ int run(const Strings& arguments) {
 int main(int argc, char** argv) {
   try {
     tpurun::agent::lend_command_line({argv, static_cast<size_t>(argc)});
-    // An errand may still be stuck on a disk, and must not see static objects destroyed.
+    // Background work may still be stuck on a disk, and must not see static objects destroyed.
     _exit(tpurun::agent::run({argv, argv + argc}));
   } catch (const std::exception& error) {
     tpurun::write_all(STDERR_FILENO, std::string("tpurun-agent: ") + error.what() + "\n");

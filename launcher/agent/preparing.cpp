@@ -4,8 +4,8 @@
 
 #include "launcher/agent/agent.h"
 #include "launcher/agent/checkpoints/holdings.h"
-#include "launcher/agent/machine.h"
-#include "launcher/agent/work_folder.h"
+#include "launcher/agent/prepare/machine.h"
+#include "launcher/agent/prepare/work_folder.h"
 
 namespace tpurun::agent {
 
@@ -129,19 +129,19 @@ void Agent::finish_preparation(const Report& result) {
 void Agent::open_checkpoints(Prepared prepared) {
   struct Found {
     CheckpointFolder folder;
-    Holdings holdings;
+    Inventory inventory;
     std::string error;
   };
   const auto look = [order = preparation_, home = workplace_ ? workplace_->home() : "",
                      since = prepared_since_]() -> Found {
     try {
       const CheckpointFolder folder(order.checkpoints, home, order.host_name);
-      Holdings holdings = find_holdings(folder, since);
-      Depot& depot = holdings.depot;
+      Inventory inventory = take_inventory(folder, since);
+      StoreAddress& server = inventory.server;
       // A spare may come while the job runs, and so leaves no mark in its folder.
-      depot.disk = !folder.is_mount() ? depot.store : order.is_spare ? "" : folder.probe_identity();
-      if (depot.disk.empty() && !order.is_spare) depot.disk = depot.store;
-      return {folder, std::move(holdings)};
+      server.disk = !folder.is_mount() ? server.store : order.is_spare ? "" : folder.probe_identity();
+      if (server.disk.empty() && !order.is_spare) server.disk = server.store;
+      return {folder, std::move(inventory)};
     } catch (const std::system_error& error) {
       return {.error = error.what()};
     }
@@ -151,13 +151,13 @@ void Agent::open_checkpoints(Prepared prepared) {
     try {
       if (!found.error.empty()) throw std::runtime_error(found.error);
       Prepared complete = prepared;
-      complete.holdings = std::move(found.holdings);
-      complete.holdings.depot.host = preparation_.host_name;
+      complete.inventory = std::move(found.inventory);
+      complete.inventory.server.host = preparation_.host_name;
       const auto post = [this](const Report& report) { uplink_.post(report); };
-      complete.holdings.depot.address = own_address(
+      complete.inventory.server.address = own_address(
           checkpointing_
               .emplace(preparation_, found.folder, observer_.files(), uplink_.leases().silence(), post)
-              .depot_port());
+              .store_port());
       uplink_.post(complete);
     } catch (const std::runtime_error& error) {
       uplink_.post(Refused{Problem::checkpoint, std::string("it cannot keep checkpoints: ") + error.what(),

@@ -27,7 +27,7 @@ void check_device(const Plan& plan, size_t index, const Prepared& host, HostProb
   }
   if (wanted == "cpu" || wanted == "gpu") return;
   // A TPU serves one process at a time, but not every job needs it.
-  for (const Stranger& holder : host.use.holders) {
+  for (const ForeignProcess& holder : host.use.holders) {
     if (holder.device != "tpu") continue;
     problems.push_back({index, Problem::device_held, "the TPU is held by " + describe(holder),
                         holder.is_own ? "`tpurun clean --devices`, with the same spec or hosts, frees it"
@@ -98,7 +98,7 @@ std::string version_of(const Prepared& host, const std::string& package) {
   return found != host.packages.end() ? found->version : "";
 }
 
-std::string describe(const Stranger& process) {
+std::string describe(const ForeignProcess& process) {
   return fmt::format("pid {} of {} ({})", process.pid, process.user, process.command);
 }
 
@@ -190,13 +190,13 @@ HostProblems judge_survey(size_t host, const Surveyed& survey, const std::string
                                     skew > 0ms ? "ahead of" : "behind"),
                         "turn time synchronisation on: timedatectl set-ntp true", gap > 5min});
   }
-  for (const Stranger& holder : survey.use.holders) {
+  for (const ForeignProcess& holder : survey.use.holders) {
     if (holder.device == "gpu")
       problems.push_back({host, Problem::device_held, "a GPU is in use by " + describe(holder),
                           holder.is_own ? "`tpurun clean --devices` ends it" : "expect less free memory",
                           false});
   }
-  for (const Stranger& stray : survey.strays)
+  for (const ForeignProcess& stray : survey.strays)
     problems.push_back({host, Problem::stray, "a run that died has left " + describe(stray),
                         "`tpurun clean` ends it", false});
   return problems;

@@ -27,6 +27,6 @@ std::string mend_line_ends(const std::string& script);
 /// Empty if it is not installed.
 std::string version_of(const Prepared& host, const std::string& package);
 /// "pid 12 of ana (python train.py)".
-std::string describe(const Stranger& process);
+std::string describe(const ForeignProcess& process);
 
 }  // namespace tpurun

@@ -98,7 +98,7 @@ struct Checkpoint {
   int64_t save_bytes = 0;  ///< The most that one host writes for a save.
   Time saved_at{};         ///< Since 1970.
   std::string saved_by;    ///< A run.
-  Recipe recipe;           ///< Of that run.
+  Inputs inputs;           ///< Of that run.
 
   std::vector<Writes> writes;
   std::vector<SaveCalls> calls;
@@ -143,7 +143,7 @@ struct FolderView {
 FolderView joined_view(const std::vector<const FolderView*>& sharers);
 
 /// Where a host's store of checkpoints can be called.
-struct Depot {
+struct StoreAddress {
   std::string host;
   std::string disk;   ///< Equal for hosts that share the folder. A spare's is empty if that is a mount.
   std::string store;  ///< Equal for those that share the store. It differs if the folder is a mount.
@@ -151,8 +151,8 @@ struct Depot {
 };
 
 /// What a host has before an attempt.
-struct Holdings {
-  Depot depot;
+struct Inventory {
+  StoreAddress server;
   Time clock{};  ///< Since 1970.
   std::vector<Checkpoint> checkpoints;
   std::optional<FolderView> view;  ///< How the last attempt here has left the folder.

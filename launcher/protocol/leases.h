@@ -21,9 +21,9 @@ struct Leases {
   Duration slack() const { return 3 * heartbeat; }
   /// How long after the last word a link counts as lost.
   Duration silence() const { return host_timeout + slack(); }
-  /// How long an agent that has lost tpurun has to find the deputy.
+  /// How long an agent that has lost tpurun has to find the replica.
   Duration handover() const { return kRedialLease + slack(); }
-  /// How far back an agent and the deputy can pick up their conversation.
+  /// How far back an agent and the replica can pick up their conversation.
   Duration backlog() const { return 2 * (silence() + handover()); }
 };
 
@@ -35,7 +35,7 @@ inline Leases leases_of(const Plan& plan) {
   return {plan.timeouts.host, std::min(std::max<Duration>(paced, 1s), longest)};
 }
 
-/// An agent and the deputy both stop talking to a partner that has fallen silent. So when one of them gives
+/// An agent and the replica both stop talking to a partner that has fallen silent. So when one of them gives
 /// the other up, the other has no worker left after this long.
 inline Duration parting_lease(const Plan& plan) { return 2 * leases_of(plan).slack() + plan.timeouts.kill; }
 

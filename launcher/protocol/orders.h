@@ -34,7 +34,7 @@ struct Prepare {
   bool syncs = false;  ///< A SyncListing follows.
   std::string setup;
   Variables setup_variables;
-  bool may_detach = false, detaches = false, has_steward = false;
+  bool may_detach = false, detaches = false, has_voter = false;
   Checkpoints checkpoints;
   std::string host_name;
   RunKey peer_key;
@@ -128,7 +128,7 @@ struct GatherFiles {
   int step = 0;
   Checkpoint checkpoint;
   int seat = 0;
-  std::vector<Depot> sources;
+  std::vector<StoreAddress> sources;
   bool tolerates_loss = false;  ///< What cannot be had is only named.
 };
 
@@ -152,7 +152,7 @@ struct KeepSave {
   bool only_looks = false;  ///< Another host copies the folder, which is shared.
   Strings skipped;          ///< Folders that another host has removed.
   int64_t save_bytes = 0;
-  std::vector<Depot> targets;
+  std::vector<StoreAddress> targets;
   int copies = 0;
 };
 
@@ -160,7 +160,7 @@ struct KeepSave {
 struct NoteCheckpoint {
   int step = 0;
   Checkpoint checkpoint;
-  std::vector<Depot> spares;  ///< They are told too.
+  std::vector<StoreAddress> spares;  ///< They are told too.
 };
 
 struct Survey {};
@@ -171,13 +171,14 @@ struct StorePlace {
   std::string folder;
 };
 
-/// A request to a store of checkpoints, which launcher/checkpoint/requests.h has. It is answered by Peeked.
+/// A request to a store of checkpoints, which launcher/checkpoint/requests.h has. It is answered by
+/// FilesRead.
 struct AskStore {
   StorePlace place;
   std::string request;
 };
 
-/// It is answered by Holdings.
+/// It is answered by Inventory.
 struct InspectStore {
   StorePlace place;
   Strings exclude;
@@ -196,7 +197,7 @@ struct ListStored {
 };
 
 /// A process that is no part of this run.
-struct Stranger {
+struct ForeignProcess {
   int pid = 0;
   Duration started{};  ///< With the pid, it identifies the process for good.
   std::string user;
@@ -209,7 +210,7 @@ inline constexpr const char* kLibtpuLock = "/tmp/libtpu_lockfile";
 
 /// Signal these, and remove libtpu's lock if it is stale and the user's. It is answered like a Survey.
 struct Clear {
-  std::vector<Stranger> processes;
+  std::vector<ForeignProcess> processes;
   bool kill = false, stale_lock = false;
 };
 
@@ -229,7 +230,7 @@ struct SyncBlock {
 struct SyncRelay {
   int host = 0;
   PeerAddress address;
-  Duration patience{};
+  Duration timeout{};
 };
 
 /// Serve the agent's own program to the hosts that lack it. It is answered by AgentOffered.
@@ -287,46 +288,46 @@ struct FileRange {
   int64_t offset = 0, most = 0;
 };
 
-struct Peek {
+struct ReadFiles {
   std::vector<FileRange> ranges;
   std::string spool;  ///< Of a detached run, whose agent gets `signal` unless that is 0.
   int signal = 0;
   bool remove_spool = false;  ///< Once that agent has gone.
 };
 
-/// To the chief: run the deputy, a copy of the supervisor that the Journal keeps up to date.
-struct AppointDeputy {
+/// To the chief: run the replica, a copy of the supervisor that the Replicate keeps up to date.
+struct StartReplica {
   std::string plan, run_id;
   int64_t started = 0;
   Duration origin{};
-  bool begins = false;  ///< No tpurun has begun the attempt, so the deputy starts its workers.
+  bool begins = false;  ///< No tpurun has begun the attempt, so the replica starts its workers.
   HostFiles unfetched;
 };
-struct Journal {
+struct Replicate {
   std::string entries;
 };
-/// If tpurun falls silent from now on, report to the deputy.
-struct DeputyAddress {
+/// If tpurun falls silent from now on, report to the replica.
+struct ReplicaAddress {
   int host = 0;
   Strings addresses;
   int port = 0;
   RunKey key;
   std::string spool;
-  bool is_trial = false;  ///< Only once told to. Say in a DeputyTried whether that would work.
+  bool is_trial = false;  ///< Only once told to. Say in a ReplicaTried whether that would work.
 };
 
 /// A host that stays with a detached run between its attempts.
-struct Member {
+struct VoterAddress {
   std::string name;
-  PeerAddress address;  ///< Of its steward.
-  int deputy_port = 0;
-  Depot depot;
+  PeerAddress address;  ///< Of its voter.
+  int replica_port = 0;
+  StoreAddress server;
 };
-/// Be a steward once tpurun has gone. Without members, it takes that back.
-struct Commission {
+/// Be a voter once tpurun has gone. Without members, it takes that back.
+struct JoinVoters {
   std::string plan;  ///< With the hosts as the spec lists them.
   std::string ledger, run_id;
-  std::vector<Member> members;
+  std::vector<VoterAddress> members;
   size_t self = 0;
   std::string spool;  ///< Of the first round.
   int64_t started = 0;
@@ -334,12 +335,13 @@ struct Commission {
 };
 /// Do so now.
 struct HandOver {};
-/// From the deputy: it has heard this many facts from tpurun, and wants those that follow.
-struct DeputyHeard {
+/// From the replica: it has heard this many facts from tpurun, and wants those that follow.
+struct ReplicaHeard {
   uint64_t reports_heard = 0;
 };
 
-/// From the deputy: store how the attempt has ended, in case the chief cannot keep that or cannot be reached.
+/// From the replica: store how the attempt has ended, in case the chief cannot keep that or cannot be
+/// reached.
 struct KeepResult {
   std::string bytes;
 };
@@ -350,9 +352,9 @@ struct Quit {};
 using Order =
     std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, GatherFiles, PlaceFiles,
                  WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, InspectStore, CleanStore, ListStored,
-                 Commission, Survey, Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink,
-                 MeasureLink, ReadMetadata, HoldTickets, NameNetwork, PortData, Peek, ListFiles, RemoveRun,
-                 AppointDeputy, Journal, DeputyAddress, HandOver, DeputyHeard, KeepResult>;
+                 JoinVoters, Survey, Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink,
+                 MeasureLink, ReadMetadata, HoldTickets, NameNetwork, PortData, ReadFiles, ListFiles,
+                 RemoveRun, StartReplica, Replicate, ReplicaAddress, HandOver, ReplicaHeard, KeepResult>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

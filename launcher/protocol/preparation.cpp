@@ -45,7 +45,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
   if (!plan.git.commit.empty()) order.setup_variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
   order.may_detach = plan.transport.kind != Transport::Kind::srun;
-  order.has_steward = plan.has_stewards();
+  order.has_voter = plan.has_voters();
   order.checkpoints = plan.checkpoints;
   order.host_name = plan.host_or_spare(host).name;
   order.peer_key = plan.peer_key;

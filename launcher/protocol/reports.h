@@ -12,7 +12,7 @@ struct HostAddress {
 };
 
 struct DeviceUse {
-  std::vector<Stranger> holders;
+  std::vector<ForeignProcess> holders;
   std::string stale_lock_owner;  ///< Empty unless libtpu's lock file is there and nobody holds it.
   bool stale_lock_is_own = false;
 };
@@ -22,7 +22,7 @@ struct Surveyed {
   int64_t free_disk = -1, free_shared_memory = -1;  ///< Bytes; -1 when unknown.
   bool can_write = false;
   DeviceUse use;
-  std::vector<Stranger> strays;  ///< What this user's dead runs have left.
+  std::vector<ForeignProcess> strays;  ///< What this user's dead runs have left.
 };
 
 /// What a Google VM's metadata server says.
@@ -47,8 +47,8 @@ struct Prepared {
   std::string python_error;       ///< Why their versions could not be read.
   std::string tools_error;        ///< Why the workers' tools are not all there.
   std::string spool;
-  int deputy_port = 0, steward_port = 0;
-  Holdings holdings;
+  int replica_port = 0, voter_port = 0;
+  Inventory inventory;
   Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
   Metadata metadata;
   std::string crlf_script;  ///< One that the command names, and whose lines end as on Windows.
@@ -440,7 +440,7 @@ struct Bye {
 
 struct InputTaken {};
 
-struct DeputyTried {
+struct ReplicaTried {
   std::string trouble;
 };
 
@@ -507,18 +507,18 @@ struct FileChunk {
   std::string error, bytes;
   int64_t size = 0, modified = 0;  ///< Of the whole file.
 };
-struct Peeked {
+struct FilesRead {
   std::vector<FileChunk> chunks;
   bool is_live = false;  ///< The spool's agent still runs.
 };
 
-using Report =
-    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
-                 PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
-                 Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderView,
-                 CheckpointMoves, CheckpointDone, Leaving, Cancelled, Metadata, Bye, Output, Surveyed,
-                 InputTaken, DeputyTried, SyncWanted, SyncTaken, Synced, AgentOffered, Peeked, Listed,
-                 StoredFiles, Holdings, Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
+using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
+                            PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
+                            Called, Opened, Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer,
+                            Emptied, FolderView, CheckpointMoves, CheckpointDone, Leaving, Cancelled,
+                            Metadata, Bye, Output, Surveyed, InputTaken, ReplicaTried, SyncWanted, SyncTaken,
+                            Synced, AgentOffered, FilesRead, Listed, StoredFiles, Inventory, Removed,
+                            LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

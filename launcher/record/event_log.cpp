@@ -84,7 +84,7 @@ Json describe(const Backend& b) {
       {"event", "backend"}, {"task", b.task}, {"platform", b.platform}, {"process_index", b.process_index}};
 }
 Json describe(const NewChief& a) { return {{"event", "chief"}, {"task", a.task}}; }
-Json describe(const CloudAnswered& e) {
+Json describe(const HostFate& e) {
   return {{"event", "cloud"}, {"kind", text_or_null(problem_name(e.kind))}, {"message", e.message}};
 }
 Json describe(const Wrote& w) {

@@ -16,7 +16,7 @@ class EventLog {
   EventLog(const std::string& directory, const Plan& plan);
 
   void begin(const RunFacts& run);
-  /// Appends lines of the deputy's log, and gives what a person is to see of them.
+  /// Appends lines of the replica's log, and gives what a person is to see of them.
   Actions adopt(std::string_view lines);
 
   /// The times that follow count from this moment of the run.

@@ -148,7 +148,7 @@ std::string stored_plan_json(const Plan& plan) {
   if (plan.queue.is_on)
     json["queue"] = {{"hosts", plan.queue.hosts > 0 ? Json(plan.queue.hosts) : Json()},
                      {"wait", duration_json(plan.queue.wait)}};
-  for (const BroughtPort& port : plan.ports)
+  for (const ForwardedPort& port : plan.ports)
     json["ports"].push_back({{"port", port.port},
                              {"host", text_or_null(port.host)},
                              {"local", port.local > 0 ? Json(port.local) : Json()}});

@@ -62,7 +62,7 @@ struct Round {
   std::optional<Ending> ending;
 };
 
-/// All that the stewards of a detached run agree on. A later tpurun must be able to read it.
+/// All that the voters of a detached run agree on. A later tpurun must be able to read it.
 struct Ledger {
   std::vector<Round> rounds;
   History history;            ///< Before the last round.

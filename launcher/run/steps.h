@@ -1,4 +1,4 @@
-// What the run machine asks for, and what it is told in return.
+// What the controller asks for, and what it is told in return.
 #pragma once
 
 #include <variant>
@@ -12,7 +12,7 @@ namespace tpurun::run {
 enum class Sight : uint8_t {
   running,
   ended,        ///< The logs are complete as far as the hosts can be reached.
-  vanished,     ///< The chief has no deputy, and no host has a result.
+  vanished,     ///< The chief has no replica, and no host has a result.
   chief_lost,   ///< It does not answer, and another host has lost it too.
   unreachable,  ///< It does not answer, which says nothing about the job.
 };
@@ -57,7 +57,7 @@ struct HandedOver {
 };
 
 struct Look {
-  bool stops = false;  ///< Tell the deputy to stop the job.
+  bool stops = false;  ///< Tell the replica to stop the job.
 };
 struct Seen {
   Sight sight = Sight::running;
@@ -71,8 +71,8 @@ struct Seen {
   bool has_parted = false;     ///< A chief that is lost has lost the others too, so `parting_lease` holds.
 };
 
-/// It is answered by CloudAnswered.
-struct AskGoogle {};
+/// It is answered by HostFate.
+struct AskFate {};
 
 /// Store how a detached attempt ended, and clear its hosts. It is answered by Resumed.
 struct KeepEnding {
@@ -111,13 +111,13 @@ struct Leave {
   bool is_held = false;  ///< It has its report, but `hooks.after` waits.
 };
 
-using Step = std::variant<Pause, RunHook, Attempt, Look, AskGoogle, KeepEnding, Fetch, Leave>;
-using Event = std::variant<Resumed, HookEnded, AttemptEnded, AttemptBroke, HandedOver, Seen, CloudAnswered,
+using Step = std::variant<Pause, RunHook, Attempt, Look, AskFate, KeepEnding, Fetch, Leave>;
+using Event = std::variant<Resumed, HookEnded, AttemptEnded, AttemptBroke, HandedOver, Seen, HostFate,
                            Fetched, Interruption>;
 
 // A note is written down or shown at once, before the step.
 
-/// A verdict that a deputy has made and logged.
+/// A verdict that a replica has made and logged.
 struct Show {
   Verdict verdict;
 };

@@ -51,7 +51,7 @@ Findings report_unreachable_chief(const Job& job, Clerk& clerk, const std::vecto
   Finding finding{Problem::unreachable_chief, std::nullopt, names.front(),
                   fmt::format("{} cannot reach the chief {} on port {}{} ({})", join_some(names),
                               job.host_name(0), job.layout.master_port,
-                              job.plan.detach ? fmt::format(" and port {}", facts(job, 0).deputy_port) : "",
+                              job.plan.detach ? fmt::format(" and port {}", facts(job, 0).replica_port) : "",
                               tried.empty() ? "it has no address" : join_some(tried)),
                   "workers that meet there will wait in vain; open the firewall between the hosts"};
   if (!job.plan.detach) {
@@ -67,7 +67,7 @@ Findings report_unreachable_chief(const Job& job, Clerk& clerk, const std::vecto
 void begin_probing(const Job& job, Clerk& clerk) {
   if (is_one_machine(job)) return;
   Probe probe = probe_of(facts(job, 0));
-  if (job.plan.detach) probe.second_port = facts(job, 0).deputy_port;
+  if (job.plan.detach) probe.second_port = facts(job, 0).replica_port;
   for (int i = 1; i < job.host_count(); ++i) clerk.send(i, probe);
 }
 

@@ -70,7 +70,7 @@ std::optional<Verdict> Arbiter::weigh(const Case& facts, Time now) {
   } else if (!verdict && !facts.workers.empty()) {
     verdict = Verdict(Outcome::succeeded, 0, std::nullopt, now);
   }
-  return verdict && facts.cloud ? heed(*facts.cloud, *verdict) : verdict;
+  return verdict && facts.fate ? heed(*facts.fate, *verdict) : verdict;
 }
 
 Verdict Arbiter::settle(const Case& facts, Time now) {
@@ -84,7 +84,7 @@ bool Arbiter::accepts(const Standing& worker) {
   return worker.cut_off != Rest::unknown && !worker.is_at_work;
 }
 
-bool Arbiter::needs_cloud(const Verdict& verdict) {
+bool Arbiter::needs_fate(const Verdict& verdict) {
   const Outcome outcome = verdict.outcome();
   return outcome != Outcome::interrupted && outcome != Outcome::timed_out && outcome != Outcome::not_started;
 }
@@ -95,21 +95,21 @@ Verdict Arbiter::condemn(const Fault& fault, Time now) {
 }
 
 /// A preemption can look like a lost host, a crash, a stall, or workers that all exit 0 on its notice.
-Verdict Arbiter::heed(const CloudAnswered& cloud, const Verdict& verdict) {
+Verdict Arbiter::heed(const HostFate& fate, const Verdict& verdict) {
   std::optional<Finding> first = verdict.cause();
-  const bool was_taken_away = cloud.kind == Problem::preempted || cloud.kind == Problem::maintenance;
+  const bool was_taken_away = fate.kind == Problem::preempted || fate.kind == Problem::maintenance;
   // A TPU that is stopped or deleted after a success takes nothing from it.
-  const bool explains = was_taken_away || (cloud.kind != Problem::none && first);
-  if (!explains || !needs_cloud(verdict) || verdict.kind() == cloud.kind) {
-    if (first && verdict.outcome() == Outcome::host_lost && !cloud.message.empty())
-      first->notes.push_back(cloud.message);
+  const bool explains = was_taken_away || (fate.kind != Problem::none && first);
+  if (!explains || !needs_fate(verdict) || verdict.kind() == fate.kind) {
+    if (first && verdict.outcome() == Outcome::host_lost && !fate.message.empty())
+      first->notes.push_back(fate.message);
     return {verdict.outcome(), verdict.exit_code(), std::move(first), verdict.at()};
   }
-  Finding cause{.kind = cloud.kind, .message = cloud.message, .hint = cloud.hint};
-  cause.host = !cloud.host.empty() || !first ? cloud.host : first->host;
+  Finding cause{.kind = fate.kind, .message = fate.message, .hint = fate.hint};
+  cause.host = !fate.host.empty() || !first ? fate.host : first->host;
   cause.notes = {first ? "the first sign: " + first->message
                        : "the workers exited 0, perhaps only on the notice"};
-  return condemn({cloud.kind == Problem::preempted ? Outcome::preempted : Outcome::host_lost, cause},
+  return condemn({fate.kind == Problem::preempted ? Outcome::preempted : Outcome::host_lost, cause},
                  verdict.at());
 }
 

@@ -50,7 +50,7 @@ struct Standing {
 struct Case {
   std::optional<Verdict> so_far;
   std::vector<Fault> faults;
-  std::optional<CloudAnswered> cloud;
+  std::optional<HostFate> fate;
   /// Every worker, once all have gone and every check of their results has been made.
   std::vector<Standing> workers;
   /// When the job will have stood still for longer than any rule allows.
@@ -66,11 +66,11 @@ class Arbiter {
   /// Whether a job can be a success with a worker that stands so. A worker is only stopped if it can.
   static bool accepts(const Standing& worker);
   /// Whether a preemption could lie behind this verdict, so that Google must be asked.
-  static bool needs_cloud(const Verdict& verdict);
+  static bool needs_fate(const Verdict& verdict);
 
  private:
   static Verdict condemn(const Fault& fault, Time now);
-  static Verdict heed(const CloudAnswered& cloud, const Verdict& verdict);
+  static Verdict heed(const HostFate& fate, const Verdict& verdict);
 };
 
 }  // namespace tpurun

@@ -19,11 +19,11 @@ struct LinkChanged {
   LinkState state = LinkState::up;
   Problem kind = Problem::none;
   std::string reason, hint;
-  bool is_handover = false;  ///< It only comes of the deputy taking over.
+  bool is_handover = false;  ///< It only comes of the replica taking over.
   bool has_parted = false;   ///< The host has heard nothing either, so `parting_lease` holds.
 };
 
-/// A host is getting on before it has an agent. This is no FromAgent, because the deputy counts those.
+/// A host is getting on before it has an agent. This is no FromAgent, because the replica counts those.
 struct DialProgress {
   int host = 0;
   std::string step, progress;
@@ -42,12 +42,11 @@ struct Signalled {
 /// A spare has been prepared, or is out of reach. `spare` indexes the plan's.
 struct SpareChanged {
   int spare = 0;
-  std::optional<Holdings> holdings;  ///< Nothing unless it is ready.
+  std::optional<Inventory> inventory;  ///< Nothing unless it is ready.
   std::string trouble;
 };
 
-using Event =
-    std::variant<SpareChanged, FromAgent, LinkChanged, DialProgress, WasAway, Signalled, CloudAnswered>;
+using Event = std::variant<SpareChanged, FromAgent, LinkChanged, DialProgress, WasAway, Signalled, HostFate>;
 
 struct Send {
   int host = 0;
@@ -71,7 +70,7 @@ struct Notice {
 };
 
 /// Find out what has become of the TPU, and go on asking for this long while it seems well.
-struct AskCloud {
+struct AskFate {
   Duration persistence{};
 };
 
@@ -107,7 +106,7 @@ struct Decided {
 struct Over {};
 
 using Action =
-    std::variant<Send, Launch, HangUp, Notice, AskCloud, NewChief, LiveStatus, CheckpointKept, Decided, Over>;
+    std::variant<Send, Launch, HangUp, Notice, AskFate, NewChief, LiveStatus, CheckpointKept, Decided, Over>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

@@ -26,7 +26,7 @@ struct FolderFacts {
 
 struct SpareState {
   bool is_heard_of = false;
-  std::optional<Holdings> holdings;  ///< While it is ready.
+  std::optional<Inventory> inventory;  ///< While it is ready.
 };
 
 struct HostState {
@@ -83,7 +83,7 @@ struct Job {
   std::optional<Time> unheard_since;  ///< Some host has been quiet since then.
   Time all_heard_since{};
   Duration longest_absence{};
-  bool is_seen_from_chief = false;  ///< The deputy supervises it.
+  bool is_seen_from_chief = false;  ///< The replica supervises it.
 
   std::optional<int> stop_signal;
   Time stop_signal_at{};
@@ -93,10 +93,10 @@ struct Job {
   bool hurry = false;           ///< A second Ctrl-C.
 
   std::optional<Verdict> verdict;
-  std::optional<Time> verdict_held_until;     ///< While Google is asked about it.
-  std::optional<CloudAnswered> cloud_answer;  ///< Google's, to that question.
-  std::optional<CloudAnswered> notice;        ///< The first that a host has had.
-  bool tpu_is_gone = false;                   ///< Google or a notice has said so.
+  std::optional<Time> verdict_held_until;  ///< While Google is asked about it.
+  std::optional<HostFate> fate;            ///< Google's, to that question.
+  std::optional<HostFate> notice;          ///< The first that a host has had.
+  bool hosts_are_gone = false;             ///< Google or a notice has said so.
 
   std::span<TaskState> workers() { return std::span(tasks).first(static_cast<size_t>(layout.world_size)); }
   std::span<const TaskState> workers() const {
@@ -109,10 +109,10 @@ struct Job {
   const HostState& host(int index) const { return hosts[static_cast<size_t>(index)]; }
   int host_count() const { return static_cast<int>(hosts.size()); }
   const std::string& host_name(int index) const { return plan.hosts[static_cast<size_t>(index)].name; }
-  const Holdings& holdings(int index) const {
-    static const Holdings kNone;
+  const Inventory& inventory(int index) const {
+    static const Inventory kNone;
     const std::optional<Prepared>& prepared = host(index).prepared;
-    return prepared ? prepared->holdings : kNone;
+    return prepared ? prepared->inventory : kNone;
   }
   Role role_of(const TaskState& task) const { return plan.hosts[static_cast<size_t>(task.host)].role; }
 

@@ -269,10 +269,10 @@ void observe_spare(Job& job, Clerk& clerk, const SpareChanged& change) {
   const auto index = static_cast<size_t>(change.spare);
   if (index >= job.spares.size() || job.phase >= Phase::closing) return;
   const Host& spare = job.plan.spares[index];
-  job.spares[index] = {true, change.holdings};
-  if (change.holdings && spare.is_absent)
+  job.spares[index] = {true, change.inventory};
+  if (change.inventory && spare.is_absent)
     clerk.say(Notice::Level::info, spare.name + " is back, and stands by");
-  if (!change.holdings && !spare.is_absent && clerk.first_time("spare " + spare.name))
+  if (!change.inventory && !spare.is_absent && clerk.first_time("spare " + spare.name))
     clerk.warn({Problem::spare, std::nullopt, spare.name,
                 fmt::format("the spare {} is not ready: {}", spare.name, change.trouble)});
 }

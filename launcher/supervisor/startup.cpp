@@ -191,7 +191,7 @@ void Startup::tell_progress(const Job& job, Clerk& clerk) {
   told_ = std::move(lines);
 }
 
-Findings Startup::advance(Job& job, Clerk& clerk, CheckpointKeeper& checkpoints) {
+Findings Startup::advance(Job& job, Clerk& clerk, CheckpointCoordinator& checkpoints) {
   if (job.phase == Phase::preparing) {
     tell_progress(job, clerk);
     if (!await_hosts(job, clerk) || !await_spares(job, clerk)) return {};

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "launcher/supervisor/checkpoints/keeper.h"
+#include "launcher/supervisor/checkpoints/coordinator.h"
 #include "launcher/supervisor/policies/policy.h"
 
 namespace tpurun::supervision {
@@ -27,7 +27,7 @@ void note_declaration(Job& job, Clerk& clerk);
 class Startup {
  public:
   /// Takes the job from the logins to the start of its workers.
-  Findings advance(Job& job, Clerk& clerk, CheckpointKeeper& checkpoints);
+  Findings advance(Job& job, Clerk& clerk, CheckpointCoordinator& checkpoints);
 
  private:
   void tell_progress(const Job& job, Clerk& clerk);
@@ -56,7 +56,7 @@ void note_hidden_work(Job& job, int host, const Answer& answer);
 void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict);
 void note_metadata(Job& job, int host, const Metadata& metadata);
 std::optional<Fault> find_notice(const Job& job);
-void await_cloud(Job& job, Clerk& clerk);
+void await_fate(Job& job, Clerk& clerk);
 
 // stopping.cpp
 /// Whether the job is sound, so that a worker that catches SIGTERM gets its time and its collectives.

@@ -15,12 +15,12 @@ constexpr Duration kAfterKill = 2s;
 constexpr Duration kAfterQuitInHurry = 1s;
 
 /// Slurm's own signal may still be on its way to a host for this long, and the workers should get only one.
-constexpr Duration kSlurmsSignalsWithin = 2s;
+constexpr Duration kSchedulerSignalsWithin = 2s;
 
-bool awaits_slurms_signal(const Job& job, Clerk& clerk) {
+bool awaits_schedulers_signal(const Job& job, Clerk& clerk) {
   if (!job.verdict || job.verdict->kind() != Problem::cancelled || job.hurry) return false;
   return job.plan.transport.kind == Transport::Kind::srun && job.any_worker_runs() &&
-         !clerk.due(job.verdict->at() + kSlurmsSignalsWithin);
+         !clerk.due(job.verdict->at() + kSchedulerSignalsWithin);
 }
 
 /// The time between SIGTERM and SIGKILL.
@@ -28,7 +28,7 @@ Duration patience_of(const Job& job) {
   const Problem kind = job.verdict ? job.verdict->kind() : Problem::none;
   const bool has_grace = kind == Problem::job_timeout || kind == Problem::cancelled ||
                          kind == Problem::terminated ||
-                         (kind == Problem::interrupted && job.stop_requested) || job.tpu_is_gone;
+                         (kind == Problem::interrupted && job.stop_requested) || job.hosts_are_gone;
   return has_grace ? job.plan.timeouts.grace : job.plan.timeouts.kill;
 }
 
@@ -71,11 +71,11 @@ bool may_checkpoint(const Job& job) {
   if (!job.verdict) return false;
   const Outcome outcome = job.verdict->outcome();
   return outcome == Outcome::interrupted || outcome == Outcome::timed_out || outcome == Outcome::preempted ||
-         job.tpu_is_gone;
+         job.hosts_are_gone;
 }
 
 void stop_all(Job& job, Clerk& clerk) {
-  if (job.phase >= Phase::stopping || awaits_slurms_signal(job, clerk)) return;
+  if (job.phase >= Phase::stopping || awaits_schedulers_signal(job, clerk)) return;
   job.enter(Phase::stopping);
   std::set<int> hosts;
   for (TaskState& task : job.tasks) {

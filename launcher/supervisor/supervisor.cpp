@@ -37,7 +37,7 @@ bool has_lost_only_agent(const HostState& host) {
 
 bool is_taken_away(const Job& job, int host) {
   return job.host(host).metadata.notice != Problem::none ||
-         (job.tpu_is_gone && job.cloud_answer && job.cloud_answer->host == job.host_name(host));
+         (job.hosts_are_gone && job.fate && job.fate->host == job.host_name(host));
 }
 
 bool is_silent(const HostState& host) {
@@ -61,19 +61,18 @@ Supervisor::Supervisor(const Plan& plan, std::string run_id)
 
 void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
-  std::visit(Overloaded{[&](const FromAgent& e) { observe_report(job_, clerk_, e.host, e.report); },
-                        [&](const LinkChanged& e) { observe_link(job_, clerk_, e); },
-                        [&](const DialProgress& e) {
-                          observe_report(job_, clerk_, e.host, Preparing{e.step, e.progress});
-                        },
-                        [&](const SpareChanged& e) { observe_spare(job_, clerk_, e); },
-                        [&](const Signalled& e) { observe_signal(e.signal); },
-                        [&](const CloudAnswered& e) { job_.cloud_answer = e; },
-                        [&](const WasAway& e) {
-                          job_.longest_absence = std::max(job_.longest_absence, e.length);
-                          clerk_.say(Notice::Level::info, "tpurun was away for " + format_duration(e.length));
-                        }},
-             event);
+  std::visit(
+      Overloaded{
+          [&](const FromAgent& e) { observe_report(job_, clerk_, e.host, e.report); },
+          [&](const LinkChanged& e) { observe_link(job_, clerk_, e); },
+          [&](const DialProgress& e) { observe_report(job_, clerk_, e.host, Preparing{e.step, e.progress}); },
+          [&](const SpareChanged& e) { observe_spare(job_, clerk_, e); },
+          [&](const Signalled& e) { observe_signal(e.signal); }, [&](const HostFate& e) { job_.fate = e; },
+          [&](const WasAway& e) {
+            job_.longest_absence = std::max(job_.longest_absence, e.length);
+            clerk_.say(Notice::Level::info, "tpurun was away for " + format_duration(e.length));
+          }},
+      event);
 }
 
 void Supervisor::observe_signal(int signal) {
@@ -105,7 +104,7 @@ Actions Supervisor::decide(Time now) {
   settle_groups(job_, clerk_);
   const bool is_copying = checkpoints_.advance(job_, clerk_);
   status_requests_.answer(job_, clerk_);
-  await_cloud(job_, clerk_);
+  await_fate(job_, clerk_);
   if (!is_copying) close_links(job_, clerk_);
   clerk_.find_mute_hosts();  // This sets the deadline of a question that was only just put.
   return clerk_.take_actions();
@@ -225,7 +224,7 @@ void Supervisor::submit(Case facts) {
 }
 
 Duration Supervisor::unsafe_for() const {
-  if (job_.tasks.empty() || (job_.tpu_is_gone && !job_.plan.tpu.slices.empty())) return 0ms;
+  if (job_.tasks.empty() || (job_.hosts_are_gone && !job_.plan.tpu.slices.empty())) return 0ms;
   Duration longest{};
   for (int i = 0; i < job_.host_count(); ++i) {
     const HostState& host = job_.host(i);
@@ -257,7 +256,7 @@ RankSummary Supervisor::summarise(const TaskState& worker) const {
   if (worker.backend) rank.process_index = worker.backend->what.process_index;
   if (worker.exited_badly()) {
     rank.state = RankState::failed;
-  } else if (blamed_ && blamed_->culprit == worker.id && !job_.tpu_is_gone) {
+  } else if (blamed_ && blamed_->culprit == worker.id && !job_.hosts_are_gone) {
     rank.state = RankState::failed;
     rank.status = blamed_->status;
   } else if (worker.exited_ok()) {
@@ -277,7 +276,7 @@ Summary Supervisor::summary() const {
   checkpoints_.describe(job_, summary);
   for (size_t i = 0; i < job_.spares.size(); ++i) {
     const SpareState& spare = job_.spares[i];
-    if (spare.is_heard_of ? !spare.holdings : job_.plan.spares[i].is_absent)
+    if (spare.is_heard_of ? !spare.inventory : job_.plan.spares[i].is_absent)
       summary.absent.push_back(job_.plan.spares[i].name);
   }
   for (int i = 0; i < job_.host_count(); ++i) {

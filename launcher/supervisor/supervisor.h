@@ -56,7 +56,7 @@ class Supervisor {
   supervision::Job job_;
   supervision::Clerk clerk_{job_};
   supervision::Startup startup_;
-  supervision::CheckpointKeeper checkpoints_;
+  supervision::CheckpointCoordinator checkpoints_;
   supervision::StatusRequests status_requests_;
   supervision::PolicyPtr failure_, interruption_, devices_, results_;
   std::vector<supervision::PolicyPtr> while_running_;

@@ -71,14 +71,14 @@ class Verdict {
 };
 
 /// What has become of the job's TPU.
-struct CloudAnswered {
+struct HostFate {
   Problem kind = Problem::none;  ///< `preempted`, `maintenance`, `tpu_stopped` or `tpu_deleted`, if known.
   std::string message, hint;
   std::string host;         ///< If it is about one.
   bool is_unknown = false;  ///< Google could not be asked.
 };
 
-inline Finding describe_unasked_cloud(const CloudAnswered& answer) {
+inline Finding describe_unknown_fate(const HostFate& answer) {
   return {.kind = Problem::api_unreachable,
           .message = answer.message,
           .hint = "no host has had a notice of preemption, so the success stands"};

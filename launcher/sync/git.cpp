@@ -10,14 +10,14 @@ namespace tpurun::sync {
 namespace {
 
 /// The status of a huge repository may take minutes, and the job must not wait for that.
-constexpr Duration kStatusPatience = 3s;
-constexpr Duration kPatience = 1min;
+constexpr Duration kStatusTimeout = 3s;
+constexpr Duration kTimeout = 1min;
 
-std::optional<std::string> ask_git(const std::string& top, const Strings& question, Duration patience) try {
+std::optional<std::string> ask_git(const std::string& top, const Strings& question, Duration timeout) try {
   // Inside one of git's own hooks these variables would point it at another repository than a submodule.
   Strings arguments{"env", "-u", "GIT_DIR", "-u", "GIT_INDEX_FILE", "git", "--no-optional-locks", "-C", top};
   arguments.insert(arguments.end(), question.begin(), question.end());
-  const std::optional<Finished> git = run_to_end(arguments, patience);
+  const std::optional<Finished> git = run_to_end(arguments, timeout);
   return git && git->exit_code == 0 ? std::optional(git->out) : std::nullopt;
 } catch (const std::system_error&) {
   return std::nullopt;
@@ -38,8 +38,8 @@ GitState read_git_state(const std::string& folder) {
   const std::string top = find_repository(folder);
   if (top.empty()) return {};
   const auto status =
-      ask_git(top, {"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno"}, kStatusPatience);
-  if (!status) return {std::string(trim(ask_git(top, {"rev-parse", "HEAD"}, kStatusPatience).value_or("")))};
+      ask_git(top, {"status", "--porcelain=v2", "--branch", "--no-ahead-behind", "-uno"}, kStatusTimeout);
+  if (!status) return {std::string(trim(ask_git(top, {"rev-parse", "HEAD"}, kStatusTimeout).value_or("")))};
   GitState state{.is_dirty = false};
   constexpr std::string_view kCommitLine = "# branch.oid ";
   for (const std::string_view line : split(*status, '\n')) {
@@ -51,7 +51,7 @@ GitState read_git_state(const std::string& folder) {
 }
 
 std::optional<Strings> list_tracked(const std::string& top) {
-  const std::optional<std::string> listed = ask_git(top, {"ls-files", "-z"}, kPatience);
+  const std::optional<std::string> listed = ask_git(top, {"ls-files", "-z"}, kTimeout);
   if (!listed) return std::nullopt;
   const auto paths = split(*listed, '\0');
   Strings tracked(paths.begin(), paths.end());

@@ -10,7 +10,7 @@ namespace {
 constexpr size_t kMostUnsent = size_t{256} << 10;
 constexpr int kBlocksInTurn = 4;
 constexpr Duration kBetweenSigns = 250ms;
-constexpr Duration kConnectPatience = 2500ms;  // Enough for one lost SYN.
+constexpr Duration kConnectTimeout = 2500ms;  // Enough for one lost SYN.
 
 /// Hosts may have the same private address and port, and must not be taken for each other.
 std::string key_of_relay(const RunKey& key, int host) { return key + "/" + std::to_string(host); }
@@ -53,7 +53,7 @@ void Relay::watch(Poller& poller, Time moved_at) {
 
 RelayCall::RelayCall(const SyncRelay& order, const RunKey& key, const std::vector<uint32_t>& files,
                      const std::function<bool(std::string_view)>& take)
-    : patience_(order.patience) {
+    : timeout_(order.timeout) {
   for (const std::string& address : order.address.addresses) {
     peer::Connection* connection =
         connections_.emplace_back(peer::call(address, order.address.port, key_of_relay(key, order.host)))
@@ -77,7 +77,7 @@ bool RelayCall::watch(Poller& poller) {
   std::erase_if(connections_, [](const peer::ConnectionPtr& connection) { return !connection->is_open(); });
   const bool is_reached = std::ranges::any_of(connections_, &peer::Connection::is_trusted);
   if (connections_.empty() ||
-      poller.due(heard_at_ + (is_reached ? patience_ : std::min(patience_, kConnectPatience))))
+      poller.due(heard_at_ + (is_reached ? timeout_ : std::min(timeout_, kConnectTimeout))))
     return false;
   for (const peer::ConnectionPtr& connection : connections_) connection->watch(poller);
   return true;

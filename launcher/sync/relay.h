@@ -54,7 +54,7 @@ class RelayCall {
   void keep_only(const peer::Connection* kept);
 
   std::vector<peer::ConnectionPtr> connections_;  ///< One for each address, until one has answered.
-  Duration patience_;
+  Duration timeout_;
   Time heard_at_ = monotonic_now();
 };
 

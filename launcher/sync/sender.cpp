@@ -17,7 +17,7 @@ constexpr size_t kWindow = 6, kKeptBlocks = 128;
 /// Sending this much for all hosts together takes less time than finding that they cannot reach each other.
 constexpr int64_t kLeastToRelay = int64_t{1} << 20;
 constexpr int kTakersOfRelay = 2;
-constexpr Duration kRelayPatience = 10s;
+constexpr Duration kRelayTimeout = 10s;
 
 }  // namespace
 
@@ -77,7 +77,7 @@ bool Sender::pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes) {
   if (++relay.takers == kTakersOfRelay) ++first_free_relay_;
   send_(host, SyncRelay{relay.host,
                         {addresses_for(relay.address, wanted.relay.network), relay.address.port},
-                        std::min(kRelayPatience, plan_.timeouts.stall.value_or(kNever) / 2)});
+                        std::min(kRelayTimeout, plan_.timeouts.stall.value_or(kNever) / 2)});
   return true;
 }
 

@@ -20,7 +20,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr Duration kLockPatience = 1min;
+constexpr Duration kLockTimeout = 1min;
 
 std::string contents_folder() { return state_folder() + "/snapshots/contents"; }
 std::string trees_folder() { return state_folder() + "/snapshots/trees"; }
@@ -32,7 +32,7 @@ Fd lock_store(int kind) {
   fs::create_directories(state_folder(), ignored);
   for (const std::string& each : {folder, contents_folder(), trees_folder()}) mkdir(each.c_str(), 0700);
   Fd lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  const Time end = monotonic_now() + kLockPatience;
+  const Time end = monotonic_now() + kLockTimeout;
   for (; lock && flock(lock.get(), kind | LOCK_NB) != 0 && errno == EWOULDBLOCK; pause_for(20ms)) {
     if (monotonic_now() > end) return {};
   }

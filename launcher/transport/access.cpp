@@ -82,10 +82,10 @@ void find_keys(Access& access) {
 }  // namespace
 
 std::variant<Access, Failure> find_access(const Host& host, Kind wanted, SshConfiguration& configuration,
-                                          Duration patience) {
+                                          Duration timeout) {
   if (wanted == Kind::local || wanted == Kind::command || wanted == Kind::srun) return Access{wanted};
   record_published_keys(host.login.cloud);
-  auto settings = configuration.settings_for(host, wanted == Kind::openssh, patience);
+  auto settings = configuration.settings_for(host, wanted == Kind::openssh, timeout);
   if (const auto* failure = std::get_if<Failure>(&settings)) return *failure;
   Access access{Kind::openssh, std::get<SshSettings>(std::move(settings)), ssh_command_for(host)};
   if (wanted == Kind::openssh) return access;
@@ -104,7 +104,7 @@ std::variant<Access, Failure> find_access(const Host& host, Kind wanted, SshConf
     access.kind = Kind::libssh2;
     return access;
   }
-  if (wanted == Kind::automatic) return find_access(host, Kind::openssh, configuration, patience);
+  if (wanted == Kind::automatic) return find_access(host, Kind::openssh, configuration, timeout);
   return Failure{Problem::transport, "libssh2 cannot log in with " + ssh.needs_openssh,
                  "use `transport: auto`"};
 }

@@ -22,6 +22,6 @@ struct Access {
 
 /// Blocks on name lookup, files and `ssh -G`.
 std::variant<Access, Failure> find_access(const Host& host, Transport::Kind wanted,
-                                          SshConfiguration& configuration, Duration patience);
+                                          SshConfiguration& configuration, Duration timeout);
 
 }  // namespace tpurun

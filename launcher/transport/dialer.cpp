@@ -20,13 +20,13 @@ namespace {
 
 using Kind = Transport::Kind;
 
-constexpr Duration kPromptPatience = 2min;
-constexpr Duration kRedialPatience = 10s;
+constexpr Duration kPromptTimeout = 2min;
+constexpr Duration kRedialTimeout = 10s;
 constexpr size_t kFewestHostsForSeed = 4;
 /// How long the other hosts wait for a seed that is not getting on.
-constexpr Duration kSeedPatience = 3s, kSeedPoll = 5ms;
+constexpr Duration kSeedTimeout = 3s, kSeedPoll = 5ms;
 /// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
-constexpr Duration kRedialConnectPatience = 2s;
+constexpr Duration kRedialConnectTimeout = 2s;
 
 }  // namespace
 
@@ -45,7 +45,7 @@ void Dialer::dial() {
 
 void Dialer::redial() {
   busy_ = resuming_ = true;
-  set_deadline(kRedialPatience);
+  set_deadline(kRedialTimeout);
   attempt();
 }
 
@@ -67,14 +67,14 @@ std::string Dialer::transport_name() const {
   return access_->kind == Kind::libssh2 ? "through libssh2" : "through OpenSSH";
 }
 
-void Dialer::set_deadline(Duration patience) {
-  deadline_.set(patience, [this, patience] { time_out(patience); });
+void Dialer::set_deadline(Duration timeout) {
+  deadline_.set(timeout, [this, timeout] { time_out(timeout); });
 }
 
-void Dialer::time_out(Duration patience) {
+void Dialer::time_out(Duration timeout) {
   // The hosts share this machine's uplink, so one may wait behind the uploads to the others.
-  const Duration left = context_.upload_moved.value_or(-kNever) + patience - monotonic_now();
-  if (left > 0ms && !resuming_) return deadline_.set(left, [this, patience] { time_out(patience); });
+  const Duration left = context_.upload_moved.value_or(-kNever) + timeout - monotonic_now();
+  if (left > 0ms && !resuming_) return deadline_.set(left, [this, timeout] { time_out(timeout); });
   Failure failure{Problem::connect_timeout, "timed out looking up the name", "check this machine's DNS"};
   if (shell_) failure = shell_->timeout_failure();
   if (percent_uploaded_)
@@ -82,16 +82,16 @@ void Dialer::time_out(Duration patience) {
                fmt::format("the upload of the agent stopped moving at {}%", *percent_uploaded_),
                "check the network between this machine and the host"};
   failure = last_drop_.value_or(failure);
-  failure.reason += fmt::format(" ({}, `timeouts.connect`)", format_duration(patience));
+  failure.reason += fmt::format(" ({}, `timeouts.connect`)", format_duration(timeout));
   fail(failure);
 }
 
 void Dialer::find_access_then_attempt(Kind wanted) {
   const auto found = std::make_shared<std::variant<Access, Failure>>();
   context_.loop.offload(
-      [found, wanted, host = host_, ssh = context_.ssh, patience = context_.plan.timeouts.connect] {
+      [found, wanted, host = host_, ssh = context_.ssh, timeout = context_.plan.timeouts.connect] {
         try {
-          *found = find_access(host, wanted, *ssh, patience);
+          *found = find_access(host, wanted, *ssh, timeout);
         } catch (const std::system_error& error) {
           *found = Failure{Problem::transport, error.what()};
         }
@@ -116,15 +116,15 @@ void Dialer::on_access(Access access) {
 
 std::shared_ptr<Shell> Dialer::open_shell() {
   const Duration connect = context_.plan.timeouts.connect + 1s;  // The dialer's own deadline comes first.
-  const Duration patience = !resuming_             ? connect
-                            : access_->ssh.proxied ? kRedialPatience
-                                                   : kRedialConnectPatience;
-  if (access_->kind == Kind::libssh2) return open_libssh2_shell(context_.loop, access_, patience);
+  const Duration timeout = !resuming_             ? connect
+                           : access_->ssh.proxied ? kRedialTimeout
+                                                  : kRedialConnectTimeout;
+  if (access_->kind == Kind::libssh2) return open_libssh2_shell(context_.loop, access_, timeout);
   if (access_->kind == Kind::openssh) {
     return open_child_shell(
         context_.loop,
-        openssh_arguments(host_, access_->ssh, prompting_, prompting_ ? kPromptPatience : patience),
-        prompting_, [access = access_](int code, std::string_view errors) {
+        openssh_arguments(host_, access_->ssh, prompting_, prompting_ ? kPromptTimeout : timeout), prompting_,
+        [access = access_](int code, std::string_view errors) {
           return explain_openssh_exit(*access, code, errors);
         });
   }
@@ -180,11 +180,11 @@ void Dialer::on_data(std::string_view bytes) {
   }
   if (step.percent_taken) on_progress("upload", fmt::format("{}%", *step.percent_taken));
   if (step.pulling) {
-    const Duration patience = context_.plan.timeouts.stall.value_or(kNever);
-    deadline_.set(patience, [this, patience] {
+    const Duration timeout = context_.plan.timeouts.stall.value_or(kNever);
+    deadline_.set(timeout, [this, timeout] {
       fail({Problem::stall,
             fmt::format("the container engine made no progress for {} (`timeouts.stall`)",
-                        format_duration(patience)),
+                        format_duration(timeout)),
             "try the image at a prompt on that host"});
     });
     on_progress(kContainerStep, *step.pulling);
@@ -199,12 +199,12 @@ void Dialer::name_seed() {
   if (!shell_) return;
   Seed& seed = context_.seed;
   if (seed.host == nullptr) seed = {&host_, monotonic_now()};
-  const Duration patience = std::min(kSeedPatience, context_.plan.timeouts.connect / 4);
-  if (!is_seed() && !seed.address && monotonic_now() < seed.moved_at + patience)
+  const Duration timeout = std::min(kSeedTimeout, context_.plan.timeouts.connect / 4);
+  if (!is_seed() && !seed.address && monotonic_now() < seed.moved_at + timeout)
     return retry_.set(kSeedPoll, [this] { name_seed(); });
   shell_->send(Bootstrap::seed_line(is_seed() ? PeerAddress{} : seed.address.value_or(PeerAddress{})));
   // Trying the seed must not use up the time for an upload.
-  if (!is_seed()) set_deadline(context_.plan.timeouts.connect + 2 * kSeedPatience);
+  if (!is_seed()) set_deadline(context_.plan.timeouts.connect + 2 * kSeedTimeout);
 }
 
 void Dialer::on_attempt_failed(Failure failure) {
@@ -239,7 +239,7 @@ void Dialer::queue_for_prompt() {
   context_.prompt_queue.emplace_back([this] {
     prompting_ = has_prompted_ = true;
     if (!busy_) return cancel();
-    set_deadline(kPromptPatience);
+    set_deadline(kPromptTimeout);
     attempt();
   });
   if (context_.prompt_queue.size() == 1) context_.loop.post(context_.prompt_queue.front());

@@ -65,8 +65,8 @@ class Dialer {
   void on_data(std::string_view bytes);
   void name_seed();
   void on_attempt_failed(Failure failure);
-  void set_deadline(Duration patience);
-  void time_out(Duration patience);
+  void set_deadline(Duration timeout);
+  void time_out(Duration timeout);
   void queue_for_prompt();
   void fail(const Failure& failure);
 

@@ -128,13 +128,13 @@ const std::string& SshConfiguration::local_user() {
 }
 
 SshConfiguration::Answer SshConfiguration::ask_ssh(const Host& host, const std::string& signature,
-                                                   Duration patience) {
-  const auto ask = [host, patience]() -> Answer {
+                                                   Duration timeout) {
+  const auto ask = [host, timeout]() -> Answer {
     Strings arguments = ssh_program();
     for (const std::string& flag : ssh_login_flags({host.login.username, host.login.port}))
       arguments.push_back(flag);
     arguments.insert(arguments.end(), {"-G", "--", host.address});
-    const auto finished = run_to_end(arguments, patience);
+    const auto finished = run_to_end(arguments, timeout);
     if (finished && finished->exit_code == 127) return Values{};  // Without ssh, its settings mean nothing.
     if (!finished || finished->exit_code != 0) {
       return Failure{
@@ -161,7 +161,7 @@ SshConfiguration::Answer SshConfiguration::ask_ssh(const Host& host, const std::
 }
 
 std::variant<SshSettings, Failure> SshConfiguration::settings_for(const Host& host, bool always_ask,
-                                                                  Duration patience) {
+                                                                  Duration timeout) {
   load();
   SshSettings settings{.hostname = host.address,
                        .user = host.login.username.empty() ? user_ : host.login.username,
@@ -173,7 +173,7 @@ std::variant<SshSettings, Failure> SshConfiguration::settings_for(const Host& ho
                        .hash_known_hosts = scan_.hashes_known_hosts(),
                        .key_exchanges_chosen = scan_.orders_key_exchanges()};
   if (const std::string signature = scan_.signature(host.address); always_ask || !signature.empty()) {
-    const Answer answer = ask_ssh(host, signature, patience);
+    const Answer answer = ask_ssh(host, signature, timeout);
     if (const auto* failure = std::get_if<Failure>(&answer)) return *failure;
     if (const auto& values = std::get<Values>(answer); !values.empty()) apply(values, settings);
   }

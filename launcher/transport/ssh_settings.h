@@ -35,14 +35,14 @@ struct SshSettings {
 class SshConfiguration {
  public:
   /// Asks ssh only if a configuration might affect the host, or if `always_ask`.
-  std::variant<SshSettings, Failure> settings_for(const Host& host, bool always_ask, Duration patience);
+  std::variant<SshSettings, Failure> settings_for(const Host& host, bool always_ask, Duration timeout);
 
   const std::string& local_user();
 
  private:
   using Answer = std::variant<std::map<std::string, Strings>, Failure>;
   void load();
-  Answer ask_ssh(const Host& host, const std::string& signature, Duration patience);
+  Answer ask_ssh(const Host& host, const std::string& signature, Duration timeout);
 
   std::once_flag loaded_;
   std::string user_, home_;

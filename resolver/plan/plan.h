@@ -182,12 +182,12 @@ struct Hooks {
 };
 
 /// One of the things that decide what a run trains, such as its command or a file of its code.
-struct Ingredient {
+struct InputHash {
   std::string name;
   uint64_t hash = 0;
-  bool operator==(const Ingredient&) const = default;
+  bool operator==(const InputHash&) const = default;
 };
-using Recipe = std::vector<Ingredient>;
+using Inputs = std::vector<InputHash>;
 
 struct Checkpoints {
   std::string path;  ///< Empty for none.
@@ -213,7 +213,7 @@ struct Queue {
 };
 
 /// A port of a host's loopback that is brought to this machine's.
-struct BroughtPort {
+struct ForwardedPort {
   int port = 0;
   std::string host;  ///< Empty for the chief.
   int local = 0;     ///< 0 for the same number, or any if that is taken.
@@ -265,7 +265,7 @@ struct Plan {
   Checkpoints checkpoints;
   Via via;
   Queue queue;
-  std::vector<BroughtPort> ports;
+  std::vector<ForwardedPort> ports;
   std::vector<Service> services;
   /// The GCE_METADATA_HOST of tpurun's own environment.
   std::string metadata_override;
@@ -274,7 +274,7 @@ struct Plan {
   std::optional<int> stdin_rank;
   int64_t log_limit = int64_t{1} << 30;  ///< In bytes, for each log.
   GitState git;
-  Recipe recipe;
+  Inputs inputs;
   std::vector<std::string> settled_runs;  ///< They need no fetch, though a host may not have heard so.
   std::string peer_key;  ///< The hosts' links for checkpoints and restarts are encrypted with it.
 
@@ -310,7 +310,7 @@ struct Plan {
   }
   bool has_checkpoints() const { return !checkpoints.path.empty(); }
   /// Whether the hosts stay together between the attempts of a detached run.
-  bool has_stewards() const { return restart.most > 0 && transport.kind != Transport::Kind::srun; }
+  bool has_voters() const { return restart.most > 0 && transport.kind != Transport::Kind::srun; }
   /// A hook and a refreshed sync both need the machine that the run was started on.
   bool restarts_on_hosts() const { return hooks.before_attempt.empty() && !sync.refresh; }
 };

@@ -6,7 +6,7 @@
 namespace tpurun {
 
 struct PortSpec {
-  BroughtPort port;
+  ForwardedPort port;
   std::string service;  ///< Whose `ready.port` it is.
   Place place;
 };

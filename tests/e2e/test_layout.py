@@ -20,9 +20,10 @@ MAY_INCLUDE = {
     ],
     "launcher/run/": ["base/time.h", "launcher/run/", "launcher/supervisor/", "launcher/protocol/"],
     "launcher/peer/": ["base/", "launcher/peer/", "launcher/protocol/"],
-    "launcher/deputy/": [
+    "launcher/detached/": [
         "base/",
-        "launcher/deputy/",
+        "launcher/checkpoint/",
+        "launcher/detached/",
         "launcher/peer/",
         "launcher/protocol/",
         "launcher/record/",

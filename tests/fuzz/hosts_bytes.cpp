@@ -1,16 +1,16 @@
 // What an agent reads on its host: another host's connection, tools' output, and the records of a run.
-#include "launcher/agent/metadata.h"
+#include "launcher/agent/prepare/metadata.h"
 #include "launcher/agent/watch/bars.h"
 #include "launcher/agent/watch/gpus.h"
 #include "launcher/agent/watch/lines.h"
 #include "launcher/agent/watch/recorder.h"
 #include "launcher/agent/watch/spy.h"
 #include "launcher/checkpoint/requests.h"
-#include "launcher/deputy/journal.h"
+#include "launcher/detached/replication.h"
 #include "launcher/peer/cipher.h"
 #include "launcher/protocol/fields.h"
-#include "launcher/record/run_state.h"
-#include "launcher/run/steward.h"
+#include "launcher/record/journal.h"
+#include "launcher/run/handover/voter.h"
 #include "launcher/sync/listing.h"
 #include "tests/fuzz/targets.h"
 
@@ -63,11 +63,11 @@ void peer_link(std::string_view input) {
 }
 
 void peer_messages(std::string_view input) {
-  require(keeps_its_size<run::Steward::Message>(input));
+  require(keeps_its_size<run::Voter::Message>(input));
   require(keeps_its_size<checkpoint::Request>(input));
   require(keeps_its_size<checkpoint::Response>(input));
   require(keeps_its_size<sync::Listing>(input));
-  require(keeps_its_size<std::vector<deputy::JournalEntry>>(input));
+  require(keeps_its_size<std::vector<detached::ReplicatedEvent>>(input));
 }
 
 void tools_output(std::string_view input) {

@@ -252,8 +252,8 @@ class Night {
     });
   }
 
-  checkpoint::Call call(const Depot& depot) {
-    const int index = std::stoi(depot.host.substr(1));
+  checkpoint::Call call(const StoreAddress& server) {
+    const int index = std::stoi(server.host.substr(1));
     return [this, index, store = std::make_shared<checkpoint::Store>(host(index).folder.store())](
                const checkpoint::Request& request) {
       return host(index).is_down ? checkpoint::Response{"it is down"} : store->answer(request);
@@ -266,16 +266,16 @@ class Night {
   }
 
   void obey(int index, const Prepare& /*order*/) {
-    Holdings holdings = agent::find_holdings(host(index).folder, INT64_MAX);
-    holdings.clock = clock();
-    holdings.depot = {host(index).folder.host(), holdings.depot.store, holdings.depot.store};
-    report(index, Prepared{.workers = 1, .holdings = holdings});
+    Inventory inventory = agent::take_inventory(host(index).folder, INT64_MAX);
+    inventory.clock = clock();
+    inventory.server = {host(index).folder.host(), inventory.server.store, inventory.server.store};
+    report(index, Prepared{.workers = 1, .inventory = inventory});
   }
 
   void obey(int index, const GatherFiles& order) {
     host(index).restoring = std::make_unique<agent::Restoring>(host(index).folder, order);
     const CheckpointDone done =
-        host(index).restoring->gather([this](const Depot& depot) { return call(depot); }, [] {});
+        host(index).restoring->gather([this](const StoreAddress& server) { return call(server); }, [] {});
     lacks_room_ = lacks_room_ || done.lacks_room;
     answer(index, order.step, done);
   }
@@ -300,7 +300,7 @@ class Night {
     on_host(index, Duration(dice_.between(0, dice_.one_in(4) ? 1500 : 20)), [=, this] {
       answer(index, order.step,
              host(index).copier->keep(
-                 *frozen, order, [this](const Depot& depot) { return call(depot); }, [] {}));
+                 *frozen, order, [this](const StoreAddress& server) { return call(server); }, [] {}));
     });
   }
 

@@ -30,7 +30,7 @@ void draw_spec(World& world, Story story) {
   if (dice.one_in(3)) plan.outputs = {{"model.bin"}};
   if (dice.one_in(4)) plan.services = {{.name = "board", .hosts = {0}, .ready_line = "up"}};
   if (dice.one_in(4)) plan.tpu.slices = {{}};
-  if (!dice.one_in(4)) world.cloud = CloudAnswered{.message = "nothing is wrong"};
+  if (!dice.one_in(4)) world.cloud = HostFate{.message = "nothing is wrong"};
 }
 
 Fate any_fate(Dice& dice, Fate first, Fate last) {
@@ -114,7 +114,7 @@ void plant_chaos(World& world, size_t host) {
   if (dice.one_in(4)) world.plan.timeouts.stall = Duration(dice.between(1, 100'000));
   if (dice.one_in(8)) world.plan.timeouts.silence = Duration(dice.between(1, 300'000));
   if (dice.one_in(4)) world.service_dies_at = Duration(dice.between(0, 100'000));
-  if (dice.one_in(8)) world.cloud = CloudAnswered{Problem::preempted};
+  if (dice.one_in(8)) world.cloud = HostFate{Problem::preempted};
   world.saves = !dice.one_in(4);
 }
 

@@ -67,9 +67,9 @@ class Teller {
   Finding cause_;
 };
 
-/// The run machine, with modelled hooks, fetching and detaching around simulated attempts.
+/// The controller, with modelled hooks, fetching and detaching around simulated attempts.
 void tell_whole_run(Teller& teller, uint64_t seed);
-/// The stewards of a detached run, around modelled agents, with crashes and partitions at any step.
+/// The voters of a detached run, around modelled agents, with crashes and partitions at any step.
 void tell_unattended(Teller& teller, uint64_t seed);
 /// The supervisor keeps a job's checkpoints through several attempts, each ended by a fault at any step.
 

@@ -1,12 +1,12 @@
-// The real stewards of a detached run. Their agents, the deputy of each round and the network are modelled.
+// The real voters of a detached run. Their agents, the replica of each round and the network are modelled.
 #include <functional>
 #include <map>
 #include <memory>
 #include <set>
 
 #include "launcher/protocol/leases.h"
-#include "launcher/record/run_state.h"
-#include "launcher/run/steward.h"
+#include "launcher/record/journal.h"
+#include "launcher/run/handover/voter.h"
 #include "launcher/supervisor/arbiter.h"
 #include "tests/simulation/stories.h"
 #include "tests/support/dice.h"
@@ -14,22 +14,22 @@
 namespace tpurun::simulation {
 namespace {
 
-using run::Steward;
+using run::Voter;
 
 constexpr Duration kTick = 100ms;
-constexpr int kResultKeepers = 4;
+constexpr int kResultCopies = 4;
 
 /// One host's part in one round.
 struct Part {
   size_t round = 0;
   Time began{};
-  std::optional<Time> heard_deputy;
+  std::optional<Time> heard_replica;
   bool has_workers = false;
   std::optional<Time> ends_at;  ///< Its workers ignore SIGTERM.
   bool has_parted = false;
 };
 
-struct Deputy {
+struct Replica {
   std::vector<size_t> members;
   Time began{};
   std::map<size_t, Time> heard;
@@ -39,7 +39,7 @@ struct Deputy {
 };
 
 struct Box {
-  std::unique_ptr<Steward> steward;
+  std::unique_ptr<Voter> voter;
   Time wake{};
   bool is_down = false;
   int side = 0;  ///< Of a partition.
@@ -67,15 +67,15 @@ class Unattended {
     const std::string ledger = encode_ledger({{{0, seats}}, {}, true});
     boxes_.resize(names_.size());
     for (size_t i = 0; i < boxes_.size(); ++i) {
-      boxes_[i].steward = std::make_unique<Steward>(
-          plan_, names_, i, ledger, Steward::Codec{encode_ledger, decode_ledger, decode_ending}, now_);
-      i < seats.size() ? begin(i, 0, plan_) : boxes_[i].steward->note_end("", false);
+      boxes_[i].voter = std::make_unique<Voter>(
+          plan_, names_, i, ledger, Voter::Codec{encode_ledger, decode_ledger, decode_ending}, now_);
+      i < seats.size() ? begin(i, 0, plan_) : boxes_[i].voter->note_end("", false);
     }
   }
 
   void tell() {
     const auto is_over = [](const Box& box) {
-      return box.is_down || (box.steward->has_resigned() && !box.part);
+      return box.is_down || (box.voter->has_resigned() && !box.part);
     };
     for (; !std::ranges::all_of(boxes_, is_over) && now_ < 1h && teller_.told.broken.empty(); now_ += kTick) {
       if (now_ >= heals_at_) {
@@ -90,7 +90,7 @@ class Unattended {
       teller_.check(at_work.size() <= 1, "one attempt at a time");
     }
     ++teller_.told.runs;
-    teller_.check(now_ < 1h, "every steward goes in the end");
+    teller_.check(now_ < 1h, "every voter goes in the end");
     const auto left = static_cast<size_t>(std::ranges::count(boxes_, false, &Box::is_down));
     const bool must_succeed = !was_split_ && 2 * left > boxes_.size() && left >= plan_.fewest_hosts();
     teller_.check(!must_succeed || final_status_ == 0, "a majority with enough hosts sees the job through");
@@ -120,7 +120,7 @@ class Unattended {
     while (!post_.empty() && post_.begin()->first <= now_) {
       const auto [from, letter] = std::move(post_.extract(post_.begin()).mapped());
       if (!can_talk(from, letter.to)) continue;
-      boxes_[letter.to].steward->hear(from, letter.message, now_);
+      boxes_[letter.to].voter->hear(from, letter.message, now_);
       boxes_[letter.to].wake = now_;
     }
   }
@@ -128,27 +128,27 @@ class Unattended {
   void begin(size_t host, size_t round, const Plan& plan) {
     boxes_[host].part = {round, now_};
     if (plan.hosts[0].name != names_[host]) return;
-    Deputy& deputy = deputies_[round] = {.began = now_};
+    Replica& replica = replicas_[round] = {.began = now_};
     for (const Host& each : plan.hosts)
-      deputy.members.push_back(static_cast<size_t>(std::ranges::find(names_, each.name) - names_.begin()));
+      replica.members.push_back(static_cast<size_t>(std::ranges::find(names_, each.name) - names_.begin()));
   }
 
   void live(size_t host) {
     Box& box = boxes_[host];
     if (box.part) live_agent(host, *box.part);
     if (now_ < box.wake || box.is_down) return;
-    Steward::Actions actions = box.steward->decide(now_);
+    Voter::Actions actions = box.voter->decide(now_);
     box.wake = actions.wake;
-    for (Steward::Letter& letter : actions.letters) {
+    for (Voter::Letter& letter : actions.letters) {
       Time& arrival = arrivals_[{host, letter.to}];  // A connection keeps its order.
       arrival = std::max(arrival, now_ + Duration(dice_.between(1, dice_.one_in(8) ? 400 : 20)));
       post_.emplace(arrival, std::pair(host, std::move(letter)));
     }
     if (actions.begin) begin(host, actions.begin->round, actions.begin->plan);
     if (box.part && actions.stops_agent) stop(*box.part);
-    const run::Council& council = box.steward->council();
-    if (council.is_agreed() && std::exchange(box.checked, council.stamp()) != council.stamp()) {
-      check_ledger(decode_ledger(council.value()).value_or(run::Ledger{}));
+    const run::Paxos& paxos = box.voter->paxos();
+    if (paxos.is_agreed() && std::exchange(box.checked, paxos.stamp()) != paxos.stamp()) {
+      check_ledger(decode_ledger(paxos.value()).value_or(run::Ledger{}));
       count_step(host);
     }
   }
@@ -158,32 +158,32 @@ class Unattended {
   }
 
   void live_agent(size_t host, Part& part) {
-    const auto found = deputies_.find(part.round);
-    Deputy* deputy = found == deputies_.end() ? nullptr : &found->second;
-    const size_t chief = deputy != nullptr ? deputy->members[0] : host;
+    const auto found = replicas_.find(part.round);
+    Replica* replica = found == replicas_.end() ? nullptr : &found->second;
+    const size_t chief = replica != nullptr ? replica->members[0] : host;
     const std::optional<Part>& chiefs = boxes_[chief].part;
-    const bool is_heard = deputy != nullptr && chiefs && chiefs->round == part.round &&
-                          can_talk(host, chief) && (!part.ends_at || deputy->ending);
+    const bool is_heard = replica != nullptr && chiefs && chiefs->round == part.round &&
+                          can_talk(host, chief) && (!part.ends_at || replica->ending);
     // Each side has heard the other at some time within the last heartbeat.
-    if (is_heard && dice_.one_in(4)) part.heard_deputy = deputy->heard[host] = now_;
-    if (is_heard && deputy->work_ends_at && !part.ends_at) part.has_workers = true;
-    if (is_heard && deputy->ending) stop(part);
-    if (deputy != nullptr && host == chief && !deputy->ending && !part.ends_at) judge(*deputy);
-    if (deputy != nullptr && host == chief && now_ < deputy->stopped_at) await_stops(*deputy, part.round);
-    if (!part.ends_at && now_ >= (part.heard_deputy ? *part.heard_deputy + leases_.silence()
-                                                    : part.began + leases_.handover())) {
-      part.has_parted = part.heard_deputy.has_value();
+    if (is_heard && dice_.one_in(4)) part.heard_replica = replica->heard[host] = now_;
+    if (is_heard && replica->work_ends_at && !part.ends_at) part.has_workers = true;
+    if (is_heard && replica->ending) stop(part);
+    if (replica != nullptr && host == chief && !replica->ending && !part.ends_at) judge(*replica);
+    if (replica != nullptr && host == chief && now_ < replica->stopped_at) await_stops(*replica, part.round);
+    if (!part.ends_at && now_ >= (part.heard_replica ? *part.heard_replica + leases_.silence()
+                                                     : part.began + leases_.handover())) {
+      part.has_parted = part.heard_replica.has_value();
       stop(part);
     }
     if (now_ < part.ends_at.value_or(kNever)) return;
     part.has_workers = false;
     const bool has_result =
-        deputy != nullptr && deputy->ending && (host == chief || is_heard) &&
-        std::ranges::find(deputy->members, host) - deputy->members.begin() < kResultKeepers;
-    // The deputy hands its result to the keepers once all have stopped, and then the chief's agent goes too.
-    if (has_result && now_ < (host == chief ? deputy->goes_at : deputy->stopped_at)) return;
-    boxes_[host].steward->note_end(has_result ? encode_ending(deputy->ending.value_or(failure())) : "",
-                                   part.has_parted);
+        replica != nullptr && replica->ending && (host == chief || is_heard) &&
+        std::ranges::find(replica->members, host) - replica->members.begin() < kResultCopies;
+    // The replica hands its result to the keepers once all have stopped, and then the chief's agent goes too.
+    if (has_result && now_ < (host == chief ? replica->goes_at : replica->stopped_at)) return;
+    boxes_[host].voter->note_end(has_result ? encode_ending(replica->ending.value_or(failure())) : "",
+                                 part.has_parted);
     boxes_[host].part.reset();
     boxes_[host].wake = now_;
     count_step(host);
@@ -195,40 +195,41 @@ class Unattended {
                             1min)};
   }
 
-  void judge(Deputy& deputy) {
-    for (const size_t member : deputy.members) {
-      const auto heard = deputy.heard.find(member);
-      if (now_ < (heard != deputy.heard.end() ? heard->second + leases_.silence()
-                                              : deputy.began + leases_.handover()))
+  void judge(Replica& replica) {
+    for (const size_t member : replica.members) {
+      const auto heard = replica.heard.find(member);
+      if (now_ < (heard != replica.heard.end() ? heard->second + leases_.silence()
+                                               : replica.began + leases_.handover()))
         continue;
-      deputy.ending = failure(deputy.work_ends_at ? Outcome::host_lost : Outcome::not_started,
-                              Problem::host_lost, names_[member]);
-      deputy.ending->summary.absent = {names_[member]};
+      replica.ending = failure(replica.work_ends_at ? Outcome::host_lost : Outcome::not_started,
+                               Problem::host_lost, names_[member]);
+      replica.ending->summary.absent = {names_[member]};
     }
-    const auto is_heard = [&](size_t member) { return can_talk(member, deputy.members[0]); };
-    if (!deputy.ending && !deputy.work_ends_at && deputy.heard.size() == deputy.members.size())
-      deputy.work_ends_at = now_ + Duration(dice_.between(0, 15'000));
-    if (!deputy.ending && now_ >= deputy.work_ends_at.value_or(kNever) &&
-        std::ranges::all_of(deputy.members, is_heard)) {
+    const auto is_heard = [&](size_t member) { return can_talk(member, replica.members[0]); };
+    if (!replica.ending && !replica.work_ends_at && replica.heard.size() == replica.members.size())
+      replica.work_ends_at = now_ + Duration(dice_.between(0, 15'000));
+    if (!replica.ending && now_ >= replica.work_ends_at.value_or(kNever) &&
+        std::ranges::all_of(replica.members, is_heard)) {
       has_trained_ = has_trained_ || failures_ <= 0;
-      deputy.ending = failures_-- > 0
-                          ? failure()
-                          : Ending{Arbiter::settle({.workers = {{Rank{0}, Evidence::exited_0}}}, 1min)};
+      replica.ending = failures_-- > 0
+                           ? failure()
+                           : Ending{Arbiter::settle({.workers = {{Rank{0}, Evidence::exited_0}}}, 1min)};
     }
-    if (!deputy.ending) return;
-    deputy.stopped_at = now_ + plan_.timeouts.kill + 3 * kTick;
-    deputy.goes_at = deputy.stopped_at + Duration(dice_.between(0, 2'000));
-    if (deputy.work_ends_at)
-      deputy.ending->summary.unsafe_for = deputy.ending->summary.absent.empty() ? 0ms : parting_lease(plan_);
+    if (!replica.ending) return;
+    replica.stopped_at = now_ + plan_.timeouts.kill + 3 * kTick;
+    replica.goes_at = replica.stopped_at + Duration(dice_.between(0, 2'000));
+    if (replica.work_ends_at)
+      replica.ending->summary.unsafe_for =
+          replica.ending->summary.absent.empty() ? 0ms : parting_lease(plan_);
   }
 
   /// A host that is cut off before it has confirmed its stop gets a whole lease, as in stopping.cpp.
-  void await_stops(Deputy& deputy, size_t round) const {
-    if (!deputy.ending) return;
-    Summary& summary = deputy.ending->summary;
-    for (const size_t member : deputy.members) {
+  void await_stops(Replica& replica, size_t round) const {
+    if (!replica.ending) return;
+    Summary& summary = replica.ending->summary;
+    for (const size_t member : replica.members) {
       const std::optional<Part>& part = boxes_[member].part;
-      if (part && part->round == round && part->has_workers && !can_talk(member, deputy.members[0]) &&
+      if (part && part->round == round && part->has_workers && !can_talk(member, replica.members[0]) &&
           std::ranges::count(summary.absent, names_[member]) == 0)
         summary.unsafe_for = stopping_lease(plan_);
     }
@@ -257,8 +258,8 @@ class Unattended {
   Leases leases_;
   Strings names_;
   std::vector<Box> boxes_;
-  std::map<size_t, Deputy> deputies_;
-  std::multimap<Time, std::pair<size_t, Steward::Letter>> post_;
+  std::map<size_t, Replica> replicas_;
+  std::multimap<Time, std::pair<size_t, Voter::Letter>> post_;
   std::map<std::pair<size_t, size_t>, Time> arrivals_;
   std::set<int> fault_steps_;
   int steps_ = 0, failures_ = 0;

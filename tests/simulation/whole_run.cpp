@@ -1,16 +1,16 @@
-// The real run machine, around simulated attempts. Hooks, fetching and the hosts of a detached run are
+// The real controller, around simulated attempts. Hooks, fetching and the hosts of a detached run are
 // modelled.
 #include <csignal>
 
 #include "base/overloaded.h"
-#include "launcher/run/machine.h"
+#include "launcher/run/controller.h"
 #include "tests/simulation/stories.h"
 #include "tests/simulation/world.h"
 
 namespace tpurun::simulation {
 namespace {
 
-using Purpose = run::Machine::Purpose;
+using Purpose = run::Controller::Purpose;
 
 class WholeRun {
  public:
@@ -23,7 +23,7 @@ class WholeRun {
   }
 
   void tell() {
-    std::optional<run::Machine> machine(std::in_place, plan_, "sim", Purpose::start);
+    std::optional<run::Controller> machine(std::in_place, plan_, "sim", Purpose::start);
     run::Move move = machine->start(now_);
     for (int steps = 0; steps < 10'000; ++steps) {
       for (const run::Note& note : move.notes) take_note(note);
@@ -76,7 +76,7 @@ class WholeRun {
                                  [&](const run::Attempt&) { return attempt(); },
                                  [&](const run::Look&) -> run::Event { return look(); },
                                  [&](const run::Fetch&) -> run::Event { return fetch(); },
-                                 [](const auto&) -> run::Event { return CloudAnswered{}; }},
+                                 [](const auto&) -> run::Event { return HostFate{}; }},
                       step);
   }
 

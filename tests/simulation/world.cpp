@@ -57,12 +57,12 @@ void World::step() {
   if (replace_at_step == steps && !done_) replace_supervisor();
 }
 
-/// As the chief's deputy does it: from the journal's bytes, and on a clock that the journal's journey has
+/// As the chief's replica does it: from the journal's bytes, and on a clock that the journal's journey has
 /// set back.
 void World::replace_supervisor() {
   auto successor = std::make_unique<Supervisor>(plan, "sim");
   std::string orders;
-  for (const auto& [time, event] : deputy::decode_journal(deputy::encode_journal(journal_)))
+  for (const auto& [time, event] : detached::decode_events(detached::encode_events(journal_)))
     event ? successor->observe(*event, time) : add_orders(orders, successor->decide(time));
   replacement_differs = orders != orders_sent_ || successor->deadline() != supervisor_->deadline();
   supervisor_ = std::move(successor);
@@ -139,7 +139,7 @@ void World::carry_out(const Action& action) {
                    deliver(launch.host, launch.order);
                  },
                  [&](const HangUp& hang_up) { machines[static_cast<size_t>(hang_up.host)].gone = true; },
-                 [&](const AskCloud&) {
+                 [&](const AskFate&) {
                    if (cloud) at(now + 100ms, [this, answer = *cloud] { inbox_.emplace_back(answer); });
                  },
                  [&](const Over&) { done_ = true; }, [](const auto&) {}},

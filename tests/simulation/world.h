@@ -5,7 +5,7 @@
 #include <map>
 #include <memory>
 
-#include "launcher/deputy/journal.h"
+#include "launcher/detached/replication.h"
 #include "launcher/supervisor/supervisor.h"
 #include "tests/simulation/fates.h"
 #include "tests/support/dice.h"
@@ -75,7 +75,7 @@ class World {
   std::optional<int> replace_at_step;
   bool saves = true;  ///< The chief writes a model, which is the declared output if there is one.
   std::optional<Time> service_dies_at;
-  std::optional<CloudAnswered> cloud;  ///< Nothing if Google never answers.
+  std::optional<HostFate> cloud;  ///< Nothing if Google never answers.
 
   Time now{};
   std::optional<Ending> ending;
@@ -130,7 +130,7 @@ class World {
   Time supervisor_time_{};
   std::multimap<Time, Step> agenda_;
   std::vector<Event> inbox_;
-  std::vector<deputy::JournalEntry> journal_;
+  std::vector<detached::ReplicatedEvent> journal_;
   std::string orders_sent_;
   Duration clock_lag_{};           ///< Of a supervisor that has taken over.
   std::optional<TaskId> service_;  ///< While it runs, on the chief.

@@ -63,14 +63,14 @@ FAULTS = {
         "not keeps_house",
         "not thread.daemon",
     ),
-    "Every process gets SIGTERM at once": ("launcher/agent/recipients.cpp", "handlers.empty()", "true"),
+    "Every process gets SIGTERM at once": ("launcher/agent/workers/recipients.cpp", "handlers.empty()", "true"),
     "A SIGTERM from outside is ignored": (POLICIES + "suspects.cpp", "add(find_termination(job, task));", ""),
     "A hook runs past `timeouts.job`": (
-        "launcher/run/machine.cpp",
+        "launcher/run/controller.cpp",
         "*plan_.timeouts.job - history_.spent()",
         "kNever",
     ),
-    "`after` has no deadline": ("launcher/run/machine.cpp", "true, plan_.finish.limit", "true, kNever"),
+    "`after` has no deadline": ("launcher/run/controller.cpp", "true, plan_.finish.limit", "true, kNever"),
     "A rank that nobody misses left early": (
         POLICIES + "stall.cpp",
         " || !is_anyone_waiting(job, *stacks)",
@@ -82,7 +82,7 @@ FAULTS = {
         "if (departed_.size() < kMostDeparted) departed_.push_back(",
     ),
     "Any system error is blamed on `sync`": (
-        "launcher/session/runner.cpp",
+        "launcher/session/owner/owner.cpp",
         "Problem::system",
         "Problem::sync",
     ),
@@ -123,7 +123,7 @@ FAULTS = {
         "written.insert(file.output)",
     ),
     "What a lost host wrote is forgotten": (
-        "launcher/run/fetching.cpp",
+        "launcher/run/concluding.cpp",
         "if (!problem && !history_.unfetched.empty())",
         "if (false)",
     ),

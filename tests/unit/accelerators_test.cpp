@@ -1,6 +1,6 @@
 // GPUs as CUDA counts them, a slice's shape, and the vendors' messages.
 #include <csignal>
-#include "launcher/agent/metadata.h"
+#include "launcher/agent/prepare/metadata.h"
 #include "launcher/agent/watch/gpus.h"
 #include "resolver/frameworks/environment.h"
 #include "tests/unit/resolving.h"

@@ -1,6 +1,6 @@
 #include "launcher/supervisor/arbiter.h"
 
-#include "launcher/record/run_state.h"
+#include "launcher/record/journal.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {
@@ -59,10 +59,10 @@ TEST_CASE("the first cause stands, and only Google can explain it away") {
   const Verdict timed_out = Arbiter::settle({.faults = {{Outcome::timed_out}}}, 1s);
   CHECK(exit_code_of({.so_far = failed, .faults = {{Outcome::host_lost}}}) == 7);
   CHECK(exit_code_of({.so_far = succeeded, .faults = {{Outcome::failed}}}) == 1);
-  CHECK(exit_code_of({.so_far = failed, .cloud = CloudAnswered{Problem::tpu_stopped}}) == 75);
-  CHECK(exit_code_of({.so_far = succeeded, .cloud = CloudAnswered{Problem::tpu_stopped}}) == 0);
-  CHECK(exit_code_of({.so_far = succeeded, .cloud = CloudAnswered{Problem::maintenance}}) == 75);
-  CHECK(exit_code_of({.so_far = timed_out, .cloud = CloudAnswered{Problem::preempted}}) == 124);
+  CHECK(exit_code_of({.so_far = failed, .fate = HostFate{Problem::tpu_stopped}}) == 75);
+  CHECK(exit_code_of({.so_far = succeeded, .fate = HostFate{Problem::tpu_stopped}}) == 0);
+  CHECK(exit_code_of({.so_far = succeeded, .fate = HostFate{Problem::maintenance}}) == 75);
+  CHECK(exit_code_of({.so_far = timed_out, .fate = HostFate{Problem::preempted}}) == 124);
 }
 
 TEST_CASE("a stored ending keeps its verdict, and one without a verdict is no success") {

@@ -115,14 +115,14 @@ TEST_CASE("a file is replaced by any host, unless each host has its own of that 
 
 TEST_CASE("the later attempt's checkpoint wins, unless that attempt has saved nothing") {
   const auto holding = [](CheckpointId id, const char* name) {
-    Holdings holdings{.checkpoints = {{id}}};
-    if (*name != 0) holdings.checkpoints[0].files = {{.name = name, .generation = id.generation}};
-    holdings.checkpoints[0].lineage = id.generation;
-    return holdings;
+    Inventory inventory{.checkpoints = {{id}}};
+    if (*name != 0) inventory.checkpoints[0].files = {{.name = name, .generation = id.generation}};
+    inventory.checkpoints[0].lineage = id.generation;
+    return inventory;
   };
-  const Holdings stale = holding({1, 9}, "stale");
+  const Inventory stale = holding({1, 9}, "stale");
   for (const auto& [name, chosen] : {std::pair("fresh", "fresh"), {"", "stale"}}) {
-    const Holdings later = holding({2, 3}, name);
+    const Inventory later = holding({2, 3}, name);
     CHECK(choose_checkpoint({{{0, &stale}}, {&later}}, {}).candidates.at(0).files.at(0).name == chosen);
   }
 }

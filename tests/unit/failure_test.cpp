@@ -90,7 +90,7 @@ TEST_CASE("kinds rank before times") {
   });
 }
 
-TEST_CASE("a deputy that hears no other host suspects its own") {
+TEST_CASE("a replica that hears no other host suspects its own") {
   const auto loses = [](int hosts, int silent) {
     return [=](Scene& s) {
       s.rank(hosts - 1);

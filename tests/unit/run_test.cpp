@@ -1,8 +1,8 @@
-// The run machine, step by step.
+// The controller, step by step.
 #include <csignal>
 
-#include "launcher/run/machine.h"
-#include "launcher/session/runner.h"
+#include "launcher/run/controller.h"
+#include "launcher/session/owner/owner.h"
 #include "tests/unit/support.h"
 
 namespace tpurun::run {
@@ -19,14 +19,15 @@ class Driver {
  public:
   /// Each throws unless the machine's next step is a `Next`.
   template <class Next>
-  Next start(Machine::Purpose purpose = Machine::Purpose::start) {
-    machine_ = std::make_unique<Machine>(plan, "run", purpose);
+  Next start(Controller::Purpose purpose = Controller::Purpose::start) {
+    machine_ = std::make_unique<Controller>(plan, "run", purpose);
     return std::get<Next>(
-        (purpose == Machine::Purpose::start ? machine_->start(now_) : machine_->take_up(0s, {}, now_)).step);
+        (purpose == Controller::Purpose::start ? machine_->start(now_) : machine_->take_up(0s, {}, now_))
+            .step);
   }
   /// As a later tpurun does, for a run that owes its outputs.
-  Fetch settle(Machine::Purpose purpose, Duration after) {
-    machine_ = std::make_unique<Machine>(plan, "run", purpose, history_);
+  Fetch settle(Controller::Purpose purpose, Duration after) {
+    machine_ = std::make_unique<Controller>(plan, "run", purpose, history_);
     return std::get<Fetch>(machine_->settle(0s, must(owed), now_ += after).step);
   }
   template <class Next>
@@ -44,7 +45,7 @@ class Driver {
 
  private:
   History history_;
-  std::unique_ptr<Machine> machine_;
+  std::unique_ptr<Controller> machine_;
   Time now_{};
 };
 
@@ -79,7 +80,7 @@ TEST_CASE("outputs that cannot be fetched spoil a success, but hide no cause and
 }
 
 TEST_CASE("`hooks.after` waits while the hosts have the only copy") {
-  using enum Machine::Purpose;
+  using enum Controller::Purpose;
   const Fetched disk_full{.problem = Finding{Problem::output_unfetched}, .is_on_hosts = true};
   const Fetched silence{.problem = Finding{Problem::output_unfetched}, .silent_hosts = {"chief"}};
   Driver run;
@@ -175,7 +176,7 @@ TEST_CASE("a signal between attempts ends the run") {
 TEST_CASE("a run that is stopped while it waits for its hosts was interrupted") {
   Driver run;
   run.plan.restart.most = 3;
-  run.start<Look>(Machine::Purpose::stop);
+  run.start<Look>(Controller::Purpose::stop);
   Seen seen{Sight::ended, ending_by(Outcome::not_started, Problem::unreachable)};
   seen.history = History{.verdicts = {ending_by(Outcome::host_lost).verdict}};
   run.then<KeepEnding>(seen);
@@ -185,7 +186,7 @@ TEST_CASE("a run that is stopped while it waits for its hosts was interrupted") 
 
 TEST_CASE("following a detached run") {
   Driver run;
-  run.start<Look>(Machine::Purpose::attach);
+  run.start<Look>(Controller::Purpose::attach);
   run.then<Pause>(Seen{Sight::running});
   run.then<Look>(Resumed{});
   SUBCASE("gives its ending") {
@@ -195,8 +196,8 @@ TEST_CASE("following a detached run") {
   }
   SUBCASE("asks Google about a success that it has just seen") {
     run.plan.tpu.slices = {{}};
-    run.then<AskGoogle>(Seen{Sight::ended, success()});
-    CHECK(run.then<KeepEnding>(CloudAnswered{Problem::preempted}).ending.verdict.exit_code() == 75);
+    run.then<AskFate>(Seen{Sight::ended, success()});
+    CHECK(run.then<KeepEnding>(HostFate{Problem::preempted}).ending.verdict.exit_code() == 75);
   }
   SUBCASE("calls a chief without a trace lost") {
     CHECK(run.then<KeepEnding>(Seen{Sight::vanished}).ending.verdict.kind() == Problem::host_lost);

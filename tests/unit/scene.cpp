@@ -59,7 +59,7 @@ void Scene::carry_out(const Action& action) {
                           report(launch.host,
                                  Activity{launch.order.task, {with(program(), &ProcessView::busy)}});
                         },
-                        [&](const AskCloud&) { happens(now_ + 1ms, cloud); },
+                        [&](const AskFate&) { happens(now_ + 1ms, cloud); },
                         [&](const Notice& notice) { note(notice.finding); },
                         [&](const Decided& decided) { note(decided.verdict.cause().value_or(Finding{})); },
                         [](const auto&) {}},

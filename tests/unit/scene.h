@@ -56,7 +56,7 @@ class Scene {
   std::function<void()> on_question = [] {};
   std::set<int> broken_by_dump;  ///< These ranks fail when they are asked to dump their stacks.
   Held holder;                   ///< Of a Python that is nudged.
-  CloudAnswered cloud;
+  HostFate cloud;
   int gpus = 0;         ///< Of each host.
   int stuck_host = -1;  ///< It never finishes preparing.
   std::string said;     ///< Every notice and warning, and the cause.

@@ -1,6 +1,6 @@
 #include "base/child.h"
 #include "base/time.h"
-#include "launcher/agent/environment.h"
+#include "launcher/agent/prepare/environment.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {

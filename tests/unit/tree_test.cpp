@@ -1,8 +1,8 @@
 // What the agent makes of a task's processes, and whom it signals.
 #include "launcher/agent/watch/tree.h"
 
-#include "launcher/agent/recipients.h"
 #include "launcher/agent/watch/mesh_marks.h"
+#include "launcher/agent/workers/recipients.h"
 #include "tests/unit/support.h"
 
 namespace tpurun::agent {

@@ -4,18 +4,18 @@
 
 #include <system_error>
 
-#include "launcher/agent/machine.h"
+#include "launcher/agent/prepare/machine.h"
 
 namespace tpurun::agent {
 namespace {
 
-using checkpoint::DepotLine;
+using checkpoint::StoreClient;
 using How = CheckpointDone::How;
 using Tools = Checkpointing::Tools;
 
 constexpr Duration kBetweenWords = 1s;
 /// A job that is always writing gets so long to finish a file.
-constexpr Duration kFreezePatience = 200ms;
+constexpr Duration kFreezeTimeout = 200ms;
 /// Looking may take this small a part of the time, once it has used up its credit.
 constexpr int kTimeOverLooking = 50;
 constexpr Duration kCredit = 10s, kShortestPause = 5ms, kPauseForLogs = 25ms, kLongestPause = 500ms;
@@ -27,15 +27,17 @@ checkpoint::Progress progress_of(Tools& tools) {
   };
 }
 
-CallDepot depot_caller(Tools& tools) {
-  return [&tools, lines = std::make_shared<std::map<std::string, DepotLine>>()](const Depot& depot) {
-    return lines->try_emplace(depot.host, depot, tools.key, tools.network, tools.patience, progress_of(tools))
-        .first->second.call();
-  };
+CallStore store_caller(Tools& tools) {
+  return
+      [&tools, lines = std::make_shared<std::map<std::string, StoreClient>>()](const StoreAddress& server) {
+        return lines
+            ->try_emplace(server.host, server, tools.key, tools.network, tools.timeout, progress_of(tools))
+            .first->second.call();
+      };
 }
 
 std::optional<FrozenFolder> freeze(Tools& tools, JobNews news, const KeepSave& order) {
-  for (const Time end = monotonic_now() + kFreezePatience; tools.saves;) {
+  for (const Time end = monotonic_now() + kFreezeTimeout; tools.saves;) {
     news.now = monotonic_now();
     std::optional<FrozenFolder> frozen = tools.copier.freeze(*tools.saves, news, order);
     if (frozen || monotonic_now() > end) return frozen;
@@ -48,15 +50,15 @@ std::optional<FrozenFolder> freeze(Tools& tools, JobNews news, const KeepSave& o
 }  // namespace
 
 Checkpointing::Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job,
-                             Duration patience, std::function<void(const Report&)> report)
+                             Duration timeout, std::function<void(const Report&)> report)
     : tools_(new Tools{
-          .folder = folder, .key = order.peer_key, .network = own_address(0).network, .patience = patience}),
+          .folder = folder, .key = order.peer_key, .network = own_address(0).network, .timeout = timeout}),
       job_(job),
       report_(std::move(report)),
       server_(folder.path(), order.peer_key, order.host_name) {}
 
-void Checkpointing::run(Errands& errands, int step, std::function<CheckpointDone(Tools&)> work) {
-  errands.run(
+void Checkpointing::run(WorkQueue& work_queue, int step, std::function<CheckpointDone(Tools&)> work) {
+  work_queue.run(
       [tools = tools_, work = std::move(work)] {
         try {
           return work(*tools);
@@ -73,7 +75,7 @@ void Checkpointing::run(Errands& errands, int step, std::function<CheckpointDone
 /// The job waits for a restore, so that does not share the thread that yields to the job.
 void Checkpointing::take(const GatherFiles& order) {
   run(looking_, order.step, [order](Tools& tools) {
-    return tools.restoring.emplace(tools.folder, order).gather(depot_caller(tools), progress_of(tools));
+    return tools.restoring.emplace(tools.folder, order).gather(store_caller(tools), progress_of(tools));
   });
 }
 
@@ -104,7 +106,7 @@ void Checkpointing::take(const KeepSave& order) {
                  next_look_ = {};  // It has taken the events that would have rung the bell.
                  run(copying_, order.step, [order, frozen = std::move(frozen)](Tools& tools) {
                    checkpoint::work_in_background();
-                   return frozen ? tools.copier.keep(*frozen, order, depot_caller(tools), progress_of(tools))
+                   return frozen ? tools.copier.keep(*frozen, order, store_caller(tools), progress_of(tools))
                                  : CheckpointDone{.how = How::changed};
                  });
                });
@@ -115,8 +117,8 @@ void Checkpointing::take(const NoteCheckpoint& order) {
     const checkpoint::AddCheckpoint request{order.checkpoint};
     const std::string error = tools.folder.store().answer(request).error;
     if (!error.empty()) return CheckpointDone{.how = How::failed, .trouble = error};
-    for (const Depot& spare : order.spares)
-      DepotLine(spare, tools.key, tools.network, tools.patience, [] {}).ask(request);
+    for (const StoreAddress& spare : order.spares)
+      StoreClient(spare, tools.key, tools.network, tools.timeout, [] {}).ask(request);
     return CheckpointDone{};
   });
 }

@@ -1,22 +1,22 @@
-// The agent's part in keeping checkpoints. All the work is done by errands.
+// The agent's part in keeping checkpoints. All the work is done by work_queue.
 #pragma once
 
 #include <atomic>
 
 #include "launcher/agent/checkpoints/restoring.h"
-#include "launcher/agent/errands.h"
 #include "launcher/agent/watch/files.h"
-#include "launcher/checkpoint/depot.h"
+#include "launcher/agent/work_queue.h"
+#include "launcher/checkpoint/remote_store.h"
 
 namespace tpurun::agent {
 
 class Checkpointing {
  public:
   /// `job` must outlive it. Throws std::system_error.
-  Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job, Duration patience,
+  Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job, Duration timeout,
                 std::function<void(const Report&)> report);
 
-  int depot_port() const { return server_.port(); }
+  int store_port() const { return server_.port(); }
   const CheckpointFolder& folder() const { return tools_->folder; }
   void take(const GatherFiles& order);
   void take(const PlaceFiles& order);
@@ -27,13 +27,13 @@ class Checkpointing {
   /// Records how the workers have left the folder, unless that has been done. Returns whether it has.
   bool leave();
 
-  /// What an errand needs.
+  /// What background work needs.
   struct Tools {
     CheckpointFolder folder;
     Copier copier{folder};
     RunKey key;
     std::string network;
-    Duration patience{};
+    Duration timeout{};
     std::optional<Restoring> restoring;
     std::optional<SaveWatch> saves;
     std::atomic<uint64_t> moves = 0;
@@ -41,7 +41,7 @@ class Checkpointing {
   };
 
  private:
-  void run(Errands& errands, int step, std::function<CheckpointDone(Tools&)> work);
+  void run(WorkQueue& work_queue, int step, std::function<CheckpointDone(Tools&)> work);
   JobNews news() const { return {monotonic_now(), job_.interruptions(), job_.save_calls()}; }
   void look();
   void look_last();
@@ -49,8 +49,8 @@ class Checkpointing {
   std::shared_ptr<Tools> tools_;
   const JobFiles& job_;
   std::function<void(const Report&)> report_;
-  checkpoint::DepotServer server_;
-  Errands copying_, looking_;
+  checkpoint::StoreServer server_;
+  WorkQueue copying_, looking_;
   int bell_ = -1;  ///< While the folder is watched.
   std::vector<SaveCalls> calls_told_;
   Time next_look_{}, soonest_look_{}, paid_until_{}, next_word_{};

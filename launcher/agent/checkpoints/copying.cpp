@@ -127,7 +127,7 @@ bool Copier::read_log(SavedFile& file, bool stores, const Progress& progress) co
   return false;
 }
 
-CheckpointDone Copier::keep(FrozenFolder frozen, const KeepSave& order, const CallDepot& call_depot,
+CheckpointDone Copier::keep(FrozenFolder frozen, const KeepSave& order, const CallStore& call_store,
                             const Progress& progress) {
   Store store = folder_.store();
   std::vector<SavedFile*> files = files_to_copy(frozen, order);
@@ -156,9 +156,9 @@ CheckpointDone Copier::keep(FrozenFolder frozen, const KeepSave& order, const Ca
     wish.files.push_back(*file);
   }
   known_ = std::move(known);
-  for (const Depot& target : wish.files.empty() ? std::vector<Depot>{} : order.targets) {
+  for (const StoreAddress& target : wish.files.empty() ? std::vector<StoreAddress>{} : order.targets) {
     if (std::ssize(done.holders) == order.copies) break;
-    const std::optional<std::string> trouble = copy_lacking(store.call(), call_depot(target), wish);
+    const std::optional<std::string> trouble = copy_lacking(store.call(), call_store(target), wish);
     if (!trouble) done.holders.push_back(target.host);
     if (trouble) done.trouble = *trouble;
   }

@@ -6,7 +6,7 @@
 namespace tpurun::agent {
 
 /// Gives a call to another host's store.
-using CallDepot = std::function<checkpoint::Call(const Depot&)>;
+using CallStore = std::function<checkpoint::Call(const StoreAddress&)>;
 
 /// The folder at one moment. Small files have been read and others opened, so the job can replace them.
 struct FrozenFolder {
@@ -27,7 +27,7 @@ class Copier {
   /// Nothing if a save's file is open, or the folder changes meanwhile. It must not run beside `keep`.
   std::optional<FrozenFolder> freeze(SaveWatch& watch, const JobNews& news, const KeepSave& order) const;
   /// Throws std::system_error.
-  CheckpointDone keep(FrozenFolder frozen, const KeepSave& order, const CallDepot& call_depot,
+  CheckpointDone keep(FrozenFolder frozen, const KeepSave& order, const CallStore& call_store,
                       const checkpoint::Progress& progress);
 
  private:

@@ -84,9 +84,9 @@ bool looks_whole(const SavedFile& file, const SavedFile* earlier, const FolderVi
 
 /// Gives each change since the record to the job, or to a person if it came after `job_ended`.
 void share_out(const CheckpointFolder& folder, const FolderListing& now, const FolderRecord& record,
-               int64_t job_ended, Holdings& holdings) {
-  FolderView view = holdings.view.value_or(FolderView{});
-  FolderChanges& edits = holdings.edits;
+               int64_t job_ended, Inventory& inventory) {
+  FolderView view = inventory.view.value_or(FolderView{});
+  FolderChanges& edits = inventory.edits;
   FolderChanges late;
   const auto changes_with = [&](const std::string& name) -> FolderChanges& {
     return touched_at(folder.path_of(name)) > job_ended ? edits : late;
@@ -117,7 +117,7 @@ void share_out(const CheckpointFolder& folder, const FolderListing& now, const F
   FolderChanges left = changes_between(record.placed, with_changes(seen, late));
   view.changes = {std::move(left.written), std::move(left.removed), std::move(view.changes.removed_folders),
                   std::move(folders)};
-  if (holdings.view) holdings.view = std::move(view);
+  if (inventory.view) inventory.view = std::move(view);
 }
 
 }  // namespace
@@ -133,11 +133,11 @@ bool is_in_use(const CheckpointFolder& folder) {
   });
 }
 
-Holdings find_holdings(const CheckpointFolder& folder, int64_t setup_began) {
+Inventory take_inventory(const CheckpointFolder& folder, int64_t setup_began) {
   const checkpoint::Store store = folder.store();
   const FolderListing now = folder.list();
-  Holdings holdings{{.store = store.identity()}, wall_clock_now(), store.checkpoints()};
-  const std::vector<Checkpoint>& lists = holdings.checkpoints;
+  Inventory inventory{{.store = store.identity()}, wall_clock_now(), store.checkpoints()};
+  const std::vector<Checkpoint>& lists = inventory.checkpoints;
   std::vector<Dated> records = read_records(folder);
   if (records.empty() && !lists.empty()) {
     const std::string old = read_file(store.folder() + "/folder").value_or("");
@@ -152,26 +152,26 @@ Holdings find_holdings(const CheckpointFolder& folder, int64_t setup_began) {
   if (lists.empty() || (!records.empty() && lists[0].id.generation < records[0].record.view.generation))
     records.clear();
   const Dated last = records.empty() ? Dated{{Stage::left, folder.boot}} : records[0];
-  if (last.record.stage == Stage::restoring) return holdings;
-  if (!records.empty()) holdings.view = join_views(records);
+  if (last.record.stage == Stage::restoring) return inventory;
+  if (!records.empty()) inventory.view = join_views(records);
 
   const bool has_restarted = last.record.boot != folder.boot;
   const int64_t booted = file_clock_now() - std::chrono::nanoseconds(time_since_boot()).count();
   const int64_t job_ended = last.record.stage == Stage::left
                                 ? INT64_MIN
                                 : std::max(last.alive_at + kAfterHeartbeat, has_restarted ? booted : 0);
-  share_out(folder, now, last.record, job_ended, holdings);
-  if (has_restarted && holdings.view) doubt_unlisted(*holdings.view, lists);
-  for (SavedFiles* edits : {&holdings.edits.written, &holdings.edits.folders}) {
+  share_out(folder, now, last.record, job_ended, inventory);
+  if (has_restarted && inventory.view) doubt_unlisted(*inventory.view, lists);
+  for (SavedFiles* edits : {&inventory.edits.written, &inventory.edits.folders}) {
     for (SavedFile& each : *edits)
       each.generation = touched_at(folder.path_of(each.name)) >= setup_began ? kBySetup : kByPerson;
   }
-  const SavedFiles left = with_changes(last.record.placed, holdings.view.value_or(FolderView{}).changes);
-  holdings.has_files = std::ranges::any_of(now.files, [&](const SavedFile& file) {
+  const SavedFiles left = with_changes(last.record.placed, inventory.view.value_or(FolderView{}).changes);
+  inventory.has_files = std::ranges::any_of(now.files, [&](const SavedFile& file) {
     const SavedFile* known = find_file(left, file.name);
     return known != nullptr && known->is_part_of_save();
   });
-  return holdings;
+  return inventory;
 }
 
 }  // namespace tpurun::agent

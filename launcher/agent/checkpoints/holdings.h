@@ -6,8 +6,8 @@
 namespace tpurun::agent {
 
 /// What has changed since `setup_began`, by the clock of files, is the work of `sync` or `setup`. Of the
-/// depot only the store is filled in. Blocks, and may throw std::system_error.
-Holdings find_holdings(const CheckpointFolder& folder, int64_t setup_began);
+/// server only the store is filled in. Blocks, and may throw std::system_error.
+Inventory take_inventory(const CheckpointFolder& folder, int64_t setup_began);
 
 /// The latest record in the store, which hosts may share.
 std::optional<checkpoint::FolderRecord> latest_record(const CheckpointFolder& folder);

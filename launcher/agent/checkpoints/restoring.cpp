@@ -81,7 +81,7 @@ std::optional<std::string> Restoring::download(const SavedFile& file, const chec
   return trouble;
 }
 
-std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallDepot& call_depot,
+std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallStore& call_store,
                                             const Progress& progress) {
   const std::vector<Strings>& holders = order_.checkpoint.holders;
   const auto seat = static_cast<size_t>(file.seat);
@@ -95,10 +95,10 @@ std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallDep
   }
   std::optional<std::string> trouble;
   for (const bool wants_holder : {true, false}) {
-    for (const Depot& source : order_.sources) {
+    for (const StoreAddress& source : order_.sources) {
       if (wants_holder != (seat < holders.size() && std::ranges::count(holders[seat], source.host) > 0))
         continue;
-      const std::optional<std::string> failure = download(file, call_depot(source));
+      const std::optional<std::string> failure = download(file, call_store(source));
       if (!failure) return std::nullopt;
       if (!trouble) trouble = failure;
     }
@@ -106,7 +106,7 @@ std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallDep
   return trouble.value_or("this host's copy is missing or damaged");
 }
 
-CheckpointDone Restoring::gather(const CallDepot& call_depot, const Progress& progress) {
+CheckpointDone Restoring::gather(const CallStore& call_store, const Progress& progress) {
   store_.remove_drafts();
   SavedFiles lacking;
   for (const SavedFile& file : wanted_) {
@@ -121,7 +121,7 @@ CheckpointDone Restoring::gather(const CallDepot& call_depot, const Progress& pr
   CheckpointDone done{.trouble = make_room(lacking)};
   done.lacks_room = !done.trouble.empty();
   for (const SavedFile& file : lacking) {
-    const std::optional<std::string> trouble = fetch(file, call_depot, progress);
+    const std::optional<std::string> trouble = fetch(file, call_store, progress);
     if (!trouble) continue;
     if (file.is_log || (order_.tolerates_loss && file.seat == order_.seat)) staying_.insert(file.name);
     if (file.is_log) continue;

@@ -10,7 +10,7 @@ class Restoring {
  public:
   Restoring(CheckpointFolder folder, GatherFiles order);
 
-  CheckpointDone gather(const CallDepot& call_depot, const checkpoint::Progress& progress);
+  CheckpointDone gather(const CallStore& call_store, const checkpoint::Progress& progress);
   /// It deletes nothing but a copy that an earlier restore has made.
   CheckpointDone place(const PlaceFiles& order);
 
@@ -18,7 +18,7 @@ class Restoring {
   bool is_in_place(const SavedFile& file, const checkpoint::Progress& progress) const;
   std::string make_room(SavedFiles& lacking);
   std::optional<std::string> download(const SavedFile& file, const checkpoint::Call& from);
-  std::optional<std::string> fetch(const SavedFile& file, const CallDepot& call_depot,
+  std::optional<std::string> fetch(const SavedFile& file, const CallStore& call_store,
                                    const checkpoint::Progress& progress);
   void set_aside(const std::string& name);
   void take_out(const SavedFile& file);

@@ -1,5 +1,5 @@
 // The files that the spec names, compared with how they were before the attempt, so that no clock is trusted.
-// It reads the disk, so only errands use it.
+// It reads the disk, so only background jobs use it.
 #pragma once
 
 #include <unordered_set>

@@ -1,4 +1,4 @@
-// Finding files on the host's disk. It may block, so it is for errands.
+// Finding files on the host's disk. It may block, so it is for background jobs.
 #pragma once
 
 #include <sys/stat.h>

@@ -8,7 +8,8 @@
 
 namespace tpurun::agent {
 
-/// The agent's loop collects what it learns here, and gives a copy to each errand that searches the disk.
+/// The agent's loop collects what it learns here, and gives a copy to each background job that searches the
+/// disk.
 class JobFiles {
  public:
   JobFiles() = default;
@@ -50,7 +51,7 @@ class JobFiles {
   bool has_finish_file() const { return has_finish_file_; }
   bool has_outputs() const { return has_outputs_; }
   const Strings& recovered() const { return declared_->recovered(); }
-  // These are for errands.
+  // These are for background jobs.
   bool finish_file_changed() const { return declared_->has_finish_file_changed(); }
   WrittenFiles look_at_outputs() const { return declared_->look(interruptions_); }
   void describe(Answer& answer) const;

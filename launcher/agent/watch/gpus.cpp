@@ -14,10 +14,10 @@ constexpr int64_t kMebibyte = 1 << 20;
 constexpr int kFirstDriverWithSeveralInstances = 570;
 
 /// Empty if it fails.
-std::string ask_nvidia_smi(const std::string& program, Strings arguments, Duration patience) try {
+std::string ask_nvidia_smi(const std::string& program, Strings arguments, Duration timeout) try {
   if (program.empty()) return {};
   arguments.insert(arguments.begin(), program);
-  const std::optional<Finished> finished = run_to_end(arguments, patience);
+  const std::optional<Finished> finished = run_to_end(arguments, timeout);
   return finished && finished->exit_code == 0 ? finished->out : "";
 } catch (const std::system_error&) {
   return {};

@@ -48,9 +48,9 @@ void end_overtaken(RecorderEntries& entries) {
 /// The body of the answer; empty if this PyTorch has no such handler.
 std::optional<std::string> ask_server(int pid, int fd, const char* handler) {
   const Fd server(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const timeval patience{1, 0};
+  const timeval timeout{1, 0};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
-    setsockopt(server.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    setsockopt(server.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
   sockaddr_un address{AF_UNIX};
   proc_path(pid, "fd/" + std::to_string(fd)).copy(std::data(address.sun_path), sizeof address.sun_path - 1);
   const std::string request =

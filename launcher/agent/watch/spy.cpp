@@ -8,7 +8,7 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr Duration kPatience = 5s;
+constexpr Duration kTimeout = 5s;
 constexpr size_t kMostAtOnce = 8, kMostThreads = 64, kMostFrames = 96, kMostNative = 24, kLongestName = 120;
 
 /// Empty for one that tells a person nothing.
@@ -170,7 +170,7 @@ std::vector<ProcessStack*> Spy::choose_for_pausing(const std::vector<ProcessStac
 }
 
 void Spy::look(const std::vector<ProcessStack*>& processes, const Wish& wish) {
-  const Time deadline = monotonic_now() + kPatience;
+  const Time deadline = monotonic_now() + kTimeout;
   for_each_at_once(processes.size(), kMostAtOnce, [&](size_t i) {
     ProcessStack& process = *processes[i];
     if (!process.is_python || process.state == 'D') return;

@@ -40,10 +40,10 @@ class Chooser {
     all_ = survivors.others;
     for (const auto& host : survivors.hosts) all_.push_back(host.second);
     std::ranges::stable_partition(
-        all_, [&](const Holdings* each) { return std::ranges::count(survivors.others, each) == 0; });
+        all_, [&](const Inventory* each) { return std::ranges::count(survivors.others, each) == 0; });
     std::map<CheckpointId, const Checkpoint*, std::greater<>> by_id;
-    for (const Holdings* holdings : all_) {
-      for (const Checkpoint& each : holdings->checkpoints) {
+    for (const Inventory* inventory : all_) {
+      for (const Checkpoint& each : inventory->checkpoints) {
         // A list is stored again as more becomes known of it.
         const Checkpoint*& best = by_id.try_emplace(each.id, &each).first->second;
         if (std::pair(each.basis, each.is_copied) > std::pair(best->basis, best->is_copied)) best = &each;
@@ -86,19 +86,19 @@ class Chooser {
   void merge_attempt(const Checkpoint& newest) {
     newest_ = newest;
     views_.clear();
-    std::map<int, const Holdings*> by_seat;
-    for (const Holdings* holdings : all_) {
-      if (!holdings->view || holdings->view->generation != newest.id.generation) continue;
-      const Holdings*& best = by_seat.try_emplace(holdings->view->seat, holdings).first->second;
-      if (holdings->view->is_last && !best->view.value_or(FolderView{}).is_last) best = holdings;
+    std::map<int, const Inventory*> by_seat;
+    for (const Inventory* inventory : all_) {
+      if (!inventory->view || inventory->view->generation != newest.id.generation) continue;
+      const Inventory*& best = by_seat.try_emplace(inventory->view->seat, inventory).first->second;
+      if (inventory->view->is_last && !best->view.value_or(FolderView{}).is_last) best = inventory;
     }
     for (const auto& entry : by_seat) views_.push_back(entry.second->view.value_or(FolderView{}));
     left_ = merge_views(newest, views_);
     recall_hashes(left_.files, known_);
-    for (const auto& [seat, holdings] : by_seat) {
+    for (const auto& [seat, inventory] : by_seat) {
       if (seat < 0 || std::cmp_greater_equal(seat, kMostHosts)) continue;
       left_.holders.resize(std::max(left_.holders.size(), static_cast<size_t>(seat) + 1));
-      left_.holders[static_cast<size_t>(seat)].push_back(holdings->depot.host);
+      left_.holders[static_cast<size_t>(seat)].push_back(inventory->server.host);
     }
   }
 
@@ -282,9 +282,9 @@ class Chooser {
 
   /// A host that has missed the last attempt may have been edited before it, and its `setup` has not seen the
   /// checkpoint. So what it has only replaces what is older.
-  FolderChanges edits_that_count(const Holdings& holdings) const {
-    FolderChanges edits = holdings.edits;
-    if (holdings.view && holdings.view->generation == newest_.id.generation) return edits;
+  FolderChanges edits_that_count(const Inventory& inventory) const {
+    FolderChanges edits = inventory.edits;
+    if (inventory.view && inventory.view->generation == newest_.id.generation) return edits;
     std::map<std::string_view, int64_t> dates;
     for (const SavedFile& file : left_.files) dates[file.name] = std::max(dates[file.name], file.modified);
     std::erase_if(edits.written, [&](const SavedFile& file) {
@@ -292,7 +292,7 @@ class Chooser {
       return date != dates.end() &&
              (!wish_.is_first_attempt || file.generation == kBySetup || file.modified <= date->second);
     });
-    const bool is_only_survivor = views_.empty() && holdings.view;
+    const bool is_only_survivor = views_.empty() && inventory.view;
     if (!is_only_survivor) edits.removed.clear();
     if (!is_only_survivor) edits.removed_folders.clear();
     return edits;
@@ -307,13 +307,13 @@ class Chooser {
     for (const SavedFile& file : left_.files) {
       if (file.is_part_of_save()) saved.insert(file.name);
     }
-    for (const auto& [seat, holdings] : survivors_.hosts) {
-      const FolderChanges& own = edits[seat] = edits_that_count(*holdings);
+    for (const auto& [seat, inventory] : survivors_.hosts) {
+      const FolderChanges& own = edits[seat] = edits_that_count(*inventory);
       has_removed = has_removed || std::ranges::any_of(own.removed, [&](const std::string& name) {
                       return saved.contains(name);
                     });
-      has_files = has_files || (holdings->has_files && holdings->view &&
-                                holdings->view->generation == newest_.id.generation);
+      has_files = has_files || (inventory->has_files && inventory->view &&
+                                inventory->view->generation == newest_.id.generation);
       touches_doubt = touches_doubt || std::ranges::any_of(own.written, [&](const SavedFile& file) {
                         return !doubted_folder_.empty() && file.name.starts_with(doubted_folder_);
                       });
@@ -347,9 +347,9 @@ class Chooser {
   Choices start_afresh() {
     Edits edits;
     const auto is_earlier = [](const SavedFile& each) { return each.generation != kBySetup; };
-    for (const auto& [seat, holdings] : survivors_.hosts) {
+    for (const auto& [seat, inventory] : survivors_.hosts) {
       FolderChanges& own =
-          edits[seat] = {.written = holdings->edits.written, .folders = holdings->edits.folders};
+          edits[seat] = {.written = inventory->edits.written, .folders = inventory->edits.folders};
       std::erase_if(own.written, is_earlier);
       std::erase_if(own.folders, is_earlier);
     }
@@ -363,7 +363,7 @@ class Chooser {
 
   const Survivors& survivors_;
   const Wish& wish_;
-  std::vector<const Holdings*> all_;
+  std::vector<const Inventory*> all_;
   std::vector<Checkpoint> known_;  ///< The newest first.
   Checkpoint newest_, left_;       ///< The last attempt's last list, and its folder at the end.
   std::vector<FolderView> views_;

@@ -17,8 +17,8 @@ struct Choices {
 };
 
 struct Survivors {
-  std::vector<std::pair<int, const Holdings*>> hosts;  ///< One on each disk, with its seat.
-  std::vector<const Holdings*> others;  ///< Spares, and hosts that share a disk with one of those.
+  std::vector<std::pair<int, const Inventory*>> hosts;  ///< One on each disk, with its seat.
+  std::vector<const Inventory*> others;  ///< Spares, and hosts that share a disk with one of those.
 };
 
 struct Wish {

@@ -1,7 +1,7 @@
 // Before the workers start, every host's folder becomes the best checkpoint that can be had.
 #include <fmt/core.h>
 
-#include "launcher/supervisor/checkpoints/keeper.h"
+#include "launcher/supervisor/checkpoints/coordinator.h"
 #include "launcher/supervisor/checkpoints/merging.h"
 
 namespace tpurun::supervision {
@@ -21,10 +21,10 @@ void reseat(Checkpoint& checkpoint, const std::set<int>& seats, int chief) {
   for (SavedFile& file : checkpoint.files) file.seat = seats.contains(file.seat) ? file.seat : chief;
 }
 
-Strings differences(const Recipe& before, const Recipe& now) {
+Strings differences(const Inputs& before, const Inputs& now) {
   std::set<std::string> names;
   for (const auto& [own, other] : {std::pair(&before, &now), {&now, &before}}) {
-    for (const Ingredient& each : *own) {
+    for (const InputHash& each : *own) {
       if (std::ranges::count(*other, each) == 0) names.insert(each.name);
     }
   }
@@ -44,24 +44,24 @@ Strings where_set_aside(const Job& job) {
 
 }  // namespace
 
-void CheckpointKeeper::begin_restore(Job& job, Clerk& clerk) {
+void CheckpointCoordinator::begin_restore(Job& job, Clerk& clerk) {
   std::map<std::string, int> disks;
   std::set<std::string> stores;
   Survivors survivors;
   for (int i = 0; i < job.host_count(); ++i) {
-    const Holdings& holdings = job.holdings(i);
-    const auto [disk, is_first] = disks.try_emplace(holdings.depot.disk, i);
-    const bool has_own_store = stores.insert(holdings.depot.store).second;
+    const Inventory& inventory = job.inventory(i);
+    const auto [disk, is_first] = disks.try_emplace(inventory.server.disk, i);
+    const bool has_own_store = stores.insert(inventory.server.store).second;
     disk_of_.push_back(disk->second);
     if (is_first) disks_.push_back(i);
     if (has_own_store) stores_.push_back(i);
-    if (is_first) survivors.hosts.emplace_back(seat_of(job, i), &holdings);
-    if (!is_first && has_own_store) survivors.others.push_back(&holdings);
+    if (is_first) survivors.hosts.emplace_back(seat_of(job, i), &inventory);
+    if (!is_first && has_own_store) survivors.others.push_back(&inventory);
   }
   for (const SpareState& spare : job.spares) {
-    if (spare.holdings) survivors.others.push_back(&*spare.holdings);
+    if (spare.inventory) survivors.others.push_back(&*spare.inventory);
   }
-  clock_offset_ = job.holdings(0).clock - job.host(0).folder.moved_at;
+  clock_offset_ = job.inventory(0).clock - job.host(0).folder.moved_at;
   const Plan& plan = job.plan;
   choices_ = choose_checkpoint(survivors, {job.layout.run_id, plan.checkpoints.marker,
                                            plan.checkpoints.is_fresh, plan.attempt == 0, plan.steps_back});
@@ -70,7 +70,7 @@ void CheckpointKeeper::begin_restore(Job& job, Clerk& clerk) {
   order_gathering(job, clerk, Stage::gathering, false);
 }
 
-Checkpoint CheckpointKeeper::as_restored(const Job& job, Checkpoint chosen, int64_t generation) const {
+Checkpoint CheckpointCoordinator::as_restored(const Job& job, Checkpoint chosen, int64_t generation) const {
   std::set<int> seats;
   for (const int host : disks_) seats.insert(seat_of(job, host));
   reseat(chosen, seats, seat_of(job, 0));
@@ -100,24 +100,25 @@ Checkpoint CheckpointKeeper::as_restored(const Job& job, Checkpoint chosen, int6
   return chosen;
 }
 
-void CheckpointKeeper::order_gathering(Job& job, Clerk& clerk, Stage stage, bool tolerates_loss) {
+void CheckpointCoordinator::order_gathering(Job& job, Clerk& clerk, Stage stage, bool tolerates_loss) {
   begin_step(stage);
   for (size_t disk = 0; disk < disks_.size(); ++disk) {
     GatherFiles gather{step_, restored_, seat_of(job, disks_[disk]), targets_of(job, disk), tolerates_loss};
     for (const int host : stores_) {
-      if (host != disk_of_[static_cast<size_t>(host)]) gather.sources.push_back(job.holdings(host).depot);
+      if (host != disk_of_[static_cast<size_t>(host)]) gather.sources.push_back(job.inventory(host).server);
     }
     order(job, clerk, disks_[disk], gather);
   }
 }
 
-void CheckpointKeeper::order_placing(Job& job, Clerk& clerk, Stage stage) {
+void CheckpointCoordinator::order_placing(Job& job, Clerk& clerk, Stage stage) {
   begin_step(stage);
   for (const int host : disks_) order(job, clerk, host, PlaceFiles{step_, choices_.orphans});
 }
 
 /// Once no candidate can be had whole, the hosts get as much of the folder as there is.
-Findings CheckpointKeeper::try_next_candidate(Job& job, Clerk& clerk, int host, const std::string& trouble) {
+Findings CheckpointCoordinator::try_next_candidate(Job& job, Clerk& clerk, int host,
+                                                   const std::string& trouble) {
   const bool is_last = ++tried_ == choices_.candidates.size();
   if (tried_ == 1)
     clerk.warn({Problem::checkpoint_lost, std::nullopt, job.host_name(host),
@@ -130,7 +131,7 @@ Findings CheckpointKeeper::try_next_candidate(Job& job, Clerk& clerk, int host, 
   return {.is_pending = true};
 }
 
-Findings CheckpointKeeper::conclude_gathering(Job& job, Clerk& clerk) {
+Findings CheckpointCoordinator::conclude_gathering(Job& job, Clerk& clerk) {
   for (const int host : disks_) {
     const CheckpointDone done = job.host(host).folder.done.value_or(CheckpointDone{});
     const std::set<std::string> missing(done.missing.begin(), done.missing.end());
@@ -151,7 +152,7 @@ Findings CheckpointKeeper::conclude_gathering(Job& job, Clerk& clerk) {
       absent.insert(restored_.holders[seat].begin(), restored_.holders[seat].end());
   }
   for (const Host& host : job.plan.hosts) absent.erase(host.name);
-  for (const SpareState& spare : job.spares) absent.erase(spare.holdings.value_or(Holdings{}).depot.host);
+  for (const SpareState& spare : job.spares) absent.erase(spare.inventory.value_or(Inventory{}).server.host);
   if (!absent.empty())
     return found(Outcome::not_started,
                  {Problem::checkpoint_lost, std::nullopt, *absent.begin(),
@@ -162,7 +163,7 @@ Findings CheckpointKeeper::conclude_gathering(Job& job, Clerk& clerk) {
   return {.is_pending = true};
 }
 
-void CheckpointKeeper::tell_what_is_restored(const Job& job, Clerk& clerk) const {
+void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) const {
   const Plan& plan = job.plan;
   const std::string& path = plan.checkpoints.path;
   const Strings aside = where_set_aside(job);
@@ -202,7 +203,7 @@ void CheckpointKeeper::tell_what_is_restored(const Job& job, Clerk& clerk) const
   if (!is_of_job) return;
   const bool is_of_other_run = !restored_.saved_by.empty() && restored_.saved_by != job.layout.run_id;
   const Strings changed =
-      is_of_other_run && !restored_.recipe.empty() ? differences(restored_.recipe, plan.recipe) : Strings{};
+      is_of_other_run && !restored_.inputs.empty() ? differences(restored_.inputs, plan.inputs) : Strings{};
   if (plan.attempt == 0 && !changed.empty()) {
     clerk.warn({.kind = Problem::checkpoint_resumed,
                 .message = fmt::format(
@@ -217,7 +218,7 @@ void CheckpointKeeper::tell_what_is_restored(const Job& job, Clerk& clerk) const
                         is_of_other_run && plan.attempt == 0 ? "; --fresh starts without it" : ""));
 }
 
-Findings CheckpointKeeper::start_watching(Job& job, Clerk& clerk) {
+Findings CheckpointCoordinator::start_watching(Job& job, Clerk& clerk) {
   is_copy_owed_ = !restored_.files.empty();
   if (restored_.is_trusted() && restored_.has_save()) saved_at_ = restored_.saved_at - clock_offset_;
   begin_step(Stage::starting);
@@ -226,7 +227,7 @@ Findings CheckpointKeeper::start_watching(Job& job, Clerk& clerk) {
   return restore(job, clerk);
 }
 
-Findings CheckpointKeeper::restore(Job& job, Clerk& clerk) {
+Findings CheckpointCoordinator::restore(Job& job, Clerk& clerk) {
   if (!job.plan.has_checkpoints()) return {};
   if (stage_ == Stage::unbegun) begin_restore(job, clerk);
   if (!is_step_over(job, clerk, job.plan.timeouts.stall.value_or(kNever))) {

@@ -1,16 +1,16 @@
 // The keeper goes in steps. Each is an order to some of the hosts, and is over once all of them have
 // answered.
-#include "launcher/supervisor/checkpoints/keeper.h"
+#include "launcher/supervisor/checkpoints/coordinator.h"
 
 namespace tpurun::supervision {
 
-void CheckpointKeeper::begin_step(Stage stage) {
+void CheckpointCoordinator::begin_step(Stage stage) {
   stage_ = stage;
   ++step_;
   awaited_.clear();
 }
 
-void CheckpointKeeper::order(Job& job, Clerk& clerk, int host, const Order& order) {
+void CheckpointCoordinator::order(Job& job, Clerk& clerk, int host, const Order& order) {
   FolderFacts& folder = job.host(host).folder;
   folder.done.reset();
   folder.moved_at = job.now;
@@ -18,7 +18,7 @@ void CheckpointKeeper::order(Job& job, Clerk& clerk, int host, const Order& orde
   clerk.send(host, order);
 }
 
-bool CheckpointKeeper::is_step_over(const Job& job, Clerk& clerk, Duration patience) const {
+bool CheckpointCoordinator::is_step_over(const Job& job, Clerk& clerk, Duration patience) const {
   return std::ranges::all_of(awaited_, [&](int index) {
     const HostState& host = job.host(index);
     const std::optional<FolderView>& view = host.folder.view;
@@ -30,7 +30,7 @@ bool CheckpointKeeper::is_step_over(const Job& job, Clerk& clerk, Duration patie
   });
 }
 
-std::optional<std::pair<int, CheckpointDone>> CheckpointKeeper::first_failure(const Job& job) const {
+std::optional<std::pair<int, CheckpointDone>> CheckpointCoordinator::first_failure(const Job& job) const {
   using How = CheckpointDone::How;
   for (const int host : awaited_) {
     const std::optional<CheckpointDone>& done = job.host(host).folder.done;
@@ -42,22 +42,22 @@ std::optional<std::pair<int, CheckpointDone>> CheckpointKeeper::first_failure(co
 }
 
 /// The other disks in a ring, and then the spares.
-std::vector<Depot> CheckpointKeeper::targets_of(const Job& job, size_t disk) const {
-  std::vector<Depot> targets;
-  const Depot& own = job.holdings(disks_[disk]).depot;
+std::vector<StoreAddress> CheckpointCoordinator::targets_of(const Job& job, size_t disk) const {
+  std::vector<StoreAddress> targets;
+  const StoreAddress& own = job.inventory(disks_[disk]).server;
   std::set<std::string> seen{own.store};
   for (size_t ahead = 1; ahead < disks_.size(); ++ahead)
-    seen.insert(targets.emplace_back(job.holdings(disks_[(disk + ahead) % disks_.size()]).depot).store);
+    seen.insert(targets.emplace_back(job.inventory(disks_[(disk + ahead) % disks_.size()]).server).store);
   const bool is_shared_mount = disks_.size() == 1 && stores_.size() > 1;
   for (const SpareState& spare : job.spares) {
-    if (spare.holdings && !(is_shared_mount && spare.holdings->depot.disk.empty()) &&
-        seen.insert(spare.holdings->depot.store).second)
-      targets.push_back(spare.holdings->depot);
+    if (spare.inventory && !(is_shared_mount && spare.inventory->server.disk.empty()) &&
+        seen.insert(spare.inventory->server.store).second)
+      targets.push_back(spare.inventory->server);
   }
   return targets;
 }
 
-void CheckpointKeeper::note_newest(Job& job, Clerk& clerk, Stage stage) {
+void CheckpointCoordinator::note_newest(Job& job, Clerk& clerk, Stage stage) {
   begin_step(stage);
   is_noted_ = true;
   older_ = worth_keeping(newest_, std::move(older_));
@@ -67,8 +67,8 @@ void CheckpointKeeper::note_newest(Job& job, Clerk& clerk, Stage stage) {
   std::set<std::string> holders;
   for (const Strings& of_seat : newest_.holders) holders.insert(of_seat.begin(), of_seat.end());
   for (const SpareState& spare : stage == Stage::noting ? job.spares : std::vector<SpareState>{}) {
-    if (spare.holdings && holders.contains(spare.holdings->depot.host))
-      note.spares.push_back(spare.holdings->depot);
+    if (spare.inventory && holders.contains(spare.inventory->server.host))
+      note.spares.push_back(spare.inventory->server);
   }
   for (const int host : stores_) {
     order(job, clerk, host, note);

@@ -27,7 +27,7 @@ std::optional<Finding> name_leavers(const Job& job, const std::string& consequen
 /// Nothing unless Slurm has ended the job.
 std::optional<Fault> find_cancellation(const Job& job);
 /// Slurm signals a step's processes one by one, so a worker may end this long before its agent has heard.
-inline constexpr Duration kSlurmsSignalLag = 100ms;
+inline constexpr Duration kSchedulerSignalLag = 100ms;
 
 // finishing.cpp
 /// The job has outlasted `finish.limit`. `what` follows the worker's name, and `since` the length.

@@ -1,0 +1,57 @@
+// Getting a host ready for workers: their folder, their environment, their number and their ports.
+#pragma once
+
+#include <functional>
+#include <list>
+
+#include "base/ports.h"
+#include "launcher/agent/link/probe.h"
+#include "launcher/agent/prepare/devices.h"
+#include "launcher/agent/prepare/environment.h"
+#include "launcher/agent/workers/keeper.h"
+
+namespace tpurun::agent {
+
+Environment environment_of(const Prepare& order);
+
+class Workplace {
+ public:
+  /// The order's work folder is the one that find_work_folder has given.
+  Workplace(Prepare order, std::string agent_path);
+
+  using Look = std::function<DeviceStock()>;
+  /// A program to run and wait for, a look to take off the loop, or the end: Prepared or Refused. `last` is
+  /// how the program before ended.
+  std::variant<Program, Look, Report> next_step(const Exited& last);
+  Report take_stock(const Exited& versions, const DeviceStock& devices);
+  /// What the last program is for.
+  const char* step_name() const {
+    return step_ == Step::setup ? "setup" : step_ == Step::activate ? "activate" : "require";
+  }
+  const std::string& folder() const { return folder_; }
+  std::string home() const { return environment_.get("HOME"); }
+  Program program_for(const Start& start, const std::string& control_socket);
+  void watch(Poller& poller);
+  /// For probes, whose ports the workers need.
+  void stop_listening();
+
+ private:
+  enum class Step : uint8_t { begin, setup, activate, versions };
+
+  std::optional<Refused> adopt_activation(const Exited& activated);
+  Environment users_environment() const;
+  Report list_stock(const Exited& versions, const DeviceStock& devices);
+
+  Prepare order_;
+  std::string agent_path_;
+  Environment environment_;
+  std::string folder_;
+  int folder_error_ = 0;
+  std::string tools_error_;
+  Step step_ = Step::begin;
+  Fd step_result_;
+  PortClaims ports_;
+  std::list<ProbeListener> probe_listeners_;
+};
+
+}  // namespace tpurun::agent

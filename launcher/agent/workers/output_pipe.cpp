@@ -1,0 +1,73 @@
+#include "launcher/agent/workers/output_pipe.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <array>
+#include <utility>
+
+namespace tpurun::agent {
+namespace {
+
+constexpr size_t kChunk = 65536;
+/// A prompt or a progress bar has no line end, and is passed on after this long.
+constexpr Duration kLongestHold = 100ms;
+
+}  // namespace
+
+void OutputPipe::watch(Poller& poller, const std::function<bool()>& has_room) {
+  if (!pipe_ || !has_room()) return;
+  if (!held_.empty() && poller.due(held_since_ + kLongestHold)) {
+    read_some();
+    if (poller.due(held_since_ + kLongestHold)) deliver_held(held_.size());
+  }
+  if (!pipe_ || !poller.due(rest_until_)) return;
+  poller.on(pipe_.get(), POLLIN, [this, has_room] {
+    // After a small read, let the pipe fill a little: a frame for every line would cost ten times the CPU.
+    if (has_room() && read_some() < kChunk / 8) rest_until_ = monotonic_now() + 1ms;
+  });
+}
+
+size_t OutputPipe::waiting_bytes() const {
+  int bytes = 0;
+  return pipe_ && ioctl(pipe_.get(), FIONREAD, &bytes) == 0 ? static_cast<size_t>(bytes) : 0;
+}
+
+void OutputPipe::drain() {
+  for (size_t left = waiting_bytes(); left > 0;) {
+    const size_t count = read_some();
+    left = count == 0 ? 0 : left - std::min(left, count);
+  }
+  deliver_held(held_.size());
+}
+
+size_t OutputPipe::read_some() {
+  if (!pipe_) return 0;
+  std::array<char, kChunk> buffer;
+  const ssize_t count = read(pipe_.get(), buffer.data(), buffer.size());
+  if (count <= 0) {
+    if (count == 0) {
+      deliver_held(held_.size());
+      pipe_.reset();
+    }
+    return 0;
+  }
+  const std::string_view bytes(buffer.data(), static_cast<size_t>(count));
+  const size_t last_line_end = bytes.rfind('\n');
+  if (held_.empty() || last_line_end != std::string_view::npos) held_since_ = monotonic_now();
+  held_ += bytes;
+  if (last_line_end != std::string_view::npos) {
+    deliver_held(held_.size() - bytes.size() + last_line_end + 1);
+  } else if (held_.size() >= kChunk) {
+    deliver_held(held_.size());
+  }
+  return bytes.size();
+}
+
+void OutputPipe::deliver_held(size_t bytes) {
+  // Taken out first, because the receiver may drain this pipe in turn.
+  const std::string lines = std::exchange(held_, held_.substr(bytes));
+  if (bytes > 0) deliver_(std::string_view(lines).substr(0, bytes));
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,48 @@
+#include "launcher/detached/peer_link.h"
+
+namespace tpurun::detached {
+namespace {
+
+constexpr size_t kRecordBytes = size_t{256} << 10;
+
+}  // namespace
+
+void PeerLink::attach(peer::ConnectionPtr connection, OnMessage on_message) {
+  detach();
+  connection_ = std::move(connection);
+  channel_.restart();
+  last_heard_ = monotonic_now();
+  next_beat_ = {};
+  connection_->on_message = [this, on_message = std::move(on_message)](std::string_view frames) {
+    last_heard_ = monotonic_now();
+    channel_.feed(frames);
+    while (const auto message = channel_.next()) on_message(*message);
+  };
+}
+
+void PeerLink::detach() {
+  if (connection_) connection_->close();
+}
+
+void PeerLink::part_if_silent(Poller& poller, Duration timeout) {
+  if (!attached() || !poller.due(last_heard_.value_or(kNever) + timeout)) return;
+  // It may be this end that was held up.
+  connection_->receive();
+  if (attached() && poller.now() >= last_heard_.value_or(kNever) + timeout) connection_->abort();
+}
+
+void PeerLink::watch(Poller& poller, Duration heartbeat) {
+  if (!attached()) return;
+  if (poller.due(next_beat_)) {
+    channel_.beat();
+    poller.due(next_beat_ = poller.now() + heartbeat);
+  }
+  while (!channel_.unsent().empty()) {
+    const std::string_view frames = channel_.unsent().substr(0, kRecordBytes);
+    connection_->post(frames);
+    channel_.mark_sent(frames.size());
+  }
+  connection_->watch(poller);
+}
+
+}  // namespace tpurun::detached

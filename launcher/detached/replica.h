@@ -1,0 +1,67 @@
+// On the chief: a copy of the supervisor that follows tpurun's journal, and takes over when tpurun has gone.
+// It never hands back. From then on tpurun only reads what it writes, and asks it things by signal.
+#pragma once
+
+#include "launcher/detached/backlog.h"
+#include "launcher/detached/peer_link.h"
+#include "launcher/protocol/leases.h"
+#include "launcher/record/event_log.h"
+#include "launcher/supervisor/supervisor.h"
+
+namespace tpurun::detached {
+
+class Replica {
+ public:
+  explicit Replica(const StartReplica& order);
+  Replica(const Replica&) = delete;
+  Replica& operator=(const Replica&) = delete;
+
+  void follow(const Replicate& journal);
+  /// Throws std::system_error.
+  void listen(const ReplicaAddress& order);
+  void take_over();
+  void on_request(int signal);
+  void watch(Poller& poller);
+  /// Whether it has its verdict, and the hosts that keep a copy have had their time to take it.
+  bool is_done() const;
+
+ private:
+  struct Peer {
+    PeerLink link;
+    LinkState state = LinkState::quiet;
+    bool has_come = false;
+    uint64_t reports_heard = 0;
+    Backlog<Order> orders;
+  };
+
+  Time now() const { return monotonic_now() - origin_; }
+  void observe(const Event& event);
+  void change(size_t host, LinkState state, const std::string& reason = {});
+  void decide();
+  void send(size_t host, const Order& order);
+  void launch(const Launch& action);
+  void keep_result(const Ending& ending);
+  void admit(const peer::ConnectionPtr& caller, const PeerHello& hello);
+  void supervise(Poller& poller);
+  void watch_peer(Poller& poller, size_t host);
+
+  Plan plan_;
+  Leases leases_ = leases_of(plan_);
+  RunFacts run_;
+  Supervisor supervisor_;
+  ReplicaAddress settings_;
+  Time origin_{}, run_origin_{};
+  std::optional<Time> took_over_at_;
+  std::optional<EventLog> events_;
+  std::optional<peer::Listener> listener_;
+  std::vector<Peer> peers_;
+  std::vector<int> requests_;
+  std::optional<Time> ended_at_;
+  Fd reserve_;
+  bool has_news_ = false;
+  bool begins_;
+  HostFiles unfetched_;
+  std::string folded_hosts_;
+};
+
+}  // namespace tpurun::detached

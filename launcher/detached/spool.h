@@ -1,0 +1,67 @@
+// What a host keeps of a run that nobody attends. A later tpurun must be able to read it.
+//
+//   output.N    the workers' output, in segments of which the newest two are kept
+//   newest      the last segment's number
+//   claim       the run's claim to its outputs, once the agent has gone and has left some to fetch
+//   deserted    a LeaseExpiry, if the host has lost the replica, and has stopped its workers
+//   tasks       in a round that the hosts have begun, a line for each task: its number and service's name
+//
+// The chief also has the files of a run directory that the replica writes: owner, events.jsonl, status.json
+// and stacks.txt, and at the end `result`. The first few other hosts keep that one too.
+//
+// A voter has a folder of its own beside the spools of its rounds:
+//
+//   owner       it is held for as long as the voter takes part
+//   ledger      a line "TERM VERSION AGREED", and the newest ledger that it has
+//   alone       it is there while the voter hears no majority
+#pragma once
+
+#include "base/file.h"
+#include "launcher/protocol/reports.h"
+
+namespace tpurun::detached {
+
+inline constexpr const char* kNewestSegment = "/newest";
+inline constexpr const char* kResult = "/result";
+inline constexpr const char* kClaim = "/claim";
+inline constexpr const char* kLeaseExpired = "/deserted";
+inline constexpr const char* kTasks = "/tasks";
+inline constexpr const char* kLedger = "/ledger";
+inline constexpr const char* kAlone = "/alone";
+/// `first` is the spool of the first round.
+inline std::string spool_of_round(const std::string& first, size_t round) {
+  return round == 0 ? first : first + "." + std::to_string(round);
+}
+inline std::string voter_folder(const std::string& first) { return first + ".steward"; }
+/// Of those that tpurun reads in one piece.
+inline constexpr int64_t kLargestFile = int64_t{15} << 20;
+/// The hosts with a lower index keep the result.
+inline constexpr size_t kResultCopies = 4;
+inline std::string segment_name(int64_t number) { return "/output." + std::to_string(number); }
+
+/// What a host can tell of an attempt whose replica it has lost. Only its own voter reads it, so the times
+/// are those of monotonic_now.
+struct LeaseExpiry {
+  bool has_parted = false;  ///< The replica has not heard this host since then either.
+  std::optional<Time> launched_at, saved_at;
+  Time heard_at{};
+};
+
+class SpoolWriter {
+ public:
+  explicit SpoolWriter(std::string folder) : folder_(std::move(folder)) {}
+
+  /// What does not fit on the disk is dropped, which the offsets of the rest show.
+  void append(const Output& output);
+
+ private:
+  std::string folder_;
+  Fd segment_;
+  int64_t number_ = 0;
+  off_t size_ = 0;
+};
+
+/// Takes the first record off `bytes`; nothing if it is incomplete.
+std::optional<Output> take_spooled(std::string_view& bytes);
+
+}  // namespace tpurun::detached

@@ -1,0 +1,101 @@
+#include "launcher/session/fetch/stores.h"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "launcher/session/fetch/here_copy.h"
+#include "launcher/supervisor/checkpoints/choosing.h"
+
+namespace tpurun {
+namespace {
+
+/// Whether the next run would start with nothing. A host that does not answer may have a save.
+bool has_been_emptied(const std::vector<std::optional<Inventory>>& all) {
+  supervision::Survivors survivors;
+  std::set<std::string> stores;
+  for (const std::optional<Inventory>& inventory : all) {
+    if (!inventory) return false;
+    if (stores.insert(inventory->server.store).second)
+      survivors.hosts.emplace_back(
+          inventory->view ? inventory->view->seat : -1 - static_cast<int>(stores.size()), &*inventory);
+  }
+  const Checkpoint left = supervision::choose_checkpoint(survivors, {.is_first_attempt = true}).as_left;
+  return left.is_cleared &&
+         std::ranges::none_of(left.files, [](const SavedFile& file) { return file.generation > 0; });
+}
+
+}  // namespace
+
+Plan with_all_hosts(Plan plan, const Strings& but) {
+  std::ranges::move(std::exchange(plan.spares, {}), std::back_inserter(plan.hosts));
+  std::erase_if(plan.hosts, [&](const Host& host) { return std::ranges::count(but, host.name) > 0; });
+  return plan;
+}
+
+Survivals find_surviving_files(const Plan& plan, const std::string& run_id, const Strings& silent,
+                               AgentImages agent) {
+  const Plan visited = with_all_hosts(plan, silent);
+  Survivals survivals;
+  if (visited.hosts.empty()) return survivals;
+  const auto answers = Visit(visited, agent, Visit::To::workplace)
+                           .ask<StoredFiles>([&](size_t) { return ListStored{store_place_of(plan), run_id}; },
+                                             plan.timeouts.stall.value_or(kNever));
+  CheckpointId newest;
+  std::map<std::pair<std::string, std::string>, SurvivingFile> files;  // By name and writer.
+  std::map<std::pair<std::string, uint64_t>, SurvivingFile> copies;    // By name and hash.
+  for (size_t host = 0; host < answers.size(); ++host) {
+    if (answers[host]) survivals.reached.push_back(visited.hosts[host].name);
+    for (const StoredFile& stored : answers[host].value_or(StoredFiles{}).files) {
+      if (stored.checkpoint > newest) files.clear();
+      newest = std::max(newest, stored.checkpoint);
+      if (stored.checkpoint == newest) files[{stored.file.name, stored.writer}] = {stored};
+      if (!stored.file.path.empty() || !stored.file.target.empty())
+        copies[{stored.file.name, stored.hash}] = {stored, visited.hosts[host].name};
+    }
+  }
+  for (auto& [key, file] : files) {
+    if (const auto copy = copies.find({key.first, file.stored.hash}); copy != copies.end()) {
+      file.holder = copy->second.holder;
+      file.stored.file.path = copy->second.stored.file.path;
+    }
+    survivals.files.push_back(std::move(file));
+  }
+  return survivals;
+}
+
+Cleaning clean_stores(const Plan& plan, bool frees_copies, AgentImages agent) {
+  const Duration timeout = plan.timeouts.stall.value_or(kNever);
+  Visit visit(plan, agent, Visit::To::workplace);
+  const auto inventory = visit.ask<Inventory>(
+      [&](size_t) { return InspectStore{store_place_of(plan), plan.checkpoints.exclude}; }, timeout);
+  frees_copies = frees_copies || has_been_emptied(inventory);
+  Cleaning cleaning;
+  std::set<std::string> stores{""};
+  const auto answers = visit.ask<Removed>(
+      [&](size_t host) -> std::optional<Order> {
+        const Inventory own = inventory[host].value_or(Inventory{});
+        if (!stores.insert(own.server.store).second) return std::nullopt;
+        cleaning.keeps_copies = cleaning.keeps_copies || (!frees_copies && !own.checkpoints.empty());
+        return CleanStore{store_place_of(plan), frees_copies};
+      },
+      timeout);
+  for (size_t host = 0; host < answers.size(); ++host) {
+    const Removed removed = answers[host].value_or(Removed{});
+    cleaning.bytes += removed.bytes;
+    if (removed.is_live) return {cleaning.bytes};
+    if (!removed.error.empty())
+      cleaning.troubles.push_back(fmt::format("{}: {}", plan.hosts[host].name, removed.error));
+  }
+  const std::string here = shared_here_folder(plan);
+  for (const std::string& folder : {here + kSetAsideSuffix, frees_copies ? here : ""}) {
+    std::error_code ignored;
+    cleaning.bytes += bytes_under(folder);
+    std::filesystem::remove_all(folder, ignored);
+  }
+  return cleaning;
+}
+
+}  // namespace tpurun

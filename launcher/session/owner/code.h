@@ -1,0 +1,33 @@
+// The code that a run's attempts get: a snapshot from its start, with whatever its hooks change.
+#pragma once
+
+#include "launcher/session/owner/run_record.h"
+#include "launcher/sync/source_tree.h"
+
+namespace tpurun {
+
+class Code {
+ public:
+  explicit Code(RunRecord& record) : record_(record) {}
+
+  /// So that the hook's changes can be told from earlier edits. Throws Interrupted.
+  void note_before_hook(const Plan& plan);
+  /// Settles the code of the current attempt, unless that has been done. Throws SourceError and Interrupted.
+  void settle(const Plan& plan);
+  /// Null if nothing is synced.
+  const sync::SourceTree* tree() const { return tree_ ? &*tree_ : nullptr; }
+  /// Adds what is known of the code.
+  void describe(Plan& plan) const;
+
+ private:
+  bool is_frozen(const Plan& plan);
+  void store(sync::SourceTree& tree);
+
+  RunRecord& record_;
+  std::optional<sync::SourceTree> tree_;
+  std::optional<sync::Listing> before_hook_;
+  GitState git_;
+  int settled_attempts_ = 0;
+};
+
+}  // namespace tpurun

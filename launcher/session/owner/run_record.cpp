@@ -1,0 +1,92 @@
+#include "launcher/session/owner/run_record.h"
+
+#include <fmt/core.h>
+
+#include <utility>
+#include "launcher/record/reading.h"
+
+namespace tpurun {
+
+RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run_state, Display& run_display)
+    : directory(run_directory),
+      state(std::move(run_state)),
+      display(run_display),
+      events(directory.path(), plan),
+      output(directory.path(), state.run.started != 0 ? state.plan.log_limit : plan.log_limit),
+      began_(monotonic_now()) {
+  if (state.run.started == 0) {
+    state.run = {
+        .id = directory.id(), .name = plan.name, .started = std::time(nullptr), .git = state.run.git};
+    note_plan(state.run, plan);
+    events.begin(state.run);
+    return;
+  }
+  began_ -= std::chrono::seconds(std::time(nullptr) - state.run.started);
+  const LaunchedTasks launched = read_launched_tasks(directory.path());
+  for (const auto& [task, label] : launched.labels) {
+    output.add_task(label);
+    display.on_launch(label);
+  }
+  if (launched.chief != TaskId{0}) display.on_chief(launched.chief);
+  display.on_stored(output.pieces());
+  for (const Verdict& earlier : state.run.earlier_attempts) display.on_verdict(earlier);
+}
+
+void RunRecord::say(const Notice& notice) {
+  if (notice.level == Notice::Level::warning) state.warnings.push_back(notice.finding);
+  events.record(now() - state.origin, notice);
+  events.flush();
+  display.on_notice(notice);
+}
+
+void RunRecord::show(const Notice& notice) {
+  display.on_notice(notice);
+  const Problem kind = notice.finding.kind;
+  if (kind == Problem::idle || kind == Problem::silent || kind == Problem::hang)
+    on_event({run::Notify::Of::stall, notice.finding.message});
+}
+
+std::string RunRecord::attempt_report(size_t attempt) const {
+  return fmt::format("{}/attempt-{}.json", directory.path(), attempt);
+}
+
+void RunRecord::close_attempt(const Ending& ending, Duration length) {
+  state.run.length = length;
+  state.run.origin = state.origin;
+  replace_file(attempt_report(state.run.earlier_attempts.size()),
+               report_json(state.run, ending.verdict, ending.summary));
+  std::ranges::copy(ending.summary.warnings, std::back_inserter(state.warnings));
+  events.record_restart(length - state.origin, ending.verdict);
+  events.flush();
+}
+
+void RunRecord::announce(const Verdict& verdict) {
+  events.record(now() - state.origin, Decided{verdict});
+  events.flush();
+  display.on_verdict(verdict);
+}
+
+void RunRecord::add_task(const TaskLabel& label) {
+  events.record_launch(now() - state.origin, label);
+  output.add_task(label);
+  display.on_launch(label);
+}
+
+bool RunRecord::store(const Output& piece) {
+  if (output.append(piece.task, piece.stream, piece.bytes)) {
+    display.on_stored(output.pieces());
+    output.keep_within_limit(piece.task, [this] { return display.count_shown(); });
+    return true;
+  }
+  if (!std::exchange(has_warned_of_storage_, true)) {
+    say({Notice::Level::warning,
+         {.kind = Problem::logs_incomplete,
+          .message = fmt::format("cannot write the logs in {}: {}", directory.path(), error_text(errno)),
+          .hint =
+              "the job goes on and the console still gets its lines; free some space, or use --run-dir"}});
+  }
+  display.on_unstored(piece);
+  return false;
+}
+
+}  // namespace tpurun
