@@ -116,7 +116,7 @@ tpurun_library(tpu resolver/tpu hosts Boost::headers nlohmann_json::nlohmann_jso
 target_include_directories(tpu SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
 tpurun_library(spec resolver/spec frameworks tpu PkgConfig::yaml-cpp)
 tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
-tpurun_library(session "launcher/session/*" detached transport)
+tpurun_library(session "launcher/session/*;launcher/provider" detached transport spec)
 tpurun_library(console cli/console session)
 tpurun_library(commands "cli;cli/via" console spec CLI11::CLI11)
 file(READ docs/troubleshooting.md page)

@@ -1,6 +1,6 @@
 # Short names for the usual tasks. CMake does the building.
 BUILD ?= build
-RELEASED = ca90c8f
+RELEASES = ca90c8f ef5b793
 TRIALS = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
 
 .PHONY: build demo package test-build test lint independent compatibility bench soak fuzz sanitize
@@ -37,10 +37,9 @@ independent: test-build
 	$(TRIALS) pytest -q tests/independent
 
 compatibility: test-build
-	mkdir -p $(BUILD)/released
-	git archive $(RELEASED) | tar -x -C $(BUILD)/released
-	$(MAKE) -C $(BUILD)/released build BUILD=build
-	TPURUN_RELEASED=$(abspath $(BUILD))/released/build/bin/tpurun $(TRIALS) pytest -q tests/compatibility
+	set -e; for release in $(RELEASES); do folder=$(abspath $(BUILD))/released/$$release; \
+	  mkdir -p $$folder; git archive $$release | tar -x -C $$folder; $(MAKE) -C $$folder build BUILD=build; \
+	  TPURUN_RELEASED=$$folder/build/bin/tpurun $(TRIALS) pytest -q tests/compatibility; done
 
 bench: test-build
 	@scripts/install-packages.sh bench

@@ -87,6 +87,12 @@ std::string read_at(int fd, uint64_t offset, size_t most_bytes) {
   return bytes;
 }
 
+int64_t date_of(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 ? (status.st_mtim.tv_sec * 1'000'000'000) + status.st_mtim.tv_nsec
+                                          : 0;
+}
+
 uint64_t size_of_file(int fd) {
   struct stat status{};
   return fstat(fd, &status) == 0 ? static_cast<uint64_t>(status.st_size) : 0;

@@ -68,6 +68,8 @@ std::string unused_name(const std::string& path);
 /// Moves a file, link or folder, also to another disk, and makes the folders above `to`.
 bool move_path(const std::string& from, const std::string& to);
 
+/// When a file was last written, in nanoseconds since 1970; 0 if it is not there.
+int64_t date_of(const std::string& path);
 /// Less at the file's end, and nothing after an error.
 std::string read_at(int fd, uint64_t offset, size_t most_bytes);
 uint64_t size_of_file(int fd);

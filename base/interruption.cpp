@@ -13,15 +13,13 @@ namespace tpurun {
 namespace {
 
 std::atomic<int> noted = 0;
-std::atomic<int> passing_stop_signal = 0;
-int extra_stop_signal = 0;
+std::atomic<bool> interrupted = false;
 Pipe queue;
 
 void on_signal(int number) {
   const int saved = errno;
-  const int as = number == extra_stop_signal ? SIGTERM : number;
-  if (int none = 0; as == SIGINT || as == SIGTERM || as == SIGHUP || as == passing_stop_signal)
-    noted.compare_exchange_strong(none, as);
+  if (int none = 0; number == SIGINT || number == SIGTERM || number == SIGHUP)
+    noted.compare_exchange_strong(none, number);
   const auto byte = static_cast<unsigned char>(number);
   [[maybe_unused]] const ssize_t written = write(queue.write.get(), &byte, 1);
   errno = saved;
@@ -29,21 +27,17 @@ void on_signal(int number) {
 
 }  // namespace
 
-void note_signals(const std::vector<int>& more) {
+void note_signals() {
   if (!queue.read) queue = make_pipe();
   for (const Fd* end : {&queue.read, &queue.write}) set_nonblocking(end->get());
-  if (!more.empty()) extra_stop_signal = more.front();
-  for (const int signal : more) std::signal(signal, on_signal);
+
   for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) std::signal(signal, on_signal);
   if (std::signal(SIGHUP, on_signal) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);  // nohup
 }
 
-void interrupt_on(int signal) {
-  if (int former = passing_stop_signal.exchange(signal); former != signal)
-    noted.compare_exchange_strong(former, 0);
-}
+void set_interrupted(bool is_interrupted) { interrupted = is_interrupted; }
 
-int noted_stop_signal() { return noted; }
+int noted_stop_signal() { return noted == 0 && interrupted ? SIGTERM : noted.load(); }
 int take_stop_signal() { return noted.exchange(0); }
 int signals_fd() { return queue.read.get(); }
 
@@ -55,7 +49,7 @@ std::vector<int> take_signals() {
 
 void pause_for(Duration length) {
   const Time end = monotonic_now() + length;
-  for (Duration left = length; noted == 0; left = end - monotonic_now()) {
+  for (Duration left = length; noted_stop_signal() == 0; left = end - monotonic_now()) {
     if (left <= 0ms) return;
     poll(nullptr, 0, static_cast<int>(std::min<Duration>(left, 50ms).count()));
   }

@@ -10,14 +10,13 @@ namespace tpurun {
 
 struct Interrupted : std::exception {};
 
-/// From now on these and SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGUSR2 are caught, unless SIGHUP is ignored.
-/// The first of `more` is a stop signal too, and is noted as SIGTERM.
-void note_signals(const std::vector<int>& more = {});
-/// From now on this one of `more`, or none for 0, is a stop signal too, and is noted as itself.
-void interrupt_on(int signal);
-/// The first stop signal that has come; 0 if none has.
+/// From now on SIGINT, SIGTERM, SIGHUP, SIGUSR1 and SIGUSR2 are caught, unless SIGHUP is ignored.
+void note_signals();
+/// While this is set, blocking calls end as they do after a stop signal.
+void set_interrupted(bool is_interrupted);
+/// The first stop signal that has come, or SIGTERM while `set_interrupted` holds; otherwise 0.
 int noted_stop_signal();
-/// The same, and forgets it, so that what follows runs until another comes.
+/// The first stop signal that has come, or 0. It is forgotten, so that what follows runs until another comes.
 int take_stop_signal();
 /// Sleeps. Throws Interrupted as soon as a stop signal has been noted.
 void pause_for(Duration length);

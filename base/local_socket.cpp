@@ -1,5 +1,6 @@
 #include "base/local_socket.h"
 
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -35,6 +36,19 @@ struct Envelope {
 
 Fd bind_local(const std::string& name, int type) { return open_local(name, type, bind); }
 Fd connect_local(const std::string& name, int type) { return open_local(name, type, connect); }
+
+Fd accept_local(int listener, int flags) {
+  while (Fd caller{accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | flags)}) {
+    if (peer_is_same_user(caller.get())) return caller;
+  }
+  return {};
+}
+
+Fd make_memory_file(std::string_view bytes) {
+  Fd file(memfd_create("tpurun", MFD_CLOEXEC));
+  write_all(file.get(), bytes);
+  return file;
+}
 
 bool peer_is_same_user(int socket) {
   ucred peer{};

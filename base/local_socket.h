@@ -12,6 +12,11 @@ namespace tpurun {
 Fd bind_local(const std::string& name, int type);
 Fd connect_local(const std::string& name, int type);
 
+/// The next caller of this user's, without waiting; empty if there is none.
+Fd accept_local(int listener, int flags);
+/// A file in memory that holds these bytes.
+Fd make_memory_file(std::string_view bytes);
+
 /// Such sockets have no permissions, so each end checks the other.
 bool peer_is_same_user(int socket);
 

@@ -2,37 +2,30 @@
 
 #include <fcntl.h>
 
-#include <csignal>
+#include <algorithm>
 
 namespace tpurun {
+namespace {
 
-Fd take_owner_lock(const std::string& path) {
+Fd lock(const std::string& path, short type) {
   Fd file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  const struct flock whole{.l_type = F_WRLCK};
-  if (file && fcntl(file.get(), F_SETLK, &whole) != 0) file.reset();
-  return file;
-}
-
-Fd hold_file(const std::string& path) {
-  Fd file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
-  const struct flock whole{.l_type = F_RDLCK};
+  const struct flock whole{.l_type = type};
   if (file && fcntl(file.get(), F_OFD_SETLK, &whole) != 0) file.reset();
   return file;
 }
 
-bool is_held(const std::string& path) {
+struct flock find_holder(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   struct flock holder{.l_type = F_WRLCK};
-  return file && fcntl(file.get(), F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
+  if (!file || fcntl(file.get(), F_OFD_GETLK, &holder) != 0) holder.l_type = F_UNLCK;
+  return holder;
 }
 
-bool signal_owner(const std::string& path, int signal) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  struct flock holder{.l_type = F_WRLCK};
-  if (!file || fcntl(file.get(), F_GETLK, &holder) != 0 || holder.l_type == F_UNLCK) return false;
-  // A holder on another machine, or in another namespace, has no pid here.
-  if (signal != 0 && holder.l_pid > 0) kill(holder.l_pid, signal);
-  return true;
-}
+}  // namespace
+
+Fd take_owner_lock(const std::string& path) { return lock(path, F_WRLCK); }
+Fd hold_file(const std::string& path) { return lock(path, F_RDLCK); }
+bool is_held(const std::string& path) { return find_holder(path).l_type != F_UNLCK; }
+pid_t find_named_holder(const std::string& path) { return std::max(find_holder(path).l_pid, 0); }
 
 }  // namespace tpurun

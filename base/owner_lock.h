@@ -1,17 +1,16 @@
-// A file that names the live process which holds it, and nobody once that has gone.
+// Files that are locked for as long as some process lives. A lock passes to a child with its descriptor.
 #pragma once
 
 #include "base/file.h"
 
 namespace tpurun {
 
-/// Empty if another process holds it, with EAGAIN in errno. Its holder must not open the file again.
+/// Empty if another holds it, with EAGAIN in errno.
 Fd take_owner_lock(const std::string& path);
 /// A file that any number may hold, and that is free once all of them have gone. Empty if it cannot be made.
 Fd hold_file(const std::string& path);
 bool is_held(const std::string& path);
-
-/// Sends `signal`, unless it is 0, to the holder. Returns whether there is one.
-bool signal_owner(const std::string& path, int signal);
+/// 0 unless the holder has locked it in its own name, as the first two releases did.
+pid_t find_named_holder(const std::string& path);
 
 }  // namespace tpurun

@@ -18,7 +18,7 @@ namespace tpurun {
   X(stall) X(finish_limit) X(job_timeout) X(mesh_wait) X(hung_shutdown) X(master_missing) X(master_gone) \
   X(rank_missing) X(firewalled) X(collective_timeout) \
   /* It was ended from outside. */ \
-  X(interrupted) X(cancelled) X(host_lost) X(agent_gone) X(away) X(protocol) X(preempted) X(maintenance) \
+  X(interrupted) X(killed) X(cancelled) X(host_lost) X(agent_gone) X(away) X(protocol) X(preempted) X(maintenance) \
   /* A host cannot be reached. */ \
   X(unknown_host) X(refused) X(unreachable) X(unreachable_chief) X(connect_timeout) X(dropped) \
   X(key_rejected) X(key_unprotected) X(host_key_changed) X(host_key_unknown) X(ssh) X(ssh_config) \

@@ -1,5 +1,7 @@
 #include "base/process.h"
 
+#include <fcntl.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -24,6 +26,25 @@ Strings current_environment() {
   for (char** entry = environ; *entry != nullptr; ++entry) entries.emplace_back(*entry);
   return entries;
 }
+
+void start_daemon(const Strings& command, const std::vector<int>& kept) {
+  const std::vector<char*> arguments = c_strings(command);
+  std::vector<int> moved = kept;
+  if (fork() != 0) return;
+  setsid();
+  reset_signals();
+  int next = STDERR_FILENO + 1;
+  for (int& fd : moved) fd = fcntl(fd, F_DUPFD, next + static_cast<int>(moved.size()));
+  // Whoever reads this program's output, or holds another pipe to it, would wait for the daemon.
+  const int nowhere = open("/dev/null", O_RDWR);
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere, fd);
+  for (const int fd : moved) dup2(fd, next++);
+  closefrom(next);
+  execv(arguments[0], arguments.data());
+  _exit(1);
+}
+
+void set_process_name(const char* name) { prctl(PR_SET_NAME, name); }
 
 void reset_signals() {
   // Through the kernel, because the C library refuses its own two signals, which `make` leaves ignored.

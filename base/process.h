@@ -12,6 +12,12 @@ std::vector<char*> c_strings(const Strings& strings);
 /// This process's variables, each as NAME=VALUE.
 Strings current_environment();
 
+/// Starts a program that outlives this one, with no terminal and no output. It gets `kept` as its descriptors
+/// from 3 on.
+void start_daemon(const Strings& command, const std::vector<int>& kept);
+/// The name that `ps` shows.
+void set_process_name(const char* name);
+
 /// Gives every signal its default action and unblocks it. Safe between fork and exec.
 void reset_signals();
 

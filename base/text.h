@@ -14,6 +14,14 @@ using Strings = std::vector<std::string>;
 std::string_view trim(std::string_view text);
 std::string lower(std::string_view text);
 std::string upper(std::string_view text);
+/// Whether a list holds the item.
+bool has(const auto& list, const auto& item) {
+  return std::ranges::find(list, item) != std::ranges::end(list);
+}
+
+/// What follows the last slash.
+inline std::string leaf_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
+
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }

@@ -9,43 +9,17 @@
 
 #include "base/child.h"
 #include "base/interruption.h"
-#include "base/owner_lock.h"
 #include "cli/agent_image.h"
 #include "cli/running.h"
 #include "cli/table.h"
-#include "cli/via/commands.h"
-#include "cli/watcher.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/run/results.h"
-#include "launcher/session/follow/asking.h"
-#include "launcher/session/hosts/port_forwarder.h"
+#include "launcher/session/owner/reaching.h"
 
 namespace tpurun {
 namespace {
 
-constexpr Duration kPause = 100ms, kStopTimeout = 30min;
-
-/// The job must end even if the run cannot be taken up, as when its folder has been renamed.
-[[noreturn]] void stop_on_hosts_alone(const RunState& state, const std::string& why) {
-  for (const Time end = monotonic_now() + kStopTimeout;
-       ask_replica(state, embedded_agents(), run_request::kStop, ""); pause_for(kPause)) {
-    if (monotonic_now() > end)
-      throw std::runtime_error("the run has not ended after " + format_duration(kStopTimeout));
-  }
-  fmt::print(stderr,
-             "tpurun: {0} has ended on its hosts\ntpurun: warning: its outputs and hooks wait for `tpurun "
-             "attach {0}`, since {1}\n",
-             state.run.id, why);
-  _exit(0);
-}
-
-void take_up_or_stop(const std::string& path, const ConsoleOptions& shown, bool stop) try {
-  take_up(path, stop ? run::Controller::Purpose::stop : run::Controller::Purpose::attach, shown);
-} catch (const UsageError& error) {
-  const std::optional<RunState> state = stop ? load_detachment(path) : std::nullopt;
-  if (!state) throw;
-  stop_on_hosts_alone(*state, error.what());
-}
+constexpr Duration kStopTimeout = 30min;
 
 /// Shows a run that another tpurun is writing, or has written.
 class Spectator {
@@ -54,9 +28,7 @@ class Spectator {
       : path_(std::move(path)), console_(shown, path_, run_id_of(path_)) {}
 
   void show_news() {
-    if (!ports_ && !read_verdict(path_))
-      ports_.emplace(path_, embedded_agents(),
-                     [this](const std::string& text) { console_.say("tpurun: " + text + "\n"); });
+    if (!ports_ && !read_verdict(path_)) ports_ = forward_ports(path_, console_);
     const uint64_t stored = OutputReader(path_).count_pieces();
     if (std::exchange(pieces_, stored) != stored) {
       for (const auto& [task, label] : read_launched_tasks(path_).labels) {
@@ -78,52 +50,24 @@ class Spectator {
     }
   }
 
-  [[noreturn]] void leave(const Verdict& verdict) {
+  /// `trouble` is why the run's owner cannot get on.
+  void close(const std::optional<Verdict>& verdict, const std::string& trouble) {
     ports_.reset();
-    console_.on_verdict(verdict);
+    if (verdict) console_.on_verdict(*verdict);
+    if (!trouble.empty()) console_.error(trouble);
     console_.close(verdict);
-    _exit(verdict.exit_code());
-  }
-
-  [[noreturn]] void leave(const std::string& trouble) {
-    ports_.reset();
-    console_.error(trouble);
-    console_.close(std::nullopt);
-    const std::optional<Verdict> verdict = read_verdict(path_);
-    _exit(verdict ? verdict->exit_code() : exit_status::kHostLost);
   }
 
  private:
   std::string path_;
   Console console_;
-  std::optional<PortForwarder> ports_;
+  std::shared_ptr<void> ports_;
   std::map<TaskId, std::string> hosts_;
   uint64_t pieces_ = 0, read_ = 0;
 };
 
-/// Until the run has a verdict and no tpurun any more; one that is detached is taken up.
-Verdict await_end(const std::string& path, const ConsoleOptions& shown, bool stop,
-                  const std::function<void()>& meanwhile, Duration timeout, bool gives_up = false) {
-  for (const Time end = monotonic_now() + timeout; monotonic_now() < end; pause_for(kPause)) {
-    // Ending a job is not giving up its outputs, so a hook that has only begun to wait goes on waiting.
-    const std::optional<Verdict> held =
-        stop && !gives_up && awaits_taking_up(path) ? read_verdict(path) : std::nullopt;
-    if (held && !has_watcher(path)) start_watcher(path);
-    if (held) return *held;
-    if (!has_watcher(path) && !signal_owner(path + run_file::kOwner, 0)) {
-      if (awaits_taking_up(path)) {
-        take_up_or_stop(path, shown, stop);
-        continue;
-      }
-      meanwhile();
-      if (const std::optional<Verdict> verdict = read_verdict(path)) return *verdict;
-      throw std::runtime_error(
-          "the run has no report: its tpurun was killed, and any workers were then stopped");
-    }
-    meanwhile();
-  }
-  throw std::runtime_error("the run has not ended after " + format_duration(timeout));
-}
+constexpr const char* kNoReport =
+    "the run has no report: its tpurun was killed, and any workers were then stopped";
 
 Strings find_runs(const Strings& wanted) {
   Strings paths;
@@ -133,7 +77,7 @@ Strings find_runs(const Strings& wanted) {
 
 /// In a process of its own, since taking a run up ends the process that does it.
 Finished apply_to_run(Strings command, const std::string& path) {
-  command.push_back(via::host_of_run(path).empty() ? path + "/" : run_id_of(path));
+  command.push_back(load_journal(path).via_host.empty() ? path + "/" : run_id_of(path));
   const std::optional<Finished> finished = run_to_end(own_command_with(std::move(command)), kNever);
   pause_for(0ms);
   return finished.value_or(Finished{.exit_code = exit_status::kHostLost});
@@ -143,8 +87,9 @@ Finished apply_to_run(Strings command, const std::string& path) {
 void name_live_runs() {
   Strings live;
   for (const std::string& run : list_runs()) {
-    if (!read_verdict(run) && (signal_owner(run + run_file::kOwner, 0) || load_detachment(run)))
-      live.push_back(run_id_of(run));
+    const std::optional<Journal> journal = load_unsettled_journal(run);
+    if (journal && !journal->state.verdict && (journal->state.outlives_owner() || has_owner(run)))
+      live.push_back(journal->run.id);
   }
   if (!live.empty())
     fmt::print(stderr, "tpurun: warning: this does not stop {}, which may still run\n", join_some(live));
@@ -155,17 +100,18 @@ void name_live_runs() {
 int attach_command(const AttachOptions& options) {
   const ConsoleOptions shown{RankFilter(options.logs, "--logs"), !options.no_prefix, options.quiet};
   const std::string path = options.run.find();
-  note_signals(run_request::kAll);
+  note_signals();
   Spectator spectator(path, shown);
-  // The watcher tries the hosts afresh, so that only what holds now can end the wait.
-  const Time began = wall_clock_now();
-  const bool retries = has_watcher(path) && watchers_trouble(path, Time(1));
-  if (retries) signal_owner(path + run_file::kWatcher, run_request::kLetGo);
-  const auto look = [&] {
-    spectator.show_news();
-    if (const std::optional<std::string> trouble = watchers_trouble(path, began)) spectator.leave(*trouble);
-  };
-  spectator.leave(await_end(path, shown, false, look, kNever));
+  auto [directory, trouble] = reach_run(path, RunRequest::attach, [&] { spectator.show_news(); }, kNever);
+  if (directory) {
+    spectator.close(std::nullopt, "");
+    take_up(run::Place::command, RunRequest::attach, *directory, shown);
+  }
+  spectator.show_news();
+  const run::State state = load_journal(path).state;
+  spectator.close(state.verdict, trouble);
+  if (!state.verdict && trouble.empty()) throw std::runtime_error(kNoReport);
+  _exit(run::exit_status_of(state, RunRequest::attach));
 }
 
 int attach_several(const Strings& wanted) {
@@ -182,7 +128,7 @@ int attach_several(const Strings& wanted) {
     const std::string why = verdict ? headline_of_report(report) : finished.err;
     rows.push_back({id, verdict ? outcome_name(verdict->outcome()) : "unknown", std::to_string(code),
                     verdict ? format_duration(verdict->at()) : "",
-                    shorten_command(load_state(path).value_or(RunState{}).run.command),
+                    shorten_command(load_journal(path).run.command),
                     printable(std::string(trim(why)).substr(0, 100))});
     if (status == 0) status = code;
   }
@@ -194,66 +140,55 @@ int detach_command(const RunChoice& run) {
   const std::string path = run.find();
   const std::string id = run_id_of(path);
   note_signals();
-  if (!load_state(path) && !load_detachment(path))
-    throw UsageError("a run that an earlier release has started cannot be detached");
-  const std::string refusal = path + run_file::kNotDetached;
-  unlink(refusal.c_str());
-  const auto is_queued = [&] { return is_held(load_state(path).value_or(RunState{}).queue_place); };
-  if (is_queued() && !has_watcher(path))
+  if (const run::State state = load_journal(path).state;
+      state.phase == run::Phase::queued && !state.is_detached)
     fmt::print(stderr, "tpurun: {} is queued, and can only be detached once it has started\n", id);
-  for (const Time end = monotonic_now() + kStopTimeout; monotonic_now() < end; pause_for(kPause)) {
-    const bool is_detached =
-        (has_watcher(path) && is_queued()) ||
-        (!read_verdict(path) && load_detachment(path).value_or(RunState{}).is_handed_over);
-    // A tpurun of the first release, which may be following it, would die of the request.
-    const bool has_owner = !has_watcher(path) &&
-                           signal_owner(path + run_file::kOwner, load_state(path) ? run_request::kLetGo : 0);
-    if (is_detached && (!has_owner || !load_state(path))) {
-      fmt::print(
-          stderr,
-          "tpurun: {0} is detached; `tpurun attach {0}` gives its logs, its outputs and its exit status\n",
-          id);
-      return 0;
-    }
-    if (const std::optional<std::string> why = read_file(refusal))
-      throw std::runtime_error(fmt::format("{} stays attached: {}", id, *why));
-    if (!has_owner && !has_watcher(path)) throw UsageError(id + " has ended");
-  }
-  throw std::runtime_error(
-      fmt::format("{} has not started its workers after {}", id, format_duration(kStopTimeout)));
+  const std::string refusal = reach_run(path, RunRequest::detach, [] {}, kStopTimeout).reply;
+  if (!refusal.empty()) throw std::runtime_error(fmt::format("{} stays attached: {}", id, refusal));
+  if (const run::State state = load_journal(path).state; state.verdict || !state.outlives_owner())
+    throw UsageError(id + " has ended");
+  fmt::print(stderr,
+             "tpurun: {0} is detached; `tpurun attach {0}` gives its logs, its outputs and its exit status\n",
+             id);
+  return 0;
 }
 
 int stop_command(const RunChoice& run, bool skips_grace) {
   const std::string path = run.find();
-  note_signals(run_request::kAll);
-  if (skips_grace && !load_state(path))
-    throw UsageError("--now does not work for a run that an earlier release has started");
-  const bool gives_up = read_verdict(path) && awaits_taking_up(path);
-  if (read_verdict(path) && !gives_up) name_live_runs();
-  if (skips_grace) signal_owner(path + run_file::kOwner, run_request::kSkipGrace);
-  const bool has_owner = signal_owner(path + run_file::kWatcher, run_request::kStop) ||
-                         signal_owner(path + run_file::kOwner, run_request::kStop);
-  const std::optional<RunState> state = read_verdict(path) ? std::nullopt : load_detachment(path);
-  if (state && skips_grace && (state->is_handed_over || !has_owner))
-    ask_replica(*state, embedded_agents(), run_request::kSkipGrace, "");
-  // Its owner may only be reading the logs.
-  if (state && has_owner && state->is_handed_over)
-    ask_replica(*state, embedded_agents(), run_request::kStop, "");
-  const Verdict verdict =
-      await_end(path, {RankFilter("none", "--logs")}, true, [] {}, kStopTimeout, gives_up);
-  fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", run_id_of(path),
-             outcome_name(verdict.outcome()), verdict.exit_code());
-  if (awaits_taking_up(path))
-    fmt::print(stderr, "tpurun: warning: {}\n", run::describe_held_hook(run_id_of(path)));
-  return 0;
+  const std::string id = run_id_of(path);
+  note_signals();
+  run::State state = load_journal(path).state;
+  if (state.is_settled()) name_live_runs();
+  const RunRequest request = run::stop_request_for(state, skips_grace);
+  auto [directory, trouble] = reach_run(path, request, [] {}, kStopTimeout);
+  try {
+    if (directory) take_up(run::Place::command, request, *directory, without_logs());
+  } catch (const UsageError& error) {
+    if (!directory || !stop_on_hosts(*directory, request, embedded_agents())) throw;
+    fmt::print(stderr,
+               "tpurun: {0} has ended on its hosts\ntpurun: warning: its outputs and hooks wait for `tpurun "
+               "attach {0}`, since {1}\n",
+               id, error.what());
+    return 0;
+  }
+  state = load_journal(path).state;
+  if (!state.verdict && trouble.empty()) throw std::runtime_error(kNoReport);
+  if (state.verdict) {
+    fmt::print(stderr, "tpurun: {} has ended: {}, with status {}\n", id,
+               outcome_name(state.verdict->outcome()), state.verdict->exit_code());
+  } else {
+    fmt::print(stderr, "tpurun: error: {}\n", trouble);
+  }
+  if (state.verdict && state.owes_hook)
+    fmt::print(stderr, "tpurun: warning: {}\n", run::describe_owed_hook(id, state.later_run));
+  return run::exit_status_of(state, request);
 }
 
 int stop_several(const Strings& wanted, bool skips_grace) {
   Strings paths = find_runs(wanted);
   // The last in the queue goes first, or it would start when the one before it ends.
-  std::ranges::stable_sort(paths, std::greater(), [](const std::string& path) {
-    return ticket_of(load_state(path).value_or(RunState{}).queue_place);
-  });
+  std::ranges::stable_sort(paths, std::greater(),
+                           [](const std::string& path) { return ticket_of(load_journal(path).queue_place); });
   note_signals();
   int status = 0;
   for (const std::string& path : paths) {
@@ -262,6 +197,20 @@ int stop_several(const Strings& wanted, bool skips_grace) {
     if (status == 0) status = finished.exit_code;
   }
   return status;
+}
+
+int watch_command(const std::string& path) {
+  note_signals();
+  if (std::optional<RunDirectory> directory = inherit_run(path))
+    take_up(run::Place::watcher, RunRequest::attach, *directory, without_logs());
+  return exit_status::kFailed;
+}
+
+int abandon_command(const std::string& path) {
+  note_signals();
+  if (auto directory = reach_run(path, RunRequest::abandon, [] {}, kStopTimeout).directory)
+    take_up(run::Place::command, RunRequest::abandon, *directory, without_logs());
+  return 0;
 }
 
 }  // namespace tpurun

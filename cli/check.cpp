@@ -6,8 +6,10 @@
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/resolving.h"
 #include "cli/table.h"
+#include "cli/via/commands.h"
+#include "cli/words.h"
+#include "launcher/provider/provider.h"
 #include "launcher/session/hosts/inspection.h"
 #include "launcher/supervisor/verdict.h"
 
@@ -77,17 +79,22 @@ void fold(const Plan& plan, const HostProblems& problems, std::vector<Entry>& en
 }  // namespace
 
 int check_command(const Request& request, bool measures_links) {
-  const std::optional<Resolution> resolution = Resolution::read(request);
-  if (!resolution) return exit_status::kUsage;
+  const std::unique_ptr<Provider> provider = Provider::open(request);
+  if (!provider) return exit_status::kUsage;
+  if (const Draft& draft = provider->draft(); !draft.plan.via.host.empty())
+    return via::pass_on(draft, measures_links ? Strings{"check", "--network"} : Strings{"check"});
   note_signals();
   std::vector<Entry> entries;
-  const Remark remark = [&](const TpuRemark& said) {
-    said.kind == Problem::none ? print_remark(said)
-                               : entries.push_back({{0, said.kind, said.message, said.hint, false}});
+  const Say say = [&](const Notice& notice) {
+    const Finding& said = notice.finding;
+    notice.level != Notice::Level::warning
+        ? print_notice(notice)
+        : entries.push_back({{0, said.kind, said.message, said.hint, false}});
   };
-  const Plan plan = resolution->find_all_hosts(remark);
-  const Inspection found = inspect(plan, embedded_agents(), measures_links);
-  if (found.hosts[0].prepared) resolution->match_runtime(plan, false, remark);
+  Fleet fleet(embedded_agents());
+  const Plan plan = provider->find_all_hosts(fleet, say);
+  const Inspection found = inspect(plan, fleet, measures_links);
+  if (found.hosts[0].prepared) provider->fit_hosts(fleet, plan, false, say);
   fold(plan, found.problems, entries);
   std::ranges::stable_partition(entries, [](const Entry& entry) { return entry.problem.is_fatal; });
 

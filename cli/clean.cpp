@@ -10,8 +10,10 @@
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/resolving.h"
+#include "cli/via/commands.h"
+#include "cli/words.h"
 #include "launcher/diagnosis/fitness.h"
+#include "launcher/provider/provider.h"
 #include "launcher/session/fetch/stores.h"
 #include "launcher/supervisor/verdict.h"
 
@@ -32,10 +34,10 @@ bool is_among(const ForeignProcess& process, const std::vector<ForeignProcess>& 
 }
 
 /// Whether every host was reached.
-bool report_troubles(const Plan& plan, const Visit& visit) {
+bool report_troubles(const Plan& plan, HostGroup& hosts) {
   bool fine = true;
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
-    if (const auto& trouble = visit.trouble(i)) {
+    if (const auto trouble = hosts.trouble(i)) {
       fmt::print(stderr, "tpurun: error: {}: {}\n{}", plan.hosts[i].name, trouble->reason,
                  trouble->hint.empty() ? "" : "  help: " + trouble->hint + "\n");
       fine = false;
@@ -45,13 +47,13 @@ bool report_troubles(const Plan& plan, const Visit& visit) {
 }
 
 /// SIGTERM, and SIGKILL after `timeouts.kill`. Returns whether all is gone.
-bool clear(const Plan& plan, Visit& visit, Targets left) {
+bool clear(const Plan& plan, HostGroup& hosts, Targets left) {
   const Time kill_at = monotonic_now() + plan.timeouts.kill;
   for (bool first = true; !std::ranges::all_of(left, is_empty) && monotonic_now() < kill_at + kAfterKill;
        first = false) {
     if (!first) pause_for(50ms);
     const bool kill = !first && monotonic_now() >= kill_at;
-    const auto surveys = visit.ask<Surveyed>(
+    const auto surveys = hosts.ask<Surveyed>(
         [&](size_t i) -> std::optional<Order> {
           if (is_empty(left[i])) return std::nullopt;
           return Clear{first || kill ? left[i].processes : std::vector<ForeignProcess>{}, kill,
@@ -98,10 +100,10 @@ Targets list_holders(const Plan& plan, const std::vector<std::optional<Surveyed>
 }
 
 /// Returns whether it has had anything to say. `is_fine` turns false if a host has failed to.
-bool free_checkpoints(const Plan& plan, bool frees_copies, bool& is_fine) {
+bool free_checkpoints(Fleet& fleet, const Plan& plan, bool frees_copies, bool& is_fine) {
   // `tpurun rm` removes the folders that are one run's alone.
   if (!plan.has_checkpoints() || contains(plan.workdir.path + plan.checkpoints.path, kRunMark)) return false;
-  const Cleaning cleaning = clean_stores(plan, frees_copies, embedded_agents());
+  const Cleaning cleaning = clean_stores(plan, frees_copies, fleet);
   if (cleaning.bytes > 0)
     fmt::print("freed {} {} {}\n", format_bytes(cleaning.bytes),
                cleaning.keeps_copies ? "that was set aside from" : "in the copies of", plan.checkpoints.path);
@@ -127,28 +129,32 @@ bool user_agrees() {
 }  // namespace
 
 int clean_command(const CleanOptions& options) {
-  const std::optional<Resolution> resolution = Resolution::read(options.request);
-  if (!resolution) return exit_status::kUsage;
+  const std::unique_ptr<Provider> provider = Provider::open(options.request);
+  if (!provider) return exit_status::kUsage;
+  Strings words{"clean"};
+  for (const auto& [flag, is_given] : {std::pair("--devices", options.devices),
+                                       {"--checkpoints", options.checkpoints},
+                                       {"--yes", options.yes}}) {
+    if (is_given) words.emplace_back(flag);
+  }
+  if (const Draft& draft = provider->draft(); !draft.plan.via.host.empty()) return via::pass_on(draft, words);
   note_signals();
-  const Plan plan = resolution->find_all_hosts(print_remark);
-  std::optional<Visit> visit(std::in_place, plan, embedded_agents());
-  const auto survey = [&] { return visit->ask<Surveyed>([](size_t) { return Survey{}; }, kHostTimeout); };
+  Fleet fleet(embedded_agents());
+  const Plan plan = provider->find_all_hosts(fleet, print_notice);
+  HostGroup hosts(fleet, plan);
+  const auto survey = [&] { return hosts.ask<Surveyed>([](size_t) { return Survey{}; }, kHostTimeout); };
   Targets strays;
   for (const std::optional<Surveyed>& host : survey()) strays.push_back({host.value_or(Surveyed{}).strays});
-  bool cleared = clear(plan, *visit, strays);
+  bool cleared = clear(plan, hosts, strays);
   const Targets holders = options.devices ? list_holders(plan, survey()) : Targets{};
-  bool reached = report_troubles(plan, *visit);
-  const bool has_checkpoints = free_checkpoints(plan, options.checkpoints, cleared);
+  const bool reached = report_troubles(plan, hosts);
+  const bool has_checkpoints = free_checkpoints(fleet, plan, options.checkpoints, cleared);
   if (!std::ranges::all_of(holders, is_empty)) {
-    if (!options.yes) {
-      visit.reset();  // The agents would not outwait a person.
-      if (!user_agrees()) {
-        fmt::print(stderr, "tpurun: they were left as they are; --yes ends them without asking\n");
-        return exit_status::kFailed;
-      }
-      reached = report_troubles(plan, visit.emplace(plan, embedded_agents())) && reached;
+    if (!options.yes && !user_agrees()) {
+      fmt::print(stderr, "tpurun: they were left as they are; --yes ends them without asking\n");
+      return exit_status::kFailed;
     }
-    cleared = clear(plan, *visit, holders) && cleared;
+    cleared = clear(plan, hosts, holders) && cleared;
   } else if (reached && !has_checkpoints && std::ranges::all_of(strays, is_empty)) {
     fmt::print("nothing of yours to clean on {}\n", counted(plan.hosts.size(), "host"));
   }

@@ -15,8 +15,8 @@
 #include "cli/man_page.h"
 #include "cli/via/commands.h"
 #include "cli/via/remote.h"
-#include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/session/owner/reaching.h"
 #include "resolver/spec/schema.h"
 
 namespace tpurun {
@@ -95,11 +95,15 @@ void add_attendance_flags(CLI::App& app, RunOptions& options) {
   app.add_flag("-v,--verbose", options.verbose, "Also how each host was reached, and its addresses");
 }
 
+void add_via_flag(CLI::App& app, Request& request) {
+  add_text(app, "--via", request.via, "HOST",
+           "Run tpurun itself, with its lookups and hooks, on that machine");
+}
+
 void add_run_flags(CLI::App& app, RunOptions& options) {
   add_request_flags(app, options.request);
   add_attendance_flags(app, options);
-  add_text(app, "--via", options.request.via, "HOST",
-           "Run tpurun itself, with its lookups and hooks, on that machine");
+  add_via_flag(app, options.request);
   app.add_flag("--queue", options.request.queues, "Wait until the hosts are free of your other queued runs");
   add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
 }
@@ -162,6 +166,8 @@ class CommandLine {
     for (const char* name :
          {"ls", "status", "logs", "stacks", "attach", "stop", "detach", "fetch", "rerun", "rm"})
       add_text(*app_.get_subcommand(name), "--via", via_, "HOST", "The runs of the tpurun on that machine");
+    for (const char* name : {"check", "exec"}) add_via_flag(*app_.get_subcommand(name), request_);
+    add_via_flag(*app_.get_subcommand("clean"), clean_.request);
     add_helpers();
     app_.footer(kExamples);
   }
@@ -198,19 +204,26 @@ class CommandLine {
         runs != nullptr && std::ranges::count(runs->results(), "") > 0)
       throw UsageError("the name of a run is empty");
     const bool may_be_elsewhere =
-        command.get_name() != "run" && command.get_option_no_throw("--via") != nullptr;
+        command.get_option_no_throw("spec") == nullptr && command.get_option_no_throw("--via") != nullptr;
     const std::optional<int> status = may_be_elsewhere ? obey_elsewhere(command) : std::nullopt;
     return status ? *status : actions_.at(command.get_name())();
   }
   const RunOptions& run_options() const { return run_; }
 
  private:
-  /// Nothing if it is about runs of this machine's, or some of those of `rm` are.
+  /// Nothing if it is about runs of this machine's.
   std::optional<int> obey_elsewhere(const CLI::App& command) {
     via::Relayed relayed{via_.value_or(""), command.get_name(), "", flags_to_relay(command), run_, fetch_.to};
     const CLI::Option* positional = command.get_option_no_throw("run");
     Strings words = positional != nullptr ? positional->results() : Strings{};
-    if (relayed.command == "rm" && !words.empty()) return remove_elsewhere(relayed);
+    if (relayed.command == "rm" && !words.empty() && via_ && !via_->empty()) {
+      int status = 0;
+      for (const std::string& word : words) {
+        relayed.run = word;
+        status = std::max(status, via::relay(relayed));
+      }
+      return status;
+    }
     const CLI::Option* directory = command.get_option_no_throw("--run-dir");
     if (via_ == "" || (relayed.command != "rerun" && directory != nullptr && directory->count() > 0))
       return std::nullopt;
@@ -221,24 +234,11 @@ class CommandLine {
                                               (via_ && !contains(words[0], "/") && !contains(words[0], ".")));
     if (!names_run && !words.empty()) path = find_run_or_nothing("");
     if (names_run) relayed.run = words[0];
-    if (!via_) relayed.host = path.empty() ? "" : via::host_of_run(path);
+    if (!via_) relayed.host = path.empty() ? "" : load_journal(path).via_host;
     if (relayed.host.empty()) return std::nullopt;
     if (!via_) relayed.run = run_id_of(path);
     relayed.flags.insert(relayed.flags.end(), words.begin() + (names_run ? 1 : 0), words.end());
     return via::relay(relayed);
-  }
-
-  std::optional<int> remove_elsewhere(via::Relayed relayed) {
-    int status = 0;
-    std::erase_if(rm_.runs, [&](const std::string& wanted) {
-      const std::string path = via_ ? "" : find_run_or_nothing(wanted);
-      relayed.host = via_.value_or(path.empty() ? "" : via::host_of_run(path));
-      if (relayed.host.empty()) return false;
-      relayed.run = path.empty() ? wanted : run_id_of(path);
-      status = std::max(status, via::relay(relayed));
-      return true;
-    });
-    return rm_.runs.empty() ? status : std::max(status, rm_command(rm_));
   }
 
   CLI::App& add(const std::string& name, const std::string& help, std::function<int()> action) {
@@ -338,7 +338,8 @@ class CommandLine {
         add("rm", "Remove runs that have ended, with their snapshots and what they left on the hosts",
             [this] { return rm_command(rm_); });
     add_words(rm, rm_.runs, "RUN", "Run ids, unique prefixes or names");
-    add_text(rm, "--older-than", rm_.older_than, "TIME", "All that ended longer ago, such as 30d");
+    add_text(rm, "--older-than", rm_.older_than, "TIME",
+             "Only those that ended longer ago, such as 30d; of all runs, if none is named");
     rm.add_option_function<std::string>(
           "--run-dir",
           [this](const std::string& folder) { rm_.runs.push_back(folder.empty() ? "" : folder + "/"); },
@@ -409,8 +410,8 @@ class CommandLine {
 }  // namespace
 
 int obey_command_line(const Strings& arguments) {
-  if (arguments.size() == 3 && arguments[0] == kWatchArgument)
-    return watch_command({arguments[1], arguments[2]});
+  if (arguments.size() == 2 && arguments[0] == kWatchArgument) return watch_command(arguments[1]);
+  if (arguments.size() == 2 && arguments[0] == kAbandonArgument) return abandon_command(arguments[1]);
   if (arguments.size() == 2 && arguments[0] == via::kFindArgument)
     return write_all(STDOUT_FILENO, find_run(arguments[1]) + "\n") ? 0 : exit_status::kFailed;
   CommandLine line;

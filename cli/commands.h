@@ -60,6 +60,11 @@ int attach_several(const Strings& wanted);
 int detach_command(const RunChoice& run);
 int stop_command(const RunChoice& run, bool skips_grace);
 int stop_several(const Strings& wanted, bool skips_grace);
+int watch_command(const std::string& path);
+/// With this first argument and a run's directory, tpurun ends the run without its hosts. It is no command
+/// for people.
+inline constexpr const char* kAbandonArgument = "--abandon-run";
+int abandon_command(const std::string& path);
 int ls_command(bool json, bool refreshes);
 int status_command(const RunChoice& run, bool json, bool once);
 int stacks_command(const RunChoice& run);

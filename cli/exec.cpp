@@ -9,10 +9,12 @@
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/resolving.h"
+#include "cli/via/commands.h"
+#include "cli/words.h"
 #include "launcher/protocol/preparation.h"
+#include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/hosts/visit.h"
+#include "launcher/session/hosts/host_group.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
@@ -49,19 +51,19 @@ void print_folded(const Plan& plan, const std::vector<Result>& results) {
   }
 }
 
-void execute(const Plan& plan, std::vector<Result>& results) {
-  Visit visit(plan, embedded_agents(), Visit::To::workplace);
-  const auto prepared = visit.ask<Prepared>([&](size_t i) { return look_only_preparation(plan, i); },
+void execute(Fleet& fleet, const Plan& plan, std::vector<Result>& results) {
+  HostGroup group(fleet, plan, {.to_workplace = true});
+  const auto prepared = group.ask<Prepared>([&](size_t i) { return look_only_preparation(plan, i); },
                                             plan.timeouts.stall.value_or(kNever));
-  visit.on_report = [&](size_t i, const Report& report) {
+  group.set_listener([&](size_t i, const Report& report) {
     const auto* output = std::get_if<Output>(&report);
     if (output == nullptr) return;
     Result& result = results[i];
     (output->stream == Stream::out ? result.out : result.err) += output->bytes;
     if (results.size() == 1 || result.out.size() + result.err.size() > kMostHeld)
       print(std::exchange(result, {}), results.size() == 1 ? "" : plan.hosts[i].name);
-  };
-  const auto exits = visit.ask<Exited>(
+  });
+  const auto exits = group.ask<Exited>(
       [&](size_t i) -> std::optional<Order> {
         if (!prepared[i]) return std::nullopt;
         Start order{.command = plan.command,
@@ -81,8 +83,8 @@ void execute(const Plan& plan, std::vector<Result>& results) {
         result.note =
             exit->start_error.empty() ? fmt::format("exit status {}", result.exit_code) : exit->start_error;
     } else {
-      const Refused trouble = visit.trouble(i).value_or(Refused{});
-      const bool timed_out = prepared[i] && visit.reached(i);
+      const Refused trouble = group.trouble(i).value_or(Refused{});
+      const bool timed_out = prepared[i] && group.reached(i);
       result.exit_code = timed_out     ? exit_status::kTimedOut
                          : prepared[i] ? exit_status::kHostLost
                                        : exit_status::kNotStarted;
@@ -98,15 +100,18 @@ int exec_command(const Request& request) {
   if (request.command.empty()) throw UsageError("`exec` needs a command after `--`");
   Request once = request;
   once.is_for_each_host = true;
-  const std::optional<Resolution> resolution = Resolution::read(once);
-  if (!resolution) return exit_status::kUsage;
+  const std::unique_ptr<Provider> provider = Provider::open(once);
+  if (!provider) return exit_status::kUsage;
+  if (const Draft& draft = provider->draft(); !draft.plan.via.host.empty())
+    return via::pass_on(draft, {"exec"});
   note_signals();
-  Plan plan = resolution->find_all_hosts(print_remark);
+  Fleet fleet(embedded_agents());
+  Plan plan = provider->find_all_hosts(fleet, print_notice);
   plan.require = {};
   for (Host& host : plan.hosts) host.slots = {};
   std::vector<Result> results(plan.hosts.size());
   try {
-    execute(plan, results);
+    execute(fleet, plan, results);
   } catch (const Interrupted&) {
     print_folded(plan, results);
     throw;

@@ -6,10 +6,11 @@
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/running.h"
-#include "cli/watcher.h"
+#include "cli/words.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/run/results.h"
 #include "launcher/session/fetch/collecting.h"
+#include "launcher/session/owner/reaching.h"
 
 namespace tpurun {
 namespace {
@@ -28,12 +29,6 @@ std::string choose_run(const std::optional<std::string>& directory, Strings& wor
   }
 }
 
-void print(const char* level, const Finding& finding) {
-  fmt::print(stderr, "tpurun: {}{}\n", level, finding.message);
-  for (const std::string& note : finding.notes) fmt::print(stderr, "  {}\n", note);
-  if (!finding.hint.empty()) fmt::print(stderr, "  hint: {}\n", finding.hint);
-}
-
 }  // namespace
 
 int fetch_command(FetchCommandOptions given) {
@@ -47,19 +42,19 @@ int fetch_command(FetchCommandOptions given) {
   }
   if (given.to == "") throw UsageError("--to is empty");
   if (given.to) options.folder = fs::absolute(*given.to);
-  note_signals(run_request::kAll);
-  // The run itself fetches what it owes, and then has the job's own status and runs its hook.
-  if (options.paths.empty() && !given.to && read_verdict(run) && load_debt(run)) {
-    end_watcher(run);
-    take_up(run, run::Controller::Purpose::fetch, {RankFilter("none", "--logs")});
+  note_signals();
+  // The run itself fetches what it owes, and then runs its hook.
+  if (options.paths.empty() && !given.to && run::has_work(load_journal(run).state, RunRequest::fetch)) {
+    auto [directory, trouble] = reach_run(run, RunRequest::fetch, [] {}, kNever);
+    if (directory) take_up(run::Place::command, RunRequest::fetch, *directory, without_logs());
+    if (!trouble.empty()) print_finding("error: ", {.message = trouble});
+    return run::exit_status_of(load_journal(run).state, RunRequest::fetch);
   }
-  const std::optional<Finding> problem =
-      collect_files(run, options, embedded_agents(), [](const Notice& notice) {
-        print(notice.level == Notice::Level::warning ? "warning: " : "", notice.finding);
-      });
-  if (problem) print("error: ", *problem);
-  if (awaits_taking_up(run) && read_verdict(run))
-    print("warning: ", {.message = run::describe_held_hook(run_id_of(run))});
+  Fleet fleet(embedded_agents());
+  const std::optional<Finding> problem = collect_files(run, options, fleet, print_notice);
+  if (problem) print_finding("error: ", *problem);
+  if (const run::State state = load_journal(run).state; state.verdict && state.owes_hook)
+    print_finding("warning: ", {.message = run::describe_owed_hook(run_id_of(run), state.later_run)});
   return problem ? exit_status::kFailed : 0;
 }
 

@@ -2,18 +2,16 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <csignal>
 #include <map>
 #include <system_error>
 #include <utility>
 
 #include "base/interruption.h"
-#include "base/owner_lock.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/console/line_writer.h"
 #include "cli/console/rank_filter.h"
-#include "cli/watcher.h"
+
 #include "launcher/session/follow/follower.h"
 
 namespace tpurun {
@@ -28,14 +26,20 @@ class Puller {
 
   /// Returns whether more may come.
   bool pull() {
+    // Whoever asks something of the run will take it up.
+    if (directory_ && !directory_->ownership.take_requests().empty()) {
+      follower_.reset();
+      record_.reset();
+      directory_.reset();
+      return true;
+    }
     if (!follower_) {
-      if (has_watcher(path_) || signal_owner(path_ + run_file::kOwner, 0)) return true;
-      std::optional<RunState> state = read_verdict(path_) ? std::nullopt : load_detachment(path_);
-      if (!state) return false;
-      for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
+      if (read_verdict(path_)) return false;
+      if (has_owner(path_)) return true;
+      if (!load_journal(path_).state.may_be_on_hosts()) return false;
       directory_ = RunDirectory::reopen(path_);
       if (!directory_) return true;
-      follower_.emplace(record_.emplace(*directory_, plan_, std::move(*state), nobody_), embedded_agents());
+      follower_.emplace(fleet_, record_.emplace(*directory_, plan_, load_journal(path_), nobody_));
     }
     const run::Seen seen = follower_->look();
     if (seen.sight > run::Sight::vanished)
@@ -48,6 +52,7 @@ class Puller {
   std::string path_;
   Plan plan_;
   Display nobody_;
+  Fleet fleet_{embedded_agents()};
   std::optional<RunDirectory> directory_;
   std::optional<RunRecord> record_;
   std::optional<Follower> follower_;

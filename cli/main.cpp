@@ -8,9 +8,9 @@
 #include "base/interruption.h"
 #include "base/process.h"
 #include "cli/command_line.h"
-#include "cli/resolving.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/supervisor/verdict.h"
+#include "resolver/spec/resolve.h"
 
 namespace tpurun {
 namespace {
@@ -48,7 +48,7 @@ int main(int argc, char** argv) {
   } catch (const TpuError& error) {
     write_all(STDERR_FILENO, std::string("tpurun: error: ") + error.what() +
                                  (error.hint.empty() ? "" : "\n  help: " + error.hint) + "\n");
-    return exit_status_for(error);
+    return error.kind == Problem::spec ? exit_status::kUsage : exit_status::kNotStarted;
   } catch (const std::exception& error) {
     if (const auto* failure = dynamic_cast<const std::system_error*>(&error);
         failure != nullptr && failure->code().value() == EPIPE)

@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "base/folding.h"
+#include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/resolving.h"
+#include "cli/words.h"
+#include "launcher/provider/provider.h"
 #include "launcher/record/json.h"
 #include "resolver/frameworks/environment.h"
 
@@ -147,9 +149,10 @@ void print_text(const Plan& plan, const Layout& layout) {
 int plan_command(const PlanOptions& options) {
   Request request = options.request;
   request.will_log_in = request.will_run = false;
-  const std::optional<Resolution> resolution = Resolution::read(std::move(request));
-  if (!resolution) return exit_status::kUsage;
-  Plan plan = resolution->find_plan(print_remark);
+  const std::unique_ptr<Provider> provider = Provider::open(std::move(request));
+  if (!provider) return exit_status::kUsage;
+  Fleet fleet(embedded_agents());
+  Plan plan = provider->find_plan(fleet, print_notice);
   hide_forwarded_values(plan);
   (options.json ? print_json : print_text)(plan, blind_layout(plan));
   return std::fflush(stdout) == 0 ? 0 : exit_status::kFailed;

@@ -3,14 +3,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <csignal>
 
+#include "base/child.h"
 #include "base/interruption.h"
 #include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/via/commands.h"
-#include "cli/watcher.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/session/owner/reaching.h"
 #include "launcher/session/owner/removing.h"
 #include "launcher/sync/snapshots.h"
 
@@ -28,12 +28,11 @@ Duration age_of(const std::string& run) {
 }
 
 Strings choose_runs(const RmOptions& options) {
-  if (options.runs.empty() == !options.older_than)
+  if (options.runs.empty() && !options.older_than)
     throw UsageError("name the runs to remove, or give --older-than, as in `--older-than 30d`");
   Strings runs;
   for (const std::string& wanted : options.runs) {
-    if (std::string run = find_run(wanted); std::ranges::count(runs, run) == 0)
-      runs.push_back(std::move(run));
+    if (std::string run = find_run(wanted); !has(runs, run)) runs.push_back(std::move(run));
   }
   if (!options.older_than) return runs;
   const std::optional<Duration> age = parse_duration(*options.older_than);
@@ -41,9 +40,8 @@ Strings choose_runs(const RmOptions& options) {
   if (!age || (*age > 0ms && options.older_than->find_first_not_of("0123456789. ") == std::string::npos))
     throw UsageError(fmt::format("--older-than takes a time with its unit, such as 30d or 12h, not `{}`",
                                  *options.older_than));
-  runs = list_runs();
-  std::erase_if(runs,
-                [&](const std::string& run) { return age_of(run) < *age || !via::host_of_run(run).empty(); });
+  if (options.runs.empty()) runs = list_runs();
+  std::erase_if(runs, [&](const std::string& run) { return age_of(run) < *age; });
   return runs;
 }
 
@@ -53,27 +51,43 @@ int rm_command(const RmOptions& options) {
   using Result = Removal::Result;
   const Strings runs = choose_runs(options);
   note_signals();
-  // While it holds a run it counts as that run's owner, and may be sent its requests.
-  for (const int request : run_request::kAll) std::signal(request, SIG_IGN);
+
   RunRemover remover(embedded_agents(), options.force);
   bool has_failed = false;
   for (const std::string& run : runs) {
     const std::string id = run_id_of(run);
-    // Its hosts are out of reach, so whether the run is live is for --force to say.
-    if (options.force && watchers_trouble(run, Time(1))) end_watcher(run);
-    const auto [result, trouble] = remover.remove(run);
+    if (const std::string host = load_journal(run).via_host; !host.empty()) {
+      has_failed = !via::remove(host, run, options) || has_failed;
+      continue;
+    }
+    Removal removal = remover.remove(run, false);
+    if (removal.result == Result::to_abandon) {
+      // In a process of its own, since taking a run up ends the process that does it.
+      const Finished ended =
+          run_to_end(own_command_with({kAbandonArgument, run}), kNever).value_or(Finished{});
+      const std::string later = load_journal(run).state.later_run;
+      fmt::print(
+          stderr, "{}",
+          later.empty()
+              ? ended.err
+              : fmt::format(
+                    "tpurun: warning: the `hooks.after` of {} is given up, since {} has used its hosts\n", id,
+                    later));
+      removal = remover.remove(run, true);
+    }
+    const auto& [result, trouble] = removal;
     if (result == Result::removed) {
       fmt::print("removed {}\n", id);
       if (!trouble.empty())
         fmt::print(stderr, "tpurun: warning: what {} has left on the hosts is still there: {}\n", id,
                    trouble);
-    } else if (result == Result::live) {
+    } else if (result != Result::failed) {
       fmt::print(stderr, "tpurun: {}{} is live, and stays; `tpurun stop {}` ends it\n",
                  options.older_than ? "" : "error: ", id, id);
     } else {
       fmt::print(stderr, "tpurun: error: {} stays: {}\n  help: --force removes it regardless\n", id, trouble);
     }
-    has_failed = has_failed || result == Result::failed || (result == Result::live && !options.older_than);
+    has_failed = has_failed || result == Result::failed || (result != Result::removed && !options.older_than);
   }
   sync::remove_unused_snapshots(list_runs);
   return has_failed ? exit_status::kFailed : 0;

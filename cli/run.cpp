@@ -13,8 +13,7 @@
 namespace tpurun {
 namespace {
 
-[[noreturn]] void start(const RunOptions& options, const Resolution& resolution, RunState state,
-                        const std::string& via_root) {
+[[noreturn]] void start(const RunOptions& options, Provider& provider, Journal journal) {
   ConsoleOptions shown{RankFilter(options.logs, "--logs"), !options.no_prefix, options.quiet,
                        options.verbose};
   // Its stdout is for the run's id alone.
@@ -22,15 +21,16 @@ namespace {
   // A path that will not do is refused before there is a run.
   if (options.report) ResultFile(*options.report, "--report");
   if (options.junit) ResultFile(*options.junit, "--junit");
-  note_signals(run_request::kAll);
-  RunDirectory directory(resolution.draft().name, options.run_directory);
-  if (!via_root.empty()) replace_file(directory.path() + run_file::kViaRoot, via_root);
+  note_signals();
+  const Draft& draft = provider.draft();
+  RunDirectory directory(draft.plan.name, options.run_directory);
+
   // A hook may start runs of its own.
-  for (const char* name : {via::kRootVariable, via::kGitVariable}) unsetenv(name);
-  state.folder = resolution.request().current_folder;
-  state.folder_inode = inode_of_current_folder();
-  state.spec_text = resolution.request().spec_text.value_or("");
-  see_run_through(run::Controller::Purpose::start, options, resolution, directory, std::move(state), shown);
+  for (const char* name : {via::kRootVariable, via::kGitVariable, via::kPortsVariable}) unsetenv(name);
+  journal.folder = draft.request.current_folder;
+  journal.folder_inode = inode_of_current_folder();
+  journal.spec_text = draft.request.spec_text.value_or("");
+  own_run(run::Place::starter, RunRequest::attach, options, provider, directory, std::move(journal), shown);
 }
 
 /// With whole paths, since the run starts in the folder of the one that it repeats.
@@ -56,37 +56,37 @@ Strings as_arguments(const RunOptions& options) {
 }  // namespace
 
 int run_command(const RunOptions& options) {
-  const std::optional<Resolution> resolution = Resolution::read(options.request);
-  if (!resolution) return exit_status::kUsage;
-  if (!resolution->draft().via.host.empty()) return via::start(options, *resolution);
-  RunState state{.arguments = options.arguments};
+  const std::unique_ptr<Provider> provider = Provider::open(options.request);
+  if (!provider) return exit_status::kUsage;
+  if (!provider->draft().plan.via.host.empty()) return via::start(options, provider->draft());
+  Journal journal{.arguments = options.arguments, .via_root = environment_value(via::kRootVariable)};
   const std::string git = environment_value(via::kGitVariable);
   if (const std::vector<std::string_view> parts = words(git); !parts.empty())
-    state.run.git = {std::string(parts[0]),
-                     parts.size() > 1 ? std::optional(parts[1] == "dirty") : std::nullopt};
-  start(options, *resolution, std::move(state), environment_value(via::kRootVariable));
+    journal.run.git = {std::string(parts[0]),
+                       parts.size() > 1 ? std::optional(parts[1] == "dirty") : std::nullopt};
+  start(options, *provider, std::move(journal));
 }
 
 int rerun_command(const std::string& wanted, const RunOptions& given) {
-  const std::string path = find_run(wanted);
-  const RunState earlier = require_state(path);
-  RunState state{.run = {.git = earlier.run.git},
-                 .arguments = earlier.arguments,
-                 .folder = earlier.folder,
-                 .spec_text = earlier.spec_text,
-                 .folder_inode = earlier.folder_inode,
-                 .rerun_arguments = as_arguments(given),
-                 .snapshot = earlier.first_snapshot};
-  const RunOptions options = options_of(state);
-  const std::optional<Resolution> resolution = Resolution::read(options.request);
-  if (!resolution) return exit_status::kUsage;
-  const std::string& synced = resolution->draft().sync.from;
-  if (!synced.empty() && !sync::load_snapshot(state.snapshot, synced))
+  const Journal earlier = require_journal(find_run(wanted));
+  Journal journal{.run = {.git = earlier.run.git},
+                  .arguments = earlier.arguments,
+                  .folder = earlier.folder,
+                  .spec_text = earlier.spec_text,
+                  .folder_inode = earlier.folder_inode,
+                  .rerun_arguments = as_arguments(given),
+                  .snapshot = earlier.first_snapshot,
+                  .via_root = earlier.via_root};
+  const RunOptions options = options_of(journal);
+  const std::unique_ptr<Provider> provider = Provider::open(options.request);
+  if (!provider) return exit_status::kUsage;
+  const std::string& synced = provider->draft().plan.sync.from;
+  if (!synced.empty() && !sync::load_snapshot(journal.snapshot, synced))
     throw UsageError(fmt::format("there is no snapshot of the code that {} ran", earlier.run.id));
   if (synced.empty() && !options.quiet)
     fmt::print(stderr, "tpurun: {} synced no code, so its spec runs with the code as it is now\n",
                earlier.run.id);
-  start(options, *resolution, std::move(state), read_file(path + run_file::kViaRoot).value_or(""));
+  start(options, *provider, std::move(journal));
 }
 
 }  // namespace tpurun

@@ -1,35 +1,29 @@
-// What `run`, `rerun`, `attach` and `stop` share: giving a run its console and its resolver, and exiting as
-// it says.
+// What the commands that may own a run share: giving it a console, and exiting as its controller says.
 #pragma once
 
 #include "cli/commands.h"
 #include "cli/console/console.h"
-#include "cli/resolving.h"
 #include "launcher/session/owner/owner.h"
 
 namespace tpurun {
 
 /// What the run was started with. It changes to the folder in which that happened, unless that has been
 /// renamed and is the current one. Throws UsageError.
-RunOptions options_of(RunState& state);
+RunOptions options_of(Journal& journal);
 
 uint64_t inode_of_current_folder();
 
-/// Is called last, unless a watcher is to be left with a run that goes on.
-using AtDeparture = std::function<void(const Departure&)>;
+inline ConsoleOptions without_logs() { return {RankFilter("none", "--logs")}; }
 
-/// `state` has no run facts for a new run. Throws UsageError before anything is started. It exits without
-/// unwinding, since helper threads may still be stuck in a name lookup or a write.
-[[noreturn]] void see_run_through(run::Controller::Purpose purpose, const RunOptions& options,
-                                  Resolution resolution, RunDirectory& directory, RunState state,
-                                  ConsoleOptions shown, const AtDeparture& at_departure = {});
+/// Throws UsageError before anything is started. It exits without unwinding, since helper threads may still
+/// be stuck in a name lookup or a write.
+[[noreturn]] void own_run(run::Place place, RunRequest request, const RunOptions& options, Provider& provider,
+                          RunDirectory& directory, Journal journal, ConsoleOptions shown);
+/// The same for a run that another tpurun has started.
+[[noreturn]] void take_up(run::Place place, RunRequest request, RunDirectory& directory,
+                          const ConsoleOptions& shown);
 
-/// The same for a run that has been queued with --detach. It only returns if another tpurun has the run.
-void start_in_turn(const std::string& path, const AtDeparture& at_departure);
-/// The same for a detached run. It only returns if that is not there for the taking. Throws UsageError.
-void take_up(const std::string& path, run::Controller::Purpose purpose, const ConsoleOptions& shown,
-             const AtDeparture& at_departure = {});
-/// Whether it is detached, or has ended and its `hooks.after` waits.
-bool awaits_taking_up(const std::string& path);
+/// Brings the run's ports here, and says so on the console.
+std::shared_ptr<void> forward_ports(const std::string& path, Console& console);
 
 }  // namespace tpurun

@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "base/process.h"
+#include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/resolving.h"
+#include "cli/words.h"
+#include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/supervisor/verdict.h"
 #include "launcher/transport/access.h"
@@ -52,9 +54,11 @@ Strings login_arguments(const Plan& plan, const Host& host, const Strings& comma
 
 int ssh_command(Request request, const std::string& wanted) {
   const Strings command = std::exchange(request.command, {});
-  const std::optional<Resolution> resolution = Resolution::read(std::move(request));
-  if (!resolution) return exit_status::kUsage;
-  const Plan plan = resolution->find_all_hosts(print_remark);
+  request.via = "";
+  const std::unique_ptr<Provider> provider = Provider::open(std::move(request));
+  if (!provider) return exit_status::kUsage;
+  Fleet fleet(embedded_agents());
+  const Plan plan = provider->find_all_hosts(fleet, print_notice);
   const Strings arguments = login_arguments(plan, choose_host(plan, wanted), command);
   reset_signals();
   execvp(arguments[0].c_str(), c_strings(arguments).data());

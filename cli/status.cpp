@@ -1,91 +1,68 @@
 // tpurun ls, tpurun status and tpurun stacks
 #include <fmt/core.h>
-#include <sys/stat.h>
+
 #include <unistd.h>
 
 #include <map>
 
 #include "base/interruption.h"
-#include "base/owner_lock.h"
+
 #include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/table.h"
-#include "cli/via/commands.h"
-#include "cli/watcher.h"
+
 #include "launcher/record/json.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/run/results.h"
-#include "launcher/session/follow/asking.h"
-#include "launcher/sync/listing.h"
+#include "launcher/session/owner/reaching.h"
 
 namespace tpurun {
 namespace {
 
-constexpr Duration kAnswerTimeout = 10s, kRefresh = 2s;
+constexpr Duration kRefresh = 2s;
 
-int64_t modified(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? sync::modified_at(status) : 0;
-}
-
-/// From whoever supervises the run; nothing if nobody does, or it is between attempts.
-std::optional<std::string> ask_run(const std::string& path, int request, const std::string& file) {
-  if (modified(path + run_file::kReport) != 0) return std::nullopt;
-  const std::optional<RunState> state = load_detachment(path);
-  if (state && (state->is_handed_over || !signal_owner(path + run_file::kOwner, 0)))
-    return ask_replica(*state, embedded_agents(), request, file);
-  const int64_t before = modified(path + file);
-  const Time end = monotonic_now() + kAnswerTimeout;
-  for (bool live = signal_owner(path + run_file::kOwner, request); live && monotonic_now() < end;
-       live = signal_owner(path + run_file::kOwner, 0)) {
-    if (modified(path + file) != before) return read_file(path + file);
-    pause_for(10ms);
-  }
-  return std::nullopt;
-}
-
-/// The report, or as much of one as this machine knows.
+/// The report, or as much of one as the journal has, and what the run still owes.
 Json stored_status(const std::string& path) {
-  if (Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
-      report.is_object()) {
-    if (load_debt(path).value_or(RunState{}).owes_hook) report["hook_waits"] = true;
-    return report;
+  const std::optional<Journal> journal = load_unsettled_journal(path);
+  Json json = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
+  if (!json.is_object()) {
+    json = Json::parse(report_json(journal ? journal->facts() : read_run_facts(path), std::nullopt, {}));
+    json.update({{"outcome", "unknown"}, {"exit_code", nullptr}, {"seconds", nullptr}});
   }
-  const std::optional<RunState> started = load_state(path);
-  Json json = Json::parse(report_json(started ? started->run : read_run_facts(path), std::nullopt, {}));
-  const std::optional<RunState> state = load_detachment(path);
-  const bool has_owner = signal_owner(path + run_file::kOwner, 0);
-  json["outcome"] = state && (state->is_handed_over || !has_owner) ? "detached"
-                    : has_owner                                    ? "running"
-                                                                   : "unknown";
-  if (const std::string host = via::host_of_run(path); !host.empty())
-    json.update({{"outcome", "detached"}, {"via", host}});
-  if (started && is_held(started->queue_place)) {
-    json.update({{"outcome", "queued"}, {"queue_position", waiters_before(started->queue_place).size() + 1}});
-  } else if (json["outcome"] == "unknown" && has_watcher(path)) {
+  if (!journal) return json;
+  const run::State& state = journal->state;
+  const bool is_owned = has_owner(path);
+  if (state.owes_hook && (state.verdict || state.was_held || !is_owned)) json["hook_waits"] = true;
+  if (!state.later_run.empty()) json["later_run"] = state.later_run;
+  if (!json["exit_code"].is_null()) return json;
+  if (state.phase == run::Phase::queued && (is_owned || state.is_detached)) {
+    json["outcome"] = "queued";
+    if (is_owned) json["queue_position"] = waiters_before(journal->queue_place).size() + 1;
+  } else if (state.is_detached || run::is_with_hosts(state, is_owned)) {
+    json["outcome"] = "detached";
+  } else if (is_owned) {
     json["outcome"] = "running";
   }
-  json["exit_code"] = json["seconds"] = nullptr;
+  if (!journal->via_host.empty()) json["via"] = journal->via_host;
+  if (state.stop) json["stop_waits"] = true;
+  if (!is_owned && (state.outlives_owner() || state.owes_hook) && !state.may_be_on_hosts())
+    json["awaits_attach"] = true;
+
   return json;
 }
 
 Json current_status(const std::string& path) {
-  if (Json stored = stored_status(path); stored["outcome"] == "queued") return stored;
-  if (Json live =
-          Json::parse(ask_run(path, run_request::kStatus, run_file::kStatus).value_or(""), nullptr, false);
-      live.is_object())
-    return live;
   Json stored = stored_status(path);
-  std::optional<RunState> state = stored["outcome"] == "detached" ? load_detachment(path) : std::nullopt;
-  if (!state) return stored;
-  const std::optional<Ending> result =
-      state->result ? state->result : fetch_result(*state, embedded_agents());
-  if (!result) return stored;
-  RunFacts run = state->run;
-  run.origin = state->origin;
-  run.length = state->origin + result->verdict.at();
-  stored = Json::parse(report_json(run, result->verdict, result->summary));
-  if (!has_watcher(path)) stored["awaits_attach"] = true;
+  if (stored["outcome"] != "running" && stored["outcome"] != "detached") return stored;
+  Journal journal = load_journal(path);
+  const auto [text, ending] = ask_supervisor(path, journal, RunRequest::status, embedded_agents());
+  if (Json live = Json::parse(text.value_or(""), nullptr, false); live.is_object()) return live;
+  stored = stored_status(path);
+  if (!ending || !stored["exit_code"].is_null()) return stored;
+  RunFacts run = journal.facts();
+  run.length = run.origin + ending->verdict.at();
+  stored.update(Json::parse(report_json(run, ending->verdict, ending->summary)));
+  if (!has_owner(path)) stored["awaits_attach"] = true;
   return stored;
 }
 
@@ -101,6 +78,7 @@ std::string duration_of(const Json& json, const char* key) {
 
 std::string state_of(const Json& status) {
   return text_of(status, "outcome") + (status.contains("hook_waits") ? ", hook waits" : "") +
+         (status.contains("stop_waits") ? ", stop waits" : "") +
          (status.contains("queue_position") ? " #" + text_of(status, "queue_position") : "");
 }
 
@@ -138,7 +116,7 @@ std::string describe_origin(const Json& status) {
 
 /// What is stored, if the hosts cannot be asked.
 Json refreshed_status(const std::string& path, Json stored) try {
-  return stored["outcome"] == "detached" ? current_status(path) : stored;
+  return stored["outcome"] == "detached" && !stored.contains("via") ? current_status(path) : stored;
 } catch (const std::runtime_error& error) {
   fmt::print(stderr, "tpurun: warning: {}: {}\n", run_id_of(path), error.what());
   return stored;
@@ -197,10 +175,11 @@ std::string describe(const Json& status) {
   for (const char* key : {"waits", "straggler", "maintenance"})
     text += text_of(status, key).empty() ? "" : text_of(status, key) + "\n";
   text += describe_checkpoints(status);
-  if (status.contains("hook_waits")) text += run::describe_held_hook(text_of(status, "run_id")) + "\n";
+  if (status.contains("hook_waits") && !status.contains("awaits_attach"))
+    text += run::describe_owed_hook(text_of(status, "run_id"), text_of(status, "later_run")) + "\n";
   text += describe_time(status.value("time", Json()));
   if (status.contains("awaits_attach"))
-    text += fmt::format("`tpurun attach {}` fetches its logs and outputs, and runs its hooks\n",
+    text += fmt::format("`tpurun attach {}` takes it up, fetches its logs and outputs, and runs its hooks\n",
                         text_of(status, "run_id"));
   std::vector<Strings> rows{{"rank", "host", "state", "exit", "cpu", "memory", "device", "step", "left",
                              "collectives/s", "age", "last line"}};
@@ -250,7 +229,9 @@ int status_command(const RunChoice& run, bool json, bool once) {
 int stacks_command(const RunChoice& run) {
   const std::string path = run.find();
   note_signals();
-  const std::optional<std::string> stacks = ask_run(path, run_request::kStacks, run_file::kStacks);
+  Journal journal = load_journal(path);
+  const std::optional<std::string> stacks =
+      ask_supervisor(path, journal, RunRequest::stacks, embedded_agents()).text;
   if (!stacks) throw UsageError(fmt::format("{} has no workers running", run_id_of(path)));
   fmt::print("{}", *stacks);
   return 0;

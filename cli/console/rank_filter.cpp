@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/record/run_directory.h"
 
 namespace tpurun {

@@ -9,6 +9,7 @@
 #include "base/interruption.h"
 #include "cli/via/project.h"
 #include "cli/via/remote.h"
+#include "launcher/record/journal.h"
 #include "launcher/record/json.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/sync/git.h"
@@ -25,17 +26,13 @@ struct Stub {
   std::string root;  ///< The folder here that stands for the project's there.
 };
 
-Strings read_stub(const std::string& directory) {
-  const std::string text = read_file(directory + run_file::kVia).value_or("");
-  const size_t end = text.find('\n');
-  return end == std::string::npos ? Strings{"", ""} : Strings{text.substr(0, end), text.substr(end + 1)};
-}
-
 /// One that exists keeps its root.
-Stub make_stub(const std::string& id, const std::string& host, const std::string& root) {
+Stub make_stub(const std::string& id, const std::string& host, const std::string& root,
+               const Command& command = {}) {
   const std::string directory = runs_folder() + "/" + id;
   if (id.empty() || contains(id, "/")) throw std::runtime_error(host + " has given no run");
-  if (const std::string known = read_stub(directory)[1]; !known.empty()) return {id, directory, known};
+  if (const Journal known = load_journal(directory); !known.via_host.empty())
+    return {id, directory, known.via_root};
   // The two machines may share their home.
   if (fs::exists(directory + run_file::kEvents)) return {id, directory, root};
   fs::create_directories(directory);
@@ -45,16 +42,26 @@ Stub make_stub(const std::string& id, const std::string& host, const std::string
                    {"run_id", id},
                    {"name", id.substr(0, id.rfind('-'))},
                    {"unix_time", std::time(nullptr)}};
-  if (!replace_file(directory + run_file::kEvents, dump(begin)) ||
-      !replace_file(directory + run_file::kVia, host + "\n" + root) ||
+  const Journal journal{
+      .run = {.id = id, .name = begin["name"], .started = begin["unix_time"], .command = command},
+      .state = {.phase = run::Phase::detached, .is_detached = true},
+      .via_host = host,
+      .via_root = root};
+  if (!JournalWriter(directory).commit(journal) ||
+      !replace_file(directory + run_file::kEvents, dump(begin)) ||
       !replace_file(directory + run_file::kOwner, ""))
     throw_errno("cannot write in " + directory);
   return {id, directory, root};
 }
 
 /// A success whose results are not here is none.
-int bring_results(const Remote& remote, const Stub& stub, int exit_code) {
+int bring_results(Remote& remote, const Stub& stub, int exit_code) {
   const std::optional<Finding> problem = remote.bring_results(stub.id, stub.directory, stub.root);
+  if (Journal journal = load_journal(stub.directory);
+      !journal.via_host.empty() && read_verdict(stub.directory)) {
+    journal.state = {.phase = run::Phase::ended, .verdict = read_verdict(stub.directory)};
+    JournalWriter(stub.directory).commit(journal);
+  }
   if (!problem) return exit_code;
   fmt::print(stderr, "tpurun: error: {}\n  hint: `tpurun attach {}` tries again\n", problem->message,
              stub.id);
@@ -77,12 +84,12 @@ Remote::Command command_on(const std::string& name, const std::string& run, cons
 
 /// A run is always detached there, so that it does not depend on this machine. To the tpurun that has started
 /// it in the foreground, Ctrl-C still means stop.
-int launch(const Remote& remote, Remote::Command command, const RunOptions& options,
-           const std::string& root) {
+int launch(Remote& remote, Remote::Command command, const RunOptions& options, const std::string& root,
+           const Command& job) {
   command.keeps_output = true;
   const Remote::Result started = remote.run(command);
   if (started.exit_code != 0) return started.exit_code;
-  const Stub stub = make_stub(std::string(trim(started.out)), remote.name(), root);
+  const Stub stub = make_stub(std::string(trim(started.out)), remote.name(), root, job);
   if (options.request.detach) return write_all(STDOUT_FILENO, stub.id + "\n") ? 0 : exit_status::kFailed;
   int exit_code = 0;
   try {
@@ -112,14 +119,14 @@ void refuse_what_stays_here(const RunOptions& options) {
   }
 }
 
-Strings arguments_there(const RunOptions& options, const Resolution& resolution, const std::string& key) {
-  const Request& request = options.request;
-  const Plan& plan = resolution.draft();
+Strings arguments_there(const Draft& draft, Strings arguments, const std::string& key) {
+  const Request& request = draft.request;
+  const Plan& plan = draft.plan;
   const auto relative = [](const std::string& path, const std::string& base) {
     return fs::path(path).lexically_relative(base).string();
   };
-  const std::string& here = resolution.request().current_folder;
-  Strings arguments{"run", "--detach", "--via="};
+  const std::string& here = request.current_folder;
+  arguments.emplace_back("--via=");
   if (request.spec_path)
     arguments.push_back(
         "./" + relative(plan.hooks.folder + "/" + fs::path(*request.spec_path).filename().string(), here));
@@ -139,8 +146,7 @@ Strings arguments_there(const RunOptions& options, const Resolution& resolution,
   if (request.appends) arguments.emplace_back("--append");
   if (request.is_fresh) arguments.emplace_back("--fresh");
   if (request.queues) arguments.emplace_back("--queue");
-  if (options.quiet) arguments.emplace_back("--quiet");
-  if (options.verbose) arguments.emplace_back("--verbose");
+
   // What to leave out has been settled here, where git is.
   if (!plan.sync.from.empty())
     arguments.push_back(
@@ -148,8 +154,9 @@ Strings arguments_there(const RunOptions& options, const Resolution& resolution,
                                                 {"include", {"*"}},
                                                 {"refresh", plan.sync.refresh}}))));
   if (!key.empty()) arguments.push_back("--set=ssh.key_file=" + key);
-  if (!request.command.empty()) arguments.emplace_back("--");
-  arguments.insert(arguments.end(), request.command.begin(), request.command.end());
+  const Strings& words = request.appends ? request.appended : request.command;
+  if (!words.empty()) arguments.emplace_back("--");
+  arguments.insert(arguments.end(), words.begin(), words.end());
   return arguments;
 }
 
@@ -169,41 +176,75 @@ Variables variables_there(const Plan& plan, const std::string& root) {
   return variables;
 }
 
-}  // namespace
-
-std::string host_of_run(const std::string& run_directory) { return read_stub(run_directory)[0]; }
-
-int start(const RunOptions& options, const Resolution& resolution) {
-  refuse_what_stays_here(options);
-  note_signals();
-  const Plan& plan = resolution.draft();
-  const sync::SourceTree project = read_project(resolution);
-  std::optional<sync::SourceTree> key;
-  if (!plan.via.copy_key.empty())
-    key = read_single_file(local_path(plan.via.copy_key, plan.hooks.folder, resolution.request()));
-  const Remote remote(plan.via.host, resolution.names_tpu());
+/// Sends the project, and gives the command that does there what the request asks for.
+Remote::Command place_project(Remote& remote, const Draft& draft, const sync::SourceTree& project,
+                              Strings words) {
+  const Plan& plan = draft.plan;
+  std::string key_there;
+  if (!plan.via.copy_key.empty()) {
+    const sync::SourceTree key =
+        read_single_file(local_path(plan.via.copy_key, plan.hooks.folder, draft.request));
+    key_there =
+        remote.push(key, {"~/.cache/tpurun/via/key-" + id_stem(plan.name), true, true, project.folder}) +
+        "/" + key.listing[0].path;
+  }
   const std::string root =
       remote.push(project, {"~/tpurun-via/" + id_stem(plan.name), true, true, project.folder});
-  const std::string key_there =
-      !key
-          ? ""
-          : remote.push(*key, {"~/.cache/tpurun/via/key-" + id_stem(plan.name), true, true, project.folder}) +
-                "/" + key->listing[0].path;
-  const std::string folder =
-      (fs::path(root) / fs::path(resolution.request().current_folder).lexically_relative(project.folder))
-          .lexically_normal();
-  return launch(remote,
-                {arguments_there(options, resolution, key_there), folder, variables_there(plan, root)},
-                options, project.folder);
+  const fs::path folder =
+      fs::path(root) / fs::path(draft.request.current_folder).lexically_relative(project.folder);
+  return {arguments_there(draft, std::move(words), key_there), folder.lexically_normal(),
+          variables_there(plan, root)};
 }
 
-int relay(const Relayed& given) {
+}  // namespace
+
+int start(const RunOptions& options, const Draft& draft) {
+  refuse_what_stays_here(options);
   note_signals();
-  const Remote remote(given.host, given.command == "rerun");
+  const sync::SourceTree project = read_project(draft);
+  Remote remote(draft.plan.via.host, draft.spec.tpu.has_value());
+  Strings words{"run", "--detach"};
+  if (options.quiet) words.emplace_back("--quiet");
+  if (options.verbose) words.emplace_back("--verbose");
+  return launch(remote, place_project(remote, draft, project, words), options, project.folder,
+                draft.plan.command);
+}
+
+int pass_on(const Draft& draft, Strings words) {
+  note_signals();
+  fmt::print(stderr, "tpurun: through {}, which `via` names\n", draft.plan.via.host);
+  Remote remote(draft.plan.via.host, draft.spec.tpu.has_value());
+  return remote.run(place_project(remote, draft, read_project(draft), std::move(words))).exit_code;
+}
+
+bool remove(const std::string& host, const std::string& run_directory, const RmOptions& options) try {
+  Remote::Command command{{"rm", run_id_of(run_directory)}, "", {}, true};
+  if (options.force) command.arguments.emplace_back("--force");
+  // Only that machine knows when the run has ended.
+  if (options.older_than) command.arguments.push_back("--older-than=" + *options.older_than);
+  const Remote::Result result = Remote(host, false).run(command);
+  write_all(STDOUT_FILENO, result.out);
+  if (!result.out.empty() && !read_verdict(run_directory))
+    fmt::print(stderr,
+               "tpurun: it was never attached; any outputs that it has fetched stay in ~/tpurun-via on {}\n",
+               host);
+  const bool is_unknown_there = result.exit_code == exit_status::kUsage;
+  if (!result.out.empty() || is_unknown_there) fs::remove_all(run_directory);
+  return result.exit_code == 0 || is_unknown_there;
+} catch (const CutOff& error) {
+  fmt::print(stderr, "tpurun: {}: what {} has of {} stays: {}\n", options.force ? "warning" : "error", host,
+             run_id_of(run_directory), error.what());
+  if (options.force) fs::remove_all(run_directory);
+  return options.force;
+}
+
+int relay(const Relayed& given) try {
+  note_signals();
+  Remote remote(given.host, given.command == "rerun");
   if (given.command == "ls" || given.command == "rm") {
     const int exit_code = remote.run(command_on(given.command, given.run, given.flags)).exit_code;
     const std::string stub = runs_folder() + "/" + given.run;
-    if (exit_code == 0 && !given.run.empty() && !host_of_run(stub).empty()) fs::remove_all(stub);
+    if (exit_code == 0 && !given.run.empty() && !load_journal(stub).via_host.empty()) fs::remove_all(stub);
     return exit_code;
   }
   const Remote::Result found = remote.run({{kFindArgument, given.run}, "", {}, true});
@@ -215,12 +256,16 @@ int relay(const Relayed& given) {
         remote,
         command_on("rerun", stub.id,
                    given.run_options.request.is_fresh ? Strings{"--detach", "--fresh"} : Strings{"--detach"}),
-        given.run_options, stub.root);
+        given.run_options, stub.root, load_journal(stub.directory).run.command);
   }
   const int exit_code = remote.run(command_on(given.command, stub.id, given.flags)).exit_code;
   if (given.to) stub.root = fs::absolute(*given.to);
   const bool has_results = given.command == "attach" || given.command == "stop" || given.command == "fetch";
   return has_results ? bring_results(remote, stub, exit_code) : exit_code;
+} catch (const CutOff& error) {
+  if (given.command != "attach" && given.command != "stop") throw;
+  fmt::print(stderr, "tpurun: error: {}; the run may be going on there, so try again later\n", error.what());
+  return exit_status::kHostLost;
 }
 
 }  // namespace tpurun::via

@@ -3,14 +3,15 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "cli/resolving.h"
+#include "resolver/spec/resolve.h"
 
 namespace tpurun::via {
 
-/// Empty for a run of this machine's.
-std::string host_of_run(const std::string& run_directory);
-
-int start(const RunOptions& options, const Resolution& resolution);
+int start(const RunOptions& options, const Draft& draft);
+/// For another command that logs in to the job's hosts. `words` are its name and its own flags.
+int pass_on(const Draft& draft, Strings words);
+/// Returns false if that has failed.
+bool remove(const std::string& host, const std::string& run_directory, const RmOptions& options);
 
 struct Relayed {
   std::string host;

@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "launcher/record/run_directory.h"
+#include "resolver/spec/choose_hosts.h"
 
 namespace tpurun::via {
 namespace {
@@ -64,17 +65,26 @@ Strings named_by_hooks(const Hooks& hooks) {
   return files;
 }
 
+Strings list_key_files(const Draft& draft) {
+  Strings files{draft.spec.ssh.defaults.login.key_file, draft.plan.via.copy_key};
+  for (const auto& [name, group] : draft.spec.ssh.groups) files.push_back(group.login.key_file);
+  std::erase(files, "");
+  for (std::string& file : files) file = local_path(file, draft.spec_folder, draft.request);
+  return files;
+}
+
 }  // namespace
 
-sync::SourceTree read_project(const Resolution& resolution) {
-  const Plan& plan = resolution.draft();
-  const Request& request = resolution.request();
+sync::SourceTree read_project(const Draft& draft) {
+  const Plan& plan = draft.plan;
+  const Request& request = draft.request;
   Strings files = named_by_hooks(plan.hooks);
-  for (std::string& path : resolution.host_files()) {
-    // One that is named in full is looked for there.
-    if (path.starts_with(plan.hooks.folder + "/") || path.starts_with(request.current_folder + "/"))
-      files.push_back(std::move(path));
-  }
+  const std::string hostfile = request.hostfile
+                                   ? local_path(*request.hostfile, request.current_folder, request)
+                                   : local_path(draft.spec.hostfile, draft.spec_folder, request);
+  // One that lies elsewhere is looked for there.
+  if (hostfile.starts_with(plan.hooks.folder + "/") || hostfile.starts_with(request.current_folder + "/"))
+    files.push_back(hostfile);
   if (request.spec_path) {
     files.push_back(fs::path(plan.hooks.folder) / fs::path(*request.spec_path).filename());
     if (!fs::is_regular_file(files.back())) throw UsageError("with `via`, the spec must be a file");
@@ -93,7 +103,7 @@ sync::SourceTree read_project(const Resolution& resolution) {
   }
   for (const std::string& folder : folders) entries.add(folder, {.mode = S_IFDIR | 0755U});
   for (const std::string& path : files) entries.add_file(path);
-  return entries.tree(resolution.key_files());
+  return entries.tree(list_key_files(draft));
 }
 
 sync::SourceTree read_single_file(const std::string& path) {

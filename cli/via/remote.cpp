@@ -11,13 +11,12 @@
 #include "base/child.h"
 #include "base/interruption.h"
 #include "cli/agent_image.h"
-#include "cli/resolving.h"
-#include "cli/watcher.h"
-#include "launcher/protocol/fields.h"
+#include "cli/words.h"
+#include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/session/fetch/fetching.h"
+#include "launcher/session/hosts/host_group.h"
 #include "launcher/session/hosts/pushing.h"
-#include "launcher/session/hosts/visit.h"
 #include "launcher/transport/openssh.h"
 
 namespace tpurun::via {
@@ -25,16 +24,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kExitMark = "\1tpurun-exit ";
+constexpr std::string_view kExitMark = "\1tpurun-exit ", kPortMark = "\1tpurun-port ";
 /// The machine there may have another C library, or none of the others.
 constexpr const char* kScript = R"(#!/bin/sh
 TPURUN_SCRIPT=$0 exec "${0%/*}/tpurun-loader" --library-path "${0%/*}" "${0%/*}/program" "$@"
 )";
-
-void print_notice(const Notice& notice) {
-  print_remark({notice.level == Notice::Level::warning ? notice.finding.kind : Problem::none,
-                notice.finding.message, notice.finding.hint});
-}
 
 /// This program, its loader and its libraries, as links in a folder of the state folder.
 sync::SourceTree own_program(bool with_libcurl) {
@@ -70,14 +64,14 @@ Plan plan_of(const std::string& host) {
                   .assignments = {"nodes=" + host},
                   .will_run = false,
                   .needs_command = false};
-  const std::optional<Resolution> resolution = Resolution::read(std::move(request));
-  if (!resolution || resolution->draft().hosts.size() != 1)
+  const std::unique_ptr<Provider> provider = Provider::open(std::move(request));
+  if (!provider || provider->draft().plan.hosts.size() != 1)
     throw UsageError(fmt::format("`via` takes one host, such as user@host:port, not `{}`", host));
-  return resolution->draft();
+  return provider->draft().plan;
 }
 
 std::string script_for(const std::string& program, const Remote::Command& command) {
-  std::string script = "{\n";
+  std::string script = fmt::format("{{\nexport {}=1\n", kPortsVariable);
   for (const Variable& variable : command.variables)
     script += fmt::format("export {}\n", shell_quote(variable.name + "=" + variable.value));
   Strings words{shell_quote(program)};
@@ -99,22 +93,47 @@ exit
 
 }  // namespace
 
-Remote::Remote(const std::string& host, bool with_libcurl) : name_(host), plan_(plan_of(host)) {
+Remote::Remote(const std::string& host, bool with_libcurl)
+    : name_(host), plan_(plan_of(host)), fleet_(embedded_agents()) {
+  HostGroup group(fleet_, plan_);
+  if (const auto trouble = group.trouble(0))
+    throw CutOff(fmt::format("{}: {}{}", host, trouble->reason,
+                             trouble->hint.empty() ? "" : "\n  help: " + trouble->hint));
   const sync::SourceTree tree = own_program(with_libcurl);
   std::string contents;
-  for (const sync::Entry& entry : tree.listing) contents += entry.path + sync::content_name(entry);
+  for (const sync::Entry& entry : tree.listing) contents += entry.path + content_of(entry).name();
   Plan plan = plan_;
   plan.workdir = {fmt::format("~/.cache/tpurun/via/{:016x}", sync::hash_of(contents)), true, true};
-  script_ = push_tree(plan, tree, embedded_agents(), [](const Notice&) {}) + "/tpurun";
+  script_ = push_tree(fleet_, group, plan, &tree, "sync-" + random_word(8), [](const Notice&) {}) + "/tpurun";
 }
 
-std::string Remote::push(const sync::SourceTree& tree, const Workdir& folder) const {
+std::string Remote::push(const sync::SourceTree& tree, const Workdir& folder) {
   Plan plan = plan_;
   plan.workdir = folder;
-  return push_tree(plan, tree, embedded_agents(), print_notice);
+  HostGroup group(fleet_, plan);
+  return push_tree(fleet_, group, plan, &tree, "sync-" + random_word(8), print_notice);
 }
 
-Remote::Result Remote::run(const Command& command) const {
+std::string mark_port(const ForwardedPort& port, int there) {
+  return fmt::format("{}{} {} {} {}\n", kPortMark, there, port.port, port.local, port.host);
+}
+
+void Remote::relay_port(std::string_view line, std::list<Tunnel>& tunnels) {
+  const std::vector<std::string_view> fields = words(line);
+  if (fields.size() != 5) return;
+  const auto number = [&](size_t i) { return static_cast<int>(parse_integer(fields[i]).value_or(0)); };
+  const ForwardedPort port{number(2), std::string(fields[4])};
+  Plan plan = plan_;
+  plan.ports = {{number(1), name_, number(3) != 0 ? number(3) : port.port}};
+  const Fleet::Turn turn(fleet_);
+  // A restart has moved the port, and its number here must be free again.
+  tunnels.remove_if([&](const Tunnel& old) { return old.wants(plan.ports[0].local); });
+  tunnels.emplace_back(fleet_, plan, [port](const ForwardedPort&, int here, const std::string& trouble) {
+    print_finding("", {.message = describe_port(port, here, trouble)});
+  });
+}
+
+Remote::Result Remote::run(const Command& command) {
   SshConfiguration configuration;
   const std::variant<Access, Failure> found =
       find_access(plan_.hosts[0], Transport::Kind::openssh, configuration, plan_.timeouts.connect);
@@ -128,6 +147,11 @@ Remote::Result Remote::run(const Command& command) const {
 
   Result result;
   std::string last_words;  // From the mark on.
+  const std::shared_ptr<std::list<Tunnel>> tunnels(new std::list<Tunnel>,
+                                                   [this](const std::list<Tunnel>* ended) {
+                                                     const Fleet::Turn turn(fleet_);
+                                                     delete ended;
+                                                   });
   const auto pass_on = [&](std::string_view bytes, bool is_stderr) {
     if (!is_stderr && command.keeps_output) result.out += bytes;
     if (!is_stderr && !command.keeps_output && !write_all(STDOUT_FILENO, bytes) &&
@@ -135,9 +159,15 @@ Remote::Result Remote::run(const Command& command) const {
       throw_errno("cannot write to stdout");
     if (!is_stderr) return;
     last_words += bytes;
+    for (size_t from = 0, to = 0; (from = last_words.find(kPortMark)) != std::string::npos &&
+                                  (to = last_words.find('\n', from)) != std::string::npos;
+         last_words.erase(from, to + 1 - from))
+      relay_port(last_words.substr(from, to - from), *tunnels);
     const size_t mark = std::min(last_words.rfind(kExitMark[0]), last_words.size());
-    const bool may_be_mark =
-        last_words.substr(mark).starts_with(kExitMark) || kExitMark.starts_with(last_words.substr(mark));
+    const bool may_be_mark = std::ranges::any_of(std::array{kExitMark, kPortMark},
+                                                 [rest = last_words.substr(mark)](std::string_view each) {
+                                                   return rest.starts_with(each) || each.starts_with(rest);
+                                                 });
     write_all(STDERR_FILENO, last_words.substr(0, may_be_mark ? mark : last_words.size()));
     last_words.erase(0, may_be_mark ? mark : last_words.size());
   };
@@ -154,15 +184,15 @@ Remote::Result Remote::run(const Command& command) const {
 }
 
 std::optional<Finding> Remote::bring_results(const std::string& run_id, const std::string& run_directory,
-                                             const std::string& folder) const {
+                                             const std::string& folder) {
   const std::string there(trim(run({{kFindArgument, run_id}, "", {}, true}).out));
   Plan plan = plan_;
   plan.workdir = {there + run_file::kViaResults, true};
-  Visit visit(plan, embedded_agents());
+  HostGroup group(fleet_, plan);
   const Duration timeout = plan.timeouts.stall.value_or(kNever);
-  const auto report = visit.ask<FilesRead>(
+  const auto report = group.ask<FilesRead>(
       [&](size_t) { return ReadFiles{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; }, timeout)[0];
-  const auto listed = visit.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; }, timeout)[0];
+  const auto listed = group.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; }, timeout)[0];
   if (there.empty() || !report || !listed)
     return Finding{.kind = Problem::output_unfetched,
                    .message = fmt::format("the results cannot be had from {}", name_)};
@@ -170,8 +200,7 @@ std::optional<Finding> Remote::bring_results(const std::string& run_id, const st
   if (!text.empty()) replace_file(run_directory + run_file::kReport, text);
   run::Fetch order{.keeps_replaced = true};
   for (const WrittenFile& file : listed->files) order.files.push_back({plan.hosts[0].name, file});
-  return fetch_files(plan, run_directory, order, embedded_agents(), print_notice,
-                     {.paths = {"."}, .folder = folder})
+  return fetch_files(plan, run_directory, order, fleet_, print_notice, {.paths = {"."}, .folder = folder})
       .problem;
 }
 

@@ -4,9 +4,14 @@
 #include <functional>
 
 #include "launcher/session/fetch/downloads.h"
+#include "launcher/session/hosts/port_forwarder.h"
 #include "launcher/sync/source_tree.h"
 
 namespace tpurun::via {
+
+struct CutOff : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 /// Every call blocks, and may throw std::runtime_error and Interrupted.
 class Remote {
@@ -23,27 +28,35 @@ class Remote {
   };
 
   /// `host` is as in `nodes`. tpurun is sent there unless it is there already; `with_libcurl` is for a TPU.
+  /// Throws CutOff if it cannot be reached.
   Remote(const std::string& host, bool with_libcurl);
 
   /// Gives the folder's full path there.
-  std::string push(const sync::SourceTree& tree, const Workdir& folder) const;
+  std::string push(const sync::SourceTree& tree, const Workdir& folder);
   /// Runs tpurun there. It is sent SIGHUP if this one goes, and gives 75 if the connection does.
-  Result run(const Command& command) const;
+  Result run(const Command& command);
   /// Brings the files that a run has fetched there into `folder`, and its report. Gives what went wrong.
   std::optional<Finding> bring_results(const std::string& run_id, const std::string& run_directory,
-                                       const std::string& folder) const;
+                                       const std::string& folder);
 
   const std::string& name() const { return name_; }
 
  private:
+  /// Takes a line that the tpurun there has marked.
+  void relay_port(std::string_view line, std::list<Tunnel>& tunnels);
+
   std::string name_;
   Plan plan_;
+  Fleet fleet_;
   std::string script_;
 };
 
 /// With these variables, the tpurun there knows that it is behind `--via`.
 inline constexpr const char* kRootVariable = "TPURUN_VIA_ROOT";
 inline constexpr const char* kGitVariable = "TPURUN_VIA_GIT";
+inline constexpr const char* kPortsVariable = "TPURUN_VIA_PORTS";
+/// The line with which the tpurun there tells this one of a port that it has brought to that machine.
+std::string mark_port(const ForwardedPort& port, int there);
 /// With this first argument, tpurun prints the directory of a run. It is no command for people.
 inline constexpr const char* kFindArgument = "--find-run";
 

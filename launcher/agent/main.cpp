@@ -3,7 +3,6 @@
 //   start LINK [CONTAINER]     become the agent of a run, linked over stdin and stdout
 //   resume LINK [CONTAINER]    hand stdin and stdout to that agent
 //   serve LINK                 be the agent in the container that `start` has made
-//   round LINK                 be the agent of a round that a voter has begun, with its orders on stdin
 //   activated                  pass on the environment that `activate` left
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
@@ -18,7 +17,7 @@
 #include "launcher/agent/agent.h"
 #include "launcher/agent/prepare/activation.h"
 #include "launcher/agent/prepare/container.h"
-#include "launcher/protocol/fields.h"
+
 #include "launcher/protocol/markers.h"
 #include "runtime/ctl.h"
 
@@ -30,7 +29,7 @@ constexpr size_t kDescriptorLimit = 65536;
 /// How long a container that runs and its relay wait for each other.
 constexpr Duration kContainerStart = 30s;
 
-/// Slurm signals every process of a step, and ends the step with the first one.
+/// A scheduler signals every process of a step, and ends the step with the first one.
 void outlast_signals() {
   for (const int signal : {SIGTERM, SIGUSR1, SIGUSR2, SIGPIPE}) std::signal(signal, SIG_IGN);
 }
@@ -75,15 +74,6 @@ int serve(LinkSettings link) {
   return 0;
 }
 
-int run_round(LinkSettings link) {
-  reset_signals();
-  unsetenv("SSH_ASKPASS_REQUIRE");  // It comes of being a Child, and is not for the workers.
-  Agent agent(std::move(link), read_link("/proc/self/exe"));
-  agent.take_first_orders(fields::decode<std::vector<Order>>(read_all(STDIN_FILENO, SIZE_MAX).value_or("")));
-  agent.run();
-  return 0;
-}
-
 int run_in_container(bool resumes, const Strings& link, const ContainerWish& wish) {
   std::signal(SIGPIPE, SIG_IGN);
   try {
@@ -123,7 +113,7 @@ int run(const Strings& arguments) {
   if (arguments.size() >= 6) {
     const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
     const LinkSettings link{arguments[2], {duration(3), duration(4)}, duration(5)};
-    if (arguments[1] == detached::kRoundCommand) return run_round(link);
+
     const bool resumes = arguments[1] == "resume";
     if (const auto wish = parse_container_words(std::span(arguments).subspan(6)))
       return run_in_container(resumes, {arguments.begin() + 2, arguments.begin() + 6}, *wish);

@@ -1,19 +1,19 @@
-// The agent before any worker starts: the claim to the outputs, the sync, and the steps of the workplace.
+// An attempt before any worker starts: the claim to the outputs, the sync, and the steps of the workplace.
 #include <system_error>
 #include <utility>
 
-#include "launcher/agent/agent.h"
+#include "launcher/agent/attempt.h"
 #include "launcher/agent/checkpoints/holdings.h"
 #include "launcher/agent/prepare/machine.h"
 #include "launcher/agent/prepare/work_folder.h"
+#include "launcher/agent/queries/remains.h"
 
 namespace tpurun::agent {
 
-void Agent::obey(const Prepare& order) {
-  kill_timeout_ = order.kill_timeout;
+void Attempt::obey(const Prepare& order) {
   preparation_ = order;
   prepared_since_ = file_clock_now();
-  if (!order.ticket.empty()) tickets_->keep_taken(order.ticket);
+  if (order.syncs) lasting_.syncing.reset();
   const std::string home = environment_of(order).get("HOME");
   preparation_.workdir.path = find_work_folder(order.workdir, home);
   if (order.outputs.empty() && order.checkpoints.path.empty()) return begin_sync();
@@ -25,52 +25,45 @@ void Agent::obey(const Prepare& order) {
             });
 }
 
-void Agent::begin_sync() {
+void Attempt::begin_sync() {
   if (kill_all_at_) return;
   if (!preparation_.syncs) return begin_workplace();
-  syncing_.emplace(preparation_, [this](const Report& report) { uplink_.post(report); });
-  if (listing_) syncing_->take(*listing_);
+  lasting_.syncing.emplace(preparation_, [&uplink = uplink_](const Report& report) { uplink.post(report); });
+  if (listing_) lasting_.syncing->take(*listing_);
   listing_.reset();
 }
 
 /// It follows Prepare at once, and so may come while the claim is being made.
-void Agent::obey(const SyncListing& order) {
-  if (syncing_) return syncing_->take(order);
+void Attempt::obey(const SyncListing& order) {
+  if (lasting_.syncing) return lasting_.syncing->take(order);
   listing_ = order;
 }
 
-void Agent::obey(const SyncBlock& order) {
-  if (syncing_) syncing_->take(order);
-}
-
-void Agent::obey(const SyncRelay& order) {
-  if (syncing_) syncing_->take(order);
-}
-
-void Agent::advance_sync(Poller& poller) {
-  if (!syncing_) return;
-  if (!workers_.empty()) syncing_->stop_relaying();
-  syncing_->watch(poller, uplink_.moved_at());
+void Attempt::advance_sync(Poller& poller) {
+  if (!lasting_.syncing) return;
+  if (!workers_.empty()) lasting_.syncing->stop_relaying();
+  lasting_.syncing->watch(poller, uplink_.moved_at());
   if (!preparation_.syncs) return;
-  if (std::exchange(sync_moved_at_, syncing_->moved_at()) != syncing_->moved_at()) tell_progress("sync");
-  if (!syncing_->has_ended()) return;
+  if (sync_moved_at_ != lasting_.syncing->moved_at()) tell_progress("sync");
+  sync_moved_at_ = lasting_.syncing->moved_at();
+  if (!lasting_.syncing->has_ended()) return;
   preparation_.syncs = false;
-  const std::optional<Refused>& refusal = syncing_->refusal();
+  const std::optional<Refused>& refusal = lasting_.syncing->refusal();
   refusal ? uplink_.post(*refusal) : begin_workplace();
 }
 
-void Agent::begin_workplace() {
-  workplace_.emplace(preparation_, agent_path_);
+void Attempt::begin_workplace() {
+  workplace_.emplace(preparation_, agent_path_, upstream_.is_in_effect() ? nullptr : &lasting_.ports);
   advance_preparation({});
 }
 
-void Agent::tell_progress(const char* step) {
+void Attempt::tell_progress(const char* step) {
   if (std::exchange(step_told_, step) == step && monotonic_now() < next_progress_) return;
   next_progress_ = monotonic_now() + 250ms;
   uplink_.post(Preparing{step});
 }
 
-void Agent::advance_preparation(const Exited& last) {
+void Attempt::advance_preparation(const Exited& last) {
   if (!workplace_ || kill_all_at_) return;
   const auto step = workplace_->next_step(last);
   if (const auto* result = std::get_if<Report>(&step)) return finish_preparation(*result);
@@ -99,7 +92,7 @@ void Agent::advance_preparation(const Exited& last) {
   }
 }
 
-void Agent::note_files(const std::set<std::string>& restored, std::function<void(const Strings&)> then) {
+void Attempt::note_files(const std::set<std::string>& restored, std::function<void(const Strings&)> then) {
   const auto note = [home = workplace_ ? workplace_->home() : "", order = preparation_,
                      lost_since = claim_.lost_since(),
                      restored] { return JobFiles(order, home, lost_since, restored); };
@@ -113,20 +106,19 @@ void Agent::note_files(const std::set<std::string>& restored, std::function<void
   reads_disk ? disk_.run(note, begin) : begin(note());
 }
 
-void Agent::finish_preparation(const Report& result) {
+void Attempt::finish_preparation(const Report& result) {
   const auto* prepared = std::get_if<Prepared>(&result);
   if (prepared == nullptr) return uplink_.post(result);
   if (preparation_.awaits_notices && !preparation_.run_id.empty())
-    notices_.emplace(preparation_.metadata_host, prepared->metadata,
-                     [this](const Metadata& news) { uplink_.post(news); });
+    notices_.emplace(preparation_.metadata_host, prepared->metadata, post_);
   note_files({}, [this, complete = *prepared](const Strings& recovered) mutable {
     complete.recovered = recovered;
     if (notices_) complete.metadata = notices_->latest();
-    preparation_.checkpoints.path.empty() ? uplink_.post(complete) : open_checkpoints(complete);
+    preparation_.checkpoints.path.empty() ? post_prepared(complete, "") : open_checkpoints(complete);
   });
 }
 
-void Agent::open_checkpoints(Prepared prepared) {
+void Attempt::open_checkpoints(Prepared prepared) {
   struct Found {
     CheckpointFolder folder;
     Inventory inventory;
@@ -147,34 +139,40 @@ void Agent::open_checkpoints(Prepared prepared) {
     }
   };
   tell_progress("checkpoints");
-  disk_.run(look, [this, prepared = std::move(prepared)](Found found) {
-    try {
-      if (!found.error.empty()) throw std::runtime_error(found.error);
-      Prepared complete = prepared;
-      complete.inventory = std::move(found.inventory);
-      complete.inventory.server.host = preparation_.host_name;
-      const auto post = [this](const Report& report) { uplink_.post(report); };
-      complete.inventory.server.address = own_address(
-          checkpointing_
-              .emplace(preparation_, found.folder, observer_.files(), uplink_.leases().silence(), post)
-              .store_port());
-      uplink_.post(complete);
-    } catch (const std::runtime_error& error) {
-      uplink_.post(Refused{Problem::checkpoint, std::string("it cannot keep checkpoints: ") + error.what(),
-                           "`checkpoints` must name a folder, and tpurun must be able to write beside it"});
-    }
+  disk_.run(look, [this, prepared = std::move(prepared)](Found found) mutable {
+    if (!found.error.empty())
+      return uplink_.post(
+          Refused{Problem::checkpoint, "it cannot keep checkpoints: " + found.error,
+                  "`checkpoints` must name a folder, and tpurun must be able to write beside it"});
+    prepared.inventory = std::move(found.inventory);
+    checkpointing_.emplace(preparation_, found.folder, observer_.files(), leases_.silence(), post_);
+    post_prepared(std::move(prepared), found.folder.path());
   });
 }
 
+void Attempt::post_prepared(Prepared prepared, const std::string& checkpoints) try {
+  std::optional<checkpoint::StoreServer>& store = lasting_.store;
+  if (!store && (preparation_.has_voter || !checkpoints.empty()))
+    store.emplace(checkpoints, spools_folder(agent_path_), preparation_.peer_key, preparation_.host_name);
+  prepared.inventory.server.host = preparation_.host_name;
+  if (store) prepared.inventory.server.address = own_address(store->port());
+  uplink_.post(prepared);
+} catch (const std::system_error& error) {
+  uplink_.post(Refused{Problem::port, error.what()});
+}
+
 /// What the restore has brought is only an output if this run has written it. Each such file is one seat's.
-void Agent::obey(const WatchSaves& order) {
-  if (order.is_last || !checkpointing_) return pass_to_checkpointing(order);
+void Attempt::obey(const WatchSaves& order) {
+  if (!checkpointing_) return;
+  if (order.is_last) return checkpointing_->take(order);
   std::set<std::string> restored;
   for (const SavedFile& file : order.checkpoint.files) {
     if (file.seat == order.seat && file.generation >= order.checkpoint.run_began)
       restored.insert(checkpointing_->folder().path_of(file.name));
   }
-  note_files(restored, [this, order](const Strings&) { pass_to_checkpointing(order); });
+  note_files(restored, [this, order](const Strings&) {
+    if (checkpointing_) checkpointing_->take(order);
+  });
 }
 
 }  // namespace tpurun::agent

@@ -23,7 +23,7 @@ class WorkQueue {
   void run(Work work, Then then) {
     const auto result = std::make_shared<decltype(work())>();
     add([work = std::move(work), result] { *result = work(); },
-        [then = std::move(then), result] { then(std::move(*result)); });
+        [then = std::move(then), result]() mutable { then(std::move(*result)); });
   }
   void watch(Poller& poller);
   bool is_busy() const { return !continuations_.empty(); }

@@ -3,7 +3,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <list>
+#include <map>
+#include <set>
 #include <thread>
 
 #include "launcher/protocol/fields.h"
@@ -14,14 +17,17 @@ namespace {
 constexpr Duration kConnectTimeout = 3500ms;  // Enough for two lost SYNs.
 
 /// Hosts may have the same private address and port, and must not be taken for each other.
-std::string key_of_store(const RunKey& key, const std::string& host) { return key + "/server/" + host; }
+std::string key_of_store(const RunKey& key, const std::string& host) { return key + "/store/" + host; }
 
 class Service {
  public:
-  Service(std::string folder, int port, std::string key, Fd lifeline)
-      : folder_(std::move(folder)),
+  Service(std::string checkpoints, std::string spools, int port, std::string key, Fd lifeline)
+      : checkpoints_(std::move(checkpoints)),
+        spools_(std::move(spools)),
         listener_(port, std::move(key),
-                  [this](const peer::ConnectionPtr& caller, std::string_view) { admit(caller); }),
+                  [this](const peer::ConnectionPtr& caller, std::string_view hello) {
+                    admit(caller, std::string(hello));
+                  }),
         lifeline_(std::move(lifeline)) {}
 
   void run() {
@@ -32,13 +38,18 @@ class Service {
       std::erase_if(callers_, [](const peer::ConnectionPtr& caller) { return !caller->is_open(); });
       for (const peer::ConnectionPtr& caller : callers_) caller->watch(poller);
       listener_.watch(poller);
+      if (!copies_.empty() && free_bytes_at(spools_) < kLeastRoomBesideCopies) drop_copies();
       poller.wait();
     }
   }
 
  private:
-  void admit(const peer::ConnectionPtr& caller) {
-    caller->on_message = [store = std::make_shared<Store>(store_for(folder_), folder_),
+  void admit(const peer::ConnectionPtr& caller, const std::string& name) {
+    const bool is_for_copies = name.ends_with(kCopySuffix);
+    const std::string folder =
+        is_for_copies ? *copies_.insert(spools_ + "/" + leaf_of(name)).first : store_for(checkpoints_);
+    if (is_for_copies) mkdir(spools_.c_str(), 0700);
+    caller->on_message = [store = std::make_shared<Store>(folder, is_for_copies ? "" : checkpoints_),
                           line = caller.get()](std::string_view request) {
       line->post(fields::encode(store->answer(fields::decode<Request>(request))));
     };
@@ -46,10 +57,58 @@ class Service {
     caller->post("welcome");
   }
 
-  std::string folder_;
+  /// The job needs the room more.
+  void drop_copies() const {
+    std::error_code ignored;
+    for (const std::string& folder : copies_) std::filesystem::remove_all(folder, ignored);
+  }
+
+  std::string checkpoints_, spools_;
   peer::Listener listener_;
   Fd lifeline_;
   std::list<peer::ConnectionPtr> callers_;
+  std::set<std::string> copies_;
+};
+
+struct Client {
+  StoreAddress address;
+  Duration timeout;
+  Progress progress;
+  peer::ConnectionPtr connection;
+  std::string failure = " cannot be reached on port " + std::to_string(address.address.port);
+  uint64_t asked = 0, answered = 0;
+  std::map<uint64_t, Response> responses;  ///< By the numbers of their requests.
+
+  void connect(const RunKey& key, const std::string& network, const std::string& hello) {
+    peer::Dial dial(
+        addresses_for(address.address, network), address.address.port, key_of_store(key, address.host), hello,
+        [this](const peer::ConnectionPtr& picked_up, std::string_view) { connection = picked_up; });
+    for (const Time began = monotonic_now();;) {
+      Poller poller;
+      if (!dial.watch(poller) ||
+          poller.due(began + (dial.picked_up_at() ? timeout : std::min(timeout, kConnectTimeout))))
+        break;
+      poller.wait();
+    }
+    if (!connection) return;
+    failure = " has stopped answering";
+    connection->on_message = [this](std::string_view bytes) {
+      responses[++answered] = fields::decode<Response>(bytes);
+    };
+  }
+
+  Response await(uint64_t number) {
+    for (const Time end = monotonic_now() + timeout; connection && answered < number;) {
+      Poller poller;
+      connection->watch(poller);
+      poller.due(end) || !connection->is_open() ? connection.reset() : poller.wait();
+    }
+    progress();
+    Response response = answered < number ? Response{address.host + failure} : std::move(responses[number]);
+    if (answered >= number && !response.error.empty()) response.error = address.host + ": " + response.error;
+    responses.erase(responses.begin(), responses.upper_bound(number));
+    return response;
+  }
 };
 
 }  // namespace
@@ -60,44 +119,24 @@ void work_in_background() {
   setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), kNiceness);
 }
 
-StoreServer::StoreServer(std::string job_folder, const RunKey& key, const std::string& host) {
+StoreServer::StoreServer(std::string checkpoints, std::string spools, const RunKey& key,
+                         const std::string& host, int port)
+    : port_(port != 0 ? port : claims_.claim()) {
   Pipe lifeline = make_pipe();
   lifeline_ = std::move(lifeline.write);
-  const auto service = std::make_shared<Service>(std::move(job_folder), port_, key_of_store(key, host),
-                                                 std::move(lifeline.read));
+  const auto service = std::make_shared<Service>(std::move(checkpoints), std::move(spools), port_,
+                                                 key_of_store(key, host), std::move(lifeline.read));
   std::thread([service] { service->run(); }).detach();
 }
 
-void StoreClient::connect() {
-  peer::Dial dial(addresses_for(server_.address, network_), server_.address.port,
-                  key_of_store(key_, server_.host), "hello",
-                  [this](const peer::ConnectionPtr& answered, std::string_view) { connection_ = answered; });
-  for (const Time began = monotonic_now();;) {
-    Poller poller;
-    if (!dial.watch(poller) ||
-        poller.due(began + (dial.picked_up_at() ? timeout_ : std::min(timeout_, kConnectTimeout))))
-      return;
-    poller.wait();
-  }
-}
-
-Response StoreClient::ask(const Request& request) {
-  if (!std::exchange(has_dialled_, true)) connect();
-  if (!connection_)
-    return {server_.host + " cannot be reached on port " + std::to_string(server_.address.port)};
-  std::optional<Response> response;
-  connection_->on_message = [&](std::string_view bytes) { response = fields::decode<Response>(bytes); };
-  connection_->post(fields::encode(request));
-  for (const Time end = monotonic_now() + timeout_; !response && connection_->is_open();) {
-    Poller poller;
-    if (poller.due(end)) break;
-    connection_->watch(poller);
-    poller.wait();
-  }
-  if (!response) connection_.reset();
-  progress_();
-  if (response && !response->error.empty()) response->error = server_.host + ": " + response->error;
-  return response ? *std::move(response) : Response{server_.host + " has stopped answering"};
+Call call_store(const StoreAddress& address, const RunKey& key, const std::string& network, Duration timeout,
+                Progress progress, const std::string& copies) {
+  const auto client = std::make_shared<Client>(Client{address, timeout, std::move(progress)});
+  client->connect(key, network, copies.empty() ? "checkpoints" : copies);
+  return [client](const Request& request) -> Pending {
+    if (client->connection) client->connection->post(fields::encode(request));
+    return [client, number = ++client->asked] { return client->await(number); };
+  };
 }
 
 }  // namespace tpurun::checkpoint

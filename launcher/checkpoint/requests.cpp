@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include "launcher/sync/transfer.h"
+
 namespace tpurun::checkpoint {
 
 SavedFiles with_distinct_contents(const SavedFiles& files) {
@@ -13,31 +15,38 @@ SavedFiles with_distinct_contents(const SavedFiles& files) {
   return distinct;
 }
 
-std::optional<std::string> read_pieces(const Call& from, const SavedFile& file, const TakePiece& take) {
-  for (int64_t offset = 0;;) {
-    Response piece = from(ReadPiece{file, offset});
-    if (!piece.error.empty()) return piece.error;
-    const int64_t end = offset + std::ssize(piece.bytes);
-    if (end == offset && end < file.size) return "a copy is cut short";
-    if (std::string error = take(offset, std::move(piece.bytes)); !error.empty()) return error;
-    if (end >= file.size) return std::nullopt;
-    offset = end;
+std::optional<std::string> copy_contents(const Call& from, const Call& to, const SavedFiles& files) {
+  constexpr size_t kWindow = 8;
+  sync::Transfer transfer(kWindow);
+  for (const SavedFile& file : files) transfer.add(file.size);
+  std::deque<Pending> reads;
+  std::deque<Pending> writes;
+  const auto await_first = [](std::deque<Pending>& pending) {
+    Response response = pending.front()();
+    pending.pop_front();
+    return response;
+  };
+  while (!transfer.is_done() || !writes.empty()) {
+    while (const std::optional<sync::Batch> batch = transfer.next()) {
+      for (const auto& [file, offset, size] : *batch)
+        reads.push_back(from(ReadPiece{files[file], offset, size}));
+    }
+    for (const auto& [file, offset, size] : transfer.acknowledge()) {
+      Response piece = await_first(reads);
+      if (!piece.error.empty()) return piece.error;
+      if (std::ssize(piece.bytes) != size) return "a copy is cut short";
+      writes.push_back(to(WritePiece{content_of(files[file]), offset, std::move(piece.bytes)}));
+    }
+    while (writes.size() > (transfer.is_done() ? 0 : kWindow)) {
+      if (const Response written = await_first(writes); !written.error.empty()) return written.error;
+    }
   }
-}
-
-std::optional<std::string> copy_content(const Call& from, const Call& to, const SavedFile& file) {
-  return read_pieces(from, file, [&](int64_t offset, std::string bytes) {
-    return to(WritePiece{content_of(file), offset, std::move(bytes)}).error;
-  });
+  return std::nullopt;
 }
 
 std::optional<std::string> copy_lacking(const Call& from, const Call& to, const MakeRoom& wish) {
-  const Response asked = to(wish);
-  if (!asked.error.empty()) return asked.error;
-  for (const SavedFile& file : asked.lacking) {
-    if (auto trouble = copy_content(from, to, file)) return trouble;
-  }
-  return std::nullopt;
+  const Response asked = to(wish)();
+  return asked.error.empty() ? copy_contents(from, to, asked.lacking) : asked.error;
 }
 
 }  // namespace tpurun::checkpoint

@@ -5,14 +5,11 @@
 #include <variant>
 
 #include "launcher/protocol/checkpoint.h"
+#include "launcher/sync/contents.h"
 
 namespace tpurun::checkpoint {
 
-struct Content {
-  uint64_t hash = 0;
-  int64_t size = 0;
-  auto operator<=>(const Content&) const = default;
-};
+using sync::Content;
 inline Content content_of(const SavedFile& file) { return {file.hash.value_or(0), file.size}; }
 /// One file for each content. Links have none, and nor have files that were never read.
 SavedFiles with_distinct_contents(const SavedFiles& files);
@@ -28,7 +25,7 @@ struct MakeRoom {
 };
 struct ReadPiece {
   SavedFile file;
-  int64_t offset = 0;
+  int64_t offset = 0, size = 0;
 };
 /// The pieces come in order. With the last, the content is checked against its hash.
 struct WritePiece {
@@ -41,7 +38,15 @@ struct ListCheckpoints {};
 struct AddCheckpoint {
   Checkpoint checkpoint;
 };
-using Request = std::variant<FindLacking, MakeRoom, ReadPiece, WritePiece, ListCheckpoints, AddCheckpoint>;
+/// Write into a plain file of the store's folder, which mirrors one that grows on the caller's host.
+struct MirrorFile {
+  std::string name;
+  uint64_t offset = 0;
+  std::string bytes;
+  std::string obsolete;  ///< A file that it displaces.
+};
+using Request =
+    std::variant<FindLacking, MakeRoom, ReadPiece, WritePiece, ListCheckpoints, AddCheckpoint, MirrorFile>;
 
 struct Response {
   std::string error;
@@ -50,13 +55,14 @@ struct Response {
   std::vector<Checkpoint> checkpoints;  ///< The newest first.
 };
 
-/// Blocks, within a deadline.
-using Call = std::function<Response(const Request&)>;
+/// Gives the response. It blocks, within a deadline. Those of one Call must be awaited in order.
+using Pending = std::function<Response()>;
+/// It does not wait, so that several requests can be under way.
+using Call = std::function<Pending(Request)>;
 
 // These give what went wrong, or nothing.
-using TakePiece = std::function<std::string(int64_t offset, std::string bytes)>;
-std::optional<std::string> read_pieces(const Call& from, const SavedFile& file, const TakePiece& take);
-std::optional<std::string> copy_content(const Call& from, const Call& to, const SavedFile& file);
+/// Each piece goes to `to` as a WritePiece.
+std::optional<std::string> copy_contents(const Call& from, const Call& to, const SavedFiles& files);
 std::optional<std::string> copy_lacking(const Call& from, const Call& to, const MakeRoom& wish);
 
 }  // namespace tpurun::checkpoint

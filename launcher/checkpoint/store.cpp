@@ -16,9 +16,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kPieceBytes = size_t{1} << 20;
-
-std::string name_of(const Content& content) { return fmt::format("{:016x}-{}", content.hash, content.size); }
 std::string name_of(const CheckpointId& id) { return fmt::format("{}-{}", id.generation, id.number); }
 int64_t size_in(const std::string& content) {
   return parse_integer(content.substr(content.find('-') + 1)).value_or(0);
@@ -27,14 +24,9 @@ int64_t size_in(const std::string& content) {
 std::set<std::string> names_of(const SavedFiles& files) {
   std::set<std::string> names;
   for (const SavedFile& file : files) {
-    if (file.hash) names.insert(name_of(content_of(file)));
+    if (file.hash) names.insert(content_of(file).name());
   }
   return names;
-}
-
-int64_t date_of(const std::string& path) {
-  struct stat status{};
-  return stat(path.c_str(), &status) == 0 ? sync::modified_at(status) : 0;
 }
 
 /// A log may have grown since. Its hash then tells whether it still begins as it did.
@@ -46,29 +38,6 @@ bool holds_version(const std::string& path, const SavedFile& file) {
 }
 
 }  // namespace
-
-Fd create_file(const std::string& path) {
-  Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  if (!file) throw_errno("cannot write " + path);
-  return file;
-}
-
-Content copy_file(int from, int64_t size, const std::string& to, const Progress& progress) {
-  Fd copy = to.empty() ? Fd() : create_file(to);
-  sync::Hasher hasher;
-  std::string buffer(std::clamp<size_t>(static_cast<size_t>(size), 1, kPieceBytes / 4), '\0');
-  int64_t done = 0;
-  for (ssize_t count = 1; done < size && count > 0; done += count) {
-    count = pread(from, buffer.data(), std::min(buffer.size(), static_cast<size_t>(size - done)), done);
-    if (count < 0) throw_errno("cannot read a file of the checkpoint");
-    const std::string_view bytes(buffer.data(), static_cast<size_t>(count));
-    hasher.add(bytes);
-    if (copy && !write_all(copy.get(), bytes)) throw_errno("cannot write " + to);
-    progress();
-  }
-  if (copy && close(copy.release()) != 0) throw_errno("cannot write " + to);
-  return {hasher.finish(), done};
-}
 
 std::string store_for(const std::string& folder) {
   const fs::path path(folder);
@@ -98,13 +67,6 @@ std::string Store::new_draft() const {
   return folder_ + "/drafts/" + random_word(12);
 }
 
-std::string Store::path_of(const Content& content) const { return folder_ + "/contents/" + name_of(content); }
-
-bool Store::has(const Content& content) const {
-  struct stat status{};
-  return stat(path_of(content).c_str(), &status) == 0 && status.st_size == content.size;
-}
-
 std::string Store::locate(const SavedFile& file) const {
   if (file.hash && has(content_of(file))) return path_of(content_of(file));
   if (job_folder_.empty() || !stays_inside(file.name)) return {};
@@ -117,13 +79,13 @@ std::string Store::locate(const SavedFile& file) const {
 }
 
 void Store::publish(const std::string& draft, const Content& content) const {
-  if (!flush_path(draft) || rename(draft.c_str(), path_of(content).c_str()) != 0)
-    throw_errno("cannot write in " + folder_);
+  if (!flush_path(draft)) throw_errno("cannot write in " + folder_);
+  contents_.add(draft, content);
 }
 
 void Store::write_list(const Checkpoint& checkpoint) const {
   make_folders();
-  if (!flush_path(folder_ + "/contents") ||
+  if (!flush_path(contents_.folder) ||
       !commit_file(folder_ + "/lists/" + name_of(checkpoint.id), encode_list(checkpoint)))
     throw_errno("cannot write in " + folder_);
 }
@@ -141,14 +103,14 @@ std::vector<Checkpoint> Store::checkpoints() const {
 int64_t Store::droppable_bytes(const SavedFiles& spared) const {
   const std::set<std::string> needed = names_of(spared);
   int64_t bytes = 0;
-  for (const std::string& name : list_directory(folder_ + "/contents"))
+  for (const std::string& name : list_directory(contents_.folder))
     bytes += needed.contains(name) ? 0 : size_in(name);
   return bytes;
 }
 
 void Store::give_way(int64_t wanted, const SavedFiles& spared) const {
   int64_t lacking = wanted - free_bytes();
-  Strings names = lacking > 0 ? list_directory(folder_ + "/contents") : Strings{};
+  Strings names = lacking > 0 ? list_directory(contents_.folder) : Strings{};
   if (names.empty()) return;
   std::map<std::string, CheckpointId> last_needed;
   for (const Checkpoint& each : checkpoints()) {
@@ -157,7 +119,7 @@ void Store::give_way(int64_t wanted, const SavedFiles& spared) const {
   std::ranges::sort(names, {}, [&](const std::string& name) { return last_needed[name]; });
   const std::set<std::string> needed = names_of(spared);
   for (const std::string& name : names) {
-    if (lacking > 0 && !needed.contains(name) && unlink((folder_ + "/contents/" + name).c_str()) == 0)
+    if (lacking > 0 && !needed.contains(name) && unlink((contents_.folder + "/" + name).c_str()) == 0)
       lacking -= size_in(name);
   }
 }
@@ -223,7 +185,7 @@ Response Store::take(const ReadPiece& request) {
   if (!reading_) return {"it has no copy"};
   const int64_t left = std::max<int64_t>(request.file.size - request.offset, 0);
   Response response{.bytes = read_at(reading_.get(), static_cast<uint64_t>(request.offset),
-                                     std::min(kPieceBytes, static_cast<size_t>(left)))};
+                                     static_cast<size_t>(std::clamp<int64_t>(request.size, 0, left)))};
   if (std::ssize(response.bytes) == left) reading_.reset();
   return response;
 }
@@ -245,6 +207,17 @@ Response Store::take(const WritePiece& request) {
   return {error};
 }
 
+Response Store::take(const MirrorFile& request) const {
+  if (free_bytes() < kLeastRoomBesideCopies) return {"the disk of " + folder_ + " is nearly full"};
+  mkdir(folder_.c_str(), 0700);
+  const auto path_of = [this](const std::string& name) { return folder_ + "/" + leaf_of(name); };
+  if (!request.obsolete.empty()) unlink(path_of(request.obsolete).c_str());
+  const Fd file(open(path_of(request.name).c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
+  if (!file || !write_at(file.get(), request.offset, request.bytes))
+    throw_errno("cannot write in " + folder_);
+  return {};
+}
+
 Response Store::take(const AddCheckpoint& request) const {
   const Checkpoint& added = request.checkpoint;
   write_list(added);
@@ -253,7 +226,7 @@ Response Store::take(const AddCheckpoint& request) const {
   int64_t unreadable_until = 0;
   for (const std::string& name : list_directory(lists)) {
     const std::optional<Checkpoint> each = decode_list(read_file(lists + name).value_or(""));
-    if (each && (each->id >= added.id || std::ranges::count(added.kept, each->id) > 0)) {
+    if (each && (each->id >= added.id || tpurun::has(added.kept, each->id))) {
       needed.merge(names_of(each->files));
     } else if (each || name.ends_with(".tmp")) {
       unlink((lists + name).c_str());
@@ -261,8 +234,8 @@ Response Store::take(const AddCheckpoint& request) const {
       unreadable_until = std::max(unreadable_until, date_of(lists + name));
     }
   }
-  for (const std::string& name : list_directory(folder_ + "/contents")) {
-    const std::string path = folder_ + "/contents/" + name;
+  for (const std::string& name : list_directory(contents_.folder)) {
+    const std::string path = contents_.folder + "/" + name;
     // A list that cannot be read may need any content that is older than it.
     if (!needed.contains(name) && date_of(path) > unreadable_until) unlink(path.c_str());
   }

@@ -15,8 +15,11 @@
 
 namespace tpurun::checkpoint {
 
-/// Is called as a long copy gets on. It may throw to end it.
-using Progress = std::function<void()>;
+using sync::copy_file, sync::create_file, sync::Progress;
+
+/// The copies of other hosts' outputs and spools give way when a disk has less free.
+inline constexpr int64_t kLeastRoomBesideCopies = int64_t{512} << 20;
+
 using FreeBytes = std::function<int64_t(const std::string& path)>;
 
 class Store {
@@ -27,7 +30,9 @@ class Store {
 
   Response answer(const Request& request);
   Call call() {
-    return [this](const Request& request) { return answer(request); };
+    return [this](Request request) -> Pending {
+      return [this, asked = std::move(request)] { return answer(asked); };
+    };
   }
 
   // These throw std::system_error.
@@ -39,8 +44,8 @@ class Store {
   /// Makes a draft a content, once it has reached the disk.
   void publish(const std::string& draft, const Content& content) const;
 
-  std::string path_of(const Content& content) const;
-  bool has(const Content& content) const;
+  std::string path_of(const Content& content) const { return contents_.path_of(content); }
+  bool has(const Content& content) const { return contents_.has(content); }
   /// Where the file can be read: its copy, or else the file itself. Empty if it is nowhere.
   std::string locate(const SavedFile& file) const;
   /// The newest first.
@@ -60,10 +65,12 @@ class Store {
   Response take(const WritePiece& request);
   Response take(const ListCheckpoints& /*request*/) const { return {.checkpoints = checkpoints()}; }
   Response take(const AddCheckpoint& request) const;
+  Response take(const MirrorFile& request) const;
   void make_folders() const;
   void remove_stumps() const;
 
   std::string folder_, job_folder_;
+  sync::ContentStore contents_{folder_ + "/contents"};
   FreeBytes free_bytes_;
   /// A content stays readable through this, though newer checkpoints have displaced it.
   Fd reading_, writing_;
@@ -71,12 +78,6 @@ class Store {
   std::string draft_;
   sync::Hasher hasher_;
 };
-
-/// Copies the first `size` bytes, and gives the content that was read. Nothing is written if `to` is empty.
-/// Throws std::system_error.
-Content copy_file(int from, int64_t size, const std::string& to, const Progress& progress);
-/// Throws std::system_error.
-Fd create_file(const std::string& path);
 
 /// The folder of the store that serves a checkpoint folder, given in full. It lies beside that, so that it is
 /// on the same disk and no program stumbles over it.

@@ -11,10 +11,10 @@ void PeerLink::attach(peer::ConnectionPtr connection, OnMessage on_message) {
   detach();
   connection_ = std::move(connection);
   channel_.restart();
-  last_heard_ = monotonic_now();
+  lease.hear(monotonic_now());
   next_beat_ = {};
   connection_->on_message = [this, on_message = std::move(on_message)](std::string_view frames) {
-    last_heard_ = monotonic_now();
+    lease.hear(monotonic_now());
     channel_.feed(frames);
     while (const auto message = channel_.next()) on_message(*message);
   };
@@ -24,11 +24,11 @@ void PeerLink::detach() {
   if (connection_) connection_->close();
 }
 
-void PeerLink::part_if_silent(Poller& poller, Duration timeout) {
-  if (!attached() || !poller.due(last_heard_.value_or(kNever) + timeout)) return;
+void PeerLink::hang_up_if_silent(Poller& poller) {
+  if (!attached() || !poller.due(lease.hang_up_at())) return;
   // It may be this end that was held up.
   connection_->receive();
-  if (attached() && poller.now() >= last_heard_.value_or(kNever) + timeout) connection_->abort();
+  if (attached() && poller.now() >= lease.hang_up_at()) connection_->abort();
 }
 
 void PeerLink::watch(Poller& poller, Duration heartbeat) {

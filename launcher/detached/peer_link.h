@@ -3,6 +3,7 @@
 
 #include "launcher/peer/connection.h"
 #include "launcher/protocol/channel.h"
+#include "launcher/run/handover/lease.h"
 
 namespace tpurun::detached {
 
@@ -19,20 +20,17 @@ class PeerLink {
   /// `on_message` may throw ProtocolError, which ends the connection.
   void attach(peer::ConnectionPtr connection, OnMessage on_message);
   void detach();
-  /// Gives up a connection that has been silent for `timeout`, so that the other end is not led to think
-  /// that it is heard.
-  void part_if_silent(Poller& poller, Duration timeout);
+  void hang_up_if_silent(Poller& poller);
   bool attached() const { return connection_ && connection_->is_open(); }
   void post(std::string message) { channel_.post(std::move(message)); }
   void watch(Poller& poller, Duration heartbeat);
-  /// Never, until something has come.
-  std::optional<Time> last_heard() const { return last_heard_; }
+
+  run::Lease lease{{}, {}};  ///< It is set when the replica takes over.
 
  private:
   peer::ConnectionPtr connection_;
   Channel channel_;
   Time next_beat_{};
-  std::optional<Time> last_heard_;
 };
 
 }  // namespace tpurun::detached

@@ -1,12 +1,10 @@
 #include "launcher/detached/replica.h"
 
-#include <utility>
-
 #include "launcher/detached/replication.h"
 #include "launcher/detached/spool.h"
 #include "launcher/protocol/fields.h"
 #include "launcher/protocol/preparation.h"
-#include "launcher/protocol/requests.h"
+
 #include "launcher/record/journal.h"
 #include "resolver/frameworks/environment.h"
 
@@ -14,13 +12,14 @@ namespace tpurun::detached {
 
 namespace {
 
-constexpr Duration kKeepersTimeout = 2s;
+constexpr Duration kResultTimeout = 2s;
 constexpr size_t kReserveBytes = size_t{1} << 20;
 
 }  // namespace
 
-Replica::Replica(const StartReplica& order)
-    : plan_(decode_plan(order.plan)),
+Replica::Replica(const StartReplica& order, Ownership& spool)
+    : spool_(spool),
+      plan_(decode_plan(order.plan)),
       run_{order.run_id, plan_.name, order.started},
       supervisor_(plan_, order.run_id),
       run_origin_(order.origin),
@@ -31,7 +30,8 @@ Replica::Replica(const StartReplica& order)
   if (begins_) folded_hosts_ = folded_hosts(plan_);
   run_.attempts = plan_.attempt + 1;
   run_.git = plan_.git;
-  note_plan(run_, plan_);
+  run_.command = plan_.command;
+  note_hosts(run_, plan_);
 }
 
 void Replica::follow(const Replicate& journal) {
@@ -62,14 +62,12 @@ void Replica::listen(const ReplicaAddress& order) {
 }
 
 void Replica::take_over() {
-  took_over_at_ = monotonic_now();
+  for (Peer& peer : peers_) peer.link.lease = {leases_, monotonic_now()};
   reserve_ = reserve_room(settings_.spool, kReserveBytes);
   events_.emplace(settings_.spool, plan_).set_origin(run_origin_);
   for (size_t host = 0; host < peers_.size() && !begins_; ++host)
     observe(LinkChanged{static_cast<int>(host), LinkState::quiet, Problem::none, "", "", true});
 }
-
-void Replica::on_request(int signal) { requests_.push_back(signal); }
 
 void Replica::observe(const Event& event) {
   if (events_) events_->record(now(), event);
@@ -79,17 +77,18 @@ void Replica::observe(const Event& event) {
 
 void Replica::change(size_t host, LinkState state, const std::string& reason) {
   Peer& peer = peers_[host];
-  if (is_over(peer.state) || std::exchange(peer.state, state) == state) return;
-  const bool is_first = state == LinkState::up && !std::exchange(peer.has_come, true);
-  observe(
-      LinkChanged{static_cast<int>(host), state, Problem::host_lost, reason, "", is_first, peer.has_come});
+  if (is_over(peer.state) || peer.state == state) return;
+  peer.state = state;
+  const bool was_heard = peer.link.lease.was_heard();
+  observe(LinkChanged{static_cast<int>(host), state, Problem::host_lost, reason, "",
+                      state == LinkState::up && !was_heard, was_heard});
 }
 
 void Replica::send(size_t host, const Order& order) {
   Peer& peer = peers_[host];
   Order complete = order;
   if (auto* prepare = std::get_if<Prepare>(&complete)) add_unfetched(*prepare, unfetched_);
-  peer.has_come ? peer.link.post(encode(complete)) : peer.orders.add(complete);
+  peer.link.lease.was_heard() ? peer.link.post(encode(complete)) : peer.orders.add(complete);
 }
 
 void Replica::launch(const Launch& action) {
@@ -107,10 +106,10 @@ void Replica::decide() {
     if (const auto* launched = std::get_if<Launch>(&action)) launch(*launched);
     if (const auto* hang_up = std::get_if<HangUp>(&action))
       peers_[static_cast<size_t>(hang_up->host)].state = LinkState::lost;
-    if (std::holds_alternative<AskFate>(action)) observe(HostFate{});  // The credentials are tpurun's.
+    if (std::holds_alternative<AskFate>(action)) observe(HostFate{});  // Only tpurun has the credentials.
     run_.length = run_origin_ + now();
     if (const auto* live = std::get_if<LiveStatus>(&action))
-      write_live_status(settings_.spool, run_, *live, supervisor_.summary());
+      spool_.answer(live->request(), describe_live_status(run_, *live, supervisor_.summary()));
   }
   if (events_) events_->flush();
   if (const std::optional<Ending> ending = supervisor_.ending()) keep_result(*ending);
@@ -118,33 +117,31 @@ void Replica::decide() {
 
 void Replica::keep_result(const Ending& ending) {
   ended_at_ = monotonic_now();
-  const KeepResult result{encode_ending(ending)};
+  result_ = {encode_ending(ending)};
   reserve_.reset();
-  commit_file(settings_.spool + kResult, result.bytes);
+  commit_file(settings_.spool + kResult, result_.bytes);
   for (size_t host = 0; host < peers_.size(); ++host) {
-    const bool keeps = host > 0 && host < kResultCopies && peers_[host].state == LinkState::closed;
-    keeps&& result.bytes.size() < Channel::kLargestMessage - 64
-        ? peers_[host].link.post(encode(Order(result)))
-        : peers_[host].link.detach();
+    const bool keeps = host > 0 && host < kResultCopies && peers_[host].state == LinkState::closed &&
+                       result_.bytes.size() < Channel::kLargestMessage - 64;
+    keeps ? peers_[host].link.post(encode(Order(result_))) : peers_[host].link.detach();
   }
 }
 
 bool Replica::is_done() const {
   const auto is_attached = [](const Peer& peer) { return peer.link.attached(); };
   return ended_at_ &&
-         (monotonic_now() >= *ended_at_ + kKeepersTimeout || std::ranges::none_of(peers_, is_attached));
+         (monotonic_now() >= *ended_at_ + kResultTimeout || std::ranges::none_of(peers_, is_attached));
 }
 
 void Replica::admit(const peer::ConnectionPtr& caller, const PeerHello& hello) {
-  if (hello.host >= peers_.size() || is_over(peers_[hello.host].state)) return;
-  if (!took_over_at_) return;
+  if (!events_ || hello.host >= peers_.size() || is_over(peers_[hello.host].state)) return;
   Peer& peer = peers_[hello.host];
-  if (!peer.has_come) {
+  if (!peer.link.lease.was_heard()) {
     peer.link.post(encode(Order(ReplicaHeard{peer.reports_heard})));
     const bool has_all = peer.orders.resume_after(hello.orders_obeyed,
                                                   [&](const Order& order) { peer.link.post(encode(order)); });
     change(hello.host, has_all ? LinkState::up : LinkState::lost,
-           has_all ? "through its voter" : "it had been cut off from tpurun for too long");
+           has_all ? "from the chief" : "it had been cut off from tpurun for too long");
   }
   peer.link.attach(caller, [this, host = hello.host](std::string_view message) {
     const Report report = decode_report(message);
@@ -158,32 +155,26 @@ void Replica::watch_peer(Poller& poller, size_t host) {
   // An agent that has said its last word exits as soon as its link closes.
   if (peer.state == LinkState::closed && host > 0 && host < kResultCopies) return;
   if (is_over(peer.state)) return peer.link.detach();
-  peer.link.part_if_silent(poller, leases_.slack());
-  const Time heard = peer.link.last_heard().value_or(took_over_at_.value_or(Time{}));
-  if (poller.due(heard + (peer.link.last_heard() ? leases_.silence() : leases_.handover()))) {
-    change(host, LinkState::lost,
-           peer.has_come
-               ? "it has been silent for " + format_duration(leases_.host_timeout) + " (`timeouts.host`)"
-               : "it did not reach the chief on port " + std::to_string(settings_.port) +
-                     (begins_ ? "" : " when the run was detached"));
-  } else if (peer.link.last_heard()) {
-    change(host, poller.due(heard + leases_.slack()) ? LinkState::quiet : LinkState::up,
-           "it has fallen silent");
-  }
+  peer.link.hang_up_if_silent(poller);
+  const run::Lease& lease = peer.link.lease;
+  poller.due(lease.hang_up_at());
+  if (!poller.due(lease.end())) return change(host, lease.state(poller.now()), "it has fallen silent");
+  change(host, LinkState::lost,
+         lease.was_heard()
+             ? "it has been silent for " + format_duration(leases_.host_timeout) + " (`timeouts.host`)"
+             : "it did not reach the chief on port " + std::to_string(settings_.port) +
+                   (begins_ ? "" : " when the run was detached"));
 }
 
 void Replica::watch(Poller& poller) {
-  if (!took_over_at_) return listener_ ? listener_->watch(poller) : void();
+  if (!events_) return listener_ ? listener_->watch(poller) : void();
   if (!ended_at_) supervise(poller);
-  if (ended_at_) poller.due(*ended_at_ + kKeepersTimeout);
+  if (ended_at_) poller.due(*ended_at_ + kResultTimeout);
   for (Peer& peer : peers_) peer.link.watch(poller, leases_.heartbeat);
   if (listener_ && !ended_at_) listener_->watch(poller);
 }
 
 void Replica::supervise(Poller& poller) {
-  for (const int signal : std::exchange(requests_, {})) {
-    if (signal != run_request::kLetGo) observe(Signalled{signal});
-  }
   for (size_t host = 0; host < peers_.size(); ++host) watch_peer(poller, host);
   const auto is_due = [&] { return poller.due(origin_ + supervisor_.deadline().value_or(kNever)); };
   for (bool first = true; !ended_at_ && (has_news_ || (is_due() && first)); first = false) decide();

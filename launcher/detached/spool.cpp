@@ -1,6 +1,7 @@
 #include "launcher/detached/spool.h"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -18,6 +19,20 @@ struct Header {
 };
 
 }  // namespace
+
+std::string encode_record(const run::PaxosRecord& record) {
+  return fmt::format("{} {} {} {}\n{}", record.version.epoch, record.version.number, record.is_chosen ? 1 : 0,
+                     record.epoch, record.value);
+}
+
+run::PaxosRecord decode_record(std::string_view file) {
+  const size_t end = file.find('\n');
+  std::vector<std::string_view> head = words(file.substr(0, end));
+  if (end == std::string_view::npos) return {};
+  head.resize(4);
+  const auto number = [&](size_t i) { return static_cast<uint64_t>(parse_integer(head[i]).value_or(0)); };
+  return {{number(0), number(1)}, number(2) != 0, number(3), std::string(file.substr(end + 1))};
+}
 
 void SpoolWriter::append(const Output& output) {
   if (size_ >= kSegmentBytes) {

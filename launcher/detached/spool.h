@@ -1,23 +1,24 @@
 // What a host keeps of a run that nobody attends. A later tpurun must be able to read it.
 //
+//   owner       it is held for as long as the host takes part in the round
 //   output.N    the workers' output, in segments of which the newest two are kept
 //   newest      the last segment's number
-//   claim       the run's claim to its outputs, once the agent has gone and has left some to fetch
-//   deserted    a LeaseExpiry, if the host has lost the replica, and has stopped its workers
+//   claim       the run's claim to its outputs, once the round is over and has left some to fetch
+//   deserted    it is there if the host's lease has run out, so that it has stopped its workers
 //   tasks       in a round that the hosts have begun, a line for each task: its number and service's name
 //
-// The chief also has the files of a run directory that the replica writes: owner, events.jsonl, status.json
-// and stacks.txt, and at the end `result`. The first few other hosts keep that one too.
+// The chief's also has events.jsonl, and at the end `result`. The first few other hosts keep that one too.
 //
 // A voter has a folder of its own beside the spools of its rounds:
 //
 //   owner       it is held for as long as the voter takes part
-//   ledger      a line "TERM VERSION AGREED", and the newest ledger that it has
-//   alone       it is there while the voter hears no majority
+//   ledger      a line "EPOCH NUMBER CHOSEN PROMISED", and the newest ledger that it has accepted
+//   agent       the path of its program. It is removed when the voter resigns, but not by a reboot.
 #pragma once
 
 #include "base/file.h"
 #include "launcher/protocol/reports.h"
+#include "launcher/run/handover/paxos.h"
 
 namespace tpurun::detached {
 
@@ -27,7 +28,9 @@ inline constexpr const char* kClaim = "/claim";
 inline constexpr const char* kLeaseExpired = "/deserted";
 inline constexpr const char* kTasks = "/tasks";
 inline constexpr const char* kLedger = "/ledger";
-inline constexpr const char* kAlone = "/alone";
+inline constexpr const char* kVoterAgent = "/agent";
+/// A voter's reply to `status`, if it hears no majority.
+inline constexpr const char* kAlone = "alone";
 /// `first` is the spool of the first round.
 inline std::string spool_of_round(const std::string& first, size_t round) {
   return round == 0 ? first : first + "." + std::to_string(round);
@@ -39,13 +42,9 @@ inline constexpr int64_t kLargestFile = int64_t{15} << 20;
 inline constexpr size_t kResultCopies = 4;
 inline std::string segment_name(int64_t number) { return "/output." + std::to_string(number); }
 
-/// What a host can tell of an attempt whose replica it has lost. Only its own voter reads it, so the times
-/// are those of monotonic_now.
-struct LeaseExpiry {
-  bool has_parted = false;  ///< The replica has not heard this host since then either.
-  std::optional<Time> launched_at, saved_at;
-  Time heard_at{};
-};
+std::string encode_record(const run::PaxosRecord& record);
+/// Its value is empty if the file is no record.
+run::PaxosRecord decode_record(std::string_view file);
 
 class SpoolWriter {
  public:

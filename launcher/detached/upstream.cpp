@@ -5,9 +5,8 @@
 #include <utility>
 
 #include <fcntl.h>
-#include "base/owner_lock.h"
+
 #include "launcher/protocol/fields.h"
-#include "launcher/record/run_directory.h"
 
 namespace tpurun::detached {
 namespace {
@@ -23,19 +22,12 @@ Upstream::~Upstream() {
   if (!settings_.spool.empty() && !is_in_effect()) std::filesystem::remove_all(settings_.spool, ignored);
 }
 
-void Upstream::retire() {
-  replica_.reset();
-  owner_lock_.reset();
-  link_.detach();
-  dialling_.reset();
-}
-
 void Upstream::note(const Order& order) {
   if (is_decision(order)) ++orders_obeyed_;
   note_progress(order);
   if (const auto* prepare = std::get_if<Prepare>(&order)) is_wanted_ = prepare->may_detach;
   if (const auto* appointment = std::get_if<StartReplica>(&order))
-    replica_ = std::make_unique<Replica>(*appointment);
+    replica_ = std::make_unique<Replica>(*appointment, ownership_);
   if (const auto* journal = std::get_if<Replicate>(&order); journal != nullptr && replica_)
     replica_->follow(*journal);
   if (const auto* address = std::get_if<ReplicaAddress>(&order)) learn_address(*address);
@@ -44,24 +36,24 @@ void Upstream::note(const Order& order) {
 /// A host that cannot keep a spool stops its workers when tpurun goes, and so counts as lost.
 void Upstream::learn_address(const ReplicaAddress& order) {
   try {
-    if (!owner_lock_) {
+    if (!ownership_) {
       std::filesystem::create_directories(order.spool);
-      owner_lock_ = take_owner_lock(order.spool + run_file::kOwner);
-      if (!owner_lock_ && order.is_trial) throw_errno("cannot write in " + order.spool);
+      ownership_ = Ownership(order.spool);
+      if (!ownership_ && order.is_trial) throw_errno("cannot write in " + order.spool);
       if (replica_) replica_->listen(order);
     }
     if (!has_replica()) settings_ = order;
     if (order.is_trial) trial_began_at_ = monotonic_now();
   } catch (const std::system_error& error) {
-    owner_lock_.reset();
+    ownership_ = {};
     order.is_trial ? tell_(ReplicaTried{error.what()}) : replica_.reset();
   }
 }
 
 void Upstream::note_progress(const Order& order) {
-  if (std::holds_alternative<Start>(order)) expiry_.launched_at = monotonic_now();
+  if (std::holds_alternative<Start>(order)) ended_.launched_at = monotonic_now();
   if (const auto* note = std::get_if<NoteCheckpoint>(&order))
-    expiry_.saved_at = note->checkpoint.saved_at - wall_clock_now() + monotonic_now();
+    ended_.saved_at = note->checkpoint.saved_at - wall_clock_now() + monotonic_now();
 }
 
 void Upstream::try_replica(Poller& poller) {
@@ -89,12 +81,19 @@ void Upstream::note(const Report& report) {
   reports_.add(report);
 }
 
-void Upstream::on_request(int signal) {
-  if (replica_) replica_->on_request(signal);
+/// A stop is sent to every host, since tpurun may not reach the chief.
+void Upstream::take_requests() {
+  for (const RunRequest request : ownership_.take_requests()) {
+    if (replica_) replica_->observe(Requested{request});
+    if (!replica_ || ends_job(request)) ownership_.answer(request);
+    if (replica_ || !ends_job(request) || stop_ == request) continue;
+    stop_ = request;
+    tell_(StopAsked{request});
+  }
 }
 
 void Upstream::take_effect(const std::vector<Report>& unacknowledged) {
-  began_ = monotonic_now();
+  link_.lease = {leases_, monotonic_now()};
   SpoolWriter& spool = spool_.emplace(settings_.spool);
   for (const Report& report : unacknowledged) {
     if (const auto* output = std::get_if<Output>(&report); output != nullptr && number(output->task) >= 0)
@@ -113,7 +112,7 @@ void Upstream::on_order(const Order& order) {
       give_up();
   }
   if (const auto* result = std::get_if<KeepResult>(&order)) {
-    replace_file(settings_.spool + kResult, result->bytes);
+    replace_file(settings_.spool + kResult, ended_.result = result->bytes);
     link_.detach();
   }
   const auto* start = std::get_if<Start>(&order);
@@ -127,18 +126,25 @@ void Upstream::on_order(const Order& order) {
 
 /// The mark tells a later tpurun that the attempt is over, though it may never reach the chief.
 void Upstream::give_up() {
-  if (std::exchange(has_failed_, true) || has_said_bye_) return;
-  expiry_.heard_at = link_.last_heard().value_or(began_.value_or(Time{}));
-  // The replica may have heard a hello whose answer was lost.
-  expiry_.has_parted = link_.last_heard() && picked_up_at_ <= expiry_.heard_at && !link_.attached();
-  const Fd mark(creat((settings_.spool + kLeaseExpired).c_str(), 0600));
-  write_all(mark.get(), fields::encode(expiry_));
+  const bool is_news = !has_failed_ && !has_said_bye_;
+  has_failed_ = true;
+  if (!is_news) return;
+  ended_.has_parted = link_.lease.has_parted(monotonic_now());
+  Fd(creat((settings_.spool + kLeaseExpired).c_str(), 0600)).reset();
+}
+
+PartEnded Upstream::ending() const {
+  PartEnded ended = ended_;
+  ended.heard_at = link_.lease.heard_at();
+  if (replica_) ended.result = replica_->result();
+  return ended;
 }
 
 /// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
 void Upstream::dial(Poller& poller) {
   const bool is_ringing = dialling_ && dialling_->watch(poller);
-  if (dialling_) picked_up_at_ = dialling_->picked_up_at().value_or(picked_up_at_);
+  if (const auto called = dialling_ ? dialling_->picked_up_at() : std::nullopt)
+    link_.lease.note_call(*called);
   const Duration timeout = std::min(kDialTimeout, leases_.host_timeout / 4);
   if (!poller.due(dialled_at_ + (is_ringing || is_heard_ ? timeout : kRedialPause))) return;
   const auto attach = [this](const peer::ConnectionPtr& answered, std::string_view frames) {
@@ -152,17 +158,13 @@ void Upstream::dial(Poller& poller) {
   poller.due((dialled_at_ = poller.now()) + kRedialPause);
 }
 
-Time Upstream::lease_end() const {
-  const std::optional<Time> heard = link_.last_heard();
-  return heard ? *heard + leases_.silence() : began_.value_or(Time{}) + leases_.handover();
-}
-
 void Upstream::watch(Poller& poller) {
   if (replica_) replica_->watch(poller);
-  if (!began_) return try_replica(poller);
-  link_.part_if_silent(poller, leases_.slack());
-
-  if (poller.due(lease_end())) give_up();
+  if (!is_in_effect()) return try_replica(poller);
+  poller.on(ownership_.fd(), POLLIN, [this] { take_requests(); });
+  link_.hang_up_if_silent(poller);
+  // A job that is to be stopped need not wait for a chief that has fallen silent.
+  if (poller.due(lease_end()) || (stop_ && poller.due(link_.lease.hang_up_at()))) give_up();
   if (has_failed_) return link_.detach();
   if (!link_.attached() && !has_said_bye_) dial(poller);
   link_.watch(poller, leases_.heartbeat);

@@ -6,37 +6,36 @@ namespace tpurun::detached {
 
 using Message = run::Voter::Message;
 
-VoterLinks::VoterLinks(std::vector<VoterAddress> members, size_t self, RunKey key, Duration timeout,
-                       Hear hear)
-    : members_(std::move(members)),
+VoterLinks::VoterLinks(std::vector<VoterAddress> voters, size_t self, RunKey key, Duration timeout, Hear hear)
+    : voters_(std::move(voters)),
       self_(self),
       key_(std::move(key)),
       timeout_(timeout),
       hear_(std::move(hear)),
-      listener_(members_.at(self).address.port, key_of(self),
+      listener_(voters_.at(self).address.port, key_of(self),
                 [this](const peer::ConnectionPtr& caller, std::string_view hello) {
                   const auto from = fields::decode<size_t>(hello);
-                  if (from >= members_.size()) return;
+                  if (from >= voters_.size()) return;
                   attach(answered_[from], from, caller);
                   caller->post("welcome");
                 }) {}
 
-void VoterLinks::attach(Line& line, size_t member, const peer::ConnectionPtr& connection) {
+void VoterLinks::attach(Line& line, size_t voter, const peer::ConnectionPtr& connection) {
   if (line.connection) line.connection->abort();
   line.connection = connection;
-  dialled_[member].was_refused = false;
+  dialled_[voter].was_refused = false;
   line.heard_at = monotonic_now();
-  connection->on_message = [this, &line, member](std::string_view bytes) {
+  connection->on_message = [this, &line, voter](std::string_view bytes) {
     line.heard_at = monotonic_now();
-    hear_(member, fields::decode<Message>(bytes));
+    hear_(voter, fields::decode<Message>(bytes));
   };
   if (!line.waiting.empty()) connection->post(std::exchange(line.waiting, {}));
 }
 
-void VoterLinks::send(const run::Voter::Letter& letter) {
-  const bool is_reply = letter.message.word.kind == run::Word::Kind::reply;
-  Line& line = (is_reply ? answered_ : dialled_)[letter.to];
-  std::string bytes = fields::encode(letter.message);
+void VoterLinks::send(size_t to, const Message& message) {
+  const bool is_reply = message.paxos.kind == run::PaxosMessage::Kind::reply;
+  Line& line = (is_reply ? answered_ : dialled_)[to];
+  std::string bytes = fields::encode(message);
   if (line.connection && line.connection->is_open()) {
     // A large ledger that is still on its way is not sent again behind itself.
     if (line.connection->unsent_bytes() < size_t{1} << 16) line.connection->post(bytes);
@@ -45,11 +44,11 @@ void VoterLinks::send(const run::Voter::Letter& letter) {
   if (is_reply) return;
   line.waiting = std::move(bytes);
   if (line.dial) return;
-  const PeerAddress& address = members_[letter.to].address;
+  const PeerAddress& address = voters_[to].address;
   line.heard_at = monotonic_now();
-  line.dial.emplace(addresses_for(address, members_[self_].address.network), address.port, key_of(letter.to),
+  line.dial.emplace(addresses_for(address, voters_[self_].address.network), address.port, key_of(to),
                     fields::encode(self_),
-                    [this, &line, to = letter.to](const peer::ConnectionPtr& answered, std::string_view) {
+                    [this, &line, to](const peer::ConnectionPtr& answered, std::string_view) {
                       attach(line, to, answered);
                     });
 }
@@ -61,7 +60,7 @@ size_t VoterLinks::count_gone() const {
 
 void VoterLinks::watch(Poller& poller) {
   for (std::map<size_t, Line>* lines : {&dialled_, &answered_}) {
-    for (auto& [member, line] : *lines) {
+    for (auto& [voter, line] : *lines) {
       const bool is_silent = poller.now() >= line.heard_at + timeout_;
       if (line.dial && (is_silent || !line.dial->watch(poller))) {
         line.was_refused = line.dial->was_refused();

@@ -1,4 +1,4 @@
-// The voters' connections. Whoever canvasses or leads dials the others, and they reply on its connection.
+// The voters' connections. Whoever stands or leads dials the others, and they reply on its connection.
 #pragma once
 
 #include <map>
@@ -13,12 +13,12 @@ class VoterLinks {
   using Hear = std::function<void(size_t from, const run::Voter::Message&)>;
 
   /// A connection that is silent for `timeout` is given up. Throws std::system_error.
-  VoterLinks(std::vector<VoterAddress> members, size_t self, RunKey key, Duration timeout, Hear hear);
+  VoterLinks(std::vector<VoterAddress> voters, size_t self, RunKey key, Duration timeout, Hear hear);
 
   /// It may be lost, and only the latest waits for a connection.
-  void send(const run::Voter::Letter& letter);
+  void send(size_t to, const run::Voter::Message& message);
   void watch(Poller& poller);
-  /// How many members' hosts have refused the last call, so that their voters have gone.
+  /// How many voters' hosts have refused the last call, so that their voters have gone.
   size_t count_gone() const;
 
  private:
@@ -30,10 +30,10 @@ class VoterLinks {
     bool was_refused = false;
   };
 
-  std::string key_of(size_t member) const { return key_ + "/voter/" + members_[member].name; }
-  void attach(Line& line, size_t member, const peer::ConnectionPtr& connection);
+  std::string key_of(size_t voter) const { return key_ + "/voter/" + voters_[voter].name; }
+  void attach(Line& line, size_t voter, const peer::ConnectionPtr& connection);
 
-  std::vector<VoterAddress> members_;
+  std::vector<VoterAddress> voters_;
   size_t self_;
   RunKey key_;
   Duration timeout_;

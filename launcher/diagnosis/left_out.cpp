@@ -52,7 +52,7 @@ std::string hint_for(const Plan& plan, const std::string& line) {
            "the repository";
   if (!says_missing(line)) return {};
   const std::string files = with_module_as_files(line);
-  const std::string work_folder = plan.workdir.path.substr(plan.workdir.path.rfind('/') + 1);
+  const std::string work_folder = leaf_of(plan.workdir.path);
   for (const auto& [path, rule] : plan.sync.left_out) {
     if (!names(files, path, work_folder)) continue;
     if (rule.empty())

@@ -23,9 +23,7 @@ const Frame& users_frame(FrameSpan frames) {
   return own != frames.end() ? *own : frames.front();
 }
 
-std::string line_of(const Frame& frame) {
-  return fmt::format("{}:{}", frame.path.substr(frame.path.rfind('/') + 1), frame.line);
-}
+std::string line_of(const Frame& frame) { return fmt::format("{}:{}", leaf_of(frame.path), frame.line); }
 
 std::string place_of(FrameSpan frames) {
   const Frame& own = users_frame(frames);

@@ -12,8 +12,6 @@ namespace {
 
 using Frames = std::vector<Frame>;
 
-std::string file_of(const Frame& frame) { return frame.path.substr(frame.path.rfind('/') + 1); }
-
 Strings lines_of(const ThreadStack& thread, size_t most_native) {
   Strings lines;
   for (const std::string& function :
@@ -31,8 +29,9 @@ bool is_same_place(const ThreadStack& a, const ThreadStack& b) {
 
 bool has_frame(const Frames& frames, const std::set<std::string>& files,
                const std::set<std::string>& functions) {
-  return std::ranges::any_of(
-      frames, [&](const Frame& f) { return files.contains(file_of(f)) && functions.contains(f.function); });
+  return std::ranges::any_of(frames, [&](const Frame& f) {
+    return files.contains(leaf_of(f.path)) && functions.contains(f.function);
+  });
 }
 
 bool is_helper(const Frames& frames) {
@@ -51,11 +50,11 @@ std::string name_place(const Frames& frames) {
                                                "selectors.py", "connection.py", "socket.py"};
   if (has_frame(frames, {"dataloader.py"}, {"__next__"})) return "in DataLoader.__next__";
   const auto known = std::ranges::find_if(frames, [](const Frame& f) {
-    return !kPlumbing.contains(file_of(f)) && !f.function.starts_with('_') && f.function != "wrapper";
+    return !kPlumbing.contains(leaf_of(f.path)) && !f.function.starts_with('_') && f.function != "wrapper";
   });
   const Frame& frame = known != frames.end() ? *known : frames.front();
   if (frame.function == "_shutdown") return "in Python's shutdown";
-  return frame.function == "<module>" ? fmt::format("at {}:{}", file_of(frame), frame.line)
+  return frame.function == "<module>" ? fmt::format("at {}:{}", leaf_of(frame.path), frame.line)
                                       : "in " + frame.function;
 }
 
@@ -192,7 +191,7 @@ bool waits_in_framework(const ProcessStack& stack) {
   // Python's own locks and queues have their frames in threading.py. A wait in native code has none there.
   const Frames& frames = main_thread(stack).frames;
   const bool on_lock = stack.wait == Wait::lock || stack.wait == Wait::timed_lock;
-  return on_lock && !frames.empty() && file_of(frames.front()) != "threading.py";
+  return on_lock && !frames.empty() && leaf_of(frames.front().path) != "threading.py";
 }
 
 }  // namespace tpurun

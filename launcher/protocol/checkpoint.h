@@ -38,8 +38,6 @@ using SavedFiles = std::vector<SavedFile>;
 
 /// A name with `#` for the numbers that change from save to save, as in `step-#/rank3.pt`.
 std::string slot_of(std::string_view name);
-/// What follows the last slash.
-inline std::string leaf_of(const std::string& name) { return name.substr(name.rfind('/') + 1); }
 /// The folder that a file or a folder is in.
 std::string folder_of(const std::string& name);
 bool is_in_any(const std::string& name, const Strings& folders);

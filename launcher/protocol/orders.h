@@ -10,6 +10,7 @@
 #include "base/time.h"
 #include "launcher/protocol/checkpoint.h"
 #include "launcher/protocol/ids.h"
+#include "launcher/protocol/requests.h"
 #include "launcher/protocol/written_file.h"
 #include "resolver/plan/plan.h"
 
@@ -23,7 +24,7 @@ struct Prepare {
   bool is_chief = false;
   bool expects_probes = false;
   int master_port = 0;
-  Duration kill_timeout{};
+  Duration kill_timeout{}, grace{};
   std::vector<DeclaredOutput> outputs;
   std::string finish_file;
   Strings packages;  ///< Whose versions are wanted, as `command` would find them.
@@ -290,9 +291,9 @@ struct FileRange {
 
 struct ReadFiles {
   std::vector<FileRange> ranges;
-  std::string spool;  ///< Of a detached run, whose agent gets `signal` unless that is 0.
-  int signal = 0;
-  bool remove_spool = false;  ///< Once that agent has gone.
+  std::string spool;  ///< Of a detached run. Its owner gets the request first.
+  std::optional<RunRequest> request;
+  bool remove_spool = false;  ///< Once it has no owner.
 };
 
 /// To the chief: run the replica, a copy of the supervisor that the Replicate keeps up to date.
@@ -316,24 +317,47 @@ struct ReplicaAddress {
   bool is_trial = false;  ///< Only once told to. Say in a ReplicaTried whether that would work.
 };
 
-/// A host that stays with a detached run between its attempts.
+/// How the others reach a voter.
 struct VoterAddress {
   std::string name;
-  PeerAddress address;  ///< Of its voter.
+  PeerAddress address;
   int replica_port = 0;
   StoreAddress server;
 };
-/// Be a voter once tpurun has gone. Without members, it takes that back.
+/// Be a voter once tpurun has gone. Without voters, it takes that back.
 struct JoinVoters {
   std::string plan;  ///< With the hosts as the spec lists them.
   std::string ledger, run_id;
-  std::vector<VoterAddress> members;
+  std::vector<VoterAddress> voters;
   size_t self = 0;
   std::string spool;  ///< Of the first round.
   int64_t started = 0;
   Time now{};  ///< Since the run began.
 };
-/// Do so now.
+/// The same at once, for a host that has rebooted. It is answered by Gone, or else refused.
+struct RejoinVoters {
+  std::string invitation;  ///< Another voter's.
+  size_t self = 0;
+  std::string spool;
+};
+
+/// Keep a copy of the outputs and of the spool with the first of these hosts that takes it.
+struct KeepCopies {
+  std::vector<StoreAddress> targets;
+  std::string run_id, host;
+  RunKey key;
+};
+
+/// The next few of the run's hosts get that one's copies.
+inline KeepCopies copying_for(const std::vector<VoterAddress>& hosts, size_t self, const std::string& run_id,
+                              const RunKey& key) {
+  KeepCopies order{{}, run_id, hosts[self].name, key};
+  for (size_t i = 1; i < std::min<size_t>(hosts.size(), 4); ++i)
+    order.targets.push_back(hosts[(self + i) % hosts.size()].server);
+  return order;
+}
+
+/// Report to the replica from now on, and be a voter.
 struct HandOver {};
 /// From the replica: it has heard this many facts from tpurun, and wants those that follow.
 struct ReplicaHeard {
@@ -346,15 +370,20 @@ struct KeepResult {
   std::string bytes;
 };
 
-/// Kill whatever is left, and exit.
+/// End the attempt, and kill whatever is left of it. It is answered by Bye.
 struct Quit {};
+/// The same, and exit. It is answered by Gone.
+struct Exit {
+  std::string settled_run;  ///< Its copies of other hosts' files are no longer needed.
+};
 
 using Order =
     std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, GatherFiles, PlaceFiles,
                  WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, InspectStore, CleanStore, ListStored,
                  JoinVoters, Survey, Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink,
                  MeasureLink, ReadMetadata, HoldTickets, NameNetwork, PortData, ReadFiles, ListFiles,
-                 RemoveRun, StartReplica, Replicate, ReplicaAddress, HandOver, ReplicaHeard, KeepResult>;
+                 RemoveRun, StartReplica, Replicate, ReplicaAddress, HandOver, ReplicaHeard, KeepResult,
+                 RejoinVoters, KeepCopies, Exit>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

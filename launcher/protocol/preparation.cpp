@@ -12,7 +12,8 @@ Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more
                 .is_chief = host == 0,
 
                 .master_port = host == 0 ? plan.master_port : 0,
-                .kill_timeout = plan.timeouts.kill};
+                .kill_timeout = plan.timeouts.kill,
+                .grace = plan.timeouts.grace};
   order.metadata_host = plan.tpu.metadata_host.empty() ? plan.metadata_override : plan.tpu.metadata_host;
   order.awaits_notices = !plan.tpu.metadata_host.empty();
   order.needs_gpus = order.slots.per == Slots::Per::gpu || plan.require.device == "gpu";
@@ -44,7 +45,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
                            {"TPURUN_RUN_ID", run_id},
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
   if (!plan.git.commit.empty()) order.setup_variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
-  order.may_detach = plan.transport.kind != Transport::Kind::srun;
+  order.may_detach = !plan.provider().runs_agents;
   order.has_voter = plan.has_voters();
   order.checkpoints = plan.checkpoints;
   order.host_name = plan.host_or_spare(host).name;
@@ -55,7 +56,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.time_spent = plan.time_spent;
   order.ticket = plan.queue.ticket;
   order.detaches = plan.detach;
-  order.is_scheduled = plan.transport.kind == Transport::Kind::srun;
+  order.is_scheduled = plan.provider().runs_agents;
   return order;
 }
 

@@ -433,9 +433,18 @@ struct Leaving {
 /// The scheduler has sent SIGTERM to the agent and its workers.
 struct Cancelled {};
 
+/// The attempt is over on this host.
 struct Bye {
   Strings survivors;                    ///< Processes that SIGKILL did not end.
   std::optional<WrittenFiles> written;  ///< Nothing if the disk did not answer in time.
+};
+
+/// The agent's last word: it exits, or goes on without tpurun.
+struct Gone {};
+
+/// To the replica, from a host that `tpurun stop` has reached.
+struct StopAsked {
+  RunRequest request = RunRequest::stop;
 };
 
 struct InputTaken {};
@@ -487,12 +496,13 @@ struct NetworkNamed {
 struct Listed {
   WrittenFiles files;
 };
-/// A file of a checkpoint that this host can give.
+/// A file of a checkpoint, or another host's output, of which this host may have a copy.
 struct StoredFile {
   WrittenFile file;    ///< Its `path` is where this host has it.
   std::string writer;  ///< A host.
   uint64_t hash = 0;
   CheckpointId checkpoint;
+  bool is_output = false;  ///< Then its list is of its writer alone.
 };
 struct StoredFiles {
   std::vector<StoredFile> files;
@@ -509,16 +519,17 @@ struct FileChunk {
 };
 struct FilesRead {
   std::vector<FileChunk> chunks;
-  bool is_live = false;  ///< The spool's agent still runs.
+  bool is_live = false;  ///< The spool has an owner.
+  std::optional<std::string> reply;
 };
 
 using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
                             PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
                             Called, Opened, Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer,
                             Emptied, FolderView, CheckpointMoves, CheckpointDone, Leaving, Cancelled,
-                            Metadata, Bye, Output, Surveyed, InputTaken, ReplicaTried, SyncWanted, SyncTaken,
-                            Synced, AgentOffered, FilesRead, Listed, StoredFiles, Inventory, Removed,
-                            LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
+                            Metadata, StopAsked, Bye, Gone, Output, Surveyed, InputTaken, ReplicaTried,
+                            SyncWanted, SyncTaken, Synced, AgentOffered, FilesRead, Listed, StoredFiles,
+                            Inventory, Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -1,17 +1,27 @@
-// What another tpurun asks of whoever supervises a run. Each is a signal to the holder of the run's `owner`
-// file.
+// What one tpurun asks of whoever has a run: another tpurun on this machine, or an agent on a host.
 #pragma once
 
-#include <vector>
+#include <cstdint>
 
-namespace tpurun::run_request {
+namespace tpurun {
 
-inline constexpr int kStop = 50, kStatus = 51, kStacks = 52;
-/// It goes with kStop. The first release does not know it, and would die of it.
-inline constexpr int kSkipGrace = 53;
-/// Leave the run as it is: to its hosts, to another tpurun, or, for a voter, to tpurun. The first release
-/// does not know this one either.
-inline constexpr int kLetGo = 54;
-inline const std::vector<int> kAll{kStop, kStatus, kStacks, kSkipGrace, kLetGo};
+/// A later release must be able to ask this one, so new requests go last.
+enum class RunRequest : uint8_t {
+  attach,   ///< Try now what the run still owes.
+  fetch,    ///< The same, with outputs that it had given up.
+  stop,     ///< End the job, with time for a checkpoint.
+  kill,     ///< End it at once.
+  give_up,  ///< Do without the outputs that cannot be had, and run `hooks.after`.
+  abandon,  ///< The same, and take the hosts for gone.
+  detach,
+  status,
+  stacks,
+  resign,  ///< To a voter: tpurun takes the run back.
+  invite,  ///< To a voter: say all that a host needs to join the voters again.
+};
 
-}  // namespace tpurun::run_request
+inline bool ends_job(RunRequest request) {
+  return request >= RunRequest::stop && request <= RunRequest::abandon;
+}
+
+}  // namespace tpurun

@@ -27,7 +27,7 @@ Refused refusal_for_live_run(const std::string& run_id, const std::string& outpu
 Refused refusal_for_unfetched_run(const std::string& run_id, const std::string& output) {
   return {Problem::output_conflict,
           "the run " + run_id + " has written " + output + ", and nobody has fetched that",
-          "`tpurun attach " + run_id + "` fetches it, and `tpurun rm " + run_id + "` gives it up. " +
+          "`tpurun attach " + run_id + "` fetches it, and `tpurun rm --force " + run_id + "` gives it up. " +
               kSideBySide};
 }
 

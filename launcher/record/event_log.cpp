@@ -69,9 +69,10 @@ Json describe(const MpiCalled& m) {
 }
 Json describe(const Cancelled& /*cancelled*/) { return {{"event", "cancelled"}}; }
 Json describe(const Milestone& m) {
-  constexpr std::array kKinds{"awaited",    "said-done",          "finish-file",      "imported-torch",
-                              "uses-mesh",  "entered-rendezvous", "left-rendezvous",  "ignores-stop",
-                              "loaded-mpi", "terminated",         "needs-shared-disk"};
+  constexpr std::array kKinds{"awaited",          "said-done",          "finish-file",       "imported-torch",
+                              "uses-mesh",        "entered-rendezvous", "left-rendezvous",   "ignores-stop",
+                              "loaded-mpi",       "terminated",         "needs-shared-disk", "lacks-hook",
+                              "lost-pool-process"};
   const auto index = static_cast<size_t>(m.kind);
   return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
                                : Json();
@@ -110,12 +111,10 @@ Json describe(const LinkChanged& e) {
           {"reason", text_or_null(e.reason)}};
 }
 Json describe(const WasAway& e) { return {{"event", "away"}, {"seconds", seconds(e.length)}}; }
-Json describe(const Signalled& e) {
-  if (e.signal == run_request::kStatus || e.signal == run_request::kStacks) return {};
-  if (e.signal == run_request::kLetGo) return {{"event", "detach-requested"}};
-  if (e.signal == run_request::kSkipGrace) return {{"event", "grace-skipped"}};
-  if (e.signal == run_request::kStop) return {{"event", "stop-requested"}};
-  return {{"event", "signal"}, {"signal", signal_name(e.signal)}};
+Json describe(const Signalled& e) { return {{"event", "signal"}, {"signal", signal_name(e.signal)}}; }
+Json describe(const Requested& e) {
+  return ends_job(e.request) ? Json{{"event", "stop-requested"}, {"now", e.request == RunRequest::kill}}
+                             : Json();
 }
 Json describe(const Send& a) {
   return std::visit([](const auto& order) { return describe(order); }, a.order);

@@ -2,8 +2,13 @@
 // UTF-8.
 #include "launcher/record/journal.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "launcher/record/migration.h"
 #include "launcher/record/run_directory.h"
 
 template <class T>
@@ -59,15 +64,16 @@ namespace run {
 STORED(Stint, from, until, has_saved, can_step_back)
 STORED(Silence, host, length, noted_at)
 STORED(Roster, seats, absent, shunned)
-STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints, step_back, silences,
-       was_held)
+STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints, step_back)
+STORED(State, phase, is_detached, has_had_turn, history, origin, hosts_taken, ending, verdict, stop,
+       owes_fetch, owes_hook, trouble, silences, was_held, later_run)
 STORED(Round, attempt, seats, origin, ending)
 STORED(Ledger, rounds, history, is_confirmed, is_final, was_stopped)
 }  // namespace run
 
 STORED(Command, shell, arguments)
 STORED(GitState, commit, is_dirty)
-STORED(RunFacts, id, name, started, attempts, earlier_attempts, command, hosts, git, stints)
+STORED(RunFacts, id, name, started, command, hosts, git)
 STORED(CloudLogin, host_key_alias, host_keys, known_hosts_files, proxy_command, key_hint, unreachable_hint)
 STORED(Login, username, port, key_file, jump, host_keys, cloud)
 STORED(Host, name, address, login, seat, is_absent)
@@ -81,22 +87,56 @@ STORED(Container, image, engine, arguments, sudo)
 STORED(Workdir, path, required, project)
 STORED(DeclaredOutput, pattern, fetch, to)
 STORED(ForwardedPort, port, host, local)
-STORED(Plan, name, hosts, tpu, transport, timeouts, container, workdir, outputs, local_folder, log_limit,
-       spares, seats, min_hosts, checkpoints, ports)
+STORED(Hooks, after)
+STORED(Queue, hosts)
+STORED(Restart, most)
+STORED(Plan, name, hooks, queue, restart, hosts, tpu, transport, timeouts, container, workdir, outputs,
+       local_folder, log_limit, spares, seats, min_hosts, checkpoints, ports)
 STORED(VoterPlace, host, spool)
 STORED(SpoolCursor, folder, segment, offset)
-STORED(RunState, run, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot, snapshot,
-       warnings, outputs_written, outputs, earlier_outputs, unfetched, awaits_fetch, hook_time, origin,
-       is_handed_over, plan, spools, events_read, gaps, result, roster, voters, round, queue_place,
-       queue_hosts, step_back, silences, was_held, owes_hook, has_remains)
+STORED(Journal, run, state, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot,
+       snapshot, queue_place, via_host, via_root, plan, warnings, outputs, earlier_outputs, awaits_fetch,
+       voters, round, spools, events_read, gaps, has_remains)
 
 namespace {
 
+using nlohmann::json;
+
+constexpr int kFormat = 3;
+constexpr std::string_view kOpen = "open", kDone = "done";
+/// A file that has outgrown its content by so much is written anew.
+constexpr size_t kMostSlack = size_t{256} << 10;
+
+std::string to_cbor(const json& value) {
+  std::string bytes;
+  json::to_cbor(value, bytes);
+  return bytes;
+}
+
+std::string make_entry(const json& fields, const run::State& state) {
+  const std::string body = to_cbor(fields);
+  const auto size = static_cast<uint32_t>(body.size());
+  return std::string(reinterpret_cast<const char*>(&size), sizeof size)
+      .append(body)
+      .append(state.is_settled() ? kDone : kOpen);
+}
+
+json replay(std::string_view entries) {
+  json fields = json::object();
+  for (uint32_t size = 0; entries.size() >= sizeof size;
+       entries.remove_prefix(sizeof size + size + kOpen.size())) {
+    std::memcpy(&size, entries.data(), sizeof size);
+    if (entries.size() < sizeof size + size + kOpen.size()) break;
+    const json changed = json::from_cbor(entries.substr(sizeof size, size), true, false);
+    if (!changed.is_object()) break;
+    fields.update(changed);
+  }
+  return fields;
+}
+
 template <class T>
 std::string to_bytes(const T& value) {
-  std::string bytes;
-  nlohmann::json::to_cbor({{"format", 1}, {"value", value}}, bytes);
-  return bytes;
+  return to_cbor({{"format", 1}, {"value", value}});
 }
 
 template <class T>
@@ -108,48 +148,74 @@ std::optional<T> from_bytes(const std::string& bytes) {
   }
 }
 
-std::optional<RunState> read_state(const std::string& path) {
-  return from_bytes<RunState>(read_file(path, size_t{4} << 30).value_or(""));
-}
-
 }  // namespace
 
-void RunState::adopt(const History& history) {
-  run.earlier_attempts = history.verdicts;
-  run.attempts = static_cast<int>(history.verdicts.size()) + 1;
-  run.stints = history.stints;
-  outputs_written = history.outputs_written;
-  hook_time = history.hook_time;
-  unfetched = history.unfetched;
-  roster = history.roster;
-  step_back = history.step_back;
-  silences = history.silences;
-  was_held = history.was_held;
+RunFacts Journal::facts() const {
+  RunFacts facts = run;
+  facts.earlier_attempts = state.history.verdicts;
+  facts.attempts = static_cast<int>(earlier_attempts()) + 1;
+  facts.stints = state.history.stints;
+  facts.origin = state.origin;
+  return facts;
 }
 
-bool save_state(const std::string& directory, const RunState& state) {
-  return replace_file(directory + run_file::kState, to_bytes(state), 0600);
+std::optional<Journal> decode_journal(const std::string& bytes) { return from_bytes<Journal>(bytes); }
+
+Journal load_journal(const std::string& directory) try {
+  const json fields = replay(read_file(directory + run_file::kJournal, size_t{4} << 30).value_or(""));
+  if (fields.value("format", 0) > kFormat) throw UsageError(directory + " was written by a later tpurun");
+  return fields.empty() ? migrate_run(directory) : fields.get<Journal>();
+} catch (const json::exception&) {
+  return migrate_run(directory);
 }
-std::optional<RunState> load_state(const std::string& directory) {
-  return read_state(directory + run_file::kState);
+
+Journal require_journal(const std::string& directory) {
+  if (Journal journal = load_journal(directory); !journal.folder.empty()) return journal;
+  throw UsageError(directory + " does not say how its run was started");
 }
-RunState require_state(const std::string& directory) {
-  if (std::optional<RunState> state = load_state(directory)) return *std::move(state);
-  throw UsageError(directory + " does not say how its run was started, as those of earlier releases do not");
+
+std::optional<Journal> load_unsettled_journal(const std::string& directory) try {
+  const Fd file(open((directory + run_file::kJournal).c_str(), O_RDONLY | O_CLOEXEC));
+  if (file ? read_at(file.get(), size_of_file(file.get()) - kDone.size(), kDone.size()) == kDone
+           : date_of(directory + run_file::kReport) != 0)
+    return std::nullopt;
+  return load_journal(directory);
+} catch (const UsageError&) {
+  return std::nullopt;
 }
-bool save_detachment(const std::string& directory, const RunState& detachment) {
-  // With a result, it is the only record of that once the spools have gone.
-  return (detachment.result ? commit_file : replace_file)(directory + run_file::kDetached,
-                                                          to_bytes(detachment), 0600);
-}
-std::optional<RunState> load_detachment(const std::string& directory) {
-  return read_state(directory + run_file::kDetached);
-}
-bool save_debt(const std::string& directory, const RunState& debt) {
-  return commit_file(directory + run_file::kOwed, to_bytes(debt), 0600);
-}
-std::optional<RunState> load_debt(const std::string& directory) {
-  return read_state(directory + run_file::kOwed);
+
+bool JournalWriter::commit(const Journal& journal) {
+  json fields = journal;
+  fields["format"] = kFormat;
+  json changed = json::object();
+  std::map<std::string, std::string> encoded;
+  size_t whole_size = 0;
+  for (const auto& [name, value] : fields.items()) {
+    whole_size += (encoded[name] = to_cbor(value)).size();
+    if (encoded[name] != written_[name]) changed[name] = value;
+  }
+  if (changed.empty()) return true;
+
+  const run::State& state = journal.state;
+  const bool must_last =
+      changed.contains("state") && (!journal.plan.hooks.after.empty() || state.is_detached);
+  const std::string path = directory_ + run_file::kJournal;
+  const uint64_t size = size_of_file(file_.get());
+  if (!file_ || size > (4 * whole_size) + kMostSlack) {
+    const bool replaces = date_of(path) != 0 || has_earlier_format(directory_);
+    if (!(must_last || replaces ? commit_file : replace_file)(path, make_entry(fields, state), 0600))
+      return false;
+    if (!file_) remove_earlier_formats(directory_);
+    file_.reset(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+  } else if (!write_at(file_.get(), size, make_entry(changed, state)) ||
+             (must_last && fdatasync(file_.get()) != 0)) {
+    const int reason = errno;
+    if (ftruncate(file_.get(), static_cast<off_t>(size)) != 0) file_.reset();
+    errno = reason;
+    return false;
+  }
+  written_ = std::move(encoded);
+  return true;
 }
 
 Strings list_settled_runs() {

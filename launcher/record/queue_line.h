@@ -21,7 +21,7 @@ struct Waiter {
 std::string place_name(const Host& host);
 /// Makes the file too. Throws std::system_error.
 std::string new_place(const Plan& plan, const std::string& run_id);
-inline std::string ticket_of(const std::string& place) { return place.substr(place.rfind('/') + 1); }
+inline std::string ticket_of(const std::string& place) { return leaf_of(place); }
 inline std::string run_of(const std::string& ticket) { return ticket.substr(ticket.find('.') + 1); }
 /// The tickets of all that wait in the same line, in order.
 Strings tickets_beside(const std::string& place);

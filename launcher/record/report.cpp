@@ -3,7 +3,6 @@
 #include <array>
 
 #include "launcher/record/json.h"
-#include "launcher/record/run_directory.h"
 
 namespace tpurun {
 namespace {
@@ -34,7 +33,7 @@ Json checkpoint_json(const std::optional<CheckpointFacts>& facts) {
 Json time_json(const RunFacts& run, const Ending& last) {
   std::vector<run::Stint> stints = run.stints;
   std::vector<Verdict> verdicts = run.earlier_attempts;
-  if (stints.size() != verdicts.size()) return {};
+  stints.resize(verdicts.size());
   stints.push_back(run::stint_of(last, run.origin));
   verdicts.push_back(last.verdict);
   Duration training{};
@@ -56,8 +55,7 @@ Json time_json(const RunFacts& run, const Ending& last) {
 
 }  // namespace
 
-void note_plan(RunFacts& run, const Plan& plan) {
-  run.command = plan.command;
+void note_hosts(RunFacts& run, const Plan& plan) {
   run.hosts.clear();
   for (const Host& host : plan.hosts) run.hosts.push_back(host.name);
 }
@@ -139,13 +137,10 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
   return dump(report, 2);
 }
 
-void write_live_status(const std::string& directory, const RunFacts& run, const LiveStatus& live,
-                       const Summary& summary) {
+std::string describe_live_status(const RunFacts& run, const LiveStatus& live, const Summary& summary) {
   if (live.what == Ask::For::stacks) {
     const std::string stacks = live.stacks.empty() ? "no worker is running" : join(live.stacks, "\n");
-    replace_file(directory + run_file::kStacks,
-                 (live.waits.empty() ? "" : live.waits + "\n") + stacks + "\n");
-    return;
+    return (live.waits.empty() ? "" : live.waits + "\n") + stacks + "\n";
   }
   Json status = Json::parse(report_json(run, std::nullopt, summary));
   status["waits"] = text_or_null(live.waits);
@@ -173,7 +168,7 @@ void write_live_status(const std::string& directory, const RunFacts& run, const 
          {"last_line", text_or_null(worker.tail)},
          {"last_line_age", worker.tail.empty() ? Json() : Json(seconds(worker.tail_age))}});
   }
-  replace_file(directory + run_file::kStatus, dump(status, 2));
+  return dump(status);
 }
 
 }  // namespace tpurun

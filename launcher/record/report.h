@@ -23,8 +23,7 @@ struct RunFacts {
   Time origin{};                   ///< When the latest began.
 };
 
-/// Takes the command and the hosts.
-void note_plan(RunFacts& run, const Plan& plan);
+void note_hosts(RunFacts& run, const Plan& plan);
 
 const char* outcome_name(Outcome outcome);
 std::string rank_log_name(Rank rank);
@@ -33,8 +32,7 @@ TaskLabel worker_label(Rank rank, const std::string& host);
 TaskLabel task_label(TaskId task, const std::string& service, size_t index, const std::string& host);
 /// Without a verdict, the outcome is `running`.
 std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdict, const Summary& summary);
-/// status.json, which has the report's shape, or stacks.txt.
-void write_live_status(const std::string& directory, const RunFacts& run, const LiveStatus& live,
-                       const Summary& summary);
+/// The reply to `status`, which has the report's shape, or to `stacks`.
+std::string describe_live_status(const RunFacts& run, const LiveStatus& live, const Summary& summary);
 
 }  // namespace tpurun

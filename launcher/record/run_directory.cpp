@@ -8,11 +8,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <filesystem>
-#include <set>
-#include "base/owner_lock.h"
+#include "launcher/record/journal.h"
 #include "launcher/record/reading.h"
 
 namespace tpurun {
@@ -22,33 +20,15 @@ namespace fs = std::filesystem;
 constexpr size_t kSuffixLength = 4;
 
 bool is_run_file(const std::string& name) {
-  using namespace run_file;
-  constexpr std::array kPatterns{kSpec,
-                                 kEvents,
-                                 kOutputIndex,
-                                 kReport,
-                                 kOwner,
-                                 kDetached,
-                                 kStatus,
-                                 kStacks,
-                                 kState,
-                                 kOwed,
-                                 kSnapshots,
-                                 kArrivals,
-                                 kWatcher,
-                                 "/run.via*",
-                                 kNotDetached,
-                                 kOutOfReach,
-                                 kCheckpoints,
-                                 "/run.drafts*",
-                                 "/*.log.cut",
-                                 "/rank-[0-9]*.log",
-                                 "/service-*.log",
-                                 "/setup-[0-9]*.log",
-                                 "/hooks.log",
-                                 "/attempt-[0-9]*.json"};
-  return std::ranges::any_of(
-      kPatterns, [&](const char* pattern) { return fnmatch(pattern, ("/" + name).c_str(), 0) == 0; });
+  // With those of the earlier releases.
+  constexpr std::string_view kPatterns =
+      "spec.json events.jsonl output.index report.json owner detached status.json stacks.txt "
+      "run.journal run.state run.snapshots run.arrivals run.watcher run.via* run.not-detached "
+      "run.out-of-reach run.checkpoints run.drafts* "
+      "*.log.cut rank-[0-9]*.log service-*.log setup-[0-9]*.log hooks.log attempt-[0-9]*.json";
+  return std::ranges::any_of(words(kPatterns), [&](std::string_view pattern) {
+    return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;
+  });
 }
 
 void remove_links_to(const std::string& directory) {
@@ -78,16 +58,16 @@ RunDirectory::RunDirectory(const std::string& job_name, const std::optional<std:
         (chosen ? symlink(path_.c_str(), entry.c_str()) : mkdir(entry.c_str(), 0700)) != 0 && errno == EEXIST;
   }
   if (!chosen) path_ = entry;
-  owner_ = take_owner_lock(path_ + run_file::kOwner);
+  ownership = Ownership(path_);
 }
 
-std::optional<RunDirectory> RunDirectory::reopen(const std::string& path) {
+std::optional<RunDirectory> RunDirectory::reopen(const std::string& path, Fd lock) {
   RunDirectory directory;
   directory.path_ = path;
   directory.id_ = run_id_of(path);
-  directory.owner_ = take_owner_lock(path + run_file::kOwner);
-  if (!directory.owner_ && errno != EAGAIN) throw_errno("cannot write in " + path);
-  return directory.owner_ ? std::optional(std::move(directory)) : std::nullopt;
+  directory.ownership = lock ? Ownership(path, std::move(lock)) : Ownership(path);
+  if (!directory.ownership && errno != EAGAIN) throw_errno("cannot write in " + path);
+  return directory.ownership ? std::optional(std::move(directory)) : std::nullopt;
 }
 
 void RunDirectory::take_over_chosen_path() {
@@ -101,9 +81,12 @@ void RunDirectory::take_over_chosen_path() {
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     throw UsageError(fmt::format("another run is using {}; give each run its own --run-dir", path_));
   }
-  if (fs::exists(path_ + run_file::kDetached, ignored) && !fs::exists(path_ + run_file::kReport, ignored))
-    throw UsageError(fmt::format(
-        "{} holds a detached run; end that with `tpurun stop --run-dir`, or choose another", path_));
+  if (const auto journal = load_unsettled_journal(path_);
+      journal && (journal->state.is_detached || journal->state.may_be_on_hosts() || journal->state.owes_hook))
+    throw UsageError(
+        fmt::format("{} holds a run that is detached, or owes its `hooks.after`; end that with `tpurun stop "
+                    "--run-dir`, or choose another",
+                    path_));
   const bool held_a_run = fs::exists(path_ + run_file::kOutputIndex, ignored);
   for (const std::string& name : list_directory(path_)) {
     if (!is_run_file(name)) continue;
@@ -136,12 +119,10 @@ void RunDirectory::reserve(size_t bytes) {
   if (!reserve_) reserve_ = reserve_room(path_, bytes);
 }
 
-void RunDirectory::release_reserve() { reserve_.reset(); }
-
 std::string runs_folder() { return state_folder() + "/runs"; }
 
 bool is_run_directory(const Strings& names) {
-  const auto holds = [&](std::string_view file) { return std::ranges::count(names, file.substr(1)) > 0; };
+  const auto holds = [&](std::string_view file) { return has(names, file.substr(1)); };
   return holds(run_file::kOutputIndex) && holds(run_file::kEvents) && holds(run_file::kOwner);
 }
 

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "base/file.h"
-#include "launcher/protocol/requests.h"
+#include "launcher/record/ownership.h"
 
 namespace tpurun {
 
@@ -16,19 +16,10 @@ inline constexpr const char* kEvents = "/events.jsonl";
 inline constexpr const char* kOutputIndex = "/output.index";
 inline constexpr const char* kReport = "/report.json";
 inline constexpr const char* kOwner = "/owner";
-inline constexpr const char* kDetached = "/detached";
-inline constexpr const char* kStatus = "/status.json";
-inline constexpr const char* kStacks = "/stacks.txt";
-inline constexpr const char* kState = "/run.state";
-inline constexpr const char* kOwed = "/run.owed";
+inline constexpr const char* kJournal = "/run.journal";
 inline constexpr const char* kSnapshots = "/run.snapshots";
 inline constexpr const char* kArrivals = "/run.arrivals";
 inline constexpr const char* kDrafts = "/run.drafts";
-inline constexpr const char* kWatcher = "/run.watcher";
-inline constexpr const char* kVia = "/run.via";
-inline constexpr const char* kNotDetached = "/run.not-detached";
-inline constexpr const char* kOutOfReach = "/run.out-of-reach";
-inline constexpr const char* kViaRoot = "/run.via-root";
 inline constexpr const char* kViaResults = "/run.via-results";
 inline constexpr const char* kCheckpoints = "/run.checkpoints";
 /// It holds the user's own files, in a folder for each run that has used the directory.
@@ -45,8 +36,8 @@ class RunDirectory {
   /// Under the state folder unless a path is `chosen`. Throws UsageError if that path will not do.
   RunDirectory(const std::string& job_name, const std::optional<std::string>& chosen);
 
-  /// An earlier run's; nothing while another tpurun owns it.
-  static std::optional<RunDirectory> reopen(const std::string& path);
+  /// An earlier run's; nothing while another tpurun owns it, unless that has passed its `lock` on.
+  static std::optional<RunDirectory> reopen(const std::string& path, Fd lock = {});
 
   const std::string& id() const { return id_; }
   const std::string& path() const { return path_; }
@@ -56,14 +47,16 @@ class RunDirectory {
 
   /// Keeps disk space for the report, which is written when the logs may have taken all the rest.
   void reserve(size_t bytes);
-  void release_reserve();
+  void release_reserve() { reserve_.reset(); }
+
+  Ownership ownership;
 
  private:
   RunDirectory() = default;
   void take_over_chosen_path();
 
   std::string id_, path_;
-  Fd lock_, owner_, reserve_;
+  Fd lock_, reserve_;
 };
 
 std::string runs_folder();

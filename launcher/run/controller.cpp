@@ -1,3 +1,4 @@
+// The controller's beginning and end, and what it does on a signal or a request.
 #include "launcher/run/controller.h"
 
 #include <fmt/core.h>
@@ -6,63 +7,38 @@
 #include <csignal>
 #include <stdexcept>
 
+#include "launcher/protocol/leases.h"
 #include "launcher/supervisor/endings.h"
 
 namespace tpurun::run {
 namespace {
 
-constexpr Duration kFirstRetryPause = 500ms, kLongestRetryPause = 15s;
+constexpr Duration kShortestRest = 5s, kLongestRest = 5min;
+/// The watcher gives up hosts that have been out of reach for so long.
+constexpr Duration kLongestAbsence = std::chrono::hours(7 * 24);
 
-Finding describe_hook(const char* name, const HookEnded& hook, const Plan& plan) {
-  Finding finding{.kind = Problem::hook, .evidence = hook.last_lines};
-  std::string how = fmt::format("failed with status {}", hook.code);
-  if (hook.how == HookEnded::How::fell_silent) {
-    finding.kind = Problem::stall;
-    how = fmt::format("printed nothing for {} (`timeouts.stall`)",
-                      format_duration(plan.timeouts.stall.value_or(kNever)));
-  }
-  if (hook.how == HookEnded::How::ran_over)
-    how = fmt::format("still ran after {} (`finish.limit`)", format_duration(plan.finish.limit));
-  finding.message = fmt::format("`hooks.{}` {}", name, how);
-  return finding;
+template <class... Kinds>
+bool is_any(const Step& step) {
+  return (std::holds_alternative<Kinds>(step) || ...);
 }
 
-Fault fault_of_before_hook(const HookEnded& hook, const Plan& plan) {
-  if (hook.how != HookEnded::How::ran_over) {
-    const bool has_exited = hook.how == HookEnded::How::exited;
-    return {has_exited ? Outcome::not_started : Outcome::stalled,
-            describe_hook("before_attempt", hook, plan)};
-  }
-  Fault fault = job_timeout(plan.timeouts);
-  fault.cause.message += " while `hooks.before_attempt` still ran";
-  fault.cause.evidence = hook.last_lines;
-  return fault;
-}
+bool is_after_hook(const Step& step) { return is_any<RunHook>(step) && std::get<RunHook>(step).is_after; }
 
 }  // namespace
 
-Controller::Controller(const Plan& plan, std::string run_id, Purpose purpose, History history)
-    : plan_(plan),
-      run_id_(std::move(run_id)),
-      purpose_(purpose),
-      history_(std::move(history)),
-      is_to_stop_(purpose == Purpose::stop) {}
-
-Move Controller::start(Time now) {
-  now_ = now;
-  return make_move(begin_attempt());
+bool interrupts(RunRequest request, const Step& step) {
+  if (request == RunRequest::detach) return is_any<Look>(step);
+  if (!ends_job(request)) return is_any<Rest>(step);
+  return !is_after_hook(step) && !is_any<Enqueue, KeepEnding, CheckHosts>(step);
 }
 
-Move Controller::take_up(Time origin, std::optional<Ending> kept, Time now) {
+Move Controller::begin(Time now, RunRequest request) {
   now_ = now;
-  origin_ = origin;
-  begin_patience();
-  if (!kept) return make_move(begin_following());
-  is_kept_ = true;
-  resume_silences();
-  if (history_.was_held) kept->summary.silent_hosts.clear();
-  notes_.emplace_back(Show{kept->verdict});
-  return make_move(end_or_retry(std::move(*kept)));
+  note(request_ = request);
+  if (place_ != Place::starter) return make_move(carry_on());
+  if (!plan_.queue.is_on) return make_move(begin_attempt());
+  state_.phase = Phase::queued;
+  return make_move(plan_.detach ? Enqueue{} : enter_queue());
 }
 
 Move Controller::resume(const Event& event, Time now) {
@@ -70,153 +46,135 @@ Move Controller::resume(const Event& event, Time now) {
   return make_move(std::visit([this](const auto& alternative) { return on(alternative); }, event));
 }
 
+/// Goes on from the state alone, which an owner that has died may have left at any step.
+Step Controller::carry_on() {
+  // Nobody has listened while no tpurun ran, as when this machine was off.
+  for (Silence& silence : state_.silences)
+    silence.noted_at = std::max(silence.noted_at, now_ - kLongestRest - 1min);
+  if (place_ != Place::host && plan_.hooks.after.empty()) state_.owes_hook = false;
+  begin_patience();
+  const bool needs_no_fetch = state_.phase == Phase::ended && !state_.owes_fetch;
+  if (state_.stop == RunRequest::abandon || needs_no_fetch) {
+    if (!state_.ending)
+      state_.ending = decide({.faults = {{Outcome::host_lost,
+                                          {.kind = Problem::host_lost,
+                                           .message = "its hosts were given up by `tpurun rm --force`"}}}});
+    ending_ = {state_.verdict.value_or(own_ending().verdict), own_ending().summary};
+    return check_hosts();
+  }
+  if (state_.phase >= Phase::fetching) {
+    Ending stored = own_ending();
+    if (state_.was_held || state_.verdict) stored.summary.silent_hosts.clear();
+    if (state_.verdict) return fetch(std::move(stored));
+    notes_.emplace_back(Show{stored.verdict});
+    return state_.is_detached ? end_or_retry(std::move(stored)) : fetch(std::move(stored));
+  }
+  if (state_.may_be_on_hosts()) return begin_following();
+  if (is_orphaned()) {
+    say("its tpurun has died; waiting until the workers must have stopped");
+    return Pause{kRedialLease + plan_.timeouts.kill + 1s};
+  }
+  if (!state_.is_detached)
+    return fetch(decide({.faults = {{Outcome::interrupted,
+                                     {.kind = Problem::killed,
+                                      .message = "its tpurun was killed, or the machine of that went down, "
+                                                 "and the workers were then stopped"},
+                                     {.signal = SIGKILL}}}}));
+  if (state_.stop) return fetch(decide({.faults = {interruption()}}));
+  if (state_.phase == Phase::queued) return enter_queue();
+  // The last owner may have died just as it started workers, or while it waited for a lost host to stop.
+  const bool has_lost_host = !state_.history.roster.absent.empty();
+  return Pause{state_.phase == Phase::supervised || has_lost_host ? stopping_lease(plan_) : 0ms};
+}
+
 const Ending& Controller::ending() const {
   if (!ending_) throw std::logic_error("the attempt has not ended");
   return *ending_;
 }
 
+const Ending& Controller::own_ending() const {
+  if (!state_.ending) throw std::runtime_error("the run's journal does not say how its job has ended");
+  return *state_.ending;
+}
+
 Ending Controller::decide(const Case& facts, Summary summary) {
-  const Verdict verdict = Arbiter::settle(facts, now_ - origin_);
+  const Verdict verdict = Arbiter::settle(facts, std::max<Duration>(now_ - state_.origin, 0ms));
   notes_.emplace_back(Decided{verdict});
   return {verdict, std::move(summary)};
 }
 
+Fault Controller::interruption() const {
+  return interruption_by(signal_ != 0 ? signal_ : SIGTERM, signal_ == 0);
+}
+
 Step Controller::on(const Resumed& /*event*/) {
-  if (stage_ == Stage::restart_pause) return begin_attempt();
-  if (stage_ == Stage::retry_pause) return launch();
-  return stage_ == Stage::keeping ? end_or_retry(ending()) : look();
+  const bool was_orphaned = is_orphaned();
+  if (was_orphaned) state_.phase = Phase::starting;
+  if (was_orphaned || is_any<Rest>(step_)) return carry_on();
+  if (is_any<KeepEnding>(step_)) return end_or_retry(own_ending());
+  if (!is_any<Enqueue>(step_)) return is_any<Pause>(step_) && is_retrying_ ? acquire() : begin_attempt();
+  state_.is_detached = true;
+  say(fmt::format("queued; `tpurun attach {}` waits for its end", run_id_));
+  return leave_detached(0);
 }
 
-Step Controller::begin_attempt() {
-  origin_ = now_;
-  stage_ = Stage::before_hook;
-  if (plan_.hooks.before_attempt.empty()) return on(HookEnded{});
-  RunHook hook{.limit = plan_.timeouts.job ? *plan_.timeouts.job - history_.spent() : kNever};
-  if (!history_.verdicts.empty()) hook.outcome = history_.verdicts.back().outcome();
-  return hook;
+Step Controller::on(const Signalled& event) {
+  if (is_after_hook(step_)) return end_after_hook({.code = 128 + event.signal});
+  // A second Ctrl-C lets the starter leave a job that its hosts are stopping.
+  const bool is_following = is_any<Look, AskFate>(step_);
+  if (place_ != Place::starter ||
+      (is_following ? state_.stop.has_value() : state_.is_detached && is_any<KeepEnding, Fetch>(step_)))
+    return leave_as_it_is(event.signal);
+  if (is_following) return on(Requested{RunRequest::stop});
+  signal_ = event.signal;
+  return is_any<Fetch>(step_) ? interrupt_fetch() : fetch(decide({.faults = {interruption()}}));
 }
 
-Step Controller::on(const HookEnded& event) {
-  const bool has_succeeded = event.how == HookEnded::How::exited && event.code == 0;
-  if (stage_ == Stage::after_hook) {
-    if (has_succeeded) return leave_with_report();
-    warn(describe_hook("after", event, plan_));
-    notes_.emplace_back(WriteReport{ending()});
-    return leave_with_report();
-  }
-  if (!has_succeeded) return fetch(decide({.faults = {fault_of_before_hook(event, plan_)}}));
-  history_.hook_time += now_ - origin_;
-  notes_.emplace_back(history_);
-  begin_patience();
-  return launch();
+void Controller::note(RunRequest request) {
+  state_.note(request);
+  is_told_to_give_up_ = is_told_to_give_up_ || request == RunRequest::give_up;
 }
 
-void Controller::begin_patience() {
-  give_up_at_ = now_ + (history_.verdicts.empty() ? 0ms : plan_.restart.wait);
-  retry_pause_ = kFirstRetryPause;
-  reseatings_ = 0;
+Step Controller::on(const Requested& event) {
+  if (event.request == RunRequest::detach) return leave_detached(exit_status::kHostLost);
+  note(event.request);
+  if (is_any<Rest, Look, AskFate>(step_) || is_orphaned() || event.request == RunRequest::abandon)
+    return carry_on();
+  if (!is_any<Fetch>(step_)) return fetch(decide({.faults = {interruption()}}));
+  return place_ == Place::starter && !state_.is_detached ? interrupt_fetch() : fetch(own_ending());
 }
 
-Step Controller::launch() {
-  origin_ = now_;
-  stage_ = Stage::attempt;
-  return Attempt{!plan_.hooks.before_attempt.empty() || !history_.verdicts.empty(), history_.spent(),
-                 history_.roster};
+/// Whether anything of the run would wait for this machine.
+bool Controller::needs_watcher() const {
+  if (place_ == Place::watcher || state_.phase == Phase::ended) return false;
+  if (state_.phase < Phase::replicated) return state_.is_detached;
+  return state_.stop || state_.owes_hook || plan_.restart.most > 0 || plan_.checkpoints.here ||
+         !plan_.hooks.notify.empty() || std::ranges::any_of(plan_.outputs, &DeclaredOutput::fetch);
 }
 
-Step Controller::on(const AttemptEnded& event) {
-  is_to_stop_ = is_to_stop_ || event.was_signalled;
-  return end_or_retry(event.ending);
+Step Controller::leave(std::string error) {
+  return Leave{exit_status_of(state_, request_), state_.verdict ? ending_ : std::nullopt, false,
+               needs_watcher(), std::move(error)};
 }
 
-Step Controller::on(const AttemptBroke& event) {
-  return end_or_retry(
-      decide({.faults = {{event.had_started ? Outcome::failed : Outcome::not_started, event.cause}}}));
+Step Controller::leave_detached(int exit_code) {
+  return Leave{.exit_code = exit_code, .has_detached = true, .needs_watcher = needs_watcher()};
 }
 
-bool Controller::would_seat_others(const Roster& roster) const {
-  const auto is_unwanted = [&](const Host& host) {
-    return std::ranges::count(roster.absent, host.name) + std::ranges::count(roster.shunned, host.name) > 0;
-  };
-  const bool has_other_way =
-      !std::ranges::all_of(plan_.spares, is_unwanted) || (plan_.min_hosts > 0 && !roster.absent.empty());
-  return has_other_way && std::ranges::any_of(plan_.hosts, is_unwanted);
+Step Controller::leave_as_it_is(int signal) {
+  say(fmt::format(
+      "leaving the run as it is; `tpurun attach {0}` takes it up again, and `tpurun stop {0}` ends it",
+      run_id_));
+  return Leave{.exit_code = 128 + signal, .needs_watcher = needs_watcher()};
 }
 
-Step Controller::end_or_retry(Ending ending) {
-  if (!may_mend_by_waiting(ending.verdict)) return fetch(std::move(ending));
-  if (is_to_stop_ && now_ >= give_up_at_) return fetch(std::move(ending));
-  if (is_to_stop_) return fetch(decide({.faults = {interruption_by(SIGTERM, true)}}, ending.summary));
-  const Roster roster = roster_after(plan_, history_.roster, ending, nullptr);
-  const bool has_others = would_seat_others(roster) && has_enough_hosts(plan_, roster) &&
-                          reseatings_++ < plan_.hosts.size() + plan_.spares.size();
-  if (!has_others && now_ >= give_up_at_) return fetch(std::move(ending));
-  if (!roster.absent.empty()) history_.roster = roster;
-  if (std::exchange(is_kept_, false)) notes_.emplace_back(ForgetDetachment{});
-  if (has_others) warn(ending.verdict.cause().value_or(Finding{}));
-  if (has_others) return launch();
-  // Whoever attaches to a detached run only sees the verdicts of whole attempts.
-  if (plan_.detach) say(ending.verdict.cause().value_or(Finding{}).message);
-  say(fmt::format("waiting for the hosts to come back, for another {} (`restart.wait`)",
-                  format_duration(give_up_at_ - now_)));
-  stage_ = Stage::retry_pause;
-  return Pause{std::exchange(retry_pause_, std::min(retry_pause_ * 2, kLongestRetryPause))};
-}
-
-Controller::NextAttempt Controller::plan_restart() const {
-  History next = history_;
-  next.roster =
-      roster_after(plan_, next.roster, ending(), next.verdicts.empty() ? nullptr : &next.verdicts.back());
-  next.verdicts.push_back(ending().verdict);
-  next.stints.push_back(stint_of(ending(), origin_));
-  const RestartChoice choice = is_to_stop_ || is_settling_
-                                   ? RestartChoice{}
-                                   : choose_restart(plan_.restart, next, would_seat_others(next.roster));
-  if (choice.steps_back) next.step_back = next.verdicts.size();
-  return {std::move(next), choice};
-}
-
-Step Controller::restart_or_conclude() {
-  auto [next, choice] = plan_restart();
-  if (!choice.reason.empty()) say("no restart: " + choice.reason);
-  if (!choice.restarts) return conclude();
-
-  is_kept_ = false;
-  history_ = std::move(next);
-  notes_.insert(notes_.end(), {ForgetDetachment{}, CloseAttempt{ending()}, history_,
-                               Notify{Notify::Of::restart, {}, ending().verdict}});
-  const Duration pause = std::max(choice.pause, safe_at_ - now_);
-  say(fmt::format("restart {} of {}{}{}", history_.verdicts.size(), plan_.restart.most,
-                  pause > 0ms ? " in " + format_duration(pause) : "",
-                  pause > choice.pause ? ", when a host that is cut off will have stopped its workers" : ""));
-  stage_ = Stage::restart_pause;
-  return Pause{pause};
-}
-
-Step Controller::conclude() {
-  notes_.insert(notes_.end(),
-                {WriteReport{ending()}, ForgetDetachment{}, Notify{Notify::Of::end, {}, ending().verdict}});
-  if (plan_.hooks.after.empty() || purpose_ == Purpose::voter) return leave_with_report();
-  // It must still run when the job has used up `timeouts.job`, since it may be what deletes the pod.
-  stage_ = Stage::after_hook;
-  return RunHook{true, plan_.finish.limit, ending().verdict.outcome()};
-}
-
-Leave Controller::leave_with_report() {
-  if (purpose_ == Purpose::fetch) return {is_owed_ ? exit_status::kFailed : 0, ending_};
-  return {purpose_ == Purpose::stop ? 0 : ending().verdict.exit_code(), ending_};
-}
-
-Step Controller::on(const Interruption& event) {
-  if (event.lets_go) return Leave{.exit_code = exit_status::kHostLost, .has_detached = true};
-  if (stage_ == Stage::following || stage_ == Stage::keeping) return interrupt_following(event);
-  if (stage_ == Stage::fetching) return interrupt_fetch(event);
-  is_to_stop_ = true;
-  if (stage_ != Stage::after_hook)
-    return fetch(decide({.faults = {interruption_by(event.signal, event.is_request)}}));
-  warn({.kind = Problem::hook, .message = "`hooks.after` was interrupted"});
-  notes_.emplace_back(WriteReport{ending()});
-  return leave_with_report();
+/// What the run owes cannot be done now, and stays owed.
+Step Controller::wait_out(std::string trouble) {
+  state_.trouble = trouble;
+  const Duration absence = now_ - failing_since_.emplace(failing_since_.value_or(now_));
+  if (place_ != Place::watcher || absence > kLongestAbsence) return leave(std::move(trouble));
+  // A try may download much before it fails.
+  return Rest{std::clamp(absence / 10, kShortestRest, kLongestRest)};
 }
 
 }  // namespace tpurun::run

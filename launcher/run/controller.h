@@ -1,8 +1,11 @@
-// A run from its first hook to its report: attempts, restarts, hooks, fetching and detaching.
+// A run from its place in the queue to its last hook: attempts, restarts, detaching and fetching.
 //
 // Like the supervisor it is a pure state machine, with no socket, clock or file. It names one step at a time,
-// and is told what came of it. Its verdicts are the arbiter's.
+// and is told what came of it. Whoever drives it stores its state before each step, so another controller can
+// go on from there. Its verdicts are the arbiter's.
 #pragma once
+
+#include <utility>
 
 #include "launcher/run/restart.h"
 #include "launcher/run/steps.h"
@@ -10,110 +13,111 @@
 
 namespace tpurun::run {
 
+/// Where a controller runs.
+enum class Place : uint8_t {
+  starter,  ///< In the tpurun that starts the run. To it alone, Ctrl-C means stop.
+  command,  ///< In a later one, such as `attach`, which has found the run without an owner.
+  watcher,  ///< In the background. Where the others leave, it rests and tries again.
+  host,     ///< In the voters' leader. It has no hooks, no credentials and no place for outputs.
+};
+
 class Controller {
  public:
-  enum class Purpose : uint8_t {
-    start,
-    queued,  ///< It starts a detached run whose turn has come, and follows it.
-    attach,
-    stop,   ///< The exit status then only says whether the run has ended.
-    fetch,  ///< It only says whether the outputs are here.
-    voter,  ///< It runs on a host, and leaves the outputs, and all that follows the last attempt, to
-            ///< tpurun.
-  };
+  /// `plan` is that of the current attempt. It and `state` must outlive the controller. Times count from the
+  /// run's beginning.
+  Controller(const Plan& plan, std::string run_id, Place place, State& state)
+      : plan_(plan), run_id_(std::move(run_id)), place_(place), state_(state) {}
 
-  /// `plan` must outlive it, and is that of the current attempt. Times count from the run's beginning.
-  Controller(const Plan& plan, std::string run_id, Purpose purpose, History history = {});
-
-  Move start(Time now);
-  /// For a detached run whose attempt began at `origin`. `kept` is its ending, if that is already here.
-  Move take_up(Time origin, std::optional<Ending> kept, Time now);
-  /// For a run that has ended, and still owes its outputs.
-  Move settle(Time origin, Ending ending, Time now);
+  /// `request` is what the run has been taken up for.
+  Move begin(Time now, RunRequest request = RunRequest::attach);
   Move resume(const Event& event, Time now);
 
  private:
-  /// What the machine is waiting for.
-  enum class Stage : uint8_t {
-    restart_pause,
-    before_hook,
-    attempt,
-    retry_pause,
-    following,
-    keeping,
-    fetching,
-    after_hook
-  };
-
+  // controller.cpp
+  Step carry_on();
   Step on(const Resumed& event);
+  Step on(const Signalled& event);
+  Step on(const Requested& event);
+  void note(RunRequest request);
+  Step leave(std::string error = {});
+  Step leave_as_it_is(int signal);
+  Step leave_detached(int exit_code);
+  Step wait_out(std::string trouble);
+  bool needs_watcher() const;
+
+  // attempts.cpp
+  Step enter_queue();
+  void take_turn();
+  Step begin_attempt();
   Step on(const HookEnded& event);
+  void begin_patience();
+  Step acquire();
+  Step on(const Acquired& event);
   Step on(const AttemptEnded& event);
   Step on(const AttemptBroke& event);
-  Step on(const Interruption& event);
-
-  Step begin_attempt();
-  Step launch();
-  void begin_patience();
   Step end_or_retry(Ending ending);
-
   bool would_seat_others(const Roster& roster) const;
-  struct NextAttempt {
-    History history;
-    RestartChoice choice;
-  };
-  NextAttempt plan_restart() const;
+  std::pair<History, RestartChoice> plan_restart(const Ending& ending) const;
   Step restart_or_conclude();
-  Step conclude();
-  Leave leave_with_report();
-
-  // fetching.cpp
-  Step fetch(Ending ending);
-  Step on(const Fetched& event);
-  Step interrupt_fetch(const Interruption& event);
-  void resume_silences();
-  bool note_silences(const Strings& hosts);
-  Step hold(const Ending& own, const std::string& until);
 
   // following.cpp
   Step on(const HandedOver& event);
+  Step begin_following();
   Step on(const Seen& event);
   Step on(const HostFate& event);
-  Step begin_following();
-  Step look();
-  Step interrupt_following(const Interruption& event);
-  Step leave_as_it_is(int signal);
-  Step leave_for_later(const std::string& trouble);
+  Step judge(const HostFate& fate);
 
+  // concluding.cpp
+  Step fetch(Ending ending);
+  Step on(const Fetched& event);
+  Step interrupt_fetch();
+  bool note_silences(const Strings& hosts);
+  Step hold(const std::string& until);
+  Step check_hosts();
+  Step on(const HostsChecked& event);
+  Step conclude();
+  Step end_after_hook(const HookEnded& event);
+  void report();
+
+  /// Its owner has died while it supervised, so the hosts are stopping the workers.
+  bool is_orphaned() const {
+    return place_ != Place::starter && !state_.is_detached && state_.phase == Phase::supervised;
+  }
+  bool is_to_stop() const { return state_.stop || signal_ != 0; }
+  Fault interruption() const;
   Ending decide(const Case& facts, Summary summary = {});
-
+  /// The attempt's ending as it is reported, and as it was before the fetch.
   const Ending& ending() const;
+  const Ending& own_ending() const;
   void say(std::string message) {
     notes_.emplace_back(Notice{Notice::Level::info, {.message = std::move(message)}});
   }
   void warn(Finding finding) { notes_.emplace_back(Notice{Notice::Level::warning, std::move(finding)}); }
-  Move make_move(Step step) { return {std::exchange(notes_, {}), std::move(step)}; }
+  Move make_move(Step step) { return {std::exchange(notes_, {}), step_ = std::move(step)}; }
 
   const Plan& plan_;
   std::string run_id_;
-  Purpose purpose_;
-  History history_;
-  Stage stage_ = Stage::restart_pause;
+  Place place_;
+  State& state_;
+  RunRequest request_ = RunRequest::attach;
+  Step step_;  ///< The one that is under way.
   std::vector<Note> notes_;
-  Time now_{}, origin_{};
-  bool is_to_stop_ = false;
+  Time now_{};
+  int signal_ = 0;
+  bool is_told_to_give_up_ = false;
 
-  std::optional<Ending> ending_;  ///< Of the current attempt.
-  bool is_kept_ = false;          ///< It is stored, so a later tpurun can fetch its outputs.
-  Time safe_at_{};                ///< From then on, no worker of that attempt can still be running.
-  bool is_last_fetch_ = false, has_files_due_ = false;
-  bool is_settling_ = false, is_owed_ = false;
+  std::optional<Ending> ending_;
+  Time safe_at_{};  ///< From then on, no worker of the last attempt can still be running.
+  bool is_last_fetch_ = false;
 
-  Time give_up_at_{};  ///< On hosts that do not come back.
-  std::optional<Time> unreachable_since_;
+  bool is_retrying_ = false;  ///< The pause is one between tries at the same attempt.
+  Time give_up_at_{};         ///< On hosts that do not come back.
   Duration retry_pause_{};
-  size_t reseatings_ = 0;  ///< Of the current attempt.
+  size_t reseatings_ = 0;
+
   Seen seen_;
   bool has_seen_it_run_ = false;
+  std::optional<Time> unreachable_since_, failing_since_;
 };
 
 }  // namespace tpurun::run

@@ -21,27 +21,19 @@ inline Stint stint_of(const Ending& ending, Time origin) {
           summary.can_step_back};
 }
 
-/// Of a host that has outputs which are not here.
-struct Silence {
-  std::string host;
-  Duration length{};
-  Time noted_at{};
-};
-
 struct History {
   std::vector<Verdict> verdicts;
   std::vector<int> outputs_written;
   Duration hook_time{};  ///< Of the `before_attempt` hooks that succeeded.
   HostFiles unfetched;   ///< Outputs that were written, and are not here.
   Roster roster;
-  std::vector<Stint> stints;        ///< One for each verdict, unless the first release has made that.
+  std::vector<Stint> stints;        ///< One for each verdict.
   std::optional<size_t> step_back;  ///< The attempt that tries the checkpoint before the newest.
-  std::vector<Silence> silences;
-  bool was_held = false;  ///< The user has been told that the outputs are only on the hosts.
 
   bool has_saved() const { return std::ranges::any_of(stints, &Stint::has_saved); }
   /// Tells the next attempt's plan of it.
   void inform(Plan& plan) const {
+    plan.time_spent = spent();
     plan.outputs_written_earlier = outputs_written;
     plan.has_saved_earlier = has_saved();
     plan.steps_back = step_back == verdicts.size();

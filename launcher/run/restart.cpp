@@ -24,8 +24,7 @@ bool is_wanted(const Restart& policy, const Verdict& last, bool is_first) {
       // Training again would not mend this machine's disk, nor make the hosts share one.
       if (last.kind() == Problem::output_unfetched || last.kind() == Problem::checkpoint) return false;
       if (last.kind() == Problem::hardware && policy.after_host_lost) return true;
-      return policy.exit_codes.empty() ? policy.after_failure
-                                       : std::ranges::count(policy.exit_codes, last.exit_code()) > 0;
+      return policy.exit_codes.empty() ? policy.after_failure : has(policy.exit_codes, last.exit_code());
     case Outcome::stalled:
       return policy.after_stall;
     case Outcome::host_lost:
@@ -78,8 +77,8 @@ bool may_mend_by_waiting(const Verdict& refusal) {
   constexpr std::array kPassing{
       unknown_host,  refused,       unreachable, connect_timeout, dropped,       host_lost,
       agent_gone,    key_rejected,  ssh,         transport,       tpu_not_found, tpu_not_ready,
-      tpu_unhealthy, tpu_preempted, tpu_stopped, api_unreachable, api_error};
-  return refusal.outcome() == Outcome::not_started && std::ranges::count(kPassing, refusal.kind()) > 0;
+      tpu_unhealthy, tpu_preempted, tpu_stopped, api_unreachable, api_error,     checkpoint_lost};
+  return refusal.outcome() == Outcome::not_started && has(kPassing, refusal.kind());
 }
 
 }  // namespace tpurun

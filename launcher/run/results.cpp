@@ -90,6 +90,27 @@ std::string describe_held_hook(const std::string& run_id, const std::string& unt
       run_id, until.empty() ? "the outputs are here" : until);
 }
 
+std::string describe_skipped_hook(const std::string& run_id, const std::string& later_run) {
+  return fmt::format(
+      "`hooks.after` has not run, since {1} has used the same hosts after this run. `tpurun stop {0}` runs "
+      "it once {1} has ended",
+      run_id, later_run);
+}
+
+Finding describe_hook(const char* name, const HookEnded& hook, const Plan& plan) {
+  Finding finding{.kind = Problem::hook, .evidence = hook.last_lines};
+  std::string how = fmt::format("failed with status {}", hook.code);
+  if (hook.how == HookEnded::How::fell_silent) {
+    finding.kind = Problem::stall;
+    how = fmt::format("printed nothing for {} (`timeouts.stall`)",
+                      format_duration(plan.timeouts.stall.value_or(kNever)));
+  }
+  if (hook.how == HookEnded::How::ran_over)
+    how = fmt::format("still ran after {} (`finish.limit`)", format_duration(plan.finish.limit));
+  finding.message = fmt::format("`hooks.{}` {}", name, how);
+  return finding;
+}
+
 Finding describe_loss(const HostFiles& unfetched, const std::string& run_id) {
   Strings names;
   for (const auto& [host, file] : unfetched) names.push_back(fmt::format("{} on {}", file.name, host));

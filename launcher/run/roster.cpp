@@ -4,6 +4,7 @@
 
 #include <array>
 #include <set>
+#include <utility>
 
 namespace tpurun::run {
 namespace {
@@ -15,8 +16,7 @@ bool may_be_hosts_fault(const Verdict& verdict, const Restart& policy) {
   using enum Problem;
   constexpr std::array kKinds{exit,  signal,       exception,          oom,           service,
                               stall, rank_missing, collective_timeout, device_unused, host_lost};
-  return std::ranges::count(kKinds, verdict.kind()) > 0 &&
-         std::ranges::count(policy.exit_codes, verdict.exit_code()) == 0;
+  return has(kKinds, verdict.kind()) && !has(policy.exit_codes, verdict.exit_code());
 }
 
 std::string host_of(const Verdict& verdict) { return verdict.cause().value_or(Finding{}).host; }
@@ -33,8 +33,8 @@ class Seating {
       index_[host.name] = i;
       if (host.is_absent) absent_.insert(host.name);
     }
-    // On a slice, Google decides who is which worker, and may decide anew when the slice is made again.
-    const bool keeps_seats = !listed.tpu.hosts_the_workers() && roster.seats.size() == sitters_.size();
+
+    const bool keeps_seats = !listed.provider().assigns_seats && roster.seats.size() == sitters_.size();
     for (size_t seat = 0; seat < sitters_.size(); ++seat) {
       const bool is_known = keeps_seats && index_.contains(roster.seats[seat]);
       last_.push_back(is_known ? index_.at(roster.seats[seat]) : seat);
@@ -77,8 +77,7 @@ class Seating {
   std::set<size_t> taken_;
 };
 
-}  // namespace
-
+/// For a plan that keeps only some of its hosts. A service that loses all of its own goes to the chief.
 void move_services(std::vector<Service>& services, const std::map<int, int>& new_index) {
   for (Service& service : services) {
     std::erase_if(service.hosts, [&](int host) { return !new_index.contains(host); });
@@ -86,6 +85,8 @@ void move_services(std::vector<Service>& services, const std::map<int, int>& new
     if (service.hosts.empty()) service.hosts = {0};
   }
 }
+
+}  // namespace
 
 Plan seat_hosts(Plan listed, const Roster& roster) {
   listed.seats = static_cast<int>(listed.hosts.size());
@@ -137,10 +138,34 @@ Roster roster_after(const Plan& seated, Roster roster, const Ending& ending, con
   const bool is_second_time = before != nullptr && !culprit.empty() && host_of(*before) == culprit &&
                               may_be_hosts_fault(*before, seated.restart) &&
                               may_be_hosts_fault(ending.verdict, seated.restart);
-  if ((is_second_time || ending.verdict.kind() == Problem::hardware) &&
-      std::ranges::count(roster.shunned, culprit) == 0)
+  if ((is_second_time || ending.verdict.kind() == Problem::hardware) && !has(roster.shunned, culprit))
     roster.shunned.push_back(culprit);
   return roster;
+}
+
+Strings keep_places(Strings before, Strings now) {
+  if (before.size() != now.size()) return now;
+  Strings newcomers = now;
+  std::erase_if(newcomers, [&](const std::string& name) { return has(before, name); });
+  auto next = newcomers.begin();
+  for (std::string& name : before) {
+    if (!has(now, name)) name = *next++;
+  }
+  return before;
+}
+
+void keep_hosts(Plan& plan, const Strings& names) {
+  const std::vector<Host> listed = std::exchange(plan.hosts, {});
+  std::map<int, int> new_index;
+  for (const std::string& name : names) {
+    const auto host = std::ranges::find(listed, name, &Host::name);
+    if (host == listed.end()) continue;
+    new_index[static_cast<int>(host - listed.begin())] = static_cast<int>(plan.hosts.size());
+    plan.hosts.push_back(*host);
+  }
+  plan.spares.clear();
+  std::erase_if(plan.tpu.vms, [&](const Vm& vm) { return !has(names, vm.host); });
+  move_services(plan.services, new_index);
 }
 
 Strings describe_changes(const Strings& before, const Strings& after) {

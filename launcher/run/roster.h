@@ -13,8 +13,11 @@ struct Roster {
   Strings shunned;  ///< They have failed too often, and only sit where no spare can.
 };
 
-/// For a plan that keeps only some of its hosts. A service that loses all of its own goes to the chief.
-void move_services(std::vector<Service>& services, const std::map<int, int>& new_index);
+/// Leaves the plan with those of its hosts, in that order, and without spares.
+void keep_hosts(Plan& plan, const Strings& names);
+/// `now`, in such an order that whoever was among `before` has the same place.
+Strings keep_places(Strings before, Strings now);
+
 /// `listed` has the hosts and spares as the spec lists them. Whoever gets no seat is a spare of the result.
 Plan seat_hosts(Plan listed, const Roster& roster);
 Strings seats_of(const Plan& seated);

@@ -3,25 +3,27 @@
 
 #include <variant>
 
-#include "launcher/run/history.h"
+#include "launcher/run/state.h"
 #include "launcher/supervisor/events.h"
 
 namespace tpurun::run {
 
-/// What a look at the hosts of a detached run shows.
-enum class Sight : uint8_t {
-  running,
-  ended,        ///< The logs are complete as far as the hosts can be reached.
-  vanished,     ///< The chief has no replica, and no host has a result.
-  chief_lost,   ///< It does not answer, and another host has lost it too.
-  unreachable,  ///< It does not answer, which says nothing about the job.
-};
-
-// A step takes time, and is answered by its own event or by Interruption.
+// A step takes time. It is answered by the event that follows it here, or else by Signalled or Requested.
 
 struct Pause {
   Duration length{};
-  bool is_between_looks = false;
+};
+/// The watcher cannot get on for now, so it lets go of the hosts and tells those who wait why.
+struct Rest {
+  Duration length{};
+};
+/// Keep the code as it is now, and take a place in this machine's line.
+struct Enqueue {};
+/// Wait until the runs before it in that line have run their hooks. AttemptBroke answers a wait in vain.
+struct AwaitTurn {};
+/// Store how a detached attempt has ended, and clear its hosts.
+struct KeepEnding {
+  Ending ending;
 };
 struct Resumed {};
 
@@ -37,15 +39,22 @@ struct HookEnded {
   Strings last_lines;
 };
 
-/// Find the hosts, and supervise one attempt on them.
-struct Attempt {
+/// Get the hosts from their provider. AttemptBroke answers a refusal.
+struct Acquire {
   bool rereads_hosts = false;
-  Duration time_spent{};
-  Roster roster;
+  // For a queued run.
+  Strings kept;  ///< Those that it has, and has not lost.
+  Duration timeout{};
 };
+struct Acquired {
+  Strings taken;  ///< From the queue.
+};
+
+/// Supervise one attempt on those hosts.
+struct Attempt {};
 struct AttemptEnded {
   Ending ending;
-  bool was_signalled = false;  ///< tpurun has been told to stop meanwhile.
+  int signal = 0;  ///< One that has told tpurun to stop meanwhile.
 };
 /// No supervisor could see the attempt through.
 struct AttemptBroke {
@@ -56,28 +65,28 @@ struct HandedOver {
   bool was_asked = false;  ///< By `tpurun detach`.
 };
 
+/// Read what the hosts of a detached run have written down, and pass the run's `stop` on to them.
 struct Look {
-  bool stops = false;  ///< Tell the replica to stop the job.
+  Duration after{};
+};
+enum class Sight : uint8_t {
+  running,
+  ended,        ///< The logs are complete as far as the hosts can be reached.
+  vanished,     ///< The chief has no replica, and no host has a result.
+  chief_lost,   ///< It does not answer, and another host has lost it too.
+  unreachable,  ///< It does not answer, which says nothing about the job.
 };
 struct Seen {
   Sight sight = Sight::running;
   std::optional<Ending> ending;
-  std::string trouble;  ///< Why the chief does not answer.
-  /// If the hosts have begun another attempt by themselves: what came before it, and when it began.
-  std::optional<History> history;
-  Time origin{};
+  std::string trouble;        ///< Why the chief does not answer.
+  bool has_moved_on = false;  ///< The hosts have begun another attempt, which the state now has.
   bool was_stopped = false;
   std::optional<Stint> stint;  ///< Of an attempt whose chief is lost.
   bool has_parted = false;     ///< A chief that is lost has lost the others too, so `parting_lease` holds.
 };
 
-/// It is answered by HostFate.
-struct AskFate {};
-
-/// Store how a detached attempt ended, and clear its hosts. It is answered by Resumed.
-struct KeepEnding {
-  Ending ending;
-};
+// AskFate, the supervisor's action, is answered by HostFate.
 
 struct Fetch {
   HostFiles files;
@@ -85,35 +94,43 @@ struct Fetch {
   bool keeps_replaced = false;  ///< A local file is only replaced once it has been kept.
   bool is_last = false;         ///< No attempt follows, so each file is taken from wherever it survives.
   bool has_lost_host = false, has_checkpoint = false;
-  HostFiles earlier;     ///< What earlier attempts have left on their hosts.
-  Strings absent_hosts;  ///< Nor is there in calling these for that.
+  HostFiles earlier;         ///< What earlier attempts have left on their hosts.
+  Strings absent_hosts;      ///< Nor is there any use in calling these for that.
+  Strings told_hosts;        ///< `files` has all that these have written.
+  bool lists_files = false;  ///< No supervisor has seen the end, so the hosts are asked what was written.
 };
 struct Fetched {
   std::optional<Finding> problem;
   HostFiles missed;      ///< The earlier ones and those of the silent hosts too, which are no `problem` yet.
   Strings silent_hosts;  ///< They have some of that, and do not answer.
   bool is_on_hosts = false;  ///< A host that answers has some of it.
-  std::string needed_by;     ///< Another run, which `hooks.after` might rob of its hosts.
 };
 
-struct Interruption {
-  int signal = 0;
-  bool is_request = false;  ///< From `tpurun stop`.
-  bool lets_go = false;     ///< Only leave the run as it is.
+/// Find the other runs that `hooks.after` might rob of their hosts.
+struct CheckHosts {
+  bool counts_live = false;   ///< Otherwise a run only needs the hosts for outputs that it could not fetch.
+  std::optional<Time> since;  ///< A later run counts if it has used the hosts after that.
+};
+struct HostsChecked {
+  std::string needed_by, later_run;
+  bool is_later_live = false;
 };
 
 /// The last step, which has no answer.
 struct Leave {
   int exit_code = 0;
-  std::optional<Ending> ending;  ///< Nothing if the run goes on without this tpurun.
-  bool has_detached = false;
+  std::optional<Ending> ending;  ///< As reported. Nothing if the run has no verdict yet.
+  bool has_detached = false, needs_watcher = false;
   std::string error;
-  bool is_held = false;  ///< It has its report, but `hooks.after` waits.
 };
 
-using Step = std::variant<Pause, RunHook, Attempt, Look, AskFate, KeepEnding, Fetch, Leave>;
-using Event = std::variant<Resumed, HookEnded, AttemptEnded, AttemptBroke, HandedOver, Seen, HostFate,
-                           Fetched, Interruption>;
+using Step = std::variant<Pause, Rest, Enqueue, AwaitTurn, RunHook, Acquire, Attempt, Look, AskFate,
+                          KeepEnding, Fetch, CheckHosts, Leave>;
+using Event = std::variant<Resumed, HookEnded, Acquired, AttemptEnded, AttemptBroke, HandedOver, Seen,
+                           HostFate, Fetched, HostsChecked, Signalled, Requested>;
+
+/// Whether the request cuts the step short. Otherwise it waits for one that it does.
+bool interrupts(RunRequest request, const Step& step);
 
 // A note is written down or shown at once, before the step.
 
@@ -121,19 +138,12 @@ using Event = std::variant<Resumed, HookEnded, AttemptEnded, AttemptBroke, Hande
 struct Show {
   Verdict verdict;
 };
-/// The attempt is followed by another.
+/// The attempt, which the history now has, is followed by another.
 struct CloseAttempt {
   Ending ending;
 };
 struct WriteReport {
   Ending ending;
-};
-struct ForgetDetachment {};
-struct StoreDetachment {};
-/// The run is over but for its outputs. A later fetch gives it the job's own ending.
-struct Owe {
-  std::optional<Ending> ending;  ///< Nothing once it owes nothing.
-  bool with_hook = false;
 };
 /// For `hooks.notify`.
 struct Notify {
@@ -143,8 +153,7 @@ struct Notify {
   std::optional<Verdict> verdict;
 };
 
-using Note = std::variant<Notice, Decided, Show, History, CloseAttempt, WriteReport, ForgetDetachment,
-                          StoreDetachment, Owe, Notify>;
+using Note = std::variant<Notice, Decided, Show, CloseAttempt, WriteReport, Notify>;
 
 struct Move {
   std::vector<Note> notes;

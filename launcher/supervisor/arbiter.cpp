@@ -38,7 +38,7 @@ bool is_guess(const Fault& fault) {
   constexpr std::array kHard{exit,         signal,         exception,        oom,
                              hardware,     mpi_abort,      mpi_unserved,     service,
                              failing_line, output_missing, output_unfetched, device_unused};
-  return fault.outcome == Outcome::failed && std::ranges::count(kHard, fault.cause.kind) == 0;
+  return fault.outcome == Outcome::failed && !has(kHard, fault.cause.kind);
 }
 
 /// The invariants that no policy has upheld. A policy would have explained the ending better.

@@ -65,7 +65,7 @@ class Arbiter {
   static Verdict settle(const Case& facts, Time now);
   /// Whether a job can be a success with a worker that stands so. A worker is only stopped if it can.
   static bool accepts(const Standing& worker);
-  /// Whether a preemption could lie behind this verdict, so that Google must be asked.
+  /// Whether a preemption could lie behind this verdict, so that the provider must be asked.
   static bool needs_fate(const Verdict& verdict);
 
  private:

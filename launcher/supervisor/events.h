@@ -39,6 +39,10 @@ struct Signalled {
   int signal = 0;
 };
 
+struct Requested {
+  RunRequest request = RunRequest::stop;
+};
+
 /// A spare has been prepared, or is out of reach. `spare` indexes the plan's.
 struct SpareChanged {
   int spare = 0;
@@ -46,7 +50,8 @@ struct SpareChanged {
   std::string trouble;
 };
 
-using Event = std::variant<SpareChanged, FromAgent, LinkChanged, DialProgress, WasAway, Signalled, HostFate>;
+using Event =
+    std::variant<SpareChanged, FromAgent, LinkChanged, DialProgress, WasAway, Signalled, Requested, HostFate>;
 
 struct Send {
   int host = 0;
@@ -69,7 +74,9 @@ struct Notice {
   Finding finding;
 };
 
-/// Find out what has become of the TPU, and go on asking for this long while it seems well.
+using Say = std::function<void(const Notice&)>;
+
+/// Ask the provider what has become of the hosts, and go on asking for this long while they seem well.
 struct AskFate {
   Duration persistence{};
 };
@@ -86,6 +93,8 @@ struct LiveStatus {
   Strings stacks;
   std::string waits, straggler, maintenance;
   std::vector<std::pair<std::string, GpuUse>> gpus;  ///< With their hosts.
+
+  RunRequest request() const { return what == Ask::For::stacks ? RunRequest::stacks : RunRequest::status; }
 };
 
 /// The hosts have stored a new checkpoint, or have learnt that it is whole.

@@ -1,4 +1,5 @@
-// On Google's machines, no verdict is final until Google and the hosts' own notices have been heard.
+// Where hosts can be taken away, no verdict is final until their provider and their own notices have been
+// heard.
 #include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
@@ -34,11 +35,13 @@ std::optional<Fault> find_notice(const Job& job) {
 
 void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict) {
   job.hosts_are_gone = job.notice && job.notice->kind == verdict.kind();
-  if (!job.plan.tpu.is_on_google() || !Arbiter::needs_fate(verdict) || job.hosts_are_gone)
-    return clerk.act(Decided{verdict});
+  const ProviderTraits provider = job.plan.provider();
+  const bool may_know =
+      provider.may_take_hosts || (provider.knows_hosts && verdict.outcome() == Outcome::host_lost);
+  if (!may_know || !Arbiter::needs_fate(verdict) || job.hosts_are_gone) return clerk.act(Decided{verdict});
   const Duration persistence = verdict.outcome() == Outcome::host_lost ? kPersistence : 0ms;
   if (const auto& cause = verdict.cause(); cause && persistence > 0ms)
-    clerk.say(Notice::Level::info, cause->message + "; asking Google why");
+    clerk.say(Notice::Level::info, cause->message + "; asking " + provider.name + " why");
   job.verdict_held_until = job.now + persistence + kPatience;
   clerk.act(AskFate{persistence});
 }
@@ -53,7 +56,8 @@ void await_fate(Job& job, Clerk& clerk) {
   if (!is_known && !(job.hurry && job.verdict->cause()) && !clerk.due(*job.verdict_held_until)) return;
 
   const HostFate answer = job.notice.value_or(job.fate.value_or(
-      HostFate{.message = "Google did not say in time what has become of the TPU", .is_unknown = true}));
+      HostFate{.message = job.plan.provider().name + " did not say in time what has become of the hosts",
+               .is_unknown = true}));
   const Verdict verdict = Arbiter::settle({.so_far = job.verdict, .fate = answer}, job.now);
   if (answer.is_unknown && !verdict.cause()) clerk.warn(describe_unknown_fate(answer));
   job.verdict = verdict;

@@ -87,7 +87,7 @@ void compare(const Job& job, Clerk& clerk, WorkerGroup& group, const GroupMember
   const GroupMember& other = group.members.at(other_id);
   for (const auto& [lane, wait] : waiter.waits) {
     // Only the waiter can tell whether that one called before it went.
-    if ((other.gone || other.left_after) && std::ranges::count(wait.unconnected, other_id) > 0)
+    if ((other.gone || other.left_after) && has(wait.unconnected, other_id))
       clerk.reply(waiter.caller, {"gone", std::to_string(number(other_id))});
     if (lane != wire::kCollectiveLane) continue;
     if (other.left_after && *other.left_after < wait.number)

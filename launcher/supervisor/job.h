@@ -89,14 +89,14 @@ struct Job {
   Time stop_signal_at{};
   bool stop_requested = false;  ///< By `tpurun stop`.
   bool skips_grace = false;     ///< By `tpurun stop --now`.
-  bool cancelled = false;       ///< By Slurm.
+  bool cancelled = false;       ///< By the scheduler.
   bool hurry = false;           ///< A second Ctrl-C.
 
   std::optional<Verdict> verdict;
-  std::optional<Time> verdict_held_until;  ///< While Google is asked about it.
-  std::optional<HostFate> fate;            ///< Google's, to that question.
+  std::optional<Time> verdict_held_until;  ///< While the provider is asked about it.
+  std::optional<HostFate> fate;            ///< The provider's answer to that question.
   std::optional<HostFate> notice;          ///< The first that a host has had.
-  bool hosts_are_gone = false;             ///< Google or a notice has said so.
+  bool hosts_are_gone = false;             ///< The provider or a notice has said so.
 
   std::span<TaskState> workers() { return std::span(tasks).first(static_cast<size_t>(layout.world_size)); }
   std::span<const TaskState> workers() const {

@@ -278,10 +278,6 @@ void observe_spare(Job& job, Clerk& clerk, const SpareChanged& change) {
 }
 
 void observe_stop_signal(Job& job, int signal) {
-  if (signal == run_request::kStop) {
-    job.stop_requested = job.stop_requested || !job.stop_signal;
-    signal = SIGTERM;
-  }
   const bool is_repeat = job.stop_signal && job.now - job.stop_signal_at < kSameSignalWithin;
   const bool is_stopping = job.stop_signal || job.phase >= Phase::stopping;
   if (signal == SIGINT && !is_repeat && is_stopping) job.hurry = true;

@@ -51,8 +51,8 @@ Findings await_services(const Job& job, Clerk& clerk);
 /// Sets TaskState::seen_at_work from a glance.
 void note_hidden_work(Job& job, int host, const Answer& answer);
 
-// cloud.cpp
-/// Announces the verdict, or first asks Google about it.
+// fate.cpp
+/// Announces the verdict, or first asks the provider about it.
 void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict);
 void note_metadata(Job& job, int host, const Metadata& metadata);
 std::optional<Fault> find_notice(const Job& job);

@@ -14,12 +14,13 @@ namespace {
 constexpr Duration kAfterKill = 2s;
 constexpr Duration kAfterQuitInHurry = 1s;
 
-/// Slurm's own signal may still be on its way to a host for this long, and the workers should get only one.
+/// The scheduler's own signal may still be on its way to a host for this long, and the workers should get
+/// only one.
 constexpr Duration kSchedulerSignalsWithin = 2s;
 
 bool awaits_schedulers_signal(const Job& job, Clerk& clerk) {
   if (!job.verdict || job.verdict->kind() != Problem::cancelled || job.hurry) return false;
-  return job.plan.transport.kind == Transport::Kind::srun && job.any_worker_runs() &&
+  return job.plan.provider().runs_agents && job.any_worker_runs() &&
          !clerk.due(job.verdict->at() + kSchedulerSignalsWithin);
 }
 

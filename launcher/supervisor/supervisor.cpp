@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <csignal>
-#include <span>
 #include <utility>
 
 #include "base/overloaded.h"
 #include "launcher/diagnosis/left_out.h"
-#include "launcher/protocol/requests.h"
+
 #include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/process_tree.h"
@@ -63,11 +62,15 @@ void Supervisor::observe(const Event& event, Time now) {
   job_.now = now;
   std::visit(
       Overloaded{
-          [&](const FromAgent& e) { observe_report(job_, clerk_, e.host, e.report); },
+          [&](const FromAgent& e) {
+            const auto* stop = std::get_if<StopAsked>(&e.report);
+            stop != nullptr ? observe_request(stop->request) : observe_report(job_, clerk_, e.host, e.report);
+          },
           [&](const LinkChanged& e) { observe_link(job_, clerk_, e); },
           [&](const DialProgress& e) { observe_report(job_, clerk_, e.host, Preparing{e.step, e.progress}); },
           [&](const SpareChanged& e) { observe_spare(job_, clerk_, e); },
-          [&](const Signalled& e) { observe_signal(e.signal); }, [&](const HostFate& e) { job_.fate = e; },
+          [&](const Signalled& e) { observe_signal(e.signal); },
+          [&](const Requested& e) { observe_request(e.request); }, [&](const HostFate& e) { job_.fate = e; },
           [&](const WasAway& e) {
             job_.longest_absence = std::max(job_.longest_absence, e.length);
             clerk_.say(Notice::Level::info, "tpurun was away for " + format_duration(e.length));
@@ -79,13 +82,18 @@ void Supervisor::observe_signal(int signal) {
   if (signal == SIGUSR1 || signal == SIGUSR2) {
     for (int i = 0; i < job_.host_count() && job_.phase >= Phase::running; ++i)
       clerk_.send(i, Forward{signal});
-  } else if (signal == run_request::kStatus || signal == run_request::kStacks) {
-    status_requests_.add(signal == run_request::kStatus ? Ask::For::status : Ask::For::stacks, job_.now);
-  } else if (signal == run_request::kSkipGrace) {
-    job_.skips_grace = true;
-  } else if (signal != run_request::kLetGo) {
+  } else {
     observe_stop_signal(job_, signal);
   }
+}
+
+void Supervisor::observe_request(RunRequest request) {
+  if (request == RunRequest::status) status_requests_.add(Ask::For::status, job_.now);
+  if (request == RunRequest::stacks) status_requests_.add(Ask::For::stacks, job_.now);
+  if (!ends_job(request)) return;
+  job_.skips_grace = job_.skips_grace || request == RunRequest::kill;
+  job_.stop_requested = job_.stop_requested || !job_.stop_signal;
+  observe_stop_signal(job_, SIGTERM);
 }
 
 Actions Supervisor::decide(Time now) {
@@ -224,7 +232,7 @@ void Supervisor::submit(Case facts) {
 }
 
 Duration Supervisor::unsafe_for() const {
-  if (job_.tasks.empty() || (job_.hosts_are_gone && !job_.plan.tpu.slices.empty())) return 0ms;
+  if (job_.tasks.empty() || (job_.hosts_are_gone && job_.plan.provider().assigns_seats)) return 0ms;
   Duration longest{};
   for (int i = 0; i < job_.host_count(); ++i) {
     const HostState& host = job_.host(i);

@@ -39,6 +39,7 @@ class Supervisor {
   };
 
   void observe_signal(int signal);
+  void observe_request(RunRequest request);
   /// Asks the policies about a job that may still be at work.
   void judge_work();
   /// Asks them about one whose workers have all gone.

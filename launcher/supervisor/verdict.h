@@ -70,12 +70,12 @@ class Verdict {
   Time at_;
 };
 
-/// What has become of the job's TPU.
+/// What has become of the job's hosts, as their provider says.
 struct HostFate {
   Problem kind = Problem::none;  ///< `preempted`, `maintenance`, `tpu_stopped` or `tpu_deleted`, if known.
   std::string message, hint;
   std::string host;         ///< If it is about one.
-  bool is_unknown = false;  ///< Google could not be asked.
+  bool is_unknown = false;  ///< The provider could not be asked.
 };
 
 inline Finding describe_unknown_fate(const HostFate& answer) {

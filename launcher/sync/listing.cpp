@@ -1,7 +1,6 @@
 #include "launcher/sync/listing.h"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <unistd.h>
 #include <xxhash.h>
 #include <zstd.h>
@@ -29,8 +28,6 @@ uint64_t Hasher::finish() {
 }
 
 uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
-
-std::string content_name(const Entry& entry) { return fmt::format("{:016x}-{}", entry.hash, entry.size); }
 
 std::optional<uint64_t> hash_file(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

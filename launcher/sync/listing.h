@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "base/text.h"
+#include "launcher/sync/contents.h"
 
 namespace tpurun::sync {
 
@@ -43,8 +43,7 @@ class Hasher {
 /// Nothing if it cannot be read, with the reason in errno.
 std::optional<uint64_t> hash_file(const std::string& path);
 uint64_t hash_of(std::string_view bytes);
-/// It only depends on the content.
-std::string content_name(const Entry& entry);
+inline Content content_of(const Entry& entry) { return {entry.hash, entry.size}; }
 
 std::string compress(std::string_view bytes);
 /// Throws ProtocolError.

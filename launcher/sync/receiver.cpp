@@ -75,7 +75,7 @@ SyncWanted Receiver::still_wanted() const {
   return {{wanted_.begin() + static_cast<ptrdiff_t>(done_), wanted_.end()}, written_};
 }
 
-Content Receiver::content_of(uint32_t index) const {
+PartialFile Receiver::find_file(uint32_t index) const {
   const Entry& entry = listing_[index];
   if (std::ranges::binary_search(wanted_, index) && step_ < Step::ended) {
     if (is_receiving() && index >= wanted_[done_])

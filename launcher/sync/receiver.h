@@ -7,10 +7,16 @@
 
 #include "base/file.h"
 #include "launcher/protocol/reports.h"
-#include "launcher/sync/blocks.h"
+
 #include "launcher/sync/comparison.h"
 
 namespace tpurun::sync {
+
+/// Where the content of an entry can be read, and how much of it is there yet.
+struct PartialFile {
+  std::string path;
+  int64_t bytes = 0;
+};
 
 class Receiver {
  public:
@@ -29,7 +35,7 @@ class Receiver {
 
   const Listing& listing() const { return listing_; }
   /// For passing files on, during the sync and after it.
-  Content content_of(uint32_t index) const;
+  PartialFile find_file(uint32_t index) const;
   bool is_receiving() const { return step_ == Step::receive && done_ < wanted_.size(); }
   SyncWanted still_wanted() const;
   bool has_ended() const { return step_ == Step::ended; }

@@ -17,22 +17,24 @@ std::string key_of_relay(const RunKey& key, int host) { return key + "/" + std::
 
 }  // namespace
 
-Relay::Relay(int port, const RunKey& key, int host, const Listing& listing, FindContent find)
-    : listing_(listing),
-      find_(std::move(find)),
+Relay::Relay(int port, const RunKey& key, int host, const Receiver& receiver)
+    : receiver_(receiver),
       listener_(port, key_of_relay(key, host),
                 [this](const peer::ConnectionPtr& caller, std::string_view wish) {
-                  auto files = fields::decode<std::vector<uint32_t>>(wish);
-                  if (std::ranges::all_of(files, [&](uint32_t index) { return index < listing_.size(); }))
-                    takers_.push_back({caller, std::move(files)});
+                  Taker taker{caller, fields::decode<std::vector<uint32_t>>(wish)};
+                  for (const uint32_t index : taker.files) {
+                    if (index >= receiver_.listing().size()) return;
+                    taker.transfer.add(receiver_.listing()[index].size);
+                  }
+                  takers_.push_back(std::move(taker));
                 }) {}
 
 bool Relay::feed(Taker& taker, Time now) {
+  const auto find = [&](size_t file) { return receiver_.find_file(taker.files[file]); };
   for (int i = 0; i < kBlocksInTurn && taker.connection->unsent_bytes() < kMostUnsent; ++i) {
-    const Block block = read_block(listing_, taker.files, taker.next, find_);
-    if (block.end == taker.next) return false;
-    taker.connection->post(block.bytes);
-    taker.next = block.end;
+    if (!taker.transfer.next([&](size_t file) { return find(file).bytes; })) return false;
+    taker.connection->post(
+        read_batch(taker.transfer.acknowledge(), [&](size_t file) { return find(file).path; }));
     taker.told_at = now;
   }
   return true;

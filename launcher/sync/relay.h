@@ -8,14 +8,15 @@
 
 #include "launcher/peer/connection.h"
 #include "launcher/protocol/orders.h"
-#include "launcher/sync/blocks.h"
+#include "launcher/sync/receiver.h"
+#include "launcher/sync/transfer.h"
 
 namespace tpurun::sync {
 
 class Relay {
  public:
   /// Throws std::system_error.
-  Relay(int port, const RunKey& key, int host, const Listing& listing, FindContent find);
+  Relay(int port, const RunKey& key, int host, const Receiver& receiver);
 
   /// `moved_at` is when this host's own sync last got on.
   void watch(Poller& poller, Time moved_at);
@@ -24,15 +25,14 @@ class Relay {
   struct Taker {
     peer::ConnectionPtr connection;
     std::vector<uint32_t> files;
-    Place next;
+    Transfer transfer{1};  ///< TCP keeps the window.
     Time told_at{};
   };
 
   /// Returns whether more is ready.
   bool feed(Taker& taker, Time now);
 
-  const Listing& listing_;
-  FindContent find_;
+  const Receiver& receiver_;
   std::vector<Taker> takers_;
   peer::Listener listener_;
 };

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <system_error>
 #include <utility>
 
 #include "base/file.h"
@@ -13,7 +12,7 @@
 namespace tpurun::sync {
 namespace {
 
-constexpr size_t kWindow = 6, kKeptBlocks = 128;
+constexpr size_t kKeptBlocks = 128;
 /// Sending this much for all hosts together takes less time than finding that they cannot reach each other.
 constexpr int64_t kLeastToRelay = int64_t{1} << 20;
 constexpr int kTakersOfRelay = 2;
@@ -36,9 +35,9 @@ void Sender::connect(std::function<void(int, const Order&)> send, std::function<
   say_ = std::move(say);
 }
 
-void Sender::begin(int host) {
+const Order& Sender::begin(int host) {
   streams_.erase(host);
-  send_(host, listing_);
+  return listing_;
 }
 
 void Sender::hear(int host, const Report& report) {
@@ -52,10 +51,13 @@ void Sender::on_wanted(int host, const SyncWanted& wanted) {
   Stream& stream = streams_[host] = {wanted.files};
   std::erase_if(stream.files, [&](uint32_t index) { return index >= tree_.listing.size(); });
   stream.identity = hash_of(fields::encode(stream.files));
-  if (!stream.files.empty())
-    stream.next.offset = std::clamp<int64_t>(wanted.offset, 0, tree_.listing[stream.files[0]].size);
-  int64_t bytes = -stream.next.offset;
-  for (const uint32_t index : stream.files) bytes += tree_.listing[index].size;
+  int64_t bytes = 0;
+  for (const uint32_t index : stream.files) {
+    const int64_t size = tree_.listing[index].size;
+    const int64_t offset = index == stream.files[0] ? std::clamp<int64_t>(wanted.offset, 0, size) : 0;
+    stream.transfer.add(size, offset);
+    bytes += size - offset;
+  }
   most_files_ = std::max(most_files_, stream.files.size());
   most_removed_ = std::max<size_t>(most_removed_, wanted.removed);
 
@@ -125,38 +127,26 @@ void Sender::on_synced(int host, const Synced& synced) {
 }
 
 void Sender::on_taken(int host) {
-  const auto stream = streams_.find(host);
-  if (stream == streams_.end() || stream->second.in_flight.empty()) return;
-  bytes_taken_ += stream->second.in_flight.front();
-  stream->second.in_flight.pop_front();
+  for (const Range& range : streams_[host].transfer.acknowledge()) bytes_taken_ += range.size;
   fill_window(host);
   report_progress();
 }
 
 void Sender::fill_window(int host) {
   Stream& stream = streams_[host];
-  while (stream.in_flight.size() < kWindow && stream.next.file < stream.files.size()) {
-    const Packed& block = next_block(stream);
-    send_(host, block.order);
-    stream.in_flight.push_back(block.bytes);
-    stream.next = block.end;
-  }
+  while (const std::optional<Batch> batch = stream.transfer.next()) send_(host, block_of(stream, *batch));
 }
 
-const Sender::Packed& Sender::next_block(const Stream& stream) {
-  const auto [entry, is_new] = blocks_.try_emplace({stream.identity, stream.next});
-  Packed& block = entry->second;
-  if (!is_new) return block;
-  const Block plain = read_block(tree_.listing, stream.files, stream.next, [this](uint32_t index) {
-    return Content{tree_.content_path(tree_.listing[index]), tree_.listing[index].size};
-  });
-  block = {{compress(plain.bytes)}, plain.end, std::ssize(plain.bytes)};
-  block_order_.push_back(entry->first);
+const Order& Sender::block_of(const Stream& stream, const Batch& batch) {
+  const BlockId id{stream.identity, batch[0].file, batch[0].offset};
+  if (const auto known = blocks_.find(id); known != blocks_.end()) return known->second;
+  block_order_.push_back(id);
   if (block_order_.size() > kKeptBlocks) {
     blocks_.erase(block_order_.front());
     block_order_.pop_front();
   }
-  return block;
+  const auto path_of = [&](size_t file) { return tree_.content_path(tree_.listing[stream.files[file]]); };
+  return blocks_[id] = SyncBlock{compress(read_batch(batch, path_of))};
 }
 
 void Sender::report_progress() {

@@ -8,8 +8,8 @@
 #include <set>
 
 #include "launcher/supervisor/events.h"
-#include "launcher/sync/blocks.h"
 #include "launcher/sync/source_tree.h"
+#include "launcher/sync/transfer.h"
 
 namespace tpurun::sync {
 
@@ -19,23 +19,17 @@ class Sender {
   Sender(const Plan& plan, const SourceTree& tree);
   void connect(std::function<void(int host, const Order&)> send, std::function<void(const Notice&)> say);
 
-  void begin(int host);
+  /// Gives the first order for that host.
+  const Order& begin(int host);
   /// Takes any report, and heeds those about the sync.
   void hear(int host, const Report& report);
 
  private:
-  struct Packed {
-    SyncBlock order;
-    Place end;
-    int64_t bytes = 0;
-  };
   struct Stream {
     std::vector<uint32_t> files;
     uint64_t identity = 0;
-    Place next;
-    std::deque<int64_t> in_flight;
+    Transfer transfer{6};
   };
-
   struct RelayHost {
     int host = 0;
     PeerAddress address;
@@ -48,7 +42,7 @@ class Sender {
   /// Returns whether the host has been sent to a relay.
   bool pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes);
   void tell_what_stays(int host, const SyncWanted& wanted);
-  const Packed& next_block(const Stream& stream);
+  const Order& block_of(const Stream& stream, const Batch& batch);
   void fill_window(int host);
   void report_progress();
 
@@ -61,8 +55,9 @@ class Sender {
   std::vector<RelayHost> relays_;  ///< In the order in which they have asked.
   size_t first_free_relay_ = 0, hosts_synced_ = 0;
   /// Most hosts want the same files at about the same time, so each block is compressed once.
-  std::map<std::pair<uint64_t, Place>, Packed> blocks_;
-  std::deque<std::pair<uint64_t, Place>> block_order_;
+  using BlockId = std::tuple<uint64_t, size_t, int64_t>;
+  std::map<BlockId, Order> blocks_;
+  std::deque<BlockId> block_order_;
   int64_t bytes_wanted_ = 0, bytes_taken_ = 0;
   size_t most_files_ = 0, most_removed_ = 0;
   std::set<std::string> told_;

@@ -5,8 +5,6 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <filesystem>
 #include <map>
 #include <unordered_set>
@@ -40,14 +38,10 @@ Fd lock_store(int kind) {
 }
 
 std::vector<Entry*> find_unstored(Listing& listing) {
-  const Fd contents(open(contents_folder().c_str(), O_PATH | O_CLOEXEC));
+  const ContentStore contents{contents_folder()};
   std::vector<Entry*> unstored;
   for (Entry& entry : listing) {
-    struct stat stored{};
-    // After a power cut a file may be there, and be empty.
-    if (S_ISREG(entry.mode) && (fstatat(contents.get(), content_name(entry).c_str(), &stored, 0) != 0 ||
-                                stored.st_size != entry.size))
-      unstored.push_back(&entry);
+    if (S_ISREG(entry.mode) && !contents.has(content_of(entry))) unstored.push_back(&entry);
   }
   return unstored;
 }
@@ -57,22 +51,11 @@ void copy_into_store(const std::string& path, Entry& entry, const std::string& c
                      const std::string& draft) {
   const Fd source(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   if (!source) throw_errno("cannot read " + path);
-  Fd copy(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
-  Hasher hasher;
-  std::array<char, 131072> buffer;
-  int64_t size = 0;
-  for (ssize_t count = 0; (count = read(source.get(), buffer.data(), buffer.size())) != 0; size += count) {
-    if (noted_stop_signal() != 0) throw Interrupted();
-    if (count < 0) throw_errno("cannot read " + path);
-    const std::string_view bytes(buffer.data(), static_cast<size_t>(count));
-    hasher.add(bytes);
-    if (!write_all(copy.get(), bytes)) throw_errno("cannot write in " + contents);
-  }
-  entry.size = size;
-  entry.hash = hasher.finish();
-  if (close(copy.release()) != 0 ||
-      rename(draft.c_str(), (contents + "/" + content_name(entry)).c_str()) != 0)
-    throw_errno("cannot write in " + contents);
+  const Content content = copy_file(source.get(), static_cast<int64_t>(size_of_file(source.get())), draft,
+                                    [] { pause_for(0ms); });
+  entry.size = content.size;
+  entry.hash = content.hash;
+  ContentStore{contents}.add(draft, content);
 }
 
 /// A folder's date moves whenever an output is fetched into it, which makes no new snapshot.
@@ -138,7 +121,7 @@ void remove_unused_snapshots(const std::function<Strings()>& list_run_directorie
     for (const std::string_view id : words(ids)) {
       if (!needed.emplace(id).second) continue;
       for (const Entry& entry : read_listing(std::string(id)).value_or(Listing{}))
-        needed.insert(content_name(entry));
+        needed.insert(content_of(entry).name());
     }
   }
   for (const fs::path folder : {trees_folder(), contents_folder()}) {

@@ -16,7 +16,7 @@ struct SourceTree {
   std::string store;              ///< The folder that holds the contents of a snapshot; empty for none.
 
   std::string content_path(const Entry& entry) const {
-    return store.empty() ? folder + "/" + entry.path : store + "/" + content_name(entry);
+    return store.empty() ? folder + "/" + entry.path : store + "/" + content_of(entry).name();
   }
 };
 

@@ -48,8 +48,7 @@ void record_published_keys(const CloudLogin& cloud) {
   find_known_keys(read_file(file).value_or(""), file, cloud.host_key_alias, known);
   for (const std::string& line : cloud.host_keys) {
     const std::string key = base64_decode(line.substr(line.find(' ') + 1));
-    if (!key.empty() && std::ranges::count(known.trusted, key) == 0)
-      remember_host_key(file, cloud.host_key_alias, key, false);
+    if (!key.empty() && !has(known.trusted, key)) remember_host_key(file, cloud.host_key_alias, key, false);
   }
 }
 

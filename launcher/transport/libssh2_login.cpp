@@ -34,7 +34,7 @@ std::string usable(LIBSSH2_SESSION* session, int method, Strings preferred, cons
   const auto listed = split(configured, ',');
   std::erase_if(preferred, [&](const std::string& name) {
     return std::count(supported.begin(), supported.end(), name) == 0 ||
-           (!configured.empty() && std::ranges::count(listed, name) == 0);
+           (!configured.empty() && !has(listed, name));
   });
   if (count > 0) libssh2_free(session, static_cast<void*>(names));
   return join(preferred, ",");
@@ -153,9 +153,8 @@ Progress Libssh2Login::check_host_key() {
   const std::string key(bytes, size);
   KnownKeys& known = access_->known;
   const SshSettings& ssh = access_->ssh;
-  if (std::ranges::count(known.revoked, key) > 0)
-    return fail({Problem::host_key_changed, "the host key has been revoked"});
-  if (ssh.host_keys != HostKeys::off && std::ranges::count(known.trusted, key) == 0) {
+  if (has(known.revoked, key)) return fail({Problem::host_key_changed, "the host key has been revoked"});
+  if (ssh.host_keys != HostKeys::off && !has(known.trusted, key)) {
     if (!known.trusted.empty()) return fail(host_key_changed(ssh.known_as, known.file));
     if (ssh.host_keys == HostKeys::strict) return fail(host_key_unknown(access_->ssh_command));
     known.file = ssh.known_hosts_files.empty() ? "/dev/null" : ssh.known_hosts_files[0];

@@ -18,7 +18,7 @@ constexpr Duration kRedialPause = 200ms;
 Order with_own_environment(Prepare order, const Plan& plan) {
   order.environment = current_environment();
   const std::string token = std::string(kTokenVariable) + "=";
-  if (plan.tpu.is_on_google())
+  if (plan.provider().may_take_hosts)
     std::erase_if(order.environment, [&](const std::string& entry) { return entry.starts_with(token); });
   return order;
 }
@@ -114,11 +114,11 @@ void Link::on_data(std::string_view bytes) {
   try {
     while (const auto message = is_over(state_) ? std::nullopt : channel_.next()) {
       moved_at_ = last_heard_;
-      Report report = decode_report(*message);
+      const Report report = decode_report(*message);
       if (const auto* offered = std::get_if<AgentOffered>(&report); offered != nullptr && dialer_.is_seed())
         dialer_.on_offer(offered->address);
-      said_bye_ = said_bye_ || std::holds_alternative<Bye>(report);
-      handlers_.on_report(std::move(report));
+      has_gone_ = has_gone_ || std::holds_alternative<Gone>(report);
+      handlers_.on_report(report);
     }
   } catch (const ProtocolError& error) {
     return change(LinkState::lost,
@@ -132,7 +132,7 @@ void Link::on_data(std::string_view bytes) {
 
 void Link::on_closed() {
   shell_.reset();
-  if (said_bye_) return change(LinkState::closed);
+  if (has_gone_) return change(LinkState::closed);
   if (dialer_.has_one_life())
     return change(LinkState::lost, {Problem::agent_gone, "its agent is gone: it was killed"});
   closed_at_ = monotonic_now();
@@ -156,13 +156,13 @@ void Link::tick() {
                   {Problem::host_lost, "the connection closed and could not be made again" + then});
   }
   if (now >
-      last_heard_ + leases_.silence() + (said_bye_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
+      last_heard_ + leases_.silence() + (has_gone_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
     return change(LinkState::lost,
                   {Problem::host_lost, fmt::format("it has been silent for {} (`timeouts.host`)",
                                                    format_duration(leases_.host_timeout))});
   }
   // After its last word, the link stays open until the agent's container has been removed.
-  if (state_ == LinkState::up && !said_bye_ && now > last_heard_ + 2 * interval) {
+  if (state_ == LinkState::up && !has_gone_ && now > last_heard_ + 2 * interval) {
     change(LinkState::quiet, {.reason = "it has fallen silent"});
     if (!is_over(state_) && !dialer_.busy() && !dialer_.has_one_life()) dialer_.redial();
   }

@@ -12,7 +12,7 @@ namespace tpurun {
 class Link {
  public:
   struct Handlers {
-    std::function<void(Report)> on_report;
+    std::function<void(const Report&)> on_report;
     std::function<void(LinkState, const Failure&)> on_change;
     /// While it is false, output goes unacknowledged, which slows the workers that write it.
     std::function<bool()> has_room;
@@ -56,7 +56,7 @@ class Link {
   Time last_heard_{}, moved_at_{}, last_tick_{};
   std::optional<Time> closed_at_;
   std::string redial_problem_;
-  bool said_bye_ = false;
+  bool has_gone_ = false;
 };
 
 }  // namespace tpurun

@@ -232,6 +232,16 @@ struct Requirements {
 /// No worker gets this from tpurun's own environment on a TPU job, unless the user names it.
 inline constexpr const char* kTokenVariable = "CLOUDSDK_AUTH_ACCESS_TOKEN";
 
+/// What the launcher must know of whoever provides the hosts.
+struct ProviderTraits {
+  std::string name;
+  bool may_take_hosts = false;  ///< At any time, so it is asked about every verdict.
+  bool knows_hosts = false;     ///< It is asked about a host that is lost.
+  bool assigns_seats = false;   ///< It decides who is which worker, and may decide anew for each attempt.
+  bool signals_job = false;     ///< It ends a job by sending SIGTERM to tpurun.
+  bool runs_agents = false;     ///< They get that signal too, and cannot outlive tpurun.
+};
+
 struct Plan {
   std::string name;
   Command command;
@@ -286,6 +296,11 @@ struct Plan {
   bool steps_back = false;  ///< The newest checkpoint could not be resumed from, so the one before is tried.
   bool has_code = false;    ///< The hosts need no sync.
 
+  ProviderTraits provider() const {
+    if (tpu.is_on_google()) return {"Google", true, true, tpu.hosts_the_workers()};
+    if (in_slurm) return {"Slurm", false, true, false, true, transport.kind == Transport::Kind::srun};
+    return {};
+  }
   bool starts_each_rank() const { return launcher == Launcher::tpurun && !launches_on_chief; }
   /// How many times the command runs on a host with this many slots.
   int workers_on(size_t host, int slots) const {
@@ -310,9 +325,17 @@ struct Plan {
   }
   bool has_checkpoints() const { return !checkpoints.path.empty(); }
   /// Whether the hosts stay together between the attempts of a detached run.
-  bool has_voters() const { return restart.most > 0 && transport.kind != Transport::Kind::srun; }
+  bool has_voters() const { return restart.most > 0 && !provider().runs_agents; }
   /// A hook and a refreshed sync both need the machine that the run was started on.
   bool restarts_on_hosts() const { return hooks.before_attempt.empty() && !sync.refresh; }
 };
+
+/// The same with its spares among its hosts, and without those that are named.
+inline Plan with_all_hosts(Plan plan, const std::vector<std::string>& but = {}) {
+  plan.hosts.insert(plan.hosts.end(), plan.spares.begin(), plan.spares.end());
+  plan.spares.clear();
+  std::erase_if(plan.hosts, [&](const Host& host) { return std::ranges::count(but, host.name) > 0; });
+  return plan;
+}
 
 }  // namespace tpurun

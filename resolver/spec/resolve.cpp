@@ -226,7 +226,7 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   apply_attendance(request, spec, diagnostics);
   if (request.via || request.local) plan.via.host = request.via.value_or("");
   // The hostfile and the keys may only exist there.
-  if (!plan.via.host.empty() && request.will_run) request.hosts_may_be_unknown = true;
+  if (!plan.via.host.empty() && request.will_log_in) request.hosts_may_be_unknown = true;
   if (request.local) plan.hooks = {};  // They create and delete machines that a smoke test does not use.
   if (request.will_run && !request.follows_hook && !plan.hooks.before_attempt.empty())
     request.hosts_may_be_unknown = true;

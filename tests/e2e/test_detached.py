@@ -174,18 +174,20 @@ def test_attaching_and_leaving_changes_nothing(cluster):
     bed.wait_until_clean()
 
 
-def test_an_attach_that_dies_while_fetching_loses_nothing(cluster):
-    bed = cluster(1)
+def test_an_attach_that_dies_while_fetching_loses_nothing(network):
+    bed = network(1)
     bed.write("code/empty", "").parent.chmod(0o777)
-    # The third login, which is the one that fetches, hangs.
-    login = "echo >>logins; [ $(wc -l <logins) != 3 ] || { echo fetching >hung; cat >/dev/null; exit; }; exec ssh h1 sh"
-    keys = {
-        "transport": ["sh", "-c", login.replace("ssh", "ssh ${TPURUN_SSH_CONFIG:+-F $TPURUN_SSH_CONFIG}")]
-    }
-    detach(bed, "echo weights >model", sync="code", outputs="model", **keys)
+    detach(
+        bed,
+        "echo weights >model; head -c 4000000 /dev/urandom >noise",
+        sync="code",
+        outputs=["model", "noise"],
+    )
+    bed.shape("h1", "1mbit")
     dying = bed.start("attach")
-    wait_until((bed.work / "hung").exists, "the fetch")
+    wait_until(lambda: any(bed.work.glob(".state/tpurun/runs/*/run.drafts/*")), "the fetch")
     dying.signal(signal.SIGKILL).wait(clean=False)
+    bed.shape("h1", None)
     bed.start("attach").wait(clean=False).expect(0)
     assert (bed.work / "code/model").read_text() == "weights\n" and spools(bed) == []
 

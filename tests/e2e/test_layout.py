@@ -31,6 +31,8 @@ MAY_INCLUDE = {
         "launcher/supervisor/",
         "resolver/frameworks/environment.h",
     ],
+    "launcher/provider/": ["base/", "resolver/", "launcher/"],
+    "launcher/session/": ["base/", "resolver/plan/", "resolver/frameworks/environment.h", "launcher/"],
     "launcher/": [
         "base/",
         "resolver/plan/",
@@ -65,6 +67,18 @@ def test_only_the_machines_ask_the_arbiter_and_only_records_restore_a_verdict():
 
     assert folders_with(r"Arbiter::(weigh|settle)") == {"launcher/run", "launcher/supervisor"}
     assert folders_with("Verdict::restore") == {"launcher/record"}
+
+
+def test_the_core_names_no_provider():
+    core = [
+        path
+        for folder in ("supervisor", "run", "session", "detached")
+        for path in (REPOSITORY / "launcher" / folder).rglob("*.*")
+    ]
+    assert (
+        len(core) > 100
+        and [path.name for path in core if re.search("Google|[Ss]lurm|srun", path.read_text())] == []
+    )
 
 
 def test_every_link_in_the_manual_leads_somewhere():

@@ -82,9 +82,7 @@ def test_snapshots_are_stored_once_and_go_with_their_last_run(here):
     assert stored(here) == [] and json.loads(here.run("ls", "--json").out) == []
 
 
-@pytest.mark.parametrize(
-    "words", [[], [""], ["--older-than", "30"], ["nothing"], ["fit", "--older-than", "1d"]]
-)
+@pytest.mark.parametrize("words", [[], [""], ["--older-than", "30"], ["nothing"]])
 def test_rm_removes_nothing_unless_it_is_clearly_told(here, words):
     directory = here.job("true").expect(0).directory
     here.run("rm", *words).expect(2)

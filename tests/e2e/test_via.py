@@ -98,3 +98,40 @@ def test_a_steady_machine_that_cannot_be_reached_starts_nothing(network):
     bed = network(3)
     bed.filter("h3", "tcp dport 22 reject with tcp reset")
     assert "h3" in bed.job("true", via="h3", **HOSTS).expect(125).err
+
+
+def test_check_and_exec_go_through_it_and_name_it(network):
+    bed = network(3)
+    bed.write_spec("true", via="h3", **HOSTS)
+    assert "through h3" in bed.run("check", "fit.yaml").expect(0).err
+    assert bed.address("h3") in bed.run("exec", "fit.yaml", "--", "echo $SSH_CLIENT").expect(0).out
+    (bed.home("h3") / ".ssh/id_ed25519").unlink()
+    assert "through h3" in bed.run("check", "fit.yaml").expect(125).err
+    bed.run("exec", "fit.yaml", "--", "true").expect(125)
+    bed.run("check", "fit.yaml", "--via=").expect(0)
+
+
+def test_its_runs_are_listed_and_removed_as_any_other(network):
+    bed = network(3)
+    bed.write_spec("sleep 1000", via="h3", **HOSTS)
+    name = bed.start("-d", "fit.yaml").wait(clean=False).expect(0).out.strip()
+    assert "sleep 1000" in bed.start("ls").wait(clean=False).out
+    assert "is live" in bed.start("rm", "--older-than", "0s").wait(clean=False).expect(0).err
+    bed.filter("h3", "tcp dport 22 reject with tcp reset")
+    assert "may be going on" in bed.start("attach").wait(clean=False).expect(75).err
+    bed.filter("h3", None)
+    bed.start("stop").wait(clean=False).expect(0)
+    assert bed.start("rm", "--older-than", "1d").wait(clean=False).expect(0).out == ""
+    assert bed.run("rm", "--older-than", "0s").expect(0).out == f"removed {name}\n"
+    assert bed.run("ls").out + bed.run("ls", "--via", "h3").out == ""
+
+
+def test_a_port_is_relayed(network):
+    bed = network(3)
+    bed.write("page", "hello")
+    server = f"python3 -m http.server --bind 127.0.0.1 --directory {bed.work} 6006"
+    run = bed.start_job(server, via="h3", nodes=["h1"], ports=[6006])
+    run.wait_for("port 6006 of h1 is at http://localhost:6006").wait_for("Serving HTTP")
+    assert bed.spawn("curl", "-fsS", "localhost:6006/page").wait(clean=False).expect(0).out == "hello"
+    run.signal_group(signal.SIGINT).wait(clean=False).expect(130)
+    bed.wait_until_clean()

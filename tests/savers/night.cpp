@@ -256,7 +256,9 @@ class Night {
     const int index = std::stoi(server.host.substr(1));
     return [this, index, store = std::make_shared<checkpoint::Store>(host(index).folder.store())](
                const checkpoint::Request& request) {
-      return host(index).is_down ? checkpoint::Response{"it is down"} : store->answer(request);
+      return [response = host(index).is_down ? checkpoint::Response{"it is down"} : store->answer(request)] {
+        return response;
+      };
     };
   }
 

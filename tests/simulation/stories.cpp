@@ -96,7 +96,7 @@ void plant_loss(World& world, size_t host, bool is_partition) {
 }
 
 Interrupt any_interrupt(Dice& dice, int step) {
-  constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, run_request::kStop};
+  constexpr std::array kSignals{SIGINT, SIGTERM, SIGHUP, 0};
   return {step, kSignals.at(dice.below(kSignals.size())), dice.one_in(4)};
 }
 
@@ -212,7 +212,7 @@ void Teller::interrupt_at_every_step(uint64_t seed) {
     World world(seed);
     arrange(world, Story::healthy);
     world.interrupt = any_interrupt(world.dice, step);
-    const int signal = world.interrupt->signal == run_request::kStop ? SIGTERM : world.interrupt->signal;
+    const int signal = world.interrupt->signal == 0 ? SIGTERM : world.interrupt->signal;
     const std::optional<Ending> ending = run(world);
     if (!ending || world.steps < step) return;
     const int exit_code = ending->verdict.exit_code();
@@ -222,18 +222,17 @@ void Teller::interrupt_at_every_step(uint64_t seed) {
 }
 
 Told tell(uint64_t seed) {
-  // A seed of these stories takes dozens of times as long, so they get fewer.
-  auto story = static_cast<Story>(seed % kStoryNames.size());
-  const uint64_t share = story == Story::interrupt ? 32 : story == Story::unattended ? 8 : 1;
-  if (seed / kStoryNames.size() % share != 0) story = Story::chaos;
+  auto story = seed % 7 == 0 ? Story::handover : static_cast<Story>(seed % kStoryNames.size());
+  // A seed of this story takes dozens of times as long, so it gets fewer.
+  if (story == Story::interrupt && seed / kStoryNames.size() % 32 != 0) story = Story::chaos;
   Teller teller(story);
   World world(seed);
   if (story == Story::interrupt) {
     teller.interrupt_at_every_step(seed);
   } else if (story == Story::whole_run) {
     tell_whole_run(teller, seed);
-  } else if (story == Story::unattended) {
-    tell_unattended(teller, seed);
+  } else if (story == Story::handover) {
+    tell_handover(teller, seed);
   } else {
     teller.tell_once(world, story);
   }

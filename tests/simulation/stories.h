@@ -20,7 +20,7 @@ enum class Story : uint8_t {
   interrupt,
   whole_run,
   endless,
-  unattended,
+  handover,
   chaos
 };
 inline constexpr std::array kStoryNames{"healthy",
@@ -32,7 +32,7 @@ inline constexpr std::array kStoryNames{"healthy",
                                         "an interrupt at every step",
                                         "a whole run, with hooks, restarts and detaching",
                                         "a worker never ends",
-                                        "the hosts restart a job by themselves",
+                                        "the hand-over: the hosts restart a job, and tpurun takes it back",
                                         "all at once"};
 
 struct Told {
@@ -69,9 +69,8 @@ class Teller {
 
 /// The controller, with modelled hooks, fetching and detaching around simulated attempts.
 void tell_whole_run(Teller& teller, uint64_t seed);
-/// The voters of a detached run, around modelled agents, with crashes and partitions at any step.
-void tell_unattended(Teller& teller, uint64_t seed);
-/// The supervisor keeps a job's checkpoints through several attempts, each ended by a fault at any step.
+/// A detached run's voters and its watcher, with partitions, reboots and failed writes at any step.
+void tell_handover(Teller& teller, uint64_t seed);
 
 /// The seed decides everything, the story too.
 Told tell(uint64_t seed);

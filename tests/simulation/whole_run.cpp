@@ -10,8 +10,6 @@
 namespace tpurun::simulation {
 namespace {
 
-using Purpose = run::Controller::Purpose;
-
 class WholeRun {
  public:
   WholeRun(Teller& teller, uint64_t seed) : teller_(teller), dice_(seed) {
@@ -23,55 +21,52 @@ class WholeRun {
   }
 
   void tell() {
-    std::optional<run::Controller> machine(std::in_place, plan_, "sim", Purpose::start);
-    run::Move move = machine->start(now_);
+    run::Move move = controller_.emplace(plan_, "sim", run::Place::starter, state_).begin(now_);
     for (int steps = 0; steps < 10'000; ++steps) {
-      for (const run::Note& note : move.notes) take_note(note);
+      has_report_ = has_report_ || std::ranges::any_of(move.notes, [](const run::Note& note) {
+                      return std::holds_alternative<run::WriteReport>(note);
+                    });
       const auto* leave = std::get_if<run::Leave>(&move.step);
-      if (leave != nullptr && leave->is_held && owed_) {
-        teller_.check(leave->exit_code != 0 && after_hooks_ == 0, "a run whose hook waits has failed so far");
-        move = machine.emplace(plan_, "sim", Purpose::attach, history_).settle(origin_, *owed_, now_);
-        continue;
-      }
-      if (leave != nullptr && leave->ending) return check_ending(leave->exit_code, *leave->ending);
-      if (leave == nullptr) {
+      if (leave != nullptr && leave->ending && state_.is_settled())
+        return check_ending(leave->exit_code, *leave->ending);
+      // Its machine may go down at any step that does not start workers.
+      const bool dies = (state_.outlives_owner() || state_.owes_hook) &&
+                        state_.phase != run::Phase::supervised && dice_.one_in(40);
+      if (leave == nullptr && !dies) {
         const run::Event event = answer(move.step);
-        move = machine->resume(event, now_);
+        move = controller_->resume(event, now_);
         continue;
       }
-      teller_.check(leave->has_detached == (leave->exit_code == 0), "only detaching leaves a run with 0");
-      machine.emplace(plan_, "sim", Purpose::attach, history_);
-      if (!owed_) was_signalled_ = false;
-      move = owed_ ? machine->settle(origin_, *owed_, now_) : machine->take_up(origin_, kept_, now_);
+      if (leave != nullptr && state_.phase != run::Phase::ended)
+        teller_.check(leave->has_detached == (leave->exit_code == 0),
+                      "only detaching leaves an open run with 0");
+      teller_.check(run::has_work(state_, RunRequest::attach) || state_.is_settled(),
+                    "`attach` finds what the run owes");
+      was_cut_short_ = was_cut_short_ || was_signalled_ || (dies && !state_.is_detached);
+      was_signalled_ = was_signalled_ && state_.stop;
+      if (state_.is_detached)
+        now_ = std::max(now_, state_.phase == run::Phase::starting ? workers_gone_at_ : now_);
+      move = controller_.emplace(plan_, "sim", run::Place::command, state_).begin(now_);
     }
     teller_.check(false, "the run returns");
   }
 
  private:
-  void take_note(const run::Note& note) {
-    if (const auto* history = std::get_if<run::History>(&note)) history_ = *history;
-    if (const auto* debt = std::get_if<run::Owe>(&note)) owed_ = debt->ending;
-    if (std::holds_alternative<run::ForgetDetachment>(note)) kept_.reset();
-    has_report_ = has_report_ || std::holds_alternative<run::WriteReport>(note);
-  }
-
   run::Event answer(const run::Step& step) {
     // An attempt hears its signals itself.
-    if (!std::holds_alternative<run::Attempt>(step) && !std::holds_alternative<run::KeepEnding>(step) &&
+    if (!std::holds_alternative<run::Attempt>(step) && run::interrupts(RunRequest::stop, step) &&
         dice_.one_in(30)) {
-      if (const auto* hook = std::get_if<run::RunHook>(&step)) after_hooks_ += hook->is_after ? 1 : 0;
       was_signalled_ = true;
       if (std::holds_alternative<run::Fetch>(step)) has_fetched_ = is_only_on_hosts_ = false;
-      return run::Interruption{SIGINT};
+      return Signalled{SIGINT};
     }
     return std::visit(Overloaded{[&](const run::Pause& pause) -> run::Event {
                                    now_ += pause.length;
                                    return run::Resumed{};
                                  },
-                                 [&](const run::KeepEnding& keep) -> run::Event {
-                                   kept_ = keep.ending;
-                                   return run::Resumed{};
-                                 },
+                                 [](const run::KeepEnding&) -> run::Event { return run::Resumed{}; },
+                                 [](const run::Acquire&) -> run::Event { return run::Acquired{}; },
+                                 [](const run::CheckHosts&) -> run::Event { return run::HostsChecked{}; },
                                  [&](const run::RunHook& hook) -> run::Event { return run_hook(hook); },
                                  [&](const run::Attempt&) { return attempt(); },
                                  [&](const run::Look&) -> run::Event { return look(); },
@@ -108,12 +103,13 @@ class WholeRun {
     // A start that is refused is tried again for `restart.wait`, and uses up no restart.
     if (last_->verdict.outcome() == Outcome::not_started) --attempts_;
     last_->summary.written = {{{.name = "model"}}};
-    origin_ = now_;
+
     workers_gone_at_ = now_ + world.last_worker_gone();
     has_trained_ = last_->verdict.exit_code() == 0;
     has_fetched_ = false;
     now_ += world.now;
-    if (plan_.detach || (plan_.continues_on_disconnect && dice_.one_in(2))) return run::HandedOver{};
+    if (plan_.detach || state_.is_detached || (plan_.continues_on_disconnect && dice_.one_in(2)))
+      return run::HandedOver{};
     return run::AttemptEnded{*last_};
   }
 
@@ -138,19 +134,21 @@ class WholeRun {
     teller_.check((exit_code == 0) == (has_trained_ && has_fetched_),
                   "the run gives 0 if it trained and fetched, and only then");
     teller_.check(after_hooks_ == (plan_.hooks.after.empty() ? 0 : 1), "`after` runs once");
-    const bool may_give_up = was_signalled_ || std::ssize(history_.verdicts) == plan_.restart.most;
+    const bool may_give_up =
+        was_cut_short_ || was_signalled_ || std::ssize(state_.history.verdicts) == plan_.restart.most;
     teller_.check(ending.verdict.outcome() != Outcome::host_lost || may_give_up, "a lost host is restarted");
   }
 
   Teller& teller_;
   Dice dice_;
   Plan plan_{.hosts = {{.name = "h0"}}};
-  Time now_{}, origin_{}, workers_gone_at_{};
-  run::History history_;
-  std::optional<Ending> last_, kept_, owed_;
+  Time now_{}, workers_gone_at_{};
+  run::State state_;
+  std::optional<run::Controller> controller_;
+  std::optional<Ending> last_;
   int attempts_ = 0, after_hooks_ = 0;
   bool has_trained_ = false, has_fetched_ = false, has_report_ = false, was_signalled_ = false,
-       is_only_on_hosts_ = false;
+       is_only_on_hosts_ = false, was_cut_short_ = false;
 };
 
 }  // namespace

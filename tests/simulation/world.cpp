@@ -40,7 +40,8 @@ bool World::run() {
 
 void World::step() {
   if (interrupt && interrupt->step == steps) {
-    inbox_.emplace_back(Signalled{interrupt->signal});
+    inbox_.push_back(interrupt->signal != 0 ? Event(Signalled{interrupt->signal})
+                                            : Requested{RunRequest::stop});
     if (interrupt->is_repeated) at(now + 500ms, [this] { inbox_.emplace_back(Signalled{SIGINT}); });
   }
   const Time time = supervisor_time_ = std::max(supervisor_time_, now - clock_lag_);

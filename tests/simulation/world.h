@@ -45,7 +45,7 @@ struct Machine {
 
 struct Interrupt {
   int step = 0;
-  int signal = 0;
+  int signal = 0;  ///< 0 for `tpurun stop`.
   bool is_repeated = false;
 };
 

@@ -63,14 +63,18 @@ FAULTS = {
         "not keeps_house",
         "not thread.daemon",
     ),
-    "Every process gets SIGTERM at once": ("launcher/agent/workers/recipients.cpp", "handlers.empty()", "true"),
+    "Every process gets SIGTERM at once": (
+        "launcher/agent/workers/recipients.cpp",
+        "handlers.empty()",
+        "true",
+    ),
     "A SIGTERM from outside is ignored": (POLICIES + "suspects.cpp", "add(find_termination(job, task));", ""),
     "A hook runs past `timeouts.job`": (
-        "launcher/run/controller.cpp",
-        "*plan_.timeouts.job - history_.spent()",
+        "launcher/run/attempts.cpp",
+        "*plan_.timeouts.job - history.spent()",
         "kNever",
     ),
-    "`after` has no deadline": ("launcher/run/controller.cpp", "true, plan_.finish.limit", "true, kNever"),
+    "`after` has no deadline": ("launcher/run/concluding.cpp", "true, plan_.finish.limit", "true, kNever"),
     "A rank that nobody misses left early": (
         POLICIES + "stall.cpp",
         " || !is_anyone_waiting(job, *stacks)",
@@ -113,7 +117,7 @@ FAULTS = {
         "object[variable.name] = nullptr",
     ),
     "A stump is whole": (
-        WATCH + "output_ledger.cpp",
+        WATCH + "output_history.cpp",
         "if (was_its_writer || coincides)",
         "if (false && coincides)",
     ),
@@ -124,13 +128,18 @@ FAULTS = {
     ),
     "What a lost host wrote is forgotten": (
         "launcher/run/concluding.cpp",
-        "if (!problem && !history_.unfetched.empty())",
+        "if (!problem && !unfetched.empty())",
         "if (false)",
     ),
     "A save that lacks a rank is whole": (
         "launcher/supervisor/checkpoints/judging.cpp",
         "if (Doubt lacking = find_lacking())",
         "if (Doubt lacking = std::nullopt)",
+    ),
+    "A hook is forgotten when its tpurun dies": (
+        "launcher/run/state.cpp",
+        "return state.owes_hook &&",
+        "return false &&",
     ),
     "Nested repeats are compiled": ("base/line_pattern.cpp", "if (has_too_many", "if (false && has_too_many"),
 }

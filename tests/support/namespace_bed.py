@@ -29,6 +29,7 @@ class NamespaceBed(Bed):
 
     def __init__(self, count, sshd_config="", shell="/bin/bash", shared_home=False):
         super().__init__(count, sshd_config)
+        self._crashed = set()
         self.shell = shell
         self.shared_home = shared_home
         self._holders = {}
@@ -170,6 +171,7 @@ class NamespaceBed(Bed):
     def crash(self, host):
         self.cut(host)
         os.kill(self._pids[host], signal.SIGKILL)
+        self._crashed.add(host)
 
     def reboot(self, host):
         """After a crash. It keeps its home."""
@@ -183,7 +185,8 @@ class NamespaceBed(Bed):
         # The kernel takes its time over the cable of the namespace that has gone.
         subprocess.run(self._in_network("switch", "ip", "link", "del", host), capture_output=True)
         self._plug_in([host])
-        for other in self._pids:
+        self._crashed.discard(host)
+        for other in self._pids.keys() - self._crashed:
             self.ip(other, "neigh flush all")
 
     def shape(self, host, rate):

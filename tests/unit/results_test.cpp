@@ -1,6 +1,6 @@
 // Which outputs count as written, on a host and over the attempts of a run.
 #include "launcher/run/results.h"
-#include "launcher/agent/watch/output_ledger.h"
+#include "launcher/agent/watch/output_history.h"
 #include "launcher/diagnosis/left_out.h"
 #include "launcher/supervisor/arbiter.h"
 #include "launcher/sync/snapshots.h"
@@ -60,13 +60,13 @@ TEST_CASE("a file is in doubt if a kill falls into the span in which it was clos
   };
   for (const Row& row : rows) {
     INFO(std::string(row.story));
-    agent::OutputLedger ledger(0s);
+    agent::OutputHistory history(0s);
     WrittenFile file{.name = "model", .path = "/w/model"};
     for (const Look& look : row.looks) {
       file.size = look.size;
-      ledger.update(look.size < 0 ? WrittenFiles{} : WrittenFiles{file}, look.writers, look.at, look.at);
+      history.update(look.size < 0 ? WrittenFiles{} : WrittenFiles{file}, look.writers, look.at, look.at);
     }
-    CHECK(ledger.condition_of(file, {row.kill}) == row.condition);
+    CHECK(history.condition_of(file, {row.kill}) == row.condition);
   }
 }
 

@@ -17,37 +17,40 @@ Ending ending_by(Outcome outcome, Problem kind = Problem::exit) {
 
 class Driver {
  public:
-  /// Each throws unless the machine's next step is a `Next`.
+  /// Each throws unless the controller's next step is a `Next`. The steps that need no test are answered.
   template <class Next>
-  Next start(Controller::Purpose purpose = Controller::Purpose::start) {
-    machine_ = std::make_unique<Controller>(plan, "run", purpose);
-    return std::get<Next>(
-        (purpose == Controller::Purpose::start ? machine_->start(now_) : machine_->take_up(0s, {}, now_))
-            .step);
+  Next start(Place place = Place::starter, RunRequest request = RunRequest::attach, Duration after = {}) {
+    controller_ = std::make_unique<Controller>(plan, "run", place, state);
+    return pass<Next>(controller_->begin(now_ += after, request));
   }
-  /// As a later tpurun does, for a run that owes its outputs.
-  Fetch settle(Controller::Purpose purpose, Duration after) {
-    machine_ = std::make_unique<Controller>(plan, "run", purpose, history_);
-    return std::get<Fetch>(machine_->settle(0s, must(owed), now_ += after).step);
+  /// As a later tpurun does.
+  template <class Next>
+  Next take_up(RunRequest request = RunRequest::attach, Duration after = {}) {
+    REQUIRE(has_work(state, request));
+    return start<Next>(Place::command, request, after);
   }
   template <class Next>
   Next then(const Event& event, Duration after = {}) {
-    const Move move = machine_->resume(event, now_ += after);
-    for (const Note& note : move.notes) {
-      if (const auto* history = std::get_if<History>(&note)) history_ = *history;
-      if (const auto* debt = std::get_if<Owe>(&note)) owed = debt->ending;
-    }
-    return std::get<Next>(move.step);
+    return pass<Next>(controller_->resume(event, now_ += after));
   }
 
   Plan plan{.hosts = {{.name = "chief"}}};
-  std::optional<Ending> owed;
+  State state;
 
  private:
-  History history_;
-  std::unique_ptr<Controller> machine_;
+  template <class Next>
+  Next pass(const Move& move) {
+    if (const auto* next = std::get_if<Next>(&move.step)) return *next;
+    if (std::holds_alternative<Acquire>(move.step)) return then<Next>(Acquired{});
+    if (std::holds_alternative<CheckHosts>(move.step)) return then<Next>(HostsChecked{});
+    return std::get<Next>(move.step);
+  }
+
+  std::unique_ptr<Controller> controller_;
   Time now_{};
 };
+
+const State kDetached{.phase = Phase::detached, .is_detached = true};
 
 }  // namespace
 
@@ -57,7 +60,8 @@ TEST_CASE("`before_attempt` counts toward `timeouts.job`, and `after` has a dead
   run.plan.timeouts.job = 10min;
   run.plan.restart.most = 5;
   CHECK(run.start<RunHook>().limit == 10min);
-  CHECK(run.then<Attempt>(HookEnded{}, 2min).time_spent == 2min);
+  run.then<Attempt>(HookEnded{}, 2min);
+  CHECK(run.state.history.spent() == 2min);
   run.then<Fetch>(AttemptEnded{ending_by(Outcome::stalled)}, 1min);
   run.then<Pause>(Fetched{});
   CHECK(run.then<RunHook>(Resumed{}).limit == 7min);
@@ -80,7 +84,6 @@ TEST_CASE("outputs that cannot be fetched spoil a success, but hide no cause and
 }
 
 TEST_CASE("`hooks.after` waits while the hosts have the only copy") {
-  using enum Controller::Purpose;
   const Fetched disk_full{.problem = Finding{Problem::output_unfetched}, .is_on_hosts = true};
   const Fetched silence{.problem = Finding{Problem::output_unfetched}, .silent_hosts = {"chief"}};
   Driver run;
@@ -91,25 +94,32 @@ TEST_CASE("`hooks.after` waits while the hosts have the only copy") {
   run.then<Fetch>(AttemptEnded{ending});
   SUBCASE("until a fetch succeeds, which gives the job's own status") {
     CHECK(run.then<Leave>(disk_full).exit_code == 1);
-    run.settle(attach, 1h);
-    CHECK(run.then<Leave>(disk_full).is_held);
-    run.settle(attach, 1h);
+    run.take_up<Fetch>(RunRequest::attach, 1h);
+    run.then<Leave>(disk_full);
+    CHECK(run.state.owes_hook);
+    run.take_up<Fetch>(RunRequest::attach, 1h);
     CHECK(run.then<RunHook>(Fetched{}).outcome == Outcome::succeeded);
-    CHECK((run.then<Leave>(HookEnded{}).exit_code == 0 && !run.owed));
+    CHECK((run.then<Leave>(HookEnded{}).exit_code == 0 && run.state.is_settled()));
   }
   SUBCASE("after a signal, until they are given up") {
-    CHECK(run.then<Leave>(Interruption{SIGTERM}).exit_code == 143);
-    run.settle(stop, 1s);
+    CHECK(run.then<Leave>(Signalled{SIGTERM}).exit_code == 143);
+    run.take_up<Fetch>(stop_request_for(run.state, false), 1s);
     CHECK(run.then<RunHook>(disk_full).outcome == Outcome::failed);
   }
   SUBCASE("until their host has been silent for `restart.wait`, with somebody listening") {
-    CHECK(run.then<Leave>(silence).is_held);
-    run.settle(attach, 8h);
-    CHECK(run.then<Leave>(silence).is_held);
-    run.settle(attach, 4min);
+    run.then<Leave>(silence);
+    CHECK(run.state.owes_hook);
+    run.take_up<Fetch>(RunRequest::attach, 8h);
+    run.then<Leave>(silence);
+    CHECK(run.state.owes_hook);
+    run.take_up<Fetch>(RunRequest::attach, 4min);
     run.then<RunHook>(silence);
   }
-  SUBCASE("of another run's outputs") { CHECK(run.then<Leave>(Fetched{.needed_by = "other"}).is_held); }
+  SUBCASE("of another run's outputs") {
+    run.then<CheckHosts>(Fetched{});
+    run.then<Leave>(HostsChecked{.needed_by = "other"});
+    CHECK(run.state.owes_hook);
+  }
   SUBCASE("but not for a file that is gone") {
     run.then<RunHook>(Fetched{Finding{Problem::output_unfetched}});
   }
@@ -169,16 +179,19 @@ TEST_CASE("a signal between attempts ends the run") {
   run.start<Attempt>();
   run.then<Fetch>(AttemptEnded{ending_by(Outcome::failed)});
   run.then<Pause>(Fetched{});
-  run.then<Fetch>(Interruption{SIGINT});
+  run.then<Fetch>(Signalled{SIGINT});
   CHECK(run.then<Leave>(Fetched{}).exit_code == 130);
 }
 
 TEST_CASE("a run that is stopped while it waits for its hosts was interrupted") {
   Driver run;
   run.plan.restart.most = 3;
-  run.start<Look>(Controller::Purpose::stop);
-  Seen seen{Sight::ended, ending_by(Outcome::not_started, Problem::unreachable)};
-  seen.history = History{.verdicts = {ending_by(Outcome::host_lost).verdict}};
+  run.state = kDetached;
+  run.state.history.verdicts = {ending_by(Outcome::host_lost).verdict};
+  run.state.history.stints.resize(1);
+  run.take_up<Look>(RunRequest::stop);
+  const Seen seen{Sight::ended, ending_by(Outcome::not_started, Problem::unreachable)};
+
   run.then<KeepEnding>(seen);
   run.then<Fetch>(Resumed{});
   CHECK(must(run.then<Leave>(Fetched{}).ending).verdict.exit_code() == 143);
@@ -186,9 +199,9 @@ TEST_CASE("a run that is stopped while it waits for its hosts was interrupted") 
 
 TEST_CASE("following a detached run") {
   Driver run;
-  run.start<Look>(Controller::Purpose::attach);
-  run.then<Pause>(Seen{Sight::running});
-  run.then<Look>(Resumed{});
+  run.state = kDetached;
+  run.take_up<Look>();
+  run.then<Look>(Seen{Sight::running});
   SUBCASE("gives its ending") {
     run.then<KeepEnding>(Seen{Sight::ended, ending_by(Outcome::stalled)});
     run.then<Fetch>(Resumed{});
@@ -203,8 +216,7 @@ TEST_CASE("following a detached run") {
     CHECK(run.then<KeepEnding>(Seen{Sight::vanished}).ending.verdict.kind() == Problem::host_lost);
   }
   SUBCASE("makes no verdict of a chief that does not answer, and counts no time asleep") {
-    run.then<Pause>(Seen{Sight::unreachable}, 8h);
-    run.then<Look>(Resumed{});
+    run.then<Look>(Seen{Sight::unreachable}, 8h);
     CHECK(!run.then<Leave>(Seen{Sight::unreachable}, 2min).ending);
   }
   SUBCASE("calls a chief lost that another host has given up") {
@@ -216,8 +228,55 @@ TEST_CASE("following a detached run") {
     const auto leave = run.then<Leave>(Fetched{Finding{Problem::output_unfetched}, {}, {"chief"}});
     CHECK((leave.exit_code == 75 && !leave.ending));
   }
-  SUBCASE("is left by Ctrl-C") { CHECK(run.then<Leave>(Interruption{SIGINT}).exit_code == 130); }
-  SUBCASE("passes a request to stop on") { CHECK(run.then<Look>(Interruption{SIGTERM, true}).stops); }
+  SUBCASE("is left by Ctrl-C") { CHECK(run.then<Leave>(Signalled{SIGINT}).exit_code == 130); }
+  SUBCASE("passes a request to stop on") {
+    CHECK(run.then<Look>(Requested{}).after == 0ms);
+    CHECK(run.state.stop == RunRequest::stop);
+  }
+}
+
+TEST_CASE("`hooks.after` is owed until it has run") {
+  Driver run;
+  run.plan.hooks.after = "delete";
+  run.start<Attempt>();
+  SUBCASE("by a tpurun that dies inside it") {
+    run.then<Fetch>(AttemptEnded{success()});
+    run.then<RunHook>(Fetched{});
+    CHECK(run.take_up<RunHook>().outcome == Outcome::succeeded);
+    CHECK(run.then<Leave>(HookEnded{}).exit_code == 0);
+    CHECK(!has_work(run.state, RunRequest::attach));
+  }
+  SUBCASE("by one that is killed while it supervises") {
+    CHECK(run.take_up<Pause>().length > run.plan.timeouts.kill);
+    CHECK(run.then<Fetch>(Resumed{}).lists_files);
+    CHECK(run.then<RunHook>(Fetched{}).outcome == Outcome::interrupted);
+    CHECK(run.then<Leave>(HookEnded{}).exit_code == 137);
+  }
+  SUBCASE("but only on request once a later run has used the hosts") {
+    run.take_up<Pause>();
+    run.then<Fetch>(Resumed{});
+    run.then<CheckHosts>(Fetched{});
+    run.then<Leave>(HostsChecked{.later_run = "later"});
+    CHECK((run.state.owes_hook && !has_work(run.state, RunRequest::attach)));
+    run.take_up<CheckHosts>(stop_request_for(run.state, false));
+    run.then<Leave>(HostsChecked{.later_run = "later", .is_later_live = true});
+    run.take_up<CheckHosts>(stop_request_for(run.state, false));
+    run.then<RunHook>(HostsChecked{.later_run = "later"});
+  }
+}
+
+TEST_CASE("a stop outlasts an outage, and the tpurun that has asked for it") {
+  Driver run;
+  run.state = kDetached;
+  run.take_up<Look>(RunRequest::stop);
+  run.then<Look>(Seen{Sight::unreachable});
+  const auto leave = run.then<Leave>(Seen{Sight::unreachable}, 2min);
+  CHECK((leave.exit_code == 75 && leave.needs_watcher));
+  run.start<Look>(Place::watcher);
+  run.then<Look>(Seen{Sight::unreachable});
+  run.then<Rest>(Seen{Sight::unreachable}, 2min);
+  run.then<Look>(Resumed{});
+  CHECK(run.state.stop == RunRequest::stop);
 }
 
 TEST_CASE("only an error in the tree that is synced is blamed on `sync`") {

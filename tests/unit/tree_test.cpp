@@ -177,10 +177,10 @@ TEST_CASE("who gets SIGTERM first") {
   };
   for (const Row& row : rows) {
     INFO(std::string(row.story));
-    const Round round = next_round(row.tree);
-    CHECK(round.recipients == row.recipients);
-    CHECK(round.awaited == row.awaited);
-    CHECK(round.paused == row.paused);
+    const Wave wave = next_wave(row.tree);
+    CHECK(wave.recipients == row.recipients);
+    CHECK(wave.awaited == row.awaited);
+    CHECK(wave.paused == row.paused);
   }
 }
 

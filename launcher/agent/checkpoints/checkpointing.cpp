@@ -9,7 +9,6 @@
 namespace tpurun::agent {
 namespace {
 
-using checkpoint::StoreClient;
 using How = CheckpointDone::How;
 using Tools = Checkpointing::Tools;
 
@@ -28,12 +27,12 @@ checkpoint::Progress progress_of(Tools& tools) {
 }
 
 CallStore store_caller(Tools& tools) {
-  return
-      [&tools, lines = std::make_shared<std::map<std::string, StoreClient>>()](const StoreAddress& server) {
-        return lines
-            ->try_emplace(server.host, server, tools.key, tools.network, tools.timeout, progress_of(tools))
-            .first->second.call();
-      };
+  return [&tools, calls = std::map<std::string, checkpoint::Call>()](const StoreAddress& address) mutable {
+    checkpoint::Call& call = calls[address.host];
+    if (!call)
+      call = checkpoint::call_store(address, tools.key, tools.network, tools.timeout, progress_of(tools));
+    return call;
+  };
 }
 
 std::optional<FrozenFolder> freeze(Tools& tools, JobNews news, const KeepSave& order) {
@@ -54,8 +53,7 @@ Checkpointing::Checkpointing(const Prepare& order, const CheckpointFolder& folde
     : tools_(new Tools{
           .folder = folder, .key = order.peer_key, .network = own_address(0).network, .timeout = timeout}),
       job_(job),
-      report_(std::move(report)),
-      server_(folder.path(), order.peer_key, order.host_name) {}
+      report_(std::move(report)) {}
 
 void Checkpointing::run(WorkQueue& work_queue, int step, std::function<CheckpointDone(Tools&)> work) {
   work_queue.run(
@@ -118,7 +116,7 @@ void Checkpointing::take(const NoteCheckpoint& order) {
     const std::string error = tools.folder.store().answer(request).error;
     if (!error.empty()) return CheckpointDone{.how = How::failed, .trouble = error};
     for (const StoreAddress& spare : order.spares)
-      StoreClient(spare, tools.key, tools.network, tools.timeout, [] {}).ask(request);
+      checkpoint::call_store(spare, tools.key, tools.network, tools.timeout, [] {})(request)();
     return CheckpointDone{};
   });
 }

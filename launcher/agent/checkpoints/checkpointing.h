@@ -16,7 +16,6 @@ class Checkpointing {
   Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job, Duration timeout,
                 std::function<void(const Report&)> report);
 
-  int store_port() const { return server_.port(); }
   const CheckpointFolder& folder() const { return tools_->folder; }
   void take(const GatherFiles& order);
   void take(const PlaceFiles& order);
@@ -49,7 +48,7 @@ class Checkpointing {
   std::shared_ptr<Tools> tools_;
   const JobFiles& job_;
   std::function<void(const Report&)> report_;
-  checkpoint::StoreServer server_;
+
   WorkQueue copying_, looking_;
   int bell_ = -1;  ///< While the folder is watched.
   std::vector<SaveCalls> calls_told_;

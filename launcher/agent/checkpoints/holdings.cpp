@@ -1,7 +1,6 @@
 #include "launcher/agent/checkpoints/holdings.h"
 
 #include <filesystem>
-#include <map>
 #include <set>
 
 #include "launcher/agent/watch/processes.h"

@@ -69,11 +69,13 @@ std::optional<std::string> Restoring::download(const SavedFile& file, const chec
   const std::string draft = store_.new_draft();
   Fd copy = checkpoint::create_file(draft);
   sync::Hasher hasher;
-  std::optional<std::string> trouble = read_pieces(from, file, [&](int64_t, const std::string& bytes) {
+  const auto write = [&](const checkpoint::Request& request) {
+    const std::string& bytes = std::get<checkpoint::WritePiece>(request).bytes;
     hasher.add(bytes);
     if (!write_all(copy.get(), bytes)) throw_errno("cannot write in " + store_.folder());
-    return std::string();
-  });
+    return [] { return checkpoint::Response{}; };
+  };
+  std::optional<std::string> trouble = checkpoint::copy_contents(from, write, {file});
   if (close(copy.release()) != 0) throw_errno("cannot write in " + store_.folder());
   if (!trouble && file.hash && hasher.finish() != *file.hash) trouble = "a copy does not match its hash";
   if (trouble) unlink(draft.c_str());
@@ -87,7 +89,7 @@ std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallSto
   const auto seat = static_cast<size_t>(file.seat);
   const auto own_store = [&](const checkpoint::Request& request) {
     progress();
-    return store_.answer(request);
+    return store_.call()(request);
   };
   if (file.hash || !file.is_log || file.seat == order_.seat) {
     if (!download(file, own_store)) return std::nullopt;
@@ -96,8 +98,7 @@ std::optional<std::string> Restoring::fetch(const SavedFile& file, const CallSto
   std::optional<std::string> trouble;
   for (const bool wants_holder : {true, false}) {
     for (const StoreAddress& source : order_.sources) {
-      if (wants_holder != (seat < holders.size() && std::ranges::count(holders[seat], source.host) > 0))
-        continue;
+      if (wants_holder != (seat < holders.size() && has(holders[seat], source.host))) continue;
       const std::optional<std::string> failure = download(file, call_store(source));
       if (!failure) return std::nullopt;
       if (!trouble) trouble = failure;

@@ -75,13 +75,14 @@ void Uplink::post(const Report& report) {
 }
 
 void Uplink::hand_over() {
-  channel_.post(encode(Bye{}));
+  channel_.post(encode(Gone{}));
   hands_over_ = true;
 }
 
-std::vector<Report> Uplink::unacknowledged() const {
+std::vector<Report> Uplink::take_unacknowledged() {
   std::vector<Report> reports;
   for (const std::string_view message : channel_.kept_messages()) reports.push_back(decode_report(message));
+  channel_ = {};
   return reports;
 }
 
@@ -117,8 +118,7 @@ void Uplink::watch(Poller& poller) {
 }
 
 void Uplink::accept_relay() {
-  Fd relay(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (relay && peer_is_same_user(relay.get())) new_relay_ = std::move(relay);
+  if (Fd relay = accept_local(listener_.get(), SOCK_NONBLOCK)) new_relay_ = std::move(relay);
 }
 
 void Uplink::receive() {

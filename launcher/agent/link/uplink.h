@@ -42,9 +42,8 @@ class Uplink {
   bool may_go_on() const { return may_go_on_; }
   /// Takes leave of tpurun, and then counts as expired.
   void hand_over();
-  /// For an agent that never has a link.
-  void do_without_tpurun() { expired_ = true; }
-  std::vector<Report> unacknowledged() const;
+
+  std::vector<Report> take_unacknowledged();
   /// When bytes last came that were more than a heartbeat.
   Time moved_at() const { return moved_at_; }
   /// When it expires, unless tpurun is heard before.

@@ -66,12 +66,11 @@ std::optional<Refused> find_unfetched_run(const std::string& spools, const Store
                                           const Strings& settled) {
   for (const std::string& name : list_directory(spools)) {
     const std::string spool = fmt::format("{}/{}", spools, name);
+    const auto is_of = [&](const std::string& run_id) { return name.starts_with(run_id + "."); };
+    if (std::error_code ignored; std::ranges::any_of(settled, is_of))
+      std::filesystem::remove_all(spool, ignored);
     const std::optional<Found> other = read_claim(spool + detached::kClaim);
     if (!other || other->claim.run_id == own.run_id) continue;
-    if (std::error_code ignored; std::ranges::count(settled, other->claim.run_id) > 0) {
-      std::filesystem::remove_all(spool, ignored);
-      continue;
-    }
     if (const auto output = find_overlap(own, other->claim))
       return refusal_for_unfetched_run(other->claim.run_id, *output);
   }

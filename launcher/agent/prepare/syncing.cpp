@@ -18,8 +18,7 @@ Syncing::Syncing(const Prepare& order, std::function<void(const Report&)> report
 
 PeerAddress Syncing::open_relay() try {
   const int port = port_.claim();
-  relay_.emplace(port, key_, host_, receiver_.listing(),
-                 [this](uint32_t index) { return receiver_.content_of(index); });
+  relay_.emplace(port, key_, host_, receiver_);
   return own_address(port);
 } catch (const std::system_error&) {
   return own_address(0);
@@ -51,7 +50,7 @@ void Syncing::watch(Poller& poller, Time heard_at) {
     call_.reset();
     if (receiver_.is_receiving()) report_(receiver_.still_wanted());
   }
-  if (!relays_ || refusal()) relay_.reset();
+  if (refusal()) relay_.reset();
   if (relay_) relay_->watch(poller, moved_at_);
 }
 

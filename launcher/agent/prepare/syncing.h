@@ -17,7 +17,7 @@ class Syncing {
   /// `heard_at` is when bytes of a message last came from tpurun.
   void watch(Poller& poller, Time heard_at);
   /// Once workers start, every host has the files.
-  void stop_relaying() { relays_ = false; }
+  void stop_relaying() { relay_.reset(); }
 
   /// When it last got on.
   Time moved_at() const { return moved_at_; }
@@ -35,7 +35,6 @@ class Syncing {
   std::optional<sync::Relay> relay_;
   std::optional<sync::RelayCall> call_;
   Time moved_at_ = monotonic_now();
-  bool relays_ = true;
 };
 
 }  // namespace tpurun::agent

@@ -72,9 +72,10 @@ Environment environment_of(const Prepare& order) {
   return Environment(order.environment.empty() ? current_environment() : order.environment);
 }
 
-Workplace::Workplace(Prepare order, std::string agent_path)
+Workplace::Workplace(Prepare order, std::string agent_path, PortClaims* lasting_ports)
     : order_(std::move(order)),
       agent_path_(std::move(agent_path)),
+      lasting_ports_(lasting_ports),
       environment_(environment_of(order_)),
       folder_(order_.workdir.path),
       folder_error_(folder_error(folder_)) {
@@ -197,10 +198,10 @@ Report Workplace::list_stock(const Exited& versions, const DeviceStock& devices)
     prepared.master_port = order_.master_port != 0 ? order_.master_port : ports_.claim();
     prepared.coordinator_port = ports_.claim();
   }
-  if (order_.may_detach) {
+  if (order_.may_detach && lasting_ports_ != nullptr) {
     prepared.spool = spools_folder(agent_path_) + "/" + order_.run_id + "." + random_word(8);
-    if (order_.is_chief || order_.has_voter) prepared.replica_port = ports_.claim();
-    if (order_.has_voter) prepared.voter_port = ports_.claim();
+    if (order_.is_chief || order_.has_voter) prepared.replica_port = lasting_ports_->claim();
+    if (order_.has_voter) prepared.voter_port = lasting_ports_->claim();
     if (const auto refused = order_.detaches ? try_spool(prepared.spool) : std::nullopt) return *refused;
   }
   if (order_.expects_probes) {

@@ -16,8 +16,9 @@ Environment environment_of(const Prepare& order);
 
 class Workplace {
  public:
-  /// The order's work folder is the one that find_work_folder has given.
-  Workplace(Prepare order, std::string agent_path);
+  /// The order's work folder is the one that find_work_folder has given. The ports of a detached run are
+  /// claimed in `lasting_ports`, which is null if the run has them already.
+  Workplace(Prepare order, std::string agent_path, PortClaims* lasting_ports);
 
   using Look = std::function<DeviceStock()>;
   /// A program to run and wait for, a look to take off the loop, or the end: Prepared or Refused. `last` is
@@ -44,6 +45,7 @@ class Workplace {
 
   Prepare order_;
   std::string agent_path_;
+  PortClaims* lasting_ports_;
   Environment environment_;
   std::string folder_;
   int folder_error_ = 0;

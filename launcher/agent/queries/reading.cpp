@@ -1,4 +1,4 @@
-#include "launcher/agent/queries/reading.h"
+#include "launcher/agent/queries/files.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/owner_lock.h"
 #include "launcher/agent/prepare/claim.h"
+#include "launcher/detached/spool.h"
 
 #include "launcher/agent/prepare/work_folder.h"
 #include "launcher/agent/watch/file_search.h"
@@ -17,10 +17,24 @@
 
 namespace tpurun::agent {
 
-FilesRead read_files(const ReadFiles& order) {
+namespace {
+
+constexpr Duration kReplyTimeout = 9s;
+
+std::optional<std::string> pass_on(RunRequest request, const std::string& spool) {
+  // A voter that is down must not join again either.
+  if (request == RunRequest::resign) unlink((spool + detached::kVoterAgent).c_str());
+  const bool has_reply = request != RunRequest::resign && !ends_job(request);
+  return RequestCall(spool, request).await(has_reply ? kReplyTimeout : 0ms);
+}
+
+}  // namespace
+
+FilesRead answer_query(const ReadFiles& order, const std::string& /*agent_path*/) {
   FilesRead answer;
+  if (order.request) answer.reply = pass_on(*order.request, order.spool);
   // First, so that whatever a run that has gone had written is read below.
-  if (!order.spool.empty()) answer.is_live = signal_owner(order.spool + run_file::kOwner, order.signal);
+  answer.is_live = !order.spool.empty() && has_owner(order.spool);
   for (const FileRange& range : order.ranges) {
     FileChunk& chunk = answer.chunks.emplace_back();
     const Fd file(open(range.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
@@ -42,7 +56,7 @@ FilesRead read_files(const ReadFiles& order) {
   return answer;
 }
 
-Listed list_files(const ListFiles& order, const std::string& agent_path) {
+Listed answer_query(const ListFiles& order, const std::string& agent_path) {
   const std::string home = environment_value("HOME");
   // Without a run, every file counts and none is in doubt.
   const std::optional<ClaimState> claim =

@@ -4,8 +4,8 @@
 
 #include <filesystem>
 
-#include "base/owner_lock.h"
 #include "launcher/agent/prepare/claim.h"
+#include "launcher/checkpoint/remote_store.h"
 #include "launcher/record/run_directory.h"
 
 namespace tpurun::agent {
@@ -22,13 +22,28 @@ std::string claims_folder(const std::string& agent_path) { return cache_of(agent
 
 std::string queue_folder(const std::string& agent_path) { return cache_of(agent_path) / "queue.1"; }
 
-Removed remove_run(const RemoveRun& order, const std::string& agent_path) {
+Strings list_copies(const std::string& run_id, const std::string& agent_path) {
+  Strings copies;
+  for (const std::string& name : list_directory(spools_folder(agent_path))) {
+    if (name.starts_with(run_id + ".") && name.ends_with(checkpoint::kCopySuffix))
+      copies.push_back(spools_folder(agent_path) + "/" + name);
+  }
+  return copies;
+}
+
+bool remove_copies(const std::string& run_id, const std::string& agent_path) {
+  std::error_code error;
+  for (const std::string& folder : list_copies(run_id, agent_path)) fs::remove_all(folder, error);
+  return !error;
+}
+
+Removed answer_query(const RemoveRun& order, const std::string& agent_path) {
   std::vector<fs::path> remains;
   bool is_live = find_claim(agent_path, order.run_id).value_or(ClaimState{}).is_live;
   for (const fs::path folder : {spools_folder(agent_path), claims_folder(agent_path)}) {
     for (const std::string& name : list_directory(folder)) {
       if (!name.starts_with(order.run_id + ".")) continue;
-      is_live = is_live || signal_owner((folder / name).string() + run_file::kOwner, 0);
+      is_live = is_live || has_owner(folder / name);
       remains.push_back(folder / name);
     }
   }

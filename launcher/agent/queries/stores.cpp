@@ -1,4 +1,4 @@
-#include "launcher/agent/queries/stores.h"
+#include "launcher/agent/queries/files.h"
 
 #include <unistd.h>
 
@@ -6,6 +6,7 @@
 
 #include "launcher/agent/checkpoints/holdings.h"
 #include "launcher/agent/prepare/work_folder.h"
+#include "launcher/agent/queries/remains.h"
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::agent {
@@ -19,9 +20,33 @@ CheckpointFolder folder_at(const StorePlace& place, const Strings& exclude = {})
   return {{.path = place.folder, .exclude = exclude}, home, ""};
 }
 
+/// `prefix` is the checkpoint folder's, and empty for a store of outputs.
+void list_files(const checkpoint::Store& store, const std::string& run_id, const std::string& prefix,
+                StoredFiles& stored) {
+  for (const Checkpoint& list : store.checkpoints()) {
+    if (list.run_id != run_id || !list.is_trusted()) continue;
+    for (const SavedFile& file : list.files) {
+      const auto seat = static_cast<size_t>(file.seat);
+      const bool has_writer = seat < list.holders.size() && !list.holders[seat].empty();
+      if (file.generation < list.run_began || !has_writer || (!file.hash && file.target.empty())) continue;
+      // Also one that this host cannot give, so that a loss can be named.
+      stored.files.push_back({{.name = prefix + file.name,
+                               .path = file.target.empty() ? store.locate(file) : "",
+                               .size = file.size,
+                               .modified = file.modified,
+                               .mode = file.mode,
+                               .target = file.target},
+                              list.holders[seat].front(),
+                              file.hash.value_or(0),
+                              list.id,
+                              prefix.empty()});
+    }
+  }
+}
+
 }  // namespace
 
-Report answer_visit(const AskStore& order) try {
+Report answer_query(const AskStore& order, const std::string& /*agent_path*/) try {
   // It lasts as long as the agent, since a content is read and written in pieces.
   static checkpoint::Store store = folder_at(order.place).store();
   return FilesRead{
@@ -30,14 +55,14 @@ Report answer_visit(const AskStore& order) try {
   return FilesRead{{{.error = error.what()}}};
 }
 
-Report answer_visit(const InspectStore& order) try {
+Report answer_query(const InspectStore& order, const std::string& /*agent_path*/) try {
   const CheckpointFolder folder = folder_at(order.place, order.exclude);
   return access(folder.store().folder().c_str(), F_OK) == 0 ? take_inventory(folder, INT64_MAX) : Inventory{};
 } catch (const std::system_error&) {
   return Inventory{};
 }
 
-Report answer_visit(const CleanStore& order) try {
+Report answer_query(const CleanStore& order, const std::string& /*agent_path*/) try {
   const CheckpointFolder folder = folder_at(order.place);
   if (is_in_use(folder)) return Removed{.is_live = true};
   const std::string store = folder.store().folder();
@@ -54,30 +79,17 @@ Report answer_visit(const CleanStore& order) try {
   return error.code() == std::errc::no_such_file_or_directory ? Removed{} : Removed{error.what()};
 }
 
-Report answer_visit(const ListStored& order) try {
-  const checkpoint::Store store = folder_at(order.place).store();
+Report answer_query(const ListStored& order, const std::string& agent_path) {
   StoredFiles stored;
-  for (const Checkpoint& list : store.checkpoints()) {
-    if (list.run_id != order.run_id || !list.is_trusted()) continue;
-    for (const SavedFile& file : list.files) {
-      const auto seat = static_cast<size_t>(file.seat);
-      const bool has_writer = seat < list.holders.size() && !list.holders[seat].empty();
-      if (file.generation < list.run_began || !has_writer || (!file.hash && file.target.empty())) continue;
-      // Also one that this host cannot give, so that a loss can be named.
-      stored.files.push_back({{.name = order.place.folder + "/" + file.name,
-                               .path = file.target.empty() ? store.locate(file) : "",
-                               .size = file.size,
-                               .modified = file.modified,
-                               .mode = file.mode,
-                               .target = file.target},
-                              list.holders[seat].front(),
-                              file.hash.value_or(0),
-                              list.id});
-    }
+  for (const std::string& folder : list_copies(order.run_id, agent_path))
+    list_files(checkpoint::Store(folder), order.run_id, "", stored);
+  try {
+    if (!order.place.folder.empty())
+      list_files(folder_at(order.place).store(), order.run_id, order.place.folder + "/", stored);
+  } catch (const std::system_error&) {
+    return stored;
   }
   return stored;
-} catch (const std::system_error&) {
-  return StoredFiles{};
 }
 
 }  // namespace tpurun::agent

@@ -72,9 +72,7 @@ Accelerators find_accelerators() {
 }  // namespace
 
 std::string Accelerators::kind_of(const std::string& path) const {
-  return std::ranges::count(tpu_files, path) > 0   ? "tpu"
-         : std::ranges::count(gpu_files, path) > 0 ? "gpu"
-                                                   : "";
+  return has(tpu_files, path) ? "tpu" : has(gpu_files, path) ? "gpu" : "";
 }
 
 const Accelerators& accelerators() {

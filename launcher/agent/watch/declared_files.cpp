@@ -28,7 +28,7 @@ bool has_gained_lines(const WrittenFile& file, int64_t earlier_size) {
 DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std::optional<int64_t> lost_since,
                              const std::set<std::string>& restored)
     : finish_file_{expand_home(order.finish_file, home)} {
-  ledger_.probes = {is_appending, has_gained_lines};
+  history_.probes = {is_appending, has_gained_lines};
   const std::unordered_set<uint64_t> fetched(order.fetched.begin(), order.fetched.end());
   std::unordered_map<std::string, const WrittenFile*> unfetched;
   for (const WrittenFile& file : order.unfetched) unfetched[file.name] = &file;
@@ -50,7 +50,7 @@ DeclaredFiles::DeclaredFiles(const Prepare& order, const std::string& home, std:
         file.condition = is_restored || restored.contains(file.path) ? Condition::whole
                          : is_as_told                                ? told->second->condition
                                                                      : Condition::unfinished;
-        ledger_.inherit(file);
+        history_.inherit(file);
       } else {
         declared.before.insert(fingerprint(file));
       }
@@ -85,21 +85,21 @@ Writers DeclaredFiles::look_at_outputs(const Interruptions& interruptions, bool 
     }
     answer.outputs.push_back(changes.has_unchanged ? FileState::stale : FileState::missing);
   }
-  Writers writers = is_thorough || !ledger_.are_all_closed(files) ? find_writers() : Writers{};
-  ledger_.update(files, writers, began, monotonic_now());
+  Writers writers = is_thorough || !history_.are_all_closed(files) ? find_writers() : Writers{};
+  history_.update(files, writers, began, monotonic_now());
 
   std::set<std::pair<int, Condition>> listed;
   for (WrittenFile& file : files) {
     const auto output = static_cast<size_t>(file.output);
     FileState state = FileState::open;
     file.condition = Condition::unfinished;
-    if (ledger_.is_log(file) || interruptions.appended.contains(file.path)) {
+    if (history_.is_log(file) || interruptions.appended.contains(file.path)) {
       file.condition = Condition::whole;
       state = FileState::written;
     } else if (!is_open(file, writers, interruptions)) {
-      file.condition = ledger_.condition_of(file, interruptions.kills);
+      file.condition = history_.condition_of(file, interruptions.kills);
       // What an earlier attempt has left unfinished does not spoil what this one has written beside it.
-      const FileState stump = ledger_.is_inherited(file) ? FileState::stale : FileState::unfinished;
+      const FileState stump = history_.is_inherited(file) ? FileState::stale : FileState::unfinished;
       state = file.condition == Condition::unfinished ? stump : FileState::written;
     }
     answer.outputs[output] = std::max(answer.outputs[output], state);

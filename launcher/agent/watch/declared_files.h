@@ -4,7 +4,7 @@
 
 #include <unordered_set>
 
-#include "launcher/agent/watch/output_ledger.h"
+#include "launcher/agent/watch/output_history.h"
 #include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
@@ -47,7 +47,7 @@ class DeclaredFiles {
 
   std::vector<Declared> outputs_;
   Declared finish_file_;
-  OutputLedger ledger_{monotonic_now()};
+  OutputHistory history_{monotonic_now()};
   Strings recovered_;
 };
 

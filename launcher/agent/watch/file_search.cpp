@@ -1,6 +1,5 @@
 #include "launcher/agent/watch/file_search.h"
 
-#include <algorithm>
 #include <deque>
 #include <filesystem>
 
@@ -54,7 +53,7 @@ void find_files(const std::string& pattern, const std::function<void(WrittenFile
   }
   Strings names = expand_glob(pattern);
   // Brackets may be meant as they stand.
-  if (std::ranges::count(names, pattern) == 0) names.push_back(pattern);
+  if (!has(names, pattern)) names.push_back(pattern);
   const auto enter = [](const std::string& path, const Strings&) {
     return fs::path(path).filename() != sync::kOwnFolder;
   };

@@ -22,8 +22,6 @@ constexpr size_t kMostListed = 20;
 constexpr Duration kSearchTime = 700ms;
 constexpr size_t kMostEntries = 100'000, kMostKills = 256;
 
-std::string base_name(const std::string& path) { return path.substr(path.rfind('/') + 1); }
-
 bool is_incidental(const std::string& name) {
   constexpr std::array kPatterns{".*",          "__pycache__",   "*.pyc",  "*.tmp",      "*.temp",
                                  "tmp????????", "tmp????????.*", "*~",     "*.swp",      "*.lock",
@@ -130,7 +128,7 @@ Strings JobFiles::saved_files(const Writers& writers) const {
   const auto enter = [&](const std::string& path, const Strings& names) {
     entries += names.size();
     return monotonic_now() < deadline && entries - names.size() < kMostEntries && !is_run_directory(names) &&
-           (path == root || !is_incidental(base_name(path)));
+           (path == root || !is_incidental(leaf_of(path)));
   };
   std::set<std::pair<std::pair<time_t, long>, std::string>, std::greater<>> found;
   walk(roots, enter, [&](const std::string& path, const struct stat& status) {
@@ -138,7 +136,7 @@ Strings JobFiles::saved_files(const Writers& writers) const {
         moment(status.st_ctim) <= moment(started_))
       return;
     if (writers.of_path.contains(path) || interruptions_.stopped.contains(path) || consoles_.contains(path) ||
-        is_incidental(base_name(path)))
+        is_incidental(leaf_of(path)))
       return;
     const Time written(sync::modified_at(status) / 1'000'000);
     const auto came_just_before = [&](const auto& finish) {

@@ -73,7 +73,7 @@ uint64_t OutputTally::follow_files(Tree& tree) {
   for (const auto& [pid, member] : tree.members()) {
     if (member.is_monitor() || programs::is_filter(member.seen.stat.name)) continue;
     for (const auto& [path, offset] : member.seen.write_offsets) {
-      const bool is_console = std::ranges::count(member.seen.open.consoles, path) > 0;
+      const bool is_console = has(member.seen.open.consoles, path);
       if ((!is_console && member.is_beside) || !offsets.emplace(path, offset).second) continue;
       const auto earlier = offsets_.find(path);
       const auto fd = member.seen.open.writing_fds.find(path);
@@ -113,9 +113,8 @@ bool OutputTally::has_written_unseen(Tree& tree, uint64_t seen_bytes) {
 bool OutputTally::has_used_network(const Member& member) const {
   if (member.python && (member.python->in_rendezvous || member.python->mesh == PythonState::Mesh::entered))
     return false;
-  return std::ranges::any_of(member.deeds.sent_by_port, [this](const auto& entry) {
-    return std::ranges::count(meeting_ports_, entry.first) == 0;
-  });
+  return std::ranges::any_of(member.deeds.sent_by_port,
+                             [this](const auto& entry) { return !has(meeting_ports_, entry.first); });
 }
 
 OutputTally::News OutputTally::review(Tree& tree, const Printed& printed, Time now) {

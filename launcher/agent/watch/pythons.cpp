@@ -56,8 +56,7 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
 void Pythons::note_end(const Member& member, const std::string& error, bool piped) {
   if (!member.python || member.pid() != last_pid_) return;
   const uint64_t pipe = member.python->stdout_pipe;
-  last_is_piped_ =
-      piped && pipe != 0 && std::ranges::count(own_pipes_, pipe) == 0 && !member.python->has_lost_reader;
+  last_is_piped_ = piped && pipe != 0 && !has(own_pipes_, pipe) && !member.python->has_lost_reader;
   if (last_is_piped_) piped_crash_ = error;
   last_end_ = time_since_boot();
 }

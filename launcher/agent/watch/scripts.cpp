@@ -1,6 +1,5 @@
 #include "launcher/agent/watch/scripts.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <filesystem>

@@ -281,7 +281,7 @@ void TaskWatch::report_activity(const Snapshot& snapshot, bool blocked) {
 
 void TaskWatch::look_at_open_files(Activity& activity) {
   activity.listening = activity.connected = false;
-  const auto is_meeting = [&](int port) { return std::ranges::count(order_.meeting_ports, port) > 0; };
+  const auto is_meeting = [&](int port) { return has(order_.meeting_ports, port); };
   for (ProcessView& view : activity.processes) {
     const ProcessSnapshot& process = tree_.find(view.pid)->seen;
     note_devices(process.stat, process.open.accelerators);
@@ -304,7 +304,7 @@ void TaskWatch::note_devices(const ProcessStat& process, const Strings& files) {
   if (process.name == "nvidia-smi" || order_.is_service) return;  // It opens every GPU, only to look.
   const size_t before = opened_.files.size();
   for (const std::string& path : files) {
-    if (std::ranges::count(opened_.files, path) == 0) opened_.files.push_back(path);
+    if (!has(opened_.files, path)) opened_.files.push_back(path);
   }
   if (opened_.files.size() == before) return;
   opened_.task = order_.task;

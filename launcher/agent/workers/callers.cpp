@@ -31,10 +31,9 @@ void Callers::catch_up() {
 
 void Callers::accept_all() {
   for (size_t i = 0; i < kMostLines; ++i) {
-    Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    Fd socket = accept_local(listener_.get(), SOCK_NONBLOCK);
     if (!socket) return;
-    if (lines_.size() < kMostLines && peer_is_same_user(socket.get()))
-      lines_[++last_caller_].socket = std::move(socket);
+    if (lines_.size() < kMostLines) lines_[++last_caller_].socket = std::move(socket);
   }
 }
 

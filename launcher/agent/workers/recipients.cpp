@@ -33,12 +33,12 @@ std::vector<pid_t> topmost_handlers(const Candidates& tree) {
   return handlers;
 }
 
-Round next_round(const Candidates& tree) {
+Wave next_wave(const Candidates& tree) {
   const std::vector<pid_t> handlers = topmost_handlers(tree);
-  Round round;
+  Wave wave;
   if (handlers.empty()) {
-    for (const Candidate& process : tree) round.recipients.push_back(process.pid);
-    return round;
+    for (const Candidate& process : tree) wave.recipients.push_back(process.pid);
+    return wave;
   }
   std::map<pid_t, const Candidate*> by_pid;
   for (const Candidate& process : tree) by_pid[process.pid] = &process;
@@ -51,23 +51,23 @@ Round next_round(const Candidates& tree) {
       if (above->second->is_shell) chosen.insert(above->first);
     }
     // A shell only runs its trap of SIGTERM once the command in its foreground has ended.
-    const Round inner =
-        handler.is_shell && !handler.has_had_it ? next_round(foreground_of(handler, tree)) : Round{};
+    const Wave inner =
+        handler.is_shell && !handler.has_had_it ? next_wave(foreground_of(handler, tree)) : Wave{};
     chosen.insert(inner.recipients.begin(), inner.recipients.end());
     if (inner.awaited.empty()) {
-      round.awaited.push_back(pid);
+      wave.awaited.push_back(pid);
       if (!handler.has_had_it) chosen.insert(pid);
       continue;
     }
     // But it runs a trap of EXIT at once, which might upload or delete what is still being saved.
-    round.paused.push_back(pid);
-    std::ranges::copy(inner.paused, std::back_inserter(round.paused));
-    std::ranges::copy(inner.awaited, std::back_inserter(round.awaited));
+    wave.paused.push_back(pid);
+    std::ranges::copy(inner.paused, std::back_inserter(wave.paused));
+    std::ranges::copy(inner.awaited, std::back_inserter(wave.awaited));
   }
   for (const Candidate& process : tree) {
-    if (chosen.contains(process.pid)) round.recipients.push_back(process.pid);
+    if (chosen.contains(process.pid)) wave.recipients.push_back(process.pid);
   }
-  return round;
+  return wave;
 }
 
 }  // namespace tpurun::agent

@@ -55,7 +55,7 @@ void SharedMemory::note(const ProcessStat& process, int signal) {
   // One that handles the signal decides for itself what it leaves.
   if (made.empty() || (signal != SIGKILL && catches_signal(process.pid, signal))) return;
   for (const std::string& name : files_of(process)) {
-    if (std::ranges::count(made, name) > 0) orphans_.insert(name);
+    if (has(made, name)) orphans_.insert(name);
   }
 }
 

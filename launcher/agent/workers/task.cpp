@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include <algorithm>
 #include <csignal>
 #include <utility>
 
@@ -13,7 +12,7 @@ namespace {
 
 constexpr size_t kTailBytes = size_t{32} * 1024;
 
-constexpr Duration kRoundPoll = 10ms;
+constexpr Duration kWavePoll = 10ms;
 
 uint64_t inode_of(int fd) {
   struct stat status{};
@@ -80,7 +79,7 @@ void Task::release_mpi() {
 
 void Task::watch(Poller& poller, const std::function<bool()>& has_room) {
   if (empty()) return;
-  await_round(poller);
+  await_wave(poller);
   out_.watch(poller, has_room);
   err_.watch(poller, has_room);
   if (callers_) callers_->watch(poller);
@@ -201,17 +200,15 @@ void Task::end_process(const ProcessStat& process, int signal) {
 }
 
 void Task::terminate(const ProcessStats& all) {
-  if (begin_stop() && awaited_.empty()) send_next_round(all);
+  if (begin_stop() && awaited_.empty()) send_next_wave(all);
 }
 
-void Task::send_next_round(const ProcessStats& all) {
+void Task::send_next_wave(const ProcessStats& all) {
   const ProcessStats tree = descendants_of(keeper_, all);
-  const Round round = next_round(candidates(tree, SIGTERM));
-  terminated_.insert(round.recipients.begin(), round.recipients.end());
-  const std::set<pid_t> recipients(round.recipients.begin(), round.recipients.end());
-  const auto is_paused = [&](const ProcessStat& process) {
-    return std::ranges::count(round.paused, process.pid) > 0;
-  };
+  const Wave wave = next_wave(candidates(tree, SIGTERM));
+  terminated_.insert(wave.recipients.begin(), wave.recipients.end());
+  const std::set<pid_t> recipients(wave.recipients.begin(), wave.recipients.end());
+  const auto is_paused = [&](const ProcessStat& process) { return has(wave.paused, process.pid); };
   for (const ProcessStat& process : tree) {
     if (is_paused(process)) signal_process(process, SIGSTOP);
   }
@@ -220,18 +217,18 @@ void Task::send_next_round(const ProcessStats& all) {
     // A recipient may have been stopped since the look.
     if ((process.is_stopped() || recipients.contains(process.pid)) && !is_paused(process))
       signal_process(process, SIGCONT);
-    if (std::ranges::count(round.awaited, process.pid) > 0) awaited_.push_back(process);
+    if (has(wave.awaited, process.pid)) awaited_.push_back(process);
   }
 }
 
-void Task::await_round(Poller& poller) {
-  if (awaited_.empty() || killing_ || !poller.due(next_round_check_)) return;
+void Task::await_wave(Poller& poller) {
+  if (awaited_.empty() || killing_ || !poller.due(next_wave_check_)) return;
   std::erase_if(awaited_, [](const ProcessStat& handler) {
     const std::optional<ProcessStat> now = read_process(handler.pid);
     return !now || now->dead() || now->started != handler.started;
   });
-  if (awaited_.empty()) send_next_round(read_all_processes());
-  poller.due(next_round_check_ = poller.now() + kRoundPoll);
+  if (awaited_.empty()) send_next_wave(read_all_processes());
+  poller.due(next_wave_check_ = poller.now() + kWavePoll);
 }
 
 void Task::kill(const ProcessStats& all) {
@@ -246,7 +243,7 @@ void Task::forward(int signal, const ProcessStats& all) const {
   std::vector<pid_t> recipients = topmost_handlers(candidates(tree, signal));
   if (recipients.empty()) recipients = {pid_};
   for (const ProcessStat& process : tree) {
-    if (std::ranges::count(recipients, process.pid) > 0) signal_process(process, signal);
+    if (has(recipients, process.pid)) signal_process(process, signal);
   }
 }
 

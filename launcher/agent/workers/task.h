@@ -61,8 +61,8 @@ class Task {
   void drain();
   void end_process(const ProcessStat& process, int signal);
   Candidates candidates(const ProcessStats& tree, int signal) const;
-  void send_next_round(const ProcessStats& all);
-  void await_round(Poller& poller);
+  void send_next_wave(const ProcessStats& all);
+  void await_wave(Poller& poller);
 
   TaskId id_;
   std::function<void(Report)> report_;
@@ -73,9 +73,9 @@ class Task {
   pid_t pid_ = 0;
   int exec_error_ = 0;
   bool exited_ = false, stopped_ = false, killing_ = false;
-  ProcessStats awaited_;  ///< The handlers of SIGTERM whose end begins the next round.
+  ProcessStats awaited_;  ///< The handlers of SIGTERM whose end begins the next wave.
   std::set<pid_t> terminated_;
-  Time next_round_check_{};
+  Time next_wave_check_{};
   std::string tail_;
   uint64_t log_size_ = 0;
   Time last_output_{};

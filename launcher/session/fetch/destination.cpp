@@ -52,15 +52,17 @@ Destination::Destination(std::string run_directory, const std::string& run_id)
   // `tpurun fetch` may be at work while the run fetches too.
   if (flock(drafts_lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
     drafts_ += drafts_name_ = "-" + random_word(8);
-  try {
-    const std::string stored = read_file(directory_ + run_file::kArrivals, size_t{1} << 30).value_or("");
-    for (Arrival& arrival : fields::decode<std::vector<Arrival>>(stored)) {
-      own_files_.insert(arrival.local);
-      arrivals_[arrival.source] = std::move(arrival);
-    }
-  } catch (const ProtocolError&) {
-    arrivals_.clear();
+  for (Arrival& arrival : read_arrivals(directory_)) {
+    own_files_.insert(arrival.local);
+    arrivals_[arrival.source] = std::move(arrival);
   }
+}
+
+std::vector<Destination::Arrival> Destination::read_arrivals(const std::string& run_directory) try {
+  const std::optional<std::string> stored = read_file(run_directory + run_file::kArrivals, size_t{1} << 30);
+  return stored ? fields::decode<std::vector<Arrival>>(*stored) : std::vector<Arrival>{};
+} catch (const ProtocolError&) {
+  return {};
 }
 
 Destination::~Destination() {
@@ -92,6 +94,10 @@ bool Destination::is_here(const HostFile& source, const std::string& target) {
   return is_shared || has_arrived;
 }
 
+bool Destination::is_own(const std::string& target) const {
+  return own_files_.contains(local_fingerprint(target));
+}
+
 std::string Destination::draft_for(const HostFile& source, const std::string& target) {
   const std::string name = fmt::format("{:016x}", source_fingerprint(source, target));
   fs::path above = fs::path(target).parent_path();
@@ -108,13 +114,7 @@ std::string Destination::find_owner(const std::string& target) {
   if (!others_files_) {
     others_files_.emplace();
     for (const std::string& run : list_runs()) {
-      try {
-        for (const Arrival& arrival : fields::decode<std::vector<Arrival>>(
-                 read_file(run + run_file::kArrivals).value_or(std::string(4, '\0'))))
-          others_files_->emplace(arrival.local, run);
-      } catch (const ProtocolError&) {
-        continue;
-      }
+      for (const Arrival& arrival : read_arrivals(run)) others_files_->emplace(arrival.local, run);
     }
   }
   const auto found = others_files_->find(local_fingerprint(target));
@@ -124,16 +124,16 @@ std::string Destination::find_owner(const std::string& target) {
 void Destination::make_way(const HostFile& source, const std::string& draft, const std::string& target,
                            bool keeps_replaced) {
   const struct stat here = status_of(target);
-  if (here.st_mode == 0 || own_files_.contains(local_fingerprint(target))) return;
+  if (here.st_mode == 0 || is_own(target)) return;
   // Such a file is somebody's later work, as that of a run on other hosts.
-  const int64_t began = sync::modified_at(status_of(directory_ + run_file::kOwner));
+  const int64_t began = date_of(directory_ + run_file::kOwner);
   const bool is_newer_than_run = began != 0 && sync::modified_at(here) > began;
   // The runs of a sweep are no newer versions of each other, and their results must outlive `tpurun rm`.
   const std::string owner = find_owner(target);
   const auto [known, is_first] = swept_.try_emplace(owner, false);
   if (is_first && !owner.empty()) {
-    const RunState state = load_state(owner).value_or(RunState{});
-    known->second = !state.queue_place.empty() || contains(state.plan.workdir.path, run_id_of(owner));
+    const Journal journal = load_journal(owner);
+    known->second = !journal.queue_place.empty() || contains(journal.plan.workdir.path, run_id_of(owner));
   }
   const bool is_of_sweep = !owner.empty() && (known->second || is_newer_than_run);
   if ((!keeps_replaced && !is_newer_than_run && !is_of_sweep && !S_ISDIR(here.st_mode)) ||
@@ -177,7 +177,7 @@ std::string Destination::land(const HostFile& source, const std::string& draft, 
 }
 
 void Destination::withdraw(const std::string& path) {
-  if (!taken_.contains(path) && own_files_.contains(local_fingerprint(path))) unlink(path.c_str());
+  if (!taken_.contains(path) && is_own(path)) unlink(path.c_str());
 }
 
 }  // namespace tpurun

@@ -19,6 +19,8 @@ class Destination {
 
   /// Whether the file is at `target` already: on a shared disk, or from an earlier fetch.
   bool is_here(const HostFile& source, const std::string& target);
+  /// Whether this run has fetched what is there.
+  bool is_own(const std::string& target) const;
   /// The same file always has the same draft, so that a fetch can go on where another has stopped.
   std::string draft_for(const HostFile& source, const std::string& target);
   /// No other file gets that name in place of its own.
@@ -44,6 +46,7 @@ class Destination {
     std::string path;
   };
 
+  static std::vector<Arrival> read_arrivals(const std::string& run_directory);
   std::string find_owner(const std::string& target);
   void make_way(const HostFile& source, const std::string& draft, const std::string& target,
                 bool keeps_replaced);

@@ -11,15 +11,15 @@
 
 #include "base/file.h"
 #include "base/interruption.h"
-#include "launcher/session/fetch/stores.h"
+#include "launcher/session/hosts/host_group.h"
 #include "launcher/sync/listing.h"
+#include "launcher/sync/transfer.h"
 
 namespace tpurun {
 namespace {
 
-/// Small enough to stay in the processors' caches, and enough of them to fill a long, fast link.
-constexpr int64_t kBytesInOrder = int64_t{256} << 10;
-constexpr size_t kFilesInOrder = 256, kWindow = 16;
+/// Enough to fill a long, fast link.
+constexpr size_t kWindow = 16;
 constexpr int64_t kBulk = int64_t{64} << 20, kFlushedAtOnce = int64_t{16} << 20;
 constexpr Duration kRedialPause = 500ms;
 
@@ -34,42 +34,30 @@ class Queue {
   /// For a new connection.
   void restart() {
     std::erase_if(downloads, is_settled);
-    next_ = 0;
-    asked_ = downloads.empty() ? 0 : downloads[0]->bytes;
-    awaited_.clear();
+    transfer_ = sync::Transfer(kWindow);
+    for (const Download* download : downloads) transfer_.add(download->file.size, download->bytes);
   }
 
   std::optional<Order> next_order() {
+    const std::optional<sync::Batch> batch = transfer_.next();
+    if (!batch) return std::nullopt;
     ReadFiles order;
-    std::vector<Download*> named;
-    for (int64_t room = kBytesInOrder;
-         room > 0 && named.size() < kFilesInOrder && next_ < downloads.size();) {
-      Download& download = *downloads[next_];
-      const int64_t length = std::min(room, download.file.size - asked_);
-      order.ranges.push_back({download.file.path, asked_, length});
-      named.push_back(&download);
-      room -= length;
-      asked_ += length;
-      if (asked_ < download.file.size && !is_settled(&download)) continue;
-      asked_ = ++next_ < downloads.size() ? downloads[next_]->bytes : 0;
-    }
-    if (named.empty()) return std::nullopt;
-    awaited_.emplace_back(std::move(named), order.ranges);
+    for (const auto& [file, offset, size] : *batch)
+      order.ranges.push_back({downloads[file]->file.path, offset, size});
     return order;
   }
 
   /// Returns how many bytes it has brought.
   int64_t take(const FilesRead& answer) {
-    const auto [named, ranges] = std::move(awaited_.front());
-    awaited_.pop_front();
     moved_at = monotonic_now();
     int64_t bytes = 0;
-    for (size_t i = 0; i < named.size(); ++i) {
-      if (is_settled(named[i])) continue;
-      if (i >= answer.chunks.size()) named[i]->error = "its host left it out of the answer";
-      if (i >= answer.chunks.size()) continue;
-      append(*named[i], answer.chunks[i], ranges[i].most);
-      bytes += std::ssize(answer.chunks[i].bytes);
+    for (size_t i = 0; const sync::Range& range : transfer_.acknowledge()) {
+      const FileChunk left_out{"its host left it out of the answer"};
+      const FileChunk& chunk = i < answer.chunks.size() ? answer.chunks[i++] : left_out;
+      Download& download = *downloads[range.file];
+      if (!is_settled(&download)) append(download, chunk, range.size);
+      if (is_settled(&download)) transfer_.skip(range.file);
+      bytes += std::ssize(chunk.bytes);
     }
     return bytes;
   }
@@ -85,7 +73,8 @@ class Queue {
       download.is_gone = chunk.error == error_text(ENOENT);
       return;
     }
-    if (std::exchange(drafted_, &download) != &download) {
+    if (drafted_ != &download) {
+      drafted_ = &download;
       std::error_code ignored;
       std::filesystem::create_directories(std::filesystem::path(download.draft).parent_path(), ignored);
       draft_.reset(
@@ -105,16 +94,14 @@ class Queue {
     download.is_complete = is_last;
   }
 
-  size_t next_ = 0;
-  int64_t asked_ = 0;
-  std::deque<std::pair<std::vector<Download*>, std::vector<FileRange>>> awaited_;
+  sync::Transfer transfer_{kWindow};
   const Download* drafted_ = nullptr;
   Fd draft_;
 };
 
-class Transfer {
+class Downloading {
  public:
-  Transfer(const Plan& plan, const std::vector<Download*>& downloads, const Say& say)
+  Downloading(const Plan& plan, const std::vector<Download*>& downloads, const Say& say)
       : plan_(plan), say_(say) {
     for (Download* download : downloads) {
       struct stat draft{};
@@ -126,21 +113,20 @@ class Transfer {
     }
   }
 
-  /// One visit to the hosts that have more. Returns whether another is worth making.
-  bool take_round(AgentImages agent) {
+  /// One try at the hosts that have more. Returns whether another is worth making.
+  bool take_round(Fleet& fleet) {
     Plan sources = with_all_hosts(plan_);
     for (auto& entry : queues_) entry.second.restart();
     std::erase_if(sources.hosts, [&](const Host& host) { return queues_[host.name].downloads.empty(); });
     if (sources.hosts.empty()) return false;
     const auto queue_of = [&](size_t host) -> Queue& { return queues_[sources.hosts[host].name]; };
-    Visit visit(sources, agent, Visit::To::workplace,
-                (total_ - fetched_) / std::ssize(sources.hosts) >= kBulk);
-    visit.stream([&](size_t host) { return queue_of(host).next_order(); }, kWindow,
+    HostGroup group(fleet, sources, {true, (total_ - fetched_) / std::ssize(sources.hosts) >= kBulk});
+    group.stream([&](size_t host) { return queue_of(host).next_order(); },
                  [&](size_t host, const FilesRead& answer) { tell_progress(queue_of(host).take(answer)); },
                  plan_.timeouts.stall.value_or(kNever));
     bool is_worth_another = false;
     for (size_t host = 0; host < sources.hosts.size(); ++host) {
-      const std::optional<Refused>& trouble = visit.trouble(host);
+      const std::optional<Refused> trouble = group.trouble(host);
       if (!trouble) continue;
       const Time give_up_at = queue_of(host).moved_at.value_or(-kNever) + plan_.timeouts.host;
       const bool may_come_back = trouble->kind != Problem::stall && monotonic_now() < give_up_at;
@@ -172,10 +158,9 @@ class Transfer {
 
 }  // namespace
 
-void download_all(const Plan& plan, AgentImages agent, const std::vector<Download*>& downloads,
-                  const Say& say) {
-  Transfer transfer(plan, downloads, say);
-  while (transfer.take_round(agent)) pause_for(kRedialPause);
+void download_all(const Plan& plan, Fleet& fleet, const std::vector<Download*>& downloads, const Say& say) {
+  Downloading downloading(plan, downloads, say);
+  while (downloading.take_round(fleet)) pause_for(kRedialPause);
   for (Download* download : downloads) {
     if (is_settled(download)) continue;
     download->error = "that is no longer one of the run's hosts";

@@ -3,12 +3,10 @@
 
 #include <functional>
 
+#include "launcher/session/hosts/fleet.h"
 #include "launcher/supervisor/events.h"
-#include "launcher/transport/bootstrap.h"
 
 namespace tpurun {
-
-using Say = std::function<void(const Notice&)>;
 
 struct Download {
   std::string host;
@@ -26,7 +24,6 @@ struct Download {
 
 /// From all hosts at once. A host that drops out is called again for `timeouts.host`. Blocks; throws
 /// Interrupted.
-void download_all(const Plan& plan, AgentImages agent, const std::vector<Download*>& downloads,
-                  const Say& say);
+void download_all(const Plan& plan, Fleet& fleet, const std::vector<Download*>& downloads, const Say& say);
 
 }  // namespace tpurun

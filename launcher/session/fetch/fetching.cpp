@@ -32,7 +32,7 @@ class Fetching {
         options_(options),
         run_id_(run_id_of(run_directory)),
         destination_(run_directory, run_id_),
-        via_root_(read_file(run_directory + run_file::kViaRoot).value_or("")),
+
         via_results_(run_directory + run_file::kViaResults) {}
 
   void choose(const run::Fetch& order) {
@@ -42,8 +42,8 @@ class Fetching {
       for (const HostFiles* files : {&order.files, &order.earlier}) {
         const bool is_earlier = files == &order.earlier;
         for (const HostFile& source : *files) {
-          const bool is_silent = std::ranges::count(order.silent_hosts, source.host) > 0 ||
-                                 (is_earlier && std::ranges::count(order.absent_hosts, source.host) > 0);
+          const bool is_silent =
+              has(order.silent_hosts, source.host) || (is_earlier && has(order.absent_hosts, source.host));
           const std::optional<std::string> folder =
               is_silent == from_silent ? folder_for(source.file) : std::nullopt;
           if (folder && seen.emplace(fingerprint(source.file), *folder).second)
@@ -53,42 +53,47 @@ class Fetching {
     }
   }
 
-  void download(AgentImages agent) {
+  void download(Fleet& fleet) {
     std::vector<Download*> downloads;
     for (Item& item : items_) {
       if (item.download.file.target.empty() && !item.download.is_complete && !has_failed(item))
         downloads.push_back(&item.download);
     }
-    download_all(plan_, agent, downloads, say_);
+    download_all(plan_, fleet, downloads, say_);
   }
 
-  /// What a lost host has written in the checkpoint folder may be in another host's store, or in its folder.
-  void download_survivors(const run::Fetch& order, AgentImages agent) {
+  /// What a lost host has written may be in another host's store, or in its checkpoint folder.
+  void download_survivors(const run::Fetch& order, Fleet& fleet) {
     Strings silent = order.silent_hosts;
     std::map<std::pair<std::string, std::string>, Item*> failed;
     for (Item& item : items_) {
       if (!item.download.is_cut && !item.download.is_gone) continue;
       failed[{item.source.host, item.source.file.name}] = &item;
-      if (item.download.is_cut && std::ranges::count(silent, item.source.host) == 0)
-        silent.push_back(item.source.host);
+      if (item.download.is_cut && !has(silent, item.source.host)) silent.push_back(item.source.host);
     }
     const auto is_in_folder = [this](const std::string& pattern) {
       return pattern == "." || overlap(pattern, plan_.checkpoints.path);
     };
     const bool is_wanted = std::ranges::any_of(options_.paths, is_in_folder) ||
                            std::ranges::any_of(plan_.outputs, is_in_folder, &DeclaredOutput::pattern);
-    if (!order.is_last || !plan_.has_checkpoints() || !is_wanted || (failed.empty() && !order.has_lost_host))
-      return;
-    const Survivals survivals = find_surviving_files(plan_, run_id_, silent, agent);
+    // Before a restart, the next attempt gets the checkpoint folder's files.
+    const bool with_checkpoint = order.is_last && plan_.has_checkpoints() && is_wanted;
+    const bool has_copies = plan_.restart.most > 0 && !plan_.outputs.empty();
+    if ((!with_checkpoint && !has_copies) || (failed.empty() && !order.has_lost_host)) return;
+    std::ranges::copy(order.absent_hosts, std::back_inserter(silent));
+    const Survivals survivals = find_surviving_files(plan_, run_id_, silent, with_checkpoint, fleet);
     std::vector<Item> added;
     for (const auto& [stored, holder] : survivals.files) {
       const auto known = failed.find({stored.writer, stored.file.name});
-      const bool is_untold = std::ranges::count(survivals.reached, stored.writer) == 0 &&
+      const bool is_untold = !has(stored.is_output ? order.told_hosts : survivals.reached, stored.writer) &&
                              !considered_.contains(stored.file.name);
       const std::optional<std::string> folder = folder_for(stored.file);
       if (!folder || (known == failed.end() && !is_untold)) continue;
       const HostFile source{stored.writer, stored.file};
       const std::string target = fs::path(*folder) / stored.file.name;
+      // A later attempt may have written it anew.
+      if (stored.is_output && (holder.empty() || (known == failed.end() && destination_.is_own(target))))
+        continue;
       Item item{{holder, stored.file, destination_.draft_for(source, target), false, stored.hash},
                 *folder,
                 target,
@@ -107,7 +112,7 @@ class Fetching {
     }
     std::erase_if(items_, [](const Item& item) { return item.target.empty(); });
     std::ranges::move(added, std::back_inserter(items_));
-    download(agent);
+    download(fleet);
   }
 
   /// Links come last, so that nothing is written through them.
@@ -247,8 +252,8 @@ class Fetching {
 
   /// Behind `--via`, the caller takes the run's files from a folder that no later run writes in.
   void keep_for_caller(const fs::path& path) const {
-    if (via_root_.empty() || !path.string().starts_with(via_root_ + "/")) return;
-    const fs::path link = via_results_ + path.string().substr(via_root_.size());
+    if (options_.via_root.empty() || !path.string().starts_with(options_.via_root + "/")) return;
+    const fs::path link = via_results_ + path.string().substr(options_.via_root.size());
     fs::create_directories(link.parent_path());
     fs::remove(link);
     fs::remove(link.string() + std::string(kUnfinishedSuffix));
@@ -260,7 +265,7 @@ class Fetching {
   void note_failure(const Item& item) {
     const Download& download = item.download;
     if (!download.is_cut) unlink(download.draft.c_str());
-    if (download.is_cut && std::ranges::count(result_.silent_hosts, download.host) == 0)
+    if (download.is_cut && !has(result_.silent_hosts, download.host))
       result_.silent_hosts.push_back(download.host);
     result_.is_on_hosts = result_.is_on_hosts || (!download.is_cut && !download.is_gone);
     result_.missed.push_back(item.source);
@@ -286,7 +291,7 @@ class Fetching {
   const FetchOptions& options_;
   std::string run_id_;
   Destination destination_;
-  std::string via_root_, via_results_;
+  std::string via_results_;
   std::vector<Item> items_;
   run::Fetched result_;
   std::map<std::string, Strings> fetched_;  ///< By their folders.
@@ -314,14 +319,14 @@ bool is_asked_for(const std::string& pattern, const std::string& name) {
 }
 
 run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, const run::Fetch& order,
-                         AgentImages agent, const Say& say, const FetchOptions& options) {
+                         Fleet& fleet, const Say& say, const FetchOptions& options) {
   if (order.files.empty() && order.earlier.empty() && !order.has_lost_host) return {};
   if (std::optional<Finding> problem = check_count(order.files))
     return {.problem = problem, .missed = order.earlier, .is_on_hosts = true};
   Fetching fetching(plan, run_directory, say, options);
   fetching.choose(order);
-  fetching.download(agent);
-  fetching.download_survivors(order, agent);
+  fetching.download(fleet);
+  fetching.download_survivors(order, fleet);
   fetching.land(order.keeps_replaced);
   return fetching.conclude();
 }

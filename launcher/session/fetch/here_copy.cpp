@@ -19,7 +19,8 @@ using namespace checkpoint;
 /// The stores of a plan's hosts, through a login to each.
 class HostStores {
  public:
-  HostStores(const Plan& plan, AgentImages agent) : plan_(plan), visit_(plan, agent, Visit::To::workplace) {
+  HostStores(const Plan& plan, Fleet& fleet)
+      : plan_(plan), group_(fleet, plan, {.to_workplace = true}), lines_(plan.hosts.size()) {
     for (const Response& response : ask_all(ListCheckpoints{})) {
       for (const Checkpoint& each : response.checkpoints) {
         const auto is_read = [](const SavedFile& file) {
@@ -33,10 +34,14 @@ class HostStores {
 
   /// Of those that are trusted and have been copied. Its id is the lowest if there is none.
   const Checkpoint& newest() const { return newest_; }
-  bool reached(size_t host) const { return visit_.reached(host); }
+  bool reached(size_t host) { return group_.reached(host); }
 
   Call call(size_t host) {
-    return [this, host](const Request& request) { return ask_all(request, host)[host]; };
+    return [this, host](Request request) -> Pending {
+      lines_[host].requests.push_back(std::move(request));
+      ++lines_[host].unawaited;
+      return [this, host] { return await(host); };
+    };
   }
 
   /// For the content of each file, a host that has it.
@@ -55,37 +60,65 @@ class HostStores {
   }
 
  private:
-  std::vector<Response> ask_all(const Request& request, std::optional<size_t> only = std::nullopt) {
-    const auto answers = visit_.ask<FilesRead>(
-        [&](size_t host) -> std::optional<Order> {
-          if (only.value_or(host) != host) return std::nullopt;
-          return AskStore{store_place_of(plan_), fields::encode(request)};
-        },
-        plan_.timeouts.stall.value_or(kNever));
-    std::vector<Response> responses;
-    for (size_t host = 0; host < answers.size(); ++host) {
-      const std::optional<FilesRead>& answer = answers[host];
-      const std::string error = answer ? answer->chunks.at(0).error
-                                       : visit_.trouble(host).value_or(Refused{.reason = "no answer"}).reason;
-      Response& response = responses.emplace_back(
-          answer && error.empty() ? fields::decode<Response>(answer->chunks[0].bytes) : Response{error});
-      if (!response.error.empty()) response.error = plan_.hosts[host].name + ": " + response.error;
-    }
+  std::vector<Response> ask_all(const Request& request) {
+    std::vector<Pending> pending;
+    pending.reserve(lines_.size());
+    for (size_t host = 0; host < lines_.size(); ++host) pending.push_back(call(host)(request));
+    std::vector<Response> responses(pending.size());
+    std::ranges::transform(pending, responses.begin(), [](const Pending& each) { return each(); });
     return responses;
   }
 
+  /// All requests that have been made go out together once one response is needed.
+  Response await(size_t host) {
+    const auto next_order = [this](size_t to) -> std::optional<Order> {
+      Line& line = lines_[to];
+      if (line.sent == line.requests.size()) return std::nullopt;
+      return AskStore{store_place_of(plan_), fields::encode(line.requests[line.sent++])};
+    };
+    const auto take = [this](size_t from, const FilesRead& answer) {
+      const FileChunk& chunk = answer.chunks.at(0);
+      lines_[from].responses.push_back(chunk.error.empty() ? fields::decode<Response>(chunk.bytes)
+                                                           : Response{chunk.error});
+    };
+    std::deque<Response>& responses = lines_[host].responses;
+    if (responses.empty()) {
+      group_.stream(next_order, take, plan_.timeouts.stall.value_or(kNever));
+      for (size_t i = 0; i < lines_.size(); ++i) {
+        Line& line = lines_[i];
+        line.responses.resize(line.unawaited,
+                              {group_.trouble(i).value_or(Refused{.reason = "no answer"}).reason});
+        line = {.responses = std::move(line.responses), .unawaited = line.unawaited};
+      }
+    }
+    Response response = std::move(responses.front());
+    responses.pop_front();
+    --lines_[host].unawaited;
+    if (!response.error.empty()) response.error = plan_.hosts[host].name + ": " + response.error;
+    return response;
+  }
+
+  struct Line {
+    std::vector<Request> requests;
+    size_t sent = 0;
+    std::deque<Response> responses;
+    size_t unawaited = 0;
+  };
+
   const Plan& plan_;
-  Visit visit_;
+  HostGroup group_;
+  std::vector<Line> lines_;
   Checkpoint newest_;
 };
 
 HereCopy::Result bring_newest(const Plan& plan, const Strings& silent, const std::string& folder,
                               AgentImages agent) try {
   Plan visited = plan;
-  std::erase_if(visited.hosts, [&](const Host& host) { return std::ranges::count(silent, host.name) > 0; });
+  std::erase_if(visited.hosts, [&](const Host& host) { return has(silent, host.name); });
   Strings unreached = silent;
   if (visited.hosts.empty()) return {"the hosts cannot be reached", unreached};
-  HostStores hosts(visited, agent);
+  Fleet fleet(agent);
+  HostStores hosts(visited, fleet);
   for (size_t i = 0; i < visited.hosts.size(); ++i) {
     if (!hosts.reached(i)) unreached.push_back(visited.hosts[i].name);
   }
@@ -101,9 +134,10 @@ HereCopy::Result bring_newest(const Plan& plan, const Strings& silent, const std
   const std::map<Content, size_t> holders = hosts.find(lacking);
   if (holders.size() < lacking.size())
     return {"the hosts that can be reached do not have all of it", unreached};
-  for (const SavedFile& file : lacking) {
-    const size_t host = holders.at(content_of(file));
-    if (const auto trouble = copy_content(hosts.call(host), store.call(), file))
+  std::map<size_t, SavedFiles> shares;
+  for (const SavedFile& file : lacking) shares[holders.at(content_of(file))].push_back(file);
+  for (const auto& [host, files] : shares) {
+    if (const auto trouble = copy_contents(hosts.call(host), store.call(), files))
       return {*trouble, hosts.reached(host) ? Strings{} : Strings{visited.hosts[host].name}};
   }
   // No job saves on this disk.
@@ -151,7 +185,9 @@ std::optional<Finding> HereCopy::offer(const Plan& plan) {
   }
   Plan visited = plan;
   std::ranges::remove_copy_if(plan.spares, std::back_inserter(visited.hosts), &Host::is_absent);
-  HostStores hosts(visited, agent_);
+  // Its agents keep their store open, so no attempt may use them.
+  Fleet fleet(agent_);
+  HostStores hosts(visited, fleet);
   const Checkpoint& newest = hosts.newest();
   const SavedFiles theirs = with_distinct_contents(newest.files);
   const bool is_as_good =
@@ -167,7 +203,7 @@ std::optional<Finding> HereCopy::offer(const Plan& plan) {
   record_.say(
       fmt::format("sending {} the checkpoint that is kept in {}", plan.hosts[host].name, store.folder()));
   std::string trouble = copy_lacking(store.call(), hosts.call(host), {offered.files}).value_or("");
-  if (trouble.empty()) trouble = hosts.call(host)(AddCheckpoint{offered}).error;
+  if (trouble.empty()) trouble = hosts.call(host)(AddCheckpoint{offered})().error;
   if (trouble.empty()) return std::nullopt;
   return Finding{.kind = hosts.reached(host) ? Problem::checkpoint : Problem::host_lost,
                  .message = "this machine's checkpoint cannot be sent: " + trouble,
@@ -211,7 +247,7 @@ HereCopy::Result HereCopy::finish() {
 void HereCopy::finish_and_warn() {
   // That hosts are lost has been said.
   if (const Result result = finish();
-      !result.trouble.empty() && result.unreached.size() < record_.state.plan.hosts.size())
+      !result.trouble.empty() && result.unreached.size() < record_.journal.plan.hosts.size())
     record_.say({Notice::Level::warning, {.kind = Problem::checkpoint_unsafe, .message = result.trouble}});
 }
 

@@ -29,34 +29,34 @@ bool has_been_emptied(const std::vector<std::optional<Inventory>>& all) {
 
 }  // namespace
 
-Plan with_all_hosts(Plan plan, const Strings& but) {
-  std::ranges::move(std::exchange(plan.spares, {}), std::back_inserter(plan.hosts));
-  std::erase_if(plan.hosts, [&](const Host& host) { return std::ranges::count(but, host.name) > 0; });
-  return plan;
-}
-
 Survivals find_surviving_files(const Plan& plan, const std::string& run_id, const Strings& silent,
-                               AgentImages agent) {
+                               bool with_checkpoint, Fleet& fleet) {
   const Plan visited = with_all_hosts(plan, silent);
   Survivals survivals;
   if (visited.hosts.empty()) return survivals;
-  const auto answers = Visit(visited, agent, Visit::To::workplace)
-                           .ask<StoredFiles>([&](size_t) { return ListStored{store_place_of(plan), run_id}; },
-                                             plan.timeouts.stall.value_or(kNever));
-  CheckpointId newest;
+  const auto answers =
+      HostGroup(fleet, visited, {.to_workplace = true})
+          .ask<StoredFiles>(
+              [&](size_t) {
+                return ListStored{with_checkpoint ? store_place_of(plan) : StorePlace{}, run_id};
+              },
+              plan.timeouts.stall.value_or(kNever));
+  std::map<std::string, CheckpointId>
+      newest;  // By the writer of the outputs, and without one of the checkpoint.
+  const auto list_of = [](const StoredFile& stored) { return stored.is_output ? stored.writer : ""; };
   std::map<std::pair<std::string, std::string>, SurvivingFile> files;  // By name and writer.
   std::map<std::pair<std::string, uint64_t>, SurvivingFile> copies;    // By name and hash.
   for (size_t host = 0; host < answers.size(); ++host) {
     if (answers[host]) survivals.reached.push_back(visited.hosts[host].name);
     for (const StoredFile& stored : answers[host].value_or(StoredFiles{}).files) {
-      if (stored.checkpoint > newest) files.clear();
-      newest = std::max(newest, stored.checkpoint);
-      if (stored.checkpoint == newest) files[{stored.file.name, stored.writer}] = {stored};
+      newest[list_of(stored)] = std::max(newest[list_of(stored)], stored.checkpoint);
+      if (stored.checkpoint == newest[list_of(stored)]) files[{stored.file.name, stored.writer}] = {stored};
       if (!stored.file.path.empty() || !stored.file.target.empty())
         copies[{stored.file.name, stored.hash}] = {stored, visited.hosts[host].name};
     }
   }
   for (auto& [key, file] : files) {
+    if (file.stored.checkpoint != newest[list_of(file.stored)]) continue;
     if (const auto copy = copies.find({key.first, file.stored.hash}); copy != copies.end()) {
       file.holder = copy->second.holder;
       file.stored.file.path = copy->second.stored.file.path;
@@ -66,15 +66,15 @@ Survivals find_surviving_files(const Plan& plan, const std::string& run_id, cons
   return survivals;
 }
 
-Cleaning clean_stores(const Plan& plan, bool frees_copies, AgentImages agent) {
+Cleaning clean_stores(const Plan& plan, bool frees_copies, Fleet& fleet) {
   const Duration timeout = plan.timeouts.stall.value_or(kNever);
-  Visit visit(plan, agent, Visit::To::workplace);
-  const auto inventory = visit.ask<Inventory>(
+  HostGroup group(fleet, plan, {.to_workplace = true});
+  const auto inventory = group.ask<Inventory>(
       [&](size_t) { return InspectStore{store_place_of(plan), plan.checkpoints.exclude}; }, timeout);
   frees_copies = frees_copies || has_been_emptied(inventory);
   Cleaning cleaning;
   std::set<std::string> stores{""};
-  const auto answers = visit.ask<Removed>(
+  const auto answers = group.ask<Removed>(
       [&](size_t host) -> std::optional<Order> {
         const Inventory own = inventory[host].value_or(Inventory{});
         if (!stores.insert(own.server.store).second) return std::nullopt;

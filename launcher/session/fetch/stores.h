@@ -1,15 +1,12 @@
 // The stores of checkpoints on a plan's hosts, outside an attempt. Every call blocks, and throws Interrupted.
 #pragma once
 
-#include "launcher/session/hosts/visit.h"
+#include "launcher/session/hosts/host_group.h"
 
 namespace tpurun {
 
 inline StorePlace store_place_of(const Plan& plan) { return {plan.workdir, plan.checkpoints.path}; }
-/// The same with its spares among its hosts, and without those that are named.
-Plan with_all_hosts(Plan plan, const Strings& but = {});
-
-/// A file of the run's newest checkpoint.
+/// A file of the run's newest checkpoint, or of the newest copy of a host's outputs.
 struct SurvivingFile {
   StoredFile stored;
   std::string holder;  ///< Empty if no host that answers has it.
@@ -19,7 +16,7 @@ struct Survivals {
   Strings reached;
 };
 Survivals find_surviving_files(const Plan& plan, const std::string& run_id, const Strings& silent,
-                               AgentImages agent);
+                               bool with_checkpoint, Fleet& fleet);
 
 struct Cleaning {
   int64_t bytes = 0;
@@ -27,6 +24,6 @@ struct Cleaning {
   Strings troubles;
 };
 /// Frees what has been set aside. The copies go too with `frees_copies`, or once the folder has been emptied.
-Cleaning clean_stores(const Plan& plan, bool frees_copies, AgentImages agent);
+Cleaning clean_stores(const Plan& plan, bool frees_copies, Fleet& fleet);
 
 }  // namespace tpurun

@@ -1,10 +1,8 @@
-// Following a detached run: copying what its hosts have kept into its directory, and passing requests on.
+// Following a detached run: copying what its hosts have kept into its directory, passing a stop on, and
+// bringing back the voters whose hosts have rebooted.
 #pragma once
 
-#include <map>
-
-#include "launcher/run/steps.h"
-#include "launcher/session/follow/voters.h"
+#include "launcher/session/follow/detached_hosts.h"
 #include "launcher/session/owner/run_record.h"
 
 namespace tpurun {
@@ -12,47 +10,44 @@ namespace tpurun {
 /// Every call blocks, within a deadline, and may throw Interrupted.
 class Follower {
  public:
-  Follower(RunRecord& record, AgentImages agent);
-  Follower(const Follower&) = delete;
-  Follower& operator=(const Follower&) = delete;
-  ~Follower() { save_detachment(record_.directory.path(), record_.state); }
+  /// Returns whether the host has joined, or nothing if it may do so later.
+  using Invite = std::function<std::optional<bool>(const Host&, const RejoinVoters&)>;
 
-  /// Catches up. A `signal` other than 0 goes to the replica.
-  run::Seen look(int signal = 0);
-  /// Once the run has ended: says whose logs are missing, keeps `ending` here, and only then deletes what
-  /// the hosts have kept.
-  void finish(const Ending& ending);
+  Follower(Fleet& fleet, RunRecord& record, Invite invite = {});
+
+  /// Catches up.
+  run::Seen look();
+  /// Once the journal has the attempt's ending: says whose logs are missing, and deletes what the hosts have
+  /// kept.
+  void finish();
 
  private:
-  using Answers = std::vector<std::optional<FilesRead>>;
+  /// Where a host's spool can be read.
+  struct Source {
+    std::string host, folder;
+    size_t writer = 0;  ///< Among the round's hosts.
+  };
 
-  /// Logs in again. The voters that were absent from the last round are only tried `with_absent`.
-  void visit(bool with_absent);
-  /// `order_for` gets the index of each of `names`.
-  Answers ask(const Strings& names, const Visit::OrderFor& order_for);
-  /// The same for the hosts of the current round.
-  Answers ask(const Visit::OrderFor& order_for) { return ask(record_.state.run.hosts, order_for); }
-  bool is_reached(const std::string& name) const;
-  run::Seen look_at_round(int signal);
-  VotersView look_at_voters(int signal);
+  run::VotersView look_at_voters();
   /// Goes through the rounds that are over. Returns whether there were any.
   bool pass_rounds(const run::Ledger& ledger);
+  /// With `has_ended` it reads the logs to their ends.
+  void catch_up(const std::vector<Source>& sources, bool has_ended);
+  std::vector<Source> own_spools() const;
+  /// Reads a round that is over, from the copies where need be.
+  void read_to_end(const std::optional<Ending>& ending);
   void warn_of_missing_logs();
-
   void take_tasks(size_t host, std::string_view lines);
   /// Returns whether it has more.
   bool take_output(size_t host, const FilesRead& answer);
   void store(Output output);
   void take_events(std::string_view lines);
-  /// With `has_ended` it reads the logs to their ends.
-  void catch_up(bool has_ended);
 
   RunRecord& record_;
-  AgentImages agent_;
-  Plan visited_;
-  std::map<std::string, size_t> visited_index_;
-  Time visited_at_{};
-  std::unique_ptr<Visit> visit_;
+  Journal& journal_ = record_.journal;
+  Invite invite_;
+  DetachedHosts hosts_;
+  Strings refused_;  ///< They could not join the voters again.
   bool dismisses_voters_ = false;
 };
 

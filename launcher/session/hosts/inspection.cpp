@@ -8,16 +8,16 @@
 
 #include "launcher/diagnosis/evidence.h"
 #include "launcher/protocol/preparation.h"
-#include "launcher/session/hosts/visit.h"
+#include "launcher/session/hosts/host_group.h"
 
 namespace tpurun {
 namespace {
 
 constexpr Duration kAnswerTimeout = 30s;
 
-void survey_hosts(Visit& visit, Inspection& found) {
+void survey_hosts(HostGroup& group, Inspection& found) {
   const Duration asked = wall_clock_now();
-  const auto surveys = visit.ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerTimeout);
+  const auto surveys = group.ask<Surveyed>([](size_t) { return Survey{}; }, kAnswerTimeout);
   const Duration answered = wall_clock_now();
   for (size_t i = 0; i < surveys.size(); ++i) {
     HostInspection& host = found.hosts[i];
@@ -31,7 +31,7 @@ void survey_hosts(Visit& visit, Inspection& found) {
 }
 
 /// Each host tries the chief and its two neighbours, since trying all pairs would be quadratic.
-void probe_peers(Visit& visit, const Plan& plan, const HostFacts& facts, Inspection& found) {
+void probe_peers(HostGroup& group, const Plan& plan, const HostFacts& facts, Inspection& found) {
   std::vector<size_t> ring;
   for (size_t i = 0; i < facts.size(); ++i) {
     if (facts[i] != nullptr) ring.push_back(i);
@@ -44,7 +44,7 @@ void probe_peers(Visit& visit, const Plan& plan, const HostFacts& facts, Inspect
       if (facts[to]->network != facts[ring[i]]->network && tried.insert({ring[i], to}).second)
         targets[ring[i]] = to;
     }
-    const auto answers = visit.ask<Probed>(
+    const auto answers = group.ask<Probed>(
         [&](size_t i) -> std::optional<Order> {
           if (!targets.contains(i)) return std::nullopt;
           return probe_of(*facts[targets[i]]);
@@ -67,8 +67,8 @@ void probe_peers(Visit& visit, const Plan& plan, const HostFacts& facts, Inspect
   }
 }
 
-void measure_links_of(Visit& visit, const Plan& plan, Inspection& found) {
-  const auto sinks = visit.ask<LinkOpened>([](size_t) { return OpenLink{}; }, kAnswerTimeout);
+void measure_links_of(HostGroup& group, const Plan& plan, Inspection& found) {
+  const auto sinks = group.ask<LinkOpened>([](size_t) { return OpenLink{}; }, kAnswerTimeout);
   std::vector<size_t> hosts;
   for (size_t i = 0; i < sinks.size(); ++i) {
     if (sinks[i]) hosts.push_back(i);
@@ -77,7 +77,7 @@ void measure_links_of(Visit& visit, const Plan& plan, Inspection& found) {
   for (const std::vector<PairMeasured>& round : pair_hosts(hosts)) {
     std::map<size_t, size_t> targets;
     for (const PairMeasured& pair : round) targets[pair.from] = pair.to;
-    const auto answers = visit.ask<LinkMeasured>(
+    const auto answers = group.ask<LinkMeasured>(
         [&](size_t i) -> std::optional<Order> {
           if (!targets.contains(i)) return std::nullopt;
           return MeasureLink{sinks[targets[i]].value_or(LinkOpened{}).address};
@@ -106,9 +106,8 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
     problems.push_back(std::move(problem));
   }
   for (const std::string& package : packages) {
-    for (HostProblem odd : std::ranges::count(plan.require.same, package) == 0
-                               ? find_odd_versions(plan, facts, package)
-                               : HostProblems{}) {
+    for (HostProblem odd :
+         !has(plan.require.same, package) ? find_odd_versions(plan, facts, package) : HostProblems{}) {
       odd.is_fatal = false;
       problems.push_back(std::move(odd));
     }
@@ -117,10 +116,10 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
 
 }  // namespace
 
-Inspection inspect(const Plan& plan, AgentImages agent, bool measures_links) {
+Inspection inspect(const Plan& plan, Fleet& fleet, bool measures_links) {
   const Strings packages{"python", "jax", "jaxlib", "libtpu", "torch", "torch_xla", "tensorflow"};
-  Visit visit(plan, agent, Visit::To::workplace);
-  const auto prepared = visit.ask<Prepared>(
+  HostGroup group(fleet, plan, {.to_workplace = true});
+  const auto prepared = group.ask<Prepared>(
       [&](size_t i) {
         Prepare order = look_only_preparation(plan, i, packages);
         order.is_chief = order.expects_probes = true;
@@ -132,7 +131,7 @@ Inspection inspect(const Plan& plan, AgentImages agent, bool measures_links) {
   HostFacts facts;
   for (size_t i = 0; i < prepared.size(); ++i) {
     const std::optional<Prepared>& host = prepared[i];
-    found.hosts.push_back({visit.reached(i), host});
+    found.hosts.push_back({group.reached(i), host});
     facts.push_back(host ? &*host : nullptr);
     if (host && host->metadata.notice != Problem::none)
       found.problems.push_back({i, host->metadata.notice, "it is about to be stopped, as its metadata says",
@@ -148,11 +147,11 @@ Inspection inspect(const Plan& plan, AgentImages agent, bool measures_links) {
            "copy the code there, or set `workdir`", false});
   }
   judge_versions(plan, facts, packages, found.problems);
-  survey_hosts(visit, found);
-  probe_peers(visit, plan, facts, found);
-  if (measures_links) measure_links_of(visit, plan, found);
+  survey_hosts(group, found);
+  probe_peers(group, plan, facts, found);
+  if (measures_links) measure_links_of(group, plan, found);
   for (size_t i = 0; i < plan.hosts.size(); ++i) {
-    if (const auto& trouble = visit.trouble(i)) {
+    if (const auto& trouble = group.trouble(i)) {
       const bool needs_run =
           trouble->kind == Problem::activate && !(plan.setup.empty() && plan.sync.from.empty());
       const Strings said = last_lines(trouble->output, 1);

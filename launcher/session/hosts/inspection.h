@@ -3,7 +3,7 @@
 
 #include "launcher/diagnosis/fitness.h"
 #include "launcher/diagnosis/slow_links.h"
-#include "launcher/transport/bootstrap.h"
+#include "launcher/session/hosts/fleet.h"
 
 namespace tpurun {
 
@@ -22,6 +22,6 @@ struct Inspection {
 };
 
 /// Blocks. Throws Interrupted.
-Inspection inspect(const Plan& plan, AgentImages agent, bool measures_links);
+Inspection inspect(const Plan& plan, Fleet& fleet, bool measures_links);
 
 }  // namespace tpurun

@@ -1,13 +1,15 @@
-// A sync outside a job: one tree to one host.
+// A sync outside an attempt: one tree to one host.
 #pragma once
 
-#include "launcher/session/fetch/downloads.h"
+#include "launcher/session/hosts/host_group.h"
+#include "launcher/supervisor/events.h"
 #include "launcher/sync/source_tree.h"
 
 namespace tpurun {
 
-/// The plan has one host, and the work folder. Gives that folder's full path there. Blocks; throws
+/// `host` is the plan's only one. `tree` may be null. Gives the work folder's full path there. Blocks; throws
 /// std::runtime_error and Interrupted.
-std::string push_tree(const Plan& plan, const sync::SourceTree& tree, AgentImages agent, const Say& say);
+std::string push_tree(Fleet& fleet, HostGroup& host, const Plan& plan, const sync::SourceTree* tree,
+                      const std::string& run_id, const Say& say);
 
 }  // namespace tpurun

@@ -30,12 +30,12 @@ void warn_of_changes(const sync::Listing& kept, const sync::Listing& now, RunRec
 
 }  // namespace
 
-/// Whether the attempt starts from a snapshot, and not from the folder as it is now.
 bool Code::is_frozen(const Plan& plan) {
-  const RunState& state = record_.state;
-  if (state.snapshot.empty() || plan.sync.from.empty() || (plan.sync.refresh && state.run.attempts > 1))
+  const Journal& journal = record_.journal;
+  if (journal.snapshot.empty() || plan.sync.from.empty() ||
+      (plan.sync.refresh && journal.earlier_attempts() > 0))
     return false;
-  if (!tree_) tree_ = sync::load_snapshot(state.snapshot, plan.sync.from);
+  if (!tree_) tree_ = sync::load_snapshot(journal.snapshot, plan.sync.from);
   if (!tree_) throw sync::SourceError(ENOENT, "the run's snapshot of its code is no longer whole");
   return true;
 }
@@ -49,15 +49,15 @@ void Code::note_before_hook(const Plan& plan) try {
 }
 
 void Code::settle(const Plan& plan) {
-  RunState& state = record_.state;
-  if (settled_attempts_ == state.run.attempts) return;
-  const bool is_first = state.run.attempts == 1;
+  Journal& journal = record_.journal;
+  if (settled_attempts_ > journal.earlier_attempts()) return;
+  const bool is_first = journal.earlier_attempts() == 0;
   const bool frozen = is_frozen(plan);
   // A run that repeats another, or is behind `--via`, has been told.
   const bool is_known =
-      is_first ? !plan.sync.from.empty() && !state.run.git.commit.empty() : !plan.sync.refresh;
-  git_ = frozen || is_known ? state.run.git : sync::read_git_state(plan.local_folder);
-  if (is_first) state.run.git = git_;
+      is_first ? !plan.sync.from.empty() && !journal.run.git.commit.empty() : !plan.sync.refresh;
+  git_ = frozen || is_known ? journal.run.git : sync::read_git_state(plan.local_folder);
+  if (is_first) journal.run.git = git_;
 
   if (!plan.sync.from.empty() && (!frozen || before_hook_)) {
     sync::SourceTree tree = sync::read_source_tree(plan);
@@ -73,15 +73,15 @@ void Code::settle(const Plan& plan) {
     // A run that repeats another needs the snapshot too.
     store(*tree_);
   }
-  if (is_first) state.first_snapshot = state.snapshot;
-  settled_attempts_ = state.run.attempts;
+  if (is_first) journal.first_snapshot = journal.snapshot;
+  settled_attempts_ = journal.earlier_attempts() + 1;
 }
 
 void Code::store(sync::SourceTree& tree) try {
-  record_.state.snapshot = sync::store_snapshot(tree, record_.directory.path());
+  record_.journal.snapshot = sync::store_snapshot(tree, record_.directory.path());
 } catch (const std::system_error& error) {
   if (!tree.store.empty()) return;
-  record_.state.snapshot.clear();
+  record_.journal.snapshot.clear();
   record_.say({Notice::Level::warning,
                {.kind = Problem::no_snapshot,
                 .message = fmt::format("the code cannot be kept: {}", error.what()),

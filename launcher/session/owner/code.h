@@ -14,20 +14,22 @@ class Code {
   void note_before_hook(const Plan& plan);
   /// Settles the code of the current attempt, unless that has been done. Throws SourceError and Interrupted.
   void settle(const Plan& plan);
+  /// Whether the attempt starts from a snapshot, which it loads, and not from the folder as it is now. Throws
+  /// SourceError.
+  bool is_frozen(const Plan& plan);
   /// Null if nothing is synced.
   const sync::SourceTree* tree() const { return tree_ ? &*tree_ : nullptr; }
   /// Adds what is known of the code.
   void describe(Plan& plan) const;
 
  private:
-  bool is_frozen(const Plan& plan);
   void store(sync::SourceTree& tree);
 
   RunRecord& record_;
   std::optional<sync::SourceTree> tree_;
   std::optional<sync::Listing> before_hook_;
   GitState git_;
-  int settled_attempts_ = 0;
+  size_t settled_attempts_ = 0;
 };
 
 }  // namespace tpurun

@@ -42,6 +42,7 @@ run::HookEnded run_hook(const std::string& script, const Strings& variables, Dur
     if (!child.read_output(code ? 0ms : 5ms, store) && code) break;
   }
   record.store({kHookTask});
+  pause_for(0ms);
   using How = run::HookEnded::How;
   if (code) return {How::exited, *code, last_lines(tail, 5)};
   return {end <= deadline ? How::ran_over : How::fell_silent, 0, last_lines(tail, 5)};

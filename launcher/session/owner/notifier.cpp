@@ -26,7 +26,7 @@ std::string message_of(const run::Notify& event, const RunFacts& run) {
 
 Strings variables_of(const run::Notify& event, const RunRecord& record) {
   constexpr std::array kNames{"restart", "stall", "end", "unfetched"};
-  const RunFacts& run = record.state.run;
+  const RunFacts run = record.journal.facts();
   const char* name = kNames.at(static_cast<size_t>(event.event));
   const std::string message = printable(message_of(event, run));
   const size_t attempt = run.earlier_attempts.size() - (event.event == Of::restart ? 1 : 0);

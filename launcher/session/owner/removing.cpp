@@ -1,13 +1,15 @@
 #include "launcher/session/owner/removing.h"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
 
 #include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/follow/asking.h"
+#include "launcher/session/follow/detached_hosts.h"
+#include "launcher/session/owner/rivals.h"
 
 namespace tpurun {
 namespace {
@@ -23,16 +25,16 @@ bool holds_results(const Plan& plan) {
 }
 
 /// Empty if the work folder holds no output that is nowhere else.
-std::string describe_only_copies(const RunState& state) {
-  if (state.awaits_fetch)
+std::string describe_only_copies(const Journal& journal) {
+  if (journal.awaits_fetch)
     return fmt::format("its work folder may hold outputs that are not here; `tpurun fetch {}` brings them",
-                       state.run.id);
-  const auto link = std::ranges::find(state.warnings, Problem::link_left_out, &Finding::kind);
-  if (link != state.warnings.end()) return "an output was " + link->message;
-  for (const HostFiles* files : {&state.outputs, &state.earlier_outputs}) {
+                       journal.run.id);
+  const auto link = std::ranges::find(journal.warnings, Problem::link_left_out, &Finding::kind);
+  if (link != journal.warnings.end()) return "an output was " + link->message;
+  for (const HostFiles* files : {&journal.outputs, &journal.earlier_outputs}) {
     for (const auto& [host, file] : *files) {
       const auto output = static_cast<size_t>(file.output);
-      if (output < state.plan.outputs.size() && !state.plan.outputs[output].fetch)
+      if (output < journal.plan.outputs.size() && !journal.plan.outputs[output].fetch)
         return fmt::format("its work folder on {} holds {}, an output with `fetch: false`", host, file.name);
     }
   }
@@ -42,8 +44,8 @@ std::string describe_only_copies(const RunState& state) {
 std::map<std::string, std::string> list_workdirs() {
   std::map<std::string, std::string> workdirs;
   for (const std::string& run : list_runs()) {
-    if (const std::optional<RunState> state = load_state(run))
-      workdirs[state->run.id] = state->plan.workdir.path;
+    const Journal journal = load_journal(run);
+    workdirs[journal.run.id] = journal.plan.workdir.path;
   }
   return workdirs;
 }
@@ -51,64 +53,70 @@ std::map<std::string, std::string> list_workdirs() {
 }  // namespace
 
 /// Empty unless the work folder is the run's alone. A later run may have been started in it, to resume.
-std::string RunRemover::own_folder(const RunState& state) {
-  const std::string& id = state.run.id;
-  if (!contains(std::filesystem::path(state.plan.workdir.path).lexically_normal().string(), id) ||
-      holds_results(state.plan))
+std::string RunRemover::own_folder(const Journal& journal) {
+  const std::string& id = journal.run.id;
+  if (!contains(std::filesystem::path(journal.plan.workdir.path).lexically_normal().string(), id) ||
+      holds_results(journal.plan))
     return {};
   if (!workdirs_) workdirs_ = list_workdirs();
   const bool is_shared = std::ranges::any_of(
       *workdirs_, [&](const auto& other) { return other.first != id && contains(other.second, id); });
-  return is_shared ? "" : state.plan.workdir.path;
+  return is_shared ? "" : journal.plan.workdir.path;
 }
 
-Removal RunRemover::clear_hosts(const RunState& state, const std::string& workdir) {
-  Plan plan = state.plan;
-  std::ranges::copy(plan.spares, std::back_inserter(plan.hosts));
+Removal RunRemover::clear_hosts(const Journal& journal, const std::string& workdir) {
+  Plan plan = with_all_hosts(journal.plan);
   std::erase_if(plan.hosts, [&](const Host& host) { return unreachable_.contains(host.name); });
-  Visit visit(plan, agent_);
-  const auto answers = visit.ask<Removed>([&](size_t) { return RemoveRun{state.run.id, workdir}; },
+  HostGroup group(fleet_, plan);
+  const auto answers = group.ask<Removed>([&](size_t) { return RemoveRun{journal.run.id, workdir}; },
                                           plan.timeouts.stall.value_or(kNever));
   Strings troubles;
   for (size_t i = 0; i < answers.size(); ++i) {
     const Removed removed = answers[i].value_or(Removed{});
     if (removed.is_live) return {Result::live};
     if (!removed.error.empty()) troubles.push_back(fmt::format("{}: {}", plan.hosts[i].name, removed.error));
-    if (const auto& trouble = visit.trouble(i)) unreachable_[plan.hosts[i].name] = trouble->reason;
+    if (const auto& trouble = group.trouble(i)) unreachable_[plan.hosts[i].name] = trouble->reason;
   }
-  for (const Host& host : state.plan.hosts) {
+  for (const Host& host : journal.plan.hosts) {
     if (const auto found = unreachable_.find(host.name); found != unreachable_.end())
       troubles.push_back(fmt::format("{}: {}", host.name, found->second));
   }
   return {troubles.empty() || is_forced_ ? Result::removed : Result::failed, join_some(troubles, 2)};
 }
 
-Removal RunRemover::remove(const std::string& run_directory) try {
+Removal RunRemover::remove(const std::string& run_directory, bool is_abandoned) try {
   std::optional<RunDirectory> directory = RunDirectory::reopen(run_directory);
-  if (!directory) return {Result::live};
-  const std::optional<Verdict> verdict = read_verdict(run_directory);
-  const std::optional<RunState> detached = verdict ? std::nullopt : load_detachment(run_directory);
-  if (detached) {
-    const std::string& chief = detached->plan.hosts.at(0).name;
-    const std::optional<bool> is_live =
-        unreachable_.contains(chief) ? std::nullopt : is_replica_live(*detached, agent_);
-    if (is_live == true) return {Result::live};
-    if (!is_live) unreachable_.emplace(chief, "it cannot be reached");
-    if (!is_live && !is_forced_)
+  Journal journal = load_journal(run_directory);
+  const run::State& state = journal.state;
+  // Its watcher cannot reach the hosts, so whether the run is live is for --force to say.
+  if (!directory && (!is_forced_ || state.trouble.empty()) && !state.verdict) return {Result::live};
+  if (directory && state.may_be_on_hosts()) {
+    const std::string chief = journal.plan.hosts.at(0).name;
+    const run::Sight sight =
+        unreachable_.contains(chief) ? run::Sight::unreachable : glance_at(fleet_, journal).seen.sight;
+    if (sight == run::Sight::running) return {Result::live};
+    if (sight == run::Sight::unreachable) unreachable_.emplace(chief, "it cannot be reached");
+    if (sight == run::Sight::unreachable && !is_forced_)
       return {Result::failed, fmt::format("it may be live on {}, which cannot be reached", chief)};
   }
-  if (!is_forced_ && load_debt(run_directory).value_or(RunState{}).owes_hook)
-    return {Result::failed, fmt::format("its `hooks.after` waits for its outputs; `tpurun fetch {0}` brings "
-                                        "them, and `tpurun stop {0}` gives them up",
-                                        directory->id())};
+  if (state.owes_hook && !is_forced_)
+    return {Result::failed,
+            fmt::format("it owes its `hooks.after`, so its machines may still be up; `tpurun attach {0}` "
+                        "brings its outputs and runs that, and `tpurun stop {0}` does so without them",
+                        journal.run.id)};
+  if (!directory) return {state.trouble.empty() ? Result::live : Result::to_abandon};
+  if (state.owes_hook && !is_abandoned) return {Result::to_abandon};
+
   // A run that has ended in order has left nothing but its work folder.
-  const std::optional<RunState> state = detached ? detached : load_state(run_directory);
-  const std::string workdir = state ? own_folder(*state) : "";
-  const std::string only_copies = describe_only_copies(load_state(run_directory).value_or(RunState{}));
+  const std::string workdir = own_folder(journal);
+  const std::string only_copies = describe_only_copies(journal);
   if (!workdir.empty() && !is_forced_ && !only_copies.empty()) return {Result::failed, only_copies};
-  Removal removal = state && (!verdict || !workdir.empty()) ? clear_hosts(*state, workdir) : Removal{};
+  Removal removal =
+      !state.verdict || !workdir.empty() || is_abandoned ? clear_hosts(journal, workdir) : Removal{};
   if (removal.result != Result::removed) return removal;
   if (!removal.trouble.empty()) note_settled_run(directory->id());
+  note_as_later_run(journal);
+  unlink(journal.queue_place.c_str());
   directory->remove();
   if (workdirs_) workdirs_->erase(directory->id());
   return removal;

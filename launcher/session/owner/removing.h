@@ -4,12 +4,17 @@
 #include <map>
 
 #include "launcher/record/journal.h"
-#include "launcher/transport/bootstrap.h"
+#include "launcher/session/hosts/fleet.h"
 
 namespace tpurun {
 
 struct Removal {
-  enum class Result : uint8_t { removed, live, failed };
+  enum class Result : uint8_t {
+    removed,
+    live,
+    failed,
+    to_abandon  ///< It can go once it has had that request.
+  };
   Result result = Result::removed;
   std::string trouble;  ///< What could not be removed, and why.
 };
@@ -17,16 +22,16 @@ struct Removal {
 class RunRemover {
  public:
   /// With `is_forced`, a run goes even if a host cannot be reached, or has outputs that were never fetched.
-  RunRemover(AgentImages agent, bool is_forced) : agent_(agent), is_forced_(is_forced) {}
+  RunRemover(AgentImages agent, bool is_forced) : fleet_(agent), is_forced_(is_forced) {}
 
   /// Blocks; throws Interrupted.
-  Removal remove(const std::string& run_directory);
+  Removal remove(const std::string& run_directory, bool is_abandoned);
 
  private:
-  std::string own_folder(const RunState& state);
-  Removal clear_hosts(const RunState& state, const std::string& workdir);
+  std::string own_folder(const Journal& journal);
+  Removal clear_hosts(const Journal& journal, const std::string& workdir);
 
-  AgentImages agent_;
+  Fleet fleet_;
   bool is_forced_;
   std::optional<std::map<std::string, std::string>>
       workdirs_;  ///< Of all runs by their ids, once they are needed.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/owner_lock.h"
 #include "launcher/protocol/rivalry.h"
 #include "launcher/record/journal.h"
 #include "launcher/record/reading.h"
@@ -25,28 +24,71 @@ bool share_work_folder(const Plan& a, const Plan& b) {
   return a.workdir.path == b.workdir.path && a.workdir.project == b.workdir.project && share_hosts(a, b);
 }
 
-/// The state of a run that has ended, and that tpurun is still trying to fetch from.
-std::optional<RunState> load_unfetched(const std::string& run) {
-  std::optional<RunState> state = load_debt(run);
-  if (state && !state->owes_hook) return std::nullopt;
-  if (!state) state = load_detachment(run);
-  return state && state->result && state->was_held && load_state(run).value_or(RunState{}).awaits_fetch
-             ? state
-             : std::nullopt;
+/// Whether it has ended, and tpurun is still trying to fetch from it.
+bool is_unfetched(const Journal& journal) {
+  return journal.state.phase == run::Phase::fetching && journal.state.was_held && journal.awaits_fetch;
+}
+
+/// A run without an owner may have ended unseen.
+bool may_have_only_copies(const Journal& journal, const std::string& directory) {
+  const run::State& state = journal.state;
+  return journal.awaits_fetch && run::has_work(state, RunRequest::attach) &&
+         (state.phase == run::Phase::fetching || (!state.verdict && !has_owner(directory)));
+}
+
+/// `since` counts from the beginning of `own`.
+bool has_used_hosts(const Journal& later, const Journal& own, Time since) {
+  const run::State& state = later.state;
+  // Until its hook has made the hosts, only the hook tells which they are.
+  const bool is_alike = later.plan.hosts.empty() || own.plan.hosts.empty()
+                            ? later.plan.hooks.after == own.plan.hooks.after
+                            : share_hosts(later.plan, own.plan);
+  if (!is_alike || !state.has_had_turn) return false;
+  if (!state.verdict) return true;
+  const Time ended =
+      std::chrono::seconds(later.run.started - own.run.started + 1) + state.origin + state.verdict->at();
+  return ended >= since && (state.verdict->outcome() != Outcome::not_started || later.earlier_attempts() > 0);
+}
+
+Time end_of(const run::State& state) {
+  return state.origin + (state.ending ? state.ending->verdict.at() : 0ms);
 }
 
 }  // namespace
 
-std::string find_run_in_need(const Plan& plan, const std::string& run_id, bool counts_live) {
+run::HostsChecked check_hosts(const Journal& own, const run::CheckHosts& wish) {
+  run::HostsChecked found;
+  bool is_later = true;
   for (const std::string& run : list_runs()) {
-    if (run.ends_with("/" + run_id)) continue;
-    std::optional<RunState> other = load_unfetched(run);
-    const bool is_live = counts_live && (signal_owner(run + run_file::kOwner, 0) || load_detachment(run)) &&
-                         !read_verdict(run);
-    if (is_live) other = load_state(run);
-    if (other && share_hosts(plan, other->plan)) return other->run.id;
+    const bool is_own = run.ends_with("/" + own.run.id);
+    is_later = is_later && !is_own;
+    const std::optional<Journal> other = is_own                   ? std::nullopt
+                                         : is_later && wish.since ? load_journal(run)
+                                                                  : load_unsettled_journal(run);
+    if (!other) continue;
+    const bool is_live = !other->state.verdict && (has_owner(run) || other->state.may_be_on_hosts());
+    if (is_later && wish.since && !found.is_later_live && has_used_hosts(*other, own, *wish.since) &&
+        (is_live || found.later_run.empty()))
+      found = {found.needed_by, other->run.id, is_live};
+    if ((may_have_only_copies(*other, run) || (wish.counts_live && is_live)) &&
+        share_hosts(own.plan, other->plan))
+      found.needed_by = other->run.id;
   }
-  return {};
+  return found;
+}
+
+void note_as_later_run(const Journal& removed) {
+  for (const std::string& run : list_runs()) {
+    std::optional<Journal> other = load_unsettled_journal(run);
+    if (!other || !other->state.owes_hook || other->run.started > removed.run.started ||
+        !has_used_hosts(removed, *other, end_of(other->state)))
+      continue;
+    if (const Ownership ownership(run); ownership) {
+      Journal journal = load_journal(run);
+      journal.state.later_run = removed.run.id;
+      JournalWriter(run).commit(journal);
+    }
+  }
 }
 
 std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run_id) {
@@ -54,13 +96,11 @@ std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run
   if (patterns.empty()) return std::nullopt;
   bool is_older = false;
   for (const std::string& run : list_runs()) {
-    const bool is_own = run.ends_with("/" + run_id);
-    is_older = is_older || is_own;
-    if (!is_older || is_own) continue;
-    const std::optional<RunState> unfetched = load_unfetched(run);
-    const bool is_live = !unfetched && signal_owner(run + run_file::kOwner, 0) && !read_verdict(run);
-    const std::optional<RunState> other = is_live ? load_state(run) : unfetched;
+    const std::optional<Journal> other = is_older ? load_unsettled_journal(run) : std::nullopt;
+    is_older = is_older || run.ends_with("/" + run_id);
     if (!other || !share_work_folder(plan, other->plan)) continue;
+    const bool is_live = !is_unfetched(*other);
+    if (is_live && (other->state.verdict || !has_owner(run))) continue;
     for (const std::string& own : patterns) {
       if (std::ranges::none_of(claimed_patterns(other->plan.outputs, other->plan.checkpoints),
                                [&](const std::string& others) { return overlap(own, others); }))

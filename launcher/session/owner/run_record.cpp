@@ -7,21 +7,25 @@
 
 namespace tpurun {
 
-RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run_state, Display& run_display)
+RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, Journal stored, Display& run_display)
     : directory(run_directory),
-      state(std::move(run_state)),
+      journal(std::move(stored)),
       display(run_display),
       events(directory.path(), plan),
-      output(directory.path(), state.run.started != 0 ? state.plan.log_limit : plan.log_limit),
+      output(directory.path(), journal.run.started != 0 ? journal.plan.log_limit : plan.log_limit),
       began_(monotonic_now()) {
-  if (state.run.started == 0) {
-    state.run = {
-        .id = directory.id(), .name = plan.name, .started = std::time(nullptr), .git = state.run.git};
-    note_plan(state.run, plan);
-    events.begin(state.run);
+  if (journal.run.started == 0) {
+    journal.run = {.id = directory.id(),
+                   .name = plan.name,
+                   .started = std::time(nullptr),
+                   .command = plan.command,
+                   .git = journal.run.git};
+    note_hosts(journal.run, plan);
+    journal.plan.hooks = plan.hooks;
+    events.begin(journal.run);
     return;
   }
-  began_ -= std::chrono::seconds(std::time(nullptr) - state.run.started);
+  began_ -= std::chrono::seconds(std::time(nullptr) - journal.run.started);
   const LaunchedTasks launched = read_launched_tasks(directory.path());
   for (const auto& [task, label] : launched.labels) {
     output.add_task(label);
@@ -29,12 +33,17 @@ RunRecord::RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run
   }
   if (launched.chief != TaskId{0}) display.on_chief(launched.chief);
   display.on_stored(output.pieces());
-  for (const Verdict& earlier : state.run.earlier_attempts) display.on_verdict(earlier);
+  for (const Verdict& earlier : journal.state.history.verdicts) display.on_verdict(earlier);
+}
+
+Time RunRecord::since_origin() {
+  events.set_origin(journal.state.origin);
+  return now() - journal.state.origin;
 }
 
 void RunRecord::say(const Notice& notice) {
-  if (notice.level == Notice::Level::warning) state.warnings.push_back(notice.finding);
-  events.record(now() - state.origin, notice);
+  if (notice.level == Notice::Level::warning) journal.warnings.push_back(notice.finding);
+  events.record(since_origin(), notice);
   events.flush();
   display.on_notice(notice);
 }
@@ -51,23 +60,24 @@ std::string RunRecord::attempt_report(size_t attempt) const {
 }
 
 void RunRecord::close_attempt(const Ending& ending, Duration length) {
-  state.run.length = length;
-  state.run.origin = state.origin;
-  replace_file(attempt_report(state.run.earlier_attempts.size()),
-               report_json(state.run, ending.verdict, ending.summary));
-  std::ranges::copy(ending.summary.warnings, std::back_inserter(state.warnings));
-  events.record_restart(length - state.origin, ending.verdict);
+  RunFacts run = journal.facts();
+  run.length = length;
+  run.earlier_attempts.pop_back();
+  --run.attempts;
+  replace_file(attempt_report(run.earlier_attempts.size()), report_json(run, ending.verdict, ending.summary));
+  std::ranges::copy(ending.summary.warnings, std::back_inserter(journal.warnings));
+  events.record_restart(since_origin() + length - now(), ending.verdict);
   events.flush();
 }
 
 void RunRecord::announce(const Verdict& verdict) {
-  events.record(now() - state.origin, Decided{verdict});
+  events.record(since_origin(), Decided{verdict});
   events.flush();
   display.on_verdict(verdict);
 }
 
 void RunRecord::add_task(const TaskLabel& label) {
-  events.record_launch(now() - state.origin, label);
+  events.record_launch(since_origin(), label);
   output.add_task(label);
   display.on_launch(label);
 }

@@ -34,29 +34,34 @@ class Display {
 class RunRecord {
  public:
   /// `plan` must outlive it, and is that of the current attempt.
-  RunRecord(RunDirectory& run_directory, const Plan& plan, RunState run_state, Display& run_display);
+  RunRecord(RunDirectory& run_directory, const Plan& plan, Journal stored, Display& run_display);
 
   /// Since the run began.
   Time now() const { return monotonic_now() - began_; }
   /// What no supervisor has said. A warning goes into the report.
   void say(const Notice& notice);
+  Say sayer() {
+    return [this](const Notice& notice) { say(notice); };
+  }
   void say(std::string message) { say({Notice::Level::info, {.message = std::move(message)}}); }
   /// For a notice that has been logged.
   void show(const Notice& notice);
-  /// Keeps the report of an attempt that another follows. `length` is the run's so far.
+  /// Keeps the report of the history's last attempt, which another follows. `length` is the run's so far.
   void close_attempt(const Ending& ending, Duration length);
   /// The path of that report.
   std::string attempt_report(size_t attempt) const;
   /// For a verdict that no supervisor has logged.
   void announce(const Verdict& verdict);
   /// The times of events count from now on.
-  void begin_attempt() { events.set_origin(state.origin = now()); }
+  void begin_attempt() { events.set_origin(journal.state.origin = now()); }
+  /// Stores the journal. False, with the reason in errno, if that fails.
+  bool commit() { return writer_.commit(journal); }
   void add_task(const TaskLabel& label);
   /// Without bytes, it marks the end of the task's output. Returns whether it is on disk.
   bool store(const Output& piece);
 
   RunDirectory& directory;
-  RunState state;
+  Journal journal;
   Display& display;
   EventLog events;
   OutputWriter output;
@@ -64,6 +69,10 @@ class RunRecord {
   std::function<void()> on_checkpoint = [] {};
 
  private:
+  /// For a line that no supervisor logs. Gives its time.
+  Time since_origin();
+
+  JournalWriter writer_{directory.path()};
   Time began_;
   bool has_warned_of_storage_ = false;
 };

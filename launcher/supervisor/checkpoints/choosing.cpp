@@ -39,8 +39,7 @@ class Chooser {
   Chooser(const Survivors& survivors, const Wish& wish) : survivors_(survivors), wish_(wish) {
     all_ = survivors.others;
     for (const auto& host : survivors.hosts) all_.push_back(host.second);
-    std::ranges::stable_partition(
-        all_, [&](const Inventory* each) { return std::ranges::count(survivors.others, each) == 0; });
+    std::ranges::stable_partition(all_, [&](const Inventory* each) { return !has(survivors.others, each); });
     std::map<CheckpointId, const Checkpoint*, std::greater<>> by_id;
     for (const Inventory* inventory : all_) {
       for (const Checkpoint& each : inventory->checkpoints) {

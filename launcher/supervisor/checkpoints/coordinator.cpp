@@ -51,7 +51,7 @@ bool have_same_saves(const FolderView& a, const FolderView& b) {
 
 std::optional<std::vector<FolderView>> CheckpointCoordinator::join_views(
     const Job& job, const std::vector<const FolderView*>& views) const {
-  if (std::ranges::count(views, nullptr) > 0) return std::nullopt;
+  if (has(views, nullptr)) return std::nullopt;
   std::map<int, std::vector<const FolderView*>> by_disk;
   for (size_t host = 0; host < views.size(); ++host) by_disk[disk_of_[host]].push_back(views[host]);
   std::vector<FolderView> joined;

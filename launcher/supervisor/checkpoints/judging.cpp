@@ -283,7 +283,7 @@ class Judge {
   /// Such a file only speaks for its own folder, and that must be the whole save.
   bool has_last_file() const {
     return std::ranges::any_of(saved_, [this](const SavedFile& last) {
-      if (std::ranges::count(kLastFiles, leaf_of(last.name)) == 0) return false;
+      if (!has(kLastFiles, leaf_of(last.name))) return false;
       const std::string folder = folder_of(last.name);
       const std::string parent = folder_of(folder);
       const auto is_parent = [&](const SavedFile& each) { return each.name == parent; };

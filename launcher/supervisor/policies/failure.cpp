@@ -194,7 +194,7 @@ class FailurePolicy final : public Policy {
     const bool is_hurried = job.stop_signal || clerk.due(job.time_limit());
     if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
       Duration gathering = best.order == Order::error && others_run ? kErrorGathering : 0ms;
-      if (job.plan.in_slurm) gathering = std::max(gathering, kSchedulerSignalLag);
+      if (job.plan.provider().signals_job) gathering = std::max(gathering, kSchedulerSignalLag);
       if (!is_hurried && !clerk.due(since + gathering)) return {.is_pending = true};
       Fault fault = fault_of(best);
       if (!is_hurried && !has_asked_gpus(job, clerk, best, fault.cause)) return {.is_pending = true};

@@ -44,14 +44,15 @@ class InterruptionPolicy final : public Policy {
 }  // namespace
 
 std::optional<Fault> find_cancellation(const Job& job) {
-  // Slurm signals tpurun too, and that may be heard before any agent's word.
-  const bool by_own_signal = job.plan.in_slurm && job.stop_signal == SIGTERM && !job.stop_requested;
+  // A scheduler signals tpurun too, and that may be heard before any agent's word.
+  const bool by_own_signal =
+      job.plan.provider().signals_job && job.stop_signal == SIGTERM && !job.stop_requested;
   if (!job.cancelled && !by_own_signal) return std::nullopt;
-  return Fault{
-      Outcome::interrupted,
-      {.kind = Problem::cancelled,
-       .message = "the job was sent SIGTERM, as Slurm does on scancel, at its time limit and on preemption"},
-      {.signal = SIGTERM}};
+  return Fault{Outcome::interrupted,
+               {.kind = Problem::cancelled,
+                .message = "the job was sent SIGTERM, as " + job.plan.provider().name +
+                           " does when it is cancelled, at its time limit and on preemption"},
+               {.signal = SIGTERM}};
 }
 
 PolicyPtr interruption_policy() { return std::make_unique<InterruptionPolicy>(); }

@@ -124,8 +124,7 @@ Traces read_traces(const Job& job, const Answers& answers) {
   }
   for (const Answer& answer : answers) {
     for (const std::string& file : answer.saved_files) {
-      if (std::ranges::count(traces.files, file) == 0 && traces.files.size() < 100)
-        traces.files.push_back(file);
+      if (!has(traces.files, file) && traces.files.size() < 100) traces.files.push_back(file);
     }
     for (const TaskAnswer& task : answer.tasks) {
       for (const char* sign : {"Traceback (most recent", "Segmentation fault", "Aborted", "Killed"})

@@ -55,7 +55,8 @@ const char* describe(FileState state) {
 class ResultsPolicy final : public Policy {
  public:
   Findings review(const Job& job, Clerk& clerk) override {
-    if (job.plan.in_slurm && !clerk.due(job.phase_began + kSchedulerSignalLag)) return {.is_pending = true};
+    if (job.plan.provider().signals_job && !clerk.due(job.phase_began + kSchedulerSignalLag))
+      return {.is_pending = true};
     if (!job.plan.outputs.empty()) {
       const Answers* answers = clerk.consult(Ask::For::declared_files, job.emptied_at.value_or(job.now));
       if (answers == nullptr) return {.is_pending = true};

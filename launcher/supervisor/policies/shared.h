@@ -24,9 +24,10 @@ std::optional<Time> left_at(const TaskState& worker);
 std::optional<Finding> name_leavers(const Job& job, const std::string& consequence);
 
 // interruption.cpp
-/// Nothing unless Slurm has ended the job.
+/// Nothing unless the scheduler has ended the job.
 std::optional<Fault> find_cancellation(const Job& job);
-/// Slurm signals a step's processes one by one, so a worker may end this long before its agent has heard.
+/// A scheduler signals a step's processes one by one, so a worker may end this long before its agent has
+/// heard.
 inline constexpr Duration kSchedulerSignalLag = 100ms;
 
 // finishing.cpp

@@ -227,8 +227,7 @@ class StallPolicy final : public Policy {
 Strings evidence_of(const Job& job, const Answers& stacks, std::optional<Rank> first) {
   std::vector<StackGroup> groups =
       group_stacks(answers_of(stacks, [&](TaskId task) { return job.is_worker(task); }));
-  std::ranges::stable_partition(
-      groups, [&](const StackGroup& group) { return std::ranges::count(group.ranks, first) > 0; });
+  std::ranges::stable_partition(groups, [&](const StackGroup& group) { return has(group.ranks, first); });
   return stack_lines(groups);
 }
 

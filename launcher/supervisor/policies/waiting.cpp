@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"

@@ -1,0 +1,183 @@
+#include "launcher/agent/backup.h"
+
+#include <fcntl.h>
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <thread>
+
+#include "launcher/agent/prepare/machine.h"
+#include "launcher/checkpoint/remote_store.h"
+#include "launcher/detached/spool.h"
+#include "launcher/record/run_directory.h"
+
+namespace tpurun::agent {
+namespace {
+
+using namespace checkpoint;
+
+constexpr Duration kBetweenCopies = 500ms, kAfterRefusal = 10s;
+constexpr size_t kMirroredAtOnce = size_t{1} << 20;
+/// The copies may take a tenth of the other host's free room.
+constexpr int64_t kRoomOverCopies = 5;
+
+}  // namespace
+
+struct Backup::Shared {
+  std::mutex mutex;
+  std::condition_variable stopped;
+  uint64_t generation = 0;  ///< A thread ends once this has changed.
+  std::optional<WrittenFiles> outputs;
+  Strings spools;
+};
+
+class Backup::Copier {
+ public:
+  Copier(std::shared_ptr<Shared> shared, KeepCopies order, Duration timeout)
+      : shared_(std::move(shared)),
+        order_(std::move(order)),
+        timeout_(timeout),
+        generation_(shared_->generation) {}
+
+  void run() {
+    work_in_background();
+    std::unique_lock lock(shared_->mutex);
+    for (Duration pause{};
+         !shared_->stopped.wait_for(lock, pause, [this] { return shared_->generation != generation_; });) {
+      if (shared_->outputs) outputs_ = std::exchange(shared_->outputs, std::nullopt);
+      const Strings spools = shared_->spools;
+      lock.unlock();
+      const bool has_worked =
+          std::ranges::all_of(spools, [this](const auto& spool) { return mirror(spool); }) && copy_outputs();
+      pause = kBetweenCopies;
+      if (!has_worked) {
+        calls_.clear();
+        mirrored_.clear();
+        if (!outputs_) outputs_ = last_outputs_;
+        if (++target_ % order_.targets.size() == 0) pause = kAfterRefusal;
+      }
+      lock.lock();
+      // An earlier round's spool no longer grows.
+      if (has_worked && spools.size() > 1) shared_->spools.erase(shared_->spools.begin());
+    }
+  }
+
+ private:
+  const Call& call(const std::string& name) {
+    Call& known = calls_[name];
+    if (!known)
+      known = call_store(
+          order_.targets[target_ % order_.targets.size()], order_.key, own_address(0).network, timeout_,
+          [] {}, name + kCopySuffix);
+    return known;
+  }
+
+  bool mirror(const std::string& spool) {
+    using detached::segment_name;
+    const std::string newest = read_file(spool + detached::kNewestSegment).value_or("0");
+    const int64_t last = parse_integer(newest).value_or(0);
+    for (const std::string& name :
+         Strings{detached::kTasks, run_file::kEvents, segment_name(last - 1), segment_name(last)}) {
+      const Fd file(open((spool + name).c_str(), O_RDONLY | O_CLOEXEC));
+      uint64_t& done = mirrored_[spool + name];
+      for (const uint64_t size = size_of_file(file.get()); done < size;) {
+        std::string bytes = read_at(file.get(), done, kMirroredAtOnce);
+        const uint64_t offset = std::exchange(done, done + bytes.size());
+        if (bytes.empty() ||
+            !call(leaf_of(spool))(MirrorFile{name, offset, std::move(bytes), segment_name(last - 2)})()
+                 .error.empty())
+          return false;
+      }
+    }
+    // Last, since a reader takes it to mean that the segments before are whole.
+    uint64_t& told = mirrored_[spool + detached::kNewestSegment];
+    if (std::cmp_equal(told, last)) return true;
+    told = static_cast<uint64_t>(last);
+    return call(leaf_of(spool))(MirrorFile{detached::kNewestSegment, 0, newest})().error.empty();
+  }
+
+  /// Nothing if it has changed since it was listed. The next list then has it.
+  std::optional<SavedFile> read(const WrittenFile& output) {
+    SavedFile file{output.name, output.mode, output.size, output.modified, output.target};
+    const auto known = known_.find(file.name);
+    if (!file.target.empty()) return file;
+    if (known != known_.end() && known->second.is_same_version(file)) return known->second;
+    const Fd source(open(output.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    try {
+      if (date_of(output.path) == file.modified)
+        file.hash = copy_file(source.get(), file.size, "", [] {}).hash;
+    } catch (const std::system_error&) {
+      return std::nullopt;
+    }
+    return file.hash && date_of(output.path) == file.modified ? std::optional(file) : std::nullopt;
+  }
+
+  bool copy_outputs() {
+    if (!outputs_) return true;
+    last_outputs_ = *std::exchange(outputs_, std::nullopt);
+    std::ranges::sort(last_outputs_, {}, &WrittenFile::size);
+    const Call& to = call(order_.run_id + "." + replace_all(order_.host, "/", "_"));
+    Checkpoint list{.id = {wall_clock_now().count()}, .holders = {{order_.host}}, .run_id = order_.run_id};
+    Store disk("", "/");
+    int64_t bytes = 0;
+    for (const WrittenFile& output : last_outputs_) {
+      // A file that is being written again keeps its last copy.
+      const auto known = known_.find(output.name);
+      std::optional<SavedFile> file = known != known_.end() ? std::optional(known->second) : std::nullopt;
+      const int64_t margin = std::max(kRoomOverCopies * (bytes += output.size), kLeastRoomBesideCopies);
+      const SavedFile sized{.size = output.size, .hash = 0};
+      if (output.size > kLeastRoomBesideCopies / kRoomOverCopies &&
+          !to(MakeRoom{{sized}, margin})().error.empty())
+        break;
+      if (const std::optional<SavedFile> now =
+              output.condition == Condition::whole ? read(output) : std::nullopt) {
+        SavedFile source = *now;
+        source.name = output.path.substr(1);
+        if (!copy_lacking(disk.call(), to, {{source}, margin})) file = now;
+      }
+      if (file) list.files.push_back(*file);
+    }
+    known_.clear();
+    for (const SavedFile& file : list.files) known_[file.name] = file;
+    return to(AddCheckpoint{list})().error.empty();
+  }
+
+  std::shared_ptr<Shared> shared_;
+  KeepCopies order_;
+  Duration timeout_;
+  uint64_t generation_;
+  size_t target_ = 0;
+  std::map<std::string, Call> calls_;         ///< By the names of the target's folders.
+  std::map<std::string, uint64_t> mirrored_;  ///< How much it has of each file.
+  std::optional<WrittenFiles> outputs_;       ///< Unless they have been copied.
+  WrittenFiles last_outputs_;
+  std::map<std::string, SavedFile> known_;  ///< The outputs that it has, by their names.
+};
+
+Backup::Backup() : shared_(std::make_shared<Shared>()) {}
+
+void Backup::start(const KeepCopies& order, Duration timeout) try {
+  stop();
+  std::thread([copier = std::make_shared<Copier>(shared_, order, timeout)] { copier->run(); }).detach();
+} catch (const std::system_error&) {
+  return;  // The job has used up the host's threads, and must still be watched.
+}
+
+void Backup::stop() {
+  const std::scoped_lock lock(shared_->mutex);
+  ++shared_->generation;
+  shared_->stopped.notify_all();
+}
+
+void Backup::offer(WrittenFiles outputs) {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->outputs = std::move(outputs);
+}
+
+void Backup::mirror(const std::string& spool) {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->spools.push_back(spool);
+}
+
+}  // namespace tpurun::agent

@@ -1,0 +1,39 @@
+// The nodes of a Slurm allocation. The resolver has read them from the environment, and they go with the
+// allocation.
+#include "base/child.h"
+#include "launcher/provider/provider.h"
+
+namespace tpurun {
+namespace {
+
+constexpr Duration kSinfoTimeout = 2s;
+
+/// Slurm gives a reason for each node that is down or drained. That only adds a note to the verdict.
+HostFate ask_sinfo(const Strings& nodes) try {
+  const std::optional<Finished> answer =
+      run_to_end({"sinfo", "--noheader", "--list-reasons", "--nodes=" + join(nodes, ","), "--format=%N: %E"},
+                 kSinfoTimeout);
+  const std::string reasons = answer && answer->exit_code == 0 ? std::string(trim(answer->out)) : "";
+  return {.message = reasons.empty() ? "" : "Slurm says of " + replace_all(reasons, "\n", "; ")};
+} catch (const std::system_error&) {
+  return {};
+}
+
+class Slurm final : public Provider {
+ public:
+  using Provider::Provider;
+
+  AskForFate prepare_fate(const Plan& plan) override {
+    Strings nodes;
+    for (const Host& host : plan.hosts) nodes.push_back(host.address);
+    return [nodes](Duration) { return ask_sinfo(nodes); };
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Provider> make_slurm_provider(Draft draft) {
+  return std::make_unique<Slurm>(std::move(draft));
+}
+
+}  // namespace tpurun
