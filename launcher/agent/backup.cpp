@@ -115,7 +115,8 @@ class Backup::Copier {
 
   bool copy_outputs() {
     if (!outputs_) return true;
-    last_outputs_ = *std::exchange(outputs_, std::nullopt);
+    last_outputs_ = *std::move(outputs_);
+    outputs_.reset();
     std::ranges::sort(last_outputs_, {}, &WrittenFile::size);
     const Call& to = call(order_.run_id + "." + replace_all(order_.host, "/", "_"));
     Checkpoint list{.id = {wall_clock_now().count()}, .holders = {{order_.host}}, .run_id = order_.run_id};

@@ -110,7 +110,7 @@ std::vector<Order> Voting::orders_for(const run::Voter::Begin& begin) const {
 
 Voting::Wishes Voting::watch(Poller& poller) {
   // A turn after it has resigned, so that its last messages have gone out.
-  if (had_resigned_ && links_ && (!disk_.is_busy() || voter_->is_alone(now()))) {
+  if (had_resigned_ && voter_ && links_ && (!disk_.is_busy() || voter_->is_alone(now()))) {
     unlink((folder_ + kVoterAgent).c_str());
     links_.reset();
     ownership_ = {};

@@ -34,7 +34,7 @@ Summary summary_without_chief(const Plan& plan, const Seen& seen, bool hosts_are
 }  // namespace
 
 Step Controller::on(const HandedOver& event) {
-  const Step following = begin_following();
+  Step following = begin_following();
   const bool leaves = place_ == Place::starter ? event.was_asked || plan_.detach
                                                : place_ == Place::command && event.was_asked;
   if (!leaves) return following;

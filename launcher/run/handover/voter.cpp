@@ -201,7 +201,7 @@ std::optional<Event> Voter::take_step(Time now) {
     propose_round(now);
   } else if (const auto* pause = std::get_if<Pause>(&step_)) {
     if (now >= step_began_ + pause->length) return Resumed{};
-  } else if (const Seen seen = look(now); seen.sight != Sight::running) {
+  } else if (Seen seen = look(now); seen.sight != Sight::running) {
     return seen;
   }
   return std::nullopt;

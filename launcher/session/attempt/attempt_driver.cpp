@@ -91,7 +91,7 @@ bool AttemptDriver::is_done() {
 template <class Work, class Then>
 void AttemptDriver::offload(Work work, Then then) {
   const auto result = std::make_shared<decltype(work())>();
-  fleet_.loop().offload([work, result] { *result = work(); },
+  fleet_.loop().offload([work = std::move(work), result] { *result = work(); },
                         [then, result, alive = std::weak_ptr(is_alive_)] {
                           if (!alive.expired()) then(*result);
                         });

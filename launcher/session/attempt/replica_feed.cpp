@@ -107,6 +107,7 @@ void ReplicaFeed::arrange(const Layout& layout) {
   if (is_first && plan_.has_voters()) {
     const std::map<size_t, HostFacts> ready = list_ready();
     std::vector<VoterAddress> addresses;
+    addresses.reserve(ready.size());
     for (const auto& entry : ready) addresses.push_back(entry.second.address);
     for (size_t place = 0; const auto& entry : ready) {
       if (ready.size() > 1)

@@ -112,6 +112,7 @@ void Follower::catch_up(const std::vector<Source>& sources, bool has_ended) {
 
 std::vector<Follower::Source> Follower::own_spools() const {
   std::vector<Source> sources;
+  sources.reserve(journal_.spools.size());
   for (size_t i = 0; i < journal_.spools.size(); ++i)
     sources.push_back({journal_.run.hosts[i], journal_.spools[i].folder, i});
   return sources;
@@ -174,9 +175,11 @@ run::VotersView Follower::look_at_voters() {
   for (size_t i = 0; view.inviter && i < records.size(); ++i) {
     if (records[i].value_or(run::VoterRecord{}).life != run::VoterRecord::Life::down) continue;
     const VoterPlace& inviter = journal_.voters[*view.inviter];
-    const ReadFiles order{.spool = detached::voter_folder(inviter.spool), .request = RunRequest::invite};
+    const auto ask = [&](size_t) {
+      return ReadFiles{.spool = detached::voter_folder(inviter.spool), .request = RunRequest::invite};
+    };
     const std::optional<std::string> invitation =
-        hosts_.ask({inviter.host.name}, [&](size_t) { return order; })[0].value_or(FilesRead{}).reply;
+        hosts_.ask({inviter.host.name}, ask)[0].value_or(FilesRead{}).reply;
     const auto& [host, spool] = journal_.voters[i];
     const std::optional<bool> has_joined = invitation ? invite_(host, {*invitation, i, spool}) : std::nullopt;
     if (has_joined == true) record_.say(host.name + " is back after a reboot, and has joined the run again");

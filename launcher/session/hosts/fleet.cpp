@@ -59,19 +59,20 @@ void Fleet::await(const std::function<bool()>& is_done) {
   for (Timer timer(loop_); !is_done(); loop_.run()) timer.set(kBetweenChecks, [this] { loop_.stop(); });
 }
 
-std::shared_ptr<Fleet::Agent> Fleet::reach(const std::shared_ptr<Context>& context, size_t index,
+std::shared_ptr<Fleet::Agent> Fleet::reach(const std::shared_ptr<Context>& context, size_t host,
                                            const LinkKind& kind) {
   const Plan& plan = context->plan;
-  const Host& host = plan.host_or_spare(index);
-  const Login& login = host.login;
+  const Host& wanted = plan.host_or_spare(host);
+  const Login& login = wanted.login;
   std::shared_ptr<Agent>& agent = agents_[fmt::format(
-      "{} {} {} {} {} {} {} {} {}", host.name, host.address, login.username, login.port.value_or(0),
+      "{} {} {} {} {} {} {} {} {}", wanted.name, wanted.address, login.username, login.port.value_or(0),
       login.cloud.host_key_alias, kind.to_workplace && !plan.container.image.empty(), kind.carries_bulk,
       kind.is_aside, leases_of(plan).heartbeat.count())];
   // A new login tells sooner than a silent link whether the host is there.
-  if (agent && agent->link &&
-      (agent->link->state() == LinkState::up || (!is_over(agent->link->state()) && !agent->users.empty())))
-    return agent;
+  if (const Agent* known = agent.get(); known != nullptr && known->link) {
+    const LinkState state = known->link->state();
+    if (state == LinkState::up || (!is_over(state) && !known->users.empty())) return agent;
+  }
 
   agent = std::make_shared<Agent>();
   Agent* own = agent.get();
@@ -90,10 +91,10 @@ std::shared_ptr<Fleet::Agent> Fleet::reach(const std::shared_ptr<Context>& conte
   const auto on_progress = [own](const std::string& step, const std::string& progress) {
     for (const auto& [group, place] : own->users) group->handlers_.on_progress(place, step, progress);
   };
-  if (!context->dial)
-    context->dial.emplace(DialContext{loop_, plan, images_, kind.to_workplace, kind.carries_bulk});
-  own->link
-      .emplace(*context->dial, host, random_word(16), Link::Handlers{hear, on_change, has_room, on_progress})
+  std::optional<DialContext>& dial = context->dial;
+  DialContext& shared =
+      dial ? *dial : dial.emplace(DialContext{loop_, plan, images_, kind.to_workplace, kind.carries_bulk});
+  own->link.emplace(shared, wanted, random_word(16), Link::Handlers{hear, on_change, has_room, on_progress})
       .open();
   return agent;
 }
@@ -107,7 +108,7 @@ void Fleet::dismiss(const Exit& order) {
     if (!agent->users.empty() || !link) continue;
     link->state() == LinkState::up ? link->send(order) : link->hang_up();
     links.push_back(&*link);
-    if (agent->context->dial && agent->context->dial->enters_container)
+    if (const std::optional<DialContext>& dial = agent->context->dial; dial && dial->enters_container)
       timeout = kAfterQuit + removal_time(agent->context->plan);
   }
   const Time end = monotonic_now() + timeout;
