@@ -18,7 +18,7 @@ namespace {
 using namespace checkpoint;
 
 constexpr Duration kBetweenCopies = 500ms, kAfterRefusal = 10s;
-constexpr size_t kMirroredAtOnce = size_t{1} << 20;
+constexpr uint64_t kMirroredAtOnce = uint64_t{128} << 10;
 /// The copies may take a tenth of the other host's free room.
 constexpr int64_t kRoomOverCopies = 5;
 
@@ -82,7 +82,7 @@ class Backup::Copier {
       const Fd file(open((spool + name).c_str(), O_RDONLY | O_CLOEXEC));
       uint64_t& done = mirrored_[spool + name];
       for (const uint64_t size = size_of_file(file.get()); done < size;) {
-        std::string bytes = read_at(file.get(), done, kMirroredAtOnce);
+        std::string bytes = read_at(file.get(), done, std::min(size - done, kMirroredAtOnce));
         const uint64_t offset = std::exchange(done, done + bytes.size());
         if (bytes.empty() ||
             !call(leaf_of(spool))(MirrorFile{name, offset, std::move(bytes), segment_name(last - 2)})()
