@@ -198,7 +198,7 @@ void AttemptDriver::send(size_t host, const Order& order) {
   link.send(order);
   if (!std::holds_alternative<Quit>(order)) return;
   // If nothing can follow the attempt, that saves a round trip.
-  if (plan_.restart.most == 0 && plan_.outputs.empty()) link.send(Exit{});
+  if (has_launched() && plan_.restart.most == 0 && plan_.outputs.empty()) link.send(Exit{});
   if (is_closing_) return;
   is_closing_ = true;
   hosts_.stop_redialling();
