@@ -78,7 +78,8 @@ def test_what_only_looks_like_a_failure_is_none(here, source):
         ("python3 -c 'raise SystemExit(3)' | tee log", 1, []),
         ("python3 -c 'raise SystemExit(0)' | tee log", 0, []),
         ("python3 mistyped.py 2>&1 | tee log", 1, []),
-        ("python3 -c 'import os; os.kill(os.getpid(), 9)' | tee log", 1, []),
+        # The agent must have seen the Python alive, to know of its pipe.
+        ("python3 -c 'import os, tpurun; tpurun.barrier(); os.kill(os.getpid(), 9)' | tee log", 1, []),
         ("python3 -c 'import os; os.kill(os.getpid(), 9)'; echo finished", 0, ["crash-passed-over"]),
         ("x=$(python3 -c 'raise SystemExit(3)')\ntrue", 0, []),
         ("python3 -c 'import os; os.system(\"python3 raises.py | cat\")'", 0, ["crash-passed-over"]),
