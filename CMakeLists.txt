@@ -122,7 +122,7 @@ tpurun_library(commands "cli;cli/via" console spec CLI11::CLI11)
 file(READ docs/troubleshooting.md page)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS docs/troubleshooting.md)
 file(CONFIGURE OUTPUT troubleshooting.cpp @ONLY CONTENT
-     "#include \"cli/explain.h\"\nstd::string_view tpurun::troubleshooting_page() { return R\"page(@page@)page\"; }\n")
+     "#include \"cli/commands.h\"\nstd::string_view tpurun::troubleshooting_page() { return R\"page(@page@)page\"; }\n")
 target_sources(commands PRIVATE ${PROJECT_BINARY_DIR}/troubleshooting.cpp)
 target_compile_definitions(commands PRIVATE TPURUN_VERSION="${PROJECT_VERSION}")
 

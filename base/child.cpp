@@ -82,7 +82,7 @@ bool Child::read_output(Duration timeout, const std::function<void(std::string_v
   return true;
 }
 
-std::optional<Finished> run_to_end(const Strings& arguments, Duration timeout) {
+std::optional<Finished> run_to_end(const Strings& arguments, Duration timeout) try {
   Child child(arguments, false);
   child.in.reset();
   Finished finished;
@@ -97,6 +97,13 @@ std::optional<Finished> run_to_end(const Strings& arguments, Duration timeout) {
     return finished;
   }
   return std::nullopt;
+} catch (const std::system_error& error) {
+  return Finished{126, "", error.what()};
+}
+
+std::optional<std::string> output_of(const Strings& arguments, Duration timeout) {
+  const std::optional<Finished> finished = run_to_end(arguments, timeout);
+  return finished && finished->exit_code == 0 ? std::optional(finished->out) : std::nullopt;
 }
 
 bool can_prompt() { return isatty(STDERR_FILENO) == 1 && tcgetpgrp(STDIN_FILENO) == getpgrp(); }

@@ -36,8 +36,11 @@ struct Finished {
   int exit_code = 0;
   std::string out, err;
 };
-/// Blocks. Nothing if it has not ended in time, or a stop signal has been noted.
+/// Blocks. Nothing if it has not ended in time, or a stop signal has been noted. One that cannot be started
+/// has the code 126.
 std::optional<Finished> run_to_end(const Strings& arguments, Duration timeout);
+/// Its stdout, if it has succeeded.
+std::optional<std::string> output_of(const Strings& arguments, Duration timeout);
 
 /// Whether a person is at a terminal on which tpurun is in the foreground.
 bool can_prompt();

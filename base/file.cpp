@@ -197,6 +197,29 @@ bool move_path(const std::string& from, const std::string& to) {
   return !error;
 }
 
+Fd open_to_read(const std::string& path) { return Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)); }
+
+struct stat status_of(const std::string& path) {
+  struct stat status{};
+  return lstat(path.c_str(), &status) == 0 ? status : decltype(status){};
+}
+
+bool set_date(const std::string& path, int64_t modified) {
+  const std::array<timespec, 2> times{
+      {{0, UTIME_OMIT}, {modified / 1'000'000'000, modified % 1'000'000'000}}};
+  return utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+void make_folders(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::create_directories(path, ignored);
+}
+
+void remove_tree(const std::string& path) {
+  std::error_code ignored;
+  std::filesystem::remove_all(path, ignored);
+}
+
 Strings list_directory(const std::string& path) {
   Strings names;
   DIR* directory = opendir(path.c_str());

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <sys/types.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <optional>
@@ -75,6 +76,25 @@ std::string read_at(int fd, uint64_t offset, size_t most_bytes);
 uint64_t size_of_file(int fd);
 /// Whether `path` still names this open file.
 bool is_still_at(int fd, const std::string& path);
+
+// For where a file that cannot be read counts as empty.
+inline std::string file_text(const std::string& path) { return read_file(path).value_or(""); }
+inline Strings file_lines(const std::string& path) { return strings_of(split(file_text(path), '\n')); }
+/// It does not wait for a pipe's writer. Empty on failure.
+Fd open_to_read(const std::string& path);
+
+/// Of a link itself. All zeros if nothing is there.
+struct stat status_of(const std::string& path);
+/// In nanoseconds since 1970.
+inline int64_t modified_at(const struct stat& status) {
+  return (status.st_mtim.tv_sec * 1'000'000'000) + status.st_mtim.tv_nsec;
+}
+bool set_date(const std::string& path, int64_t modified);
+inline bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+
+// These two do what they can, for callers whose next step shows a failure or does not mind one.
+void make_folders(const std::string& path);
+void remove_tree(const std::string& path);
 
 Strings list_directory(const std::string& path);
 /// Where a symbolic link points; empty if it cannot be read.

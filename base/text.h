@@ -7,17 +7,17 @@
 #include <string_view>
 #include <vector>
 
+#include "base/lifetime.h"
+#include "base/lists.h"
+
 namespace tpurun {
 
 using Strings = std::vector<std::string>;
 
 std::string_view trim(std::string_view text);
+inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
 std::string lower(std::string_view text);
 std::string upper(std::string_view text);
-/// Whether a list holds the item.
-bool has(const auto& list, const auto& item) {
-  return std::ranges::find(list, item) != std::ranges::end(list);
-}
 
 /// What follows the last slash.
 inline std::string leaf_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
@@ -39,12 +39,18 @@ bool is_same_secret(std::string_view a, std::string_view b);
 std::vector<std::string_view> split(std::string_view text, char separator);
 /// The pieces between runs of white space.
 std::vector<std::string_view> words(std::string_view text);
+inline Strings strings_of(const std::vector<std::string_view>& views) { return {views.begin(), views.end()}; }
 std::string join(const Strings& parts, std::string_view separator);
 /// "a, b, c and 5 more".
 std::string join_some(const Strings& parts, size_t most = 4);
 
 /// The whole of `text` as a number.
 std::optional<int64_t> parse_integer(std::string_view text, int base = 10);
+/// The same, where anything else may count as `otherwise`.
+template <class Number = int64_t>
+Number number_in(std::string_view text, int64_t otherwise = 0) {
+  return static_cast<Number>(parse_integer(text).value_or(otherwise));
+}
 
 using Ranges = std::vector<std::pair<int64_t, int64_t>>;
 inline bool is_within(int64_t number, const Ranges& ranges) {
@@ -66,6 +72,7 @@ std::string counted(size_t count, std::string_view noun);
 
 /// `text` as one word of a POSIX shell.
 std::string shell_quote(std::string_view text);
+inline std::string shell_words(const Strings& words) { return join(mapped(words, shell_quote), " "); }
 /// "SIGSEGV".
 std::string signal_name(int signal);
 std::string error_text(int error_number);

@@ -62,6 +62,12 @@ int64_t file_clock_now() {
   return (time.tv_sec * 1'000'000'000) + time.tv_nsec;
 }
 
+std::chrono::nanoseconds thread_cpu_time() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+}
+
 Duration jittered_backoff(int retries, Duration first_ceiling) {
   const auto ceiling = static_cast<size_t>(first_ceiling.count()) << std::min(retries, 4);
   return first_ceiling / 4 + Duration(std::hash<std::string>{}(random_word(8)) % ceiling);

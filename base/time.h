@@ -22,6 +22,8 @@ Time wall_clock_now();
 /// Nanoseconds since 1970, by the clock that stamps files.
 int64_t file_clock_now();
 
+std::chrono::nanoseconds thread_cpu_time();
+
 /// A random pause whose ceiling doubles with each of the first retries.
 Duration jittered_backoff(int retries, Duration first_ceiling);
 

@@ -1,18 +1,11 @@
 // tpurun attach, tpurun stop and tpurun detach
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <map>
-#include <utility>
 
-#include "base/child.h"
 #include "base/interruption.h"
-#include "cli/agent_image.h"
 #include "cli/running.h"
 #include "cli/table.h"
-#include "launcher/record/queue_line.h"
 #include "launcher/run/results.h"
 #include "launcher/session/owner/reaching.h"
 
@@ -36,7 +29,7 @@ class Spectator {
       }
       console_.on_stored(stored);
     }
-    const Fd log(open((path_ + run_file::kEvents).c_str(), O_RDONLY | O_CLOEXEC));
+    const Fd log = open_to_read(path_ + run_file::kEvents);
     std::string lines =
         read_at(log.get(), read_, size_of_file(log.get()) - std::min(read_, size_of_file(log.get())));
     lines.resize(lines.rfind('\n') + 1);
@@ -69,11 +62,7 @@ class Spectator {
 constexpr const char* kNoReport =
     "the run has no report: its tpurun was killed, and any workers were then stopped";
 
-Strings find_runs(const Strings& wanted) {
-  Strings paths;
-  for (const std::string& each : wanted) paths.push_back(find_run(each));
-  return paths;
-}
+Strings find_runs(const Strings& wanted) { return mapped(wanted, find_run); }
 
 /// In a process of its own, since taking a run up ends the process that does it.
 Finished apply_to_run(Strings command, const std::string& path) {
@@ -124,7 +113,7 @@ int attach_several(const Strings& wanted) {
     const Finished finished = apply_to_run({"attach", "--quiet", "--logs", "none"}, path);
     const std::optional<Verdict> verdict = read_verdict(path);
     const int code = finished.exit_code;
-    const Json report = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
+    const Json report = Json::parse(file_text(path + run_file::kReport), nullptr, false);
     const std::string why = verdict ? headline_of_report(report) : finished.err;
     rows.push_back({id, verdict ? outcome_name(verdict->outcome()) : "unknown", std::to_string(code),
                     verdict ? format_duration(verdict->at()) : "",

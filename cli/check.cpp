@@ -1,17 +1,11 @@
 // tpurun check
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/interruption.h"
-#include "cli/agent_image.h"
-#include "cli/commands.h"
 #include "cli/table.h"
 #include "cli/via/commands.h"
-#include "cli/words.h"
 #include "launcher/provider/provider.h"
 #include "launcher/session/hosts/inspection.h"
-#include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
 namespace {

@@ -1,21 +1,16 @@
 // tpurun clean
 #include <fmt/core.h>
 #include <poll.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <iostream>
 
 #include "base/child.h"
 #include "base/interruption.h"
-#include "cli/agent_image.h"
-#include "cli/commands.h"
+#include "cli/table.h"
 #include "cli/via/commands.h"
-#include "cli/words.h"
 #include "launcher/diagnosis/fitness.h"
 #include "launcher/provider/provider.h"
-#include "launcher/session/fetch/stores.h"
-#include "launcher/supervisor/verdict.h"
+#include "launcher/session/fetch/fetching.h"
 
 namespace tpurun {
 namespace {
@@ -28,7 +23,7 @@ using Targets = std::vector<Clear>;
 bool is_empty(const Clear& target) { return target.processes.empty() && !target.stale_lock; }
 
 bool is_among(const ForeignProcess& process, const std::vector<ForeignProcess>& list) {
-  return std::ranges::any_of(list, [&](const ForeignProcess& other) {
+  return any_of(list, [&](const ForeignProcess& other) {
     return other.pid == process.pid && other.started == process.started;
   });
 }
@@ -49,8 +44,7 @@ bool report_troubles(const Plan& plan, HostGroup& hosts) {
 /// SIGTERM, and SIGKILL after `timeouts.kill`. Returns whether all is gone.
 bool clear(const Plan& plan, HostGroup& hosts, Targets left) {
   const Time kill_at = monotonic_now() + plan.timeouts.kill;
-  for (bool first = true; !std::ranges::all_of(left, is_empty) && monotonic_now() < kill_at + kAfterKill;
-       first = false) {
+  for (bool first = true; !all_of(left, is_empty) && monotonic_now() < kill_at + kAfterKill; first = false) {
     if (!first) pause_for(50ms);
     const bool kill = !first && monotonic_now() >= kill_at;
     const auto surveys = hosts.ask<Surveyed>(
@@ -76,7 +70,7 @@ bool clear(const Plan& plan, HostGroup& hosts, Targets left) {
       fmt::print("{}: could not end {}\n", plan.hosts[i].name, describe(process));
     if (left[i].stale_lock) fmt::print("{}: could not remove {}\n", plan.hosts[i].name, kLibtpuLock);
   }
-  return std::ranges::all_of(left, is_empty);
+  return all_of(left, is_empty);
 }
 
 Targets list_holders(const Plan& plan, const std::vector<std::optional<Surveyed>>& surveys) {
@@ -149,13 +143,13 @@ int clean_command(const CleanOptions& options) {
   const Targets holders = options.devices ? list_holders(plan, survey()) : Targets{};
   const bool reached = report_troubles(plan, hosts);
   const bool has_checkpoints = free_checkpoints(fleet, plan, options.checkpoints, cleared);
-  if (!std::ranges::all_of(holders, is_empty)) {
+  if (!all_of(holders, is_empty)) {
     if (!options.yes && !user_agrees()) {
       fmt::print(stderr, "tpurun: they were left as they are; --yes ends them without asking\n");
       return exit_status::kFailed;
     }
     cleared = clear(plan, hosts, holders) && cleared;
-  } else if (reached && !has_checkpoints && std::ranges::all_of(strays, is_empty)) {
+  } else if (reached && !has_checkpoints && all_of(strays, is_empty)) {
     fmt::print("nothing of yours to clean on {}\n", counted(plan.hosts.size(), "host"));
   }
   return !reached ? exit_status::kNotStarted : cleared ? 0 : exit_status::kFailed;

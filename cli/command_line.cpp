@@ -1,21 +1,12 @@
-#include "cli/command_line.h"
 
-#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 
-#include <algorithm>
 #include <map>
-#include <utility>
 
-#include "base/file.h"
-#include "cli/commands.h"
-#include "cli/completion.h"
-#include "cli/explain.h"
-#include "cli/man_page.h"
+#include "cli/generated.h"
 #include "cli/via/commands.h"
 #include "cli/via/remote.h"
-#include "launcher/record/run_directory.h"
 #include "launcher/session/owner/reaching.h"
 #include "resolver/spec/schema.h"
 
@@ -155,7 +146,7 @@ std::string find_run_or_nothing(const std::string& wanted) try {
   return {};
 }
 
-class CommandLine {
+class CommandLine : Pinned {
  public:
   CommandLine() {
     app_.set_version_flag("--version", "tpurun " TPURUN_VERSION);
@@ -171,8 +162,6 @@ class CommandLine {
     add_helpers();
     app_.footer(kExamples);
   }
-  CommandLine(const CommandLine&) = delete;
-  CommandLine& operator=(const CommandLine&) = delete;
 
   /// Gives an exit status if there is nothing more to do.
   std::optional<int> parse(const Strings& arguments) {
@@ -201,7 +190,7 @@ class CommandLine {
     const CLI::App& command = *app_.get_subcommands().at(0);
     // An unset variable must not stand for the latest run.
     if (const CLI::Option* runs = command.get_option_no_throw("run");
-        runs != nullptr && std::ranges::count(runs->results(), "") > 0)
+        runs != nullptr && has(runs->results(), ""))
       throw UsageError("the name of a run is empty");
     const bool may_be_elsewhere =
         command.get_option_no_throw("spec") == nullptr && command.get_option_no_throw("--via") != nullptr;
@@ -262,7 +251,7 @@ class CommandLine {
     CLI::App& ssh = add("ssh", "Log in to one of a job's hosts", [this] {
       // With the hosts named by flags, the only word is no spec.
       const bool word_is_host = word_.empty() && (request_.names_hosts() || request_.tpu) &&
-                                access(request_.spec_path.value_or(".").c_str(), F_OK) != 0;
+                                !exists(request_.spec_path.value_or("."));
       if (word_is_host) word_ = std::exchange(request_.spec_path, std::nullopt).value_or("");
       return ssh_command(request_, word_);
     });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "launcher/record/reading.h"
+#include "launcher/transport/bootstrap.h"
 #include "resolver/spec/request.h"
 
 namespace tpurun {
@@ -83,5 +84,20 @@ struct RmOptions {
 int rm_command(const RmOptions& options);
 
 int init_command(const std::string& path);
+
+/// The agents that the build has put inside this program.
+AgentImages embedded_agents();
+
+// The command line: every subcommand and flag.
+
+/// Runs what the arguments after the program's name ask for, and gives the exit status.
+int obey_command_line(const Strings& arguments);
+
+// tpurun explain
+
+/// docs/troubleshooting.md, which the build puts inside this program.
+std::string_view troubleshooting_page();
+/// That page's entry for a kind, or with none the list of kinds. Throws UsageError.
+std::string explain(const std::string& kind);
 
 }  // namespace tpurun

@@ -1,4 +1,4 @@
-#include "cli/completion.h"
+#include "cli/generated.h"
 
 #include <fmt/core.h>
 
@@ -40,8 +40,7 @@ complete -o default -F _tpurun tpurun
 }
 
 std::string fish_script(const std::vector<CommandWords>& commands) {
-  Strings others;
-  for (const CommandWords& command : std::span(commands).subspan(1)) others.push_back(command.name);
+  const Strings others = mapped(std::span(commands).subspan(1), &CommandWords::name);
   std::string script;
   for (const CommandWords& command : commands) {
     const std::string condition = &command == commands.data()

@@ -1,21 +1,14 @@
 // tpurun exec
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <map>
-#include <utility>
 
 #include "base/interruption.h"
-#include "cli/agent_image.h"
-#include "cli/commands.h"
+#include "cli/table.h"
 #include "cli/via/commands.h"
-#include "cli/words.h"
 #include "launcher/protocol/preparation.h"
 #include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/hosts/host_group.h"
-#include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
 namespace {

@@ -1,8 +1,7 @@
-#include "cli/explain.h"
+#include "cli/commands.h"
 
 #include <fmt/core.h>
 
-#include "base/text.h"
 #include "launcher/record/run_directory.h"
 #include "resolver/hosts/diagnostics.h"
 

@@ -4,12 +4,10 @@
 #include <filesystem>
 
 #include "base/interruption.h"
-#include "cli/agent_image.h"
 #include "cli/running.h"
-#include "cli/words.h"
-#include "launcher/record/run_directory.h"
+#include "cli/table.h"
 #include "launcher/run/results.h"
-#include "launcher/session/fetch/collecting.h"
+#include "launcher/session/fetch/fetching.h"
 #include "launcher/session/owner/reaching.h"
 
 namespace tpurun {

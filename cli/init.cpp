@@ -1,9 +1,7 @@
 // tpurun init
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include "base/file.h"
 #include "cli/commands.h"
 #include "launcher/record/run_directory.h"
 

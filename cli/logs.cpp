@@ -1,13 +1,10 @@
 // tpurun logs
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <map>
 #include <system_error>
-#include <utility>
 
 #include "base/interruption.h"
-#include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/console/line_writer.h"
 #include "cli/console/rank_filter.h"

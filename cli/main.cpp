@@ -1,15 +1,13 @@
 // The process itself: what it inherits, and what an error that ends it looks like.
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <system_error>
 
 #include "base/interruption.h"
 #include "base/process.h"
-#include "cli/command_line.h"
+#include "cli/commands.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/supervisor/verdict.h"
 #include "resolver/spec/resolve.h"
 
 namespace tpurun {

@@ -1,4 +1,4 @@
-#include "cli/man_page.h"
+#include "cli/generated.h"
 
 #include <fmt/format.h>
 

@@ -3,12 +3,9 @@
 
 #include <numeric>
 
-#include "base/folding.h"
-#include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/words.h"
+#include "cli/table.h"
 #include "launcher/provider/provider.h"
-#include "launcher/record/json.h"
 #include "resolver/frameworks/environment.h"
 
 namespace tpurun {
@@ -116,13 +113,13 @@ std::string describe_ranks(const Host& host, const Placement& placement) {
 }
 
 void print_text(const Plan& plan, const Layout& layout) {
-  Strings words;
-  for (const std::string& argument : plan.command.arguments) words.push_back(shell_quote(argument));
   fmt::print(
       "{}: {} on {}\ncommand: {}\nworkdir: {}\n\n", plan.name,
       is_complete(plan, layout) ? counted(static_cast<size_t>(layout.world_size), "worker") : "workers",
       counted(plan.hosts.size(), "host"),
-      words.empty() ? std::string(trim(plan.command.shell)) : join(words, " "), plan.workdir.path);
+      plan.command.arguments.empty() ? std::string(trim(plan.command.shell))
+                                     : shell_words(plan.command.arguments),
+      plan.workdir.path);
   size_t width = 0;
   for (const Host& host : plan.hosts) width = std::max(width, host.name.size());
   for (size_t i = 0; i < plan.hosts.size(); ++i) {

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <filesystem>
 
@@ -20,7 +19,7 @@ ResultFile::ResultFile(std::string path, const std::string& flag) : path_(std::m
   if (is_stream_) return;
   if (fs::is_symlink(path_, ignored)) path_ = fs::weakly_canonical(path_, ignored);
   const fs::path folder = fs::absolute(path_, ignored).parent_path();
-  fs::create_directories(folder, ignored);
+  make_folders(folder);
   if ((unlink(path_.c_str()) != 0 && errno != ENOENT) || access(folder.c_str(), W_OK) != 0) {
     throw UsageError(fmt::format("cannot write {} {}: {}", flag, path_, error_text(errno)));
   }

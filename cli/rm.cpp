@@ -1,18 +1,11 @@
 // tpurun rm
 #include <fmt/core.h>
-#include <sys/stat.h>
-
-#include <algorithm>
 
 #include "base/child.h"
 #include "base/interruption.h"
-#include "cli/agent_image.h"
-#include "cli/commands.h"
 #include "cli/via/commands.h"
-#include "launcher/record/run_directory.h"
 #include "launcher/session/owner/reaching.h"
 #include "launcher/session/owner/removing.h"
-#include "launcher/sync/snapshots.h"
 
 namespace tpurun {
 namespace {

@@ -8,7 +8,6 @@
 #include "cli/running.h"
 #include "cli/via/commands.h"
 #include "cli/via/remote.h"
-#include "launcher/sync/snapshots.h"
 
 namespace tpurun {
 namespace {
@@ -39,9 +38,7 @@ Strings as_arguments(const RunOptions& options) {
   for (const auto& [flag, path] : {std::pair("--report", options.report),
                                    {"--junit", options.junit},
                                    {"--run-dir", options.run_directory}}) {
-    if (path)
-      arguments.insert(arguments.end(),
-                       {flag, path->empty() ? "" : std::filesystem::absolute(*path).string()});
+    if (path) append(arguments, {flag, path->empty() ? "" : std::filesystem::absolute(*path).string()});
   }
   for (const auto& [flag, is_given] : {std::pair("--detach", options.request.detach),
                                        {"--fresh", options.request.is_fresh},

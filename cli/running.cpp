@@ -1,16 +1,12 @@
 #include "cli/running.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 
-#include "cli/agent_image.h"
 #include "cli/result_file.h"
 #include "cli/via/remote.h"
-#include "launcher/record/ci.h"
 
 namespace tpurun {
 namespace {

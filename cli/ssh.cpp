@@ -1,19 +1,12 @@
 // tpurun ssh
 #include <fmt/core.h>
-#include <unistd.h>
-
-#include <utility>
 
 #include "base/process.h"
-#include "cli/agent_image.h"
 #include "cli/commands.h"
-#include "cli/words.h"
+#include "cli/table.h"
 #include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/supervisor/verdict.h"
-#include "launcher/transport/access.h"
-#include "launcher/transport/command.h"
-#include "launcher/transport/openssh.h"
+#include "launcher/transport/shells.h"
 
 namespace tpurun {
 namespace {
@@ -24,8 +17,7 @@ const Host& choose_host(const Plan& plan, const std::string& wanted) {
     if (wanted.empty() || lower(host.name) == lower(wanted) || host.address == wanted) return host;
     names.push_back(host.name);
   }
-  if (const auto index = static_cast<size_t>(parse_integer(wanted).value_or(-1)); index < plan.hosts.size())
-    return plan.hosts[index];
+  if (const auto index = number_in<size_t>(wanted, -1); index < plan.hosts.size()) return plan.hosts[index];
   throw UsageError(fmt::format("{} is neither a host of the job nor an index below {}\n  help: {}", wanted,
                                names.size(), suggest(wanted, names)));
 }
@@ -46,7 +38,7 @@ Strings login_arguments(const Plan& plan, const Host& host, const Strings& comma
   if (kind == Transport::Kind::libssh2 || kind == Transport::Kind::openssh)
     return interactive_ssh_arguments(host, find(Transport::Kind::openssh).ssh, plan.timeouts.connect, script);
   Strings arguments = transport_command(plan.transport, host, script.empty() && isatty(STDIN_FILENO) == 1);
-  arguments.insert(arguments.end(), {"sh", "-c", script.empty() ? R"(exec "${SHELL:-sh}" -i)" : script});
+  append(arguments, {"sh", "-c", script.empty() ? R"(exec "${SHELL:-sh}" -i)" : script});
   return arguments;
 }
 

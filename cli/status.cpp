@@ -1,17 +1,13 @@
 // tpurun ls, tpurun status and tpurun stacks
 #include <fmt/core.h>
 
-#include <unistd.h>
-
 #include <map>
 
 #include "base/interruption.h"
 
-#include "cli/agent_image.h"
 #include "cli/commands.h"
 #include "cli/table.h"
 
-#include "launcher/record/json.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/run/results.h"
 #include "launcher/session/owner/reaching.h"
@@ -24,7 +20,7 @@ constexpr Duration kRefresh = 2s;
 /// The report, or as much of one as the journal has, and what the run still owes.
 Json stored_status(const std::string& path) {
   const std::optional<Journal> journal = load_unsettled_journal(path);
-  Json json = Json::parse(read_file(path + run_file::kReport).value_or(""), nullptr, false);
+  Json json = Json::parse(file_text(path + run_file::kReport), nullptr, false);
   if (!json.is_object()) {
     json = Json::parse(report_json(journal ? journal->facts() : read_run_facts(path), std::nullopt, {}));
     json.update({{"outcome", "unknown"}, {"exit_code", nullptr}, {"seconds", nullptr}});

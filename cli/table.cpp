@@ -1,7 +1,5 @@
 #include "cli/table.h"
 
-#include <fmt/core.h>
-
 #include <span>
 
 namespace tpurun {
@@ -25,11 +23,9 @@ std::string format_table(const std::vector<Strings>& rows) {
 }
 
 std::string shorten_command(const Command& command, size_t width) {
-  Strings quoted;
-  for (const std::string& word : command.arguments) quoted.push_back(shell_quote(word));
   const std::string script =
       replace_all(replace_all(std::string(trim(command.shell)), "\\\n", ""), "\n", "; ");
-  const std::string text = printable(quoted.empty() ? script : join(quoted, " "));
+  const std::string text = printable(command.arguments.empty() ? script : shell_words(command.arguments));
   return text.size() <= width
              ? text
              : "..." +

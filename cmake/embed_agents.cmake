@@ -19,5 +19,5 @@ while(AGENTS)
   endforeach()
   string(APPEND entries "    {${forms}\"${hash}\", \"${architecture}\", \"${checksum}\"},\n")
 endwhile()
-file(WRITE "${OUTPUT}" "#include \"cli/agent_image.h\"\n\n${data}\ntpurun::AgentImages tpurun::embedded_agents() {\n"
+file(WRITE "${OUTPUT}" "#include \"cli/commands.h\"\n\n${data}\ntpurun::AgentImages tpurun::embedded_agents() {\n"
                        "  static const AgentImage kAll[] = {\n${entries}  };\n  return kAll;\n}\n")

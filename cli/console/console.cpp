@@ -1,9 +1,7 @@
 #include "cli/console/console.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 
 namespace tpurun {
@@ -62,8 +60,7 @@ void Console::on_unstored(const Output& output) {
 }
 
 bool Console::has_room() {
-  return std::ranges::all_of(printers_,
-                             [](auto& printer) { return printer->bytes_in_memory() < kMostUnstoredBytes; });
+  return all_of(printers_, [](auto& printer) { return printer->bytes_in_memory() < kMostUnstoredBytes; });
 }
 
 uint64_t Console::count_shown() {

@@ -1,7 +1,6 @@
 #include "cli/console/printer.h"
 
 #include <thread>
-#include <utility>
 
 #include "base/overloaded.h"
 

@@ -1,8 +1,6 @@
 // Which ranks to show: all, chief, none, or a list such as 0,4-7.
 #pragma once
 
-#include <string>
-#include <vector>
 #include "base/text.h"
 
 namespace tpurun {

@@ -1,8 +1,6 @@
 #include "cli/console/terminal.h"
 
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <climits>
 

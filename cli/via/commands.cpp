@@ -1,18 +1,14 @@
 #include "cli/via/commands.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
 
 #include "base/interruption.h"
-#include "cli/via/project.h"
 #include "cli/via/remote.h"
-#include "launcher/record/journal.h"
 #include "launcher/record/json.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/sync/git.h"
 #include "resolver/spec/choose_hosts.h"
 
 namespace tpurun::via {
@@ -78,7 +74,7 @@ Strings console_flags(const RunOptions& options) {
 Remote::Command command_on(const std::string& name, const std::string& run, const Strings& flags) {
   Remote::Command command{{name}};
   if (!run.empty()) command.arguments.push_back(run);
-  command.arguments.insert(command.arguments.end(), flags.begin(), flags.end());
+  append(command.arguments, flags);
   return command;
 }
 
@@ -156,13 +152,13 @@ Strings arguments_there(const Draft& draft, Strings arguments, const std::string
   if (!key.empty()) arguments.push_back("--set=ssh.key_file=" + key);
   const Strings& words = request.appends ? request.appended : request.command;
   if (!words.empty()) arguments.emplace_back("--");
-  arguments.insert(arguments.end(), words.begin(), words.end());
+  append(arguments, words);
   return arguments;
 }
 
 Variables variables_there(const Plan& plan, const std::string& root) {
   Variables variables = plan.forwarded_by_pattern;
-  variables.insert(variables.end(), plan.forwarded_by_name.begin(), plan.forwarded_by_name.end());
+  append(variables, plan.forwarded_by_name);
   // These would mislead the tpurun there.
   std::erase_if(variables, [](const Variable& each) {
     return each.name == "HOME" || each.name == "PATH" || each.name == "PWD" ||
@@ -174,6 +170,24 @@ Variables variables_there(const Plan& plan, const std::string& root) {
                                                      : *git.is_dirty ? " dirty"
                                                                      : " clean")});
   return variables;
+}
+
+/// This machine only forgets the runs that the other says it has removed.
+int remove_there(Remote& remote, Remote::Command command) {
+  command.keeps_output = true;
+  const Remote::Result result = remote.run(command);
+  write_all(STDOUT_FILENO, result.out);
+  for (const std::string_view id : words(result.out)) {
+    const std::string stub = runs_folder() + "/" + leaf_of(id);
+    if (id == "removed" || load_journal(stub).via_host.empty()) continue;
+    if (!read_verdict(stub))
+      fmt::print(
+          stderr,
+          "tpurun: it was never attached; any outputs that it has fetched stay in ~/tpurun-via on {}\n",
+          remote.name());
+    fs::remove_all(stub);
+  }
+  return result.exit_code;
 }
 
 /// Sends the project, and gives the command that does there what the request asks for.
@@ -218,19 +232,17 @@ int pass_on(const Draft& draft, Strings words) {
 }
 
 bool remove(const std::string& host, const std::string& run_directory, const RmOptions& options) try {
-  Remote::Command command{{"rm", run_id_of(run_directory)}, "", {}, true};
+  Remote::Command command{{"rm", run_id_of(run_directory)}};
   if (options.force) command.arguments.emplace_back("--force");
   // Only that machine knows when the run has ended.
   if (options.older_than) command.arguments.push_back("--older-than=" + *options.older_than);
-  const Remote::Result result = Remote(host, false).run(command);
-  write_all(STDOUT_FILENO, result.out);
-  if (!result.out.empty() && !read_verdict(run_directory))
-    fmt::print(stderr,
-               "tpurun: it was never attached; any outputs that it has fetched stay in ~/tpurun-via on {}\n",
-               host);
-  const bool is_unknown_there = result.exit_code == exit_status::kUsage;
-  if (!result.out.empty() || is_unknown_there) fs::remove_all(run_directory);
-  return result.exit_code == 0 || is_unknown_there;
+  Remote remote(host, false);
+  const int exit_code = remove_there(remote, command);
+  const bool is_unknown_there =
+      exit_code == exit_status::kUsage &&
+      remote.run({{kFindArgument, run_id_of(run_directory)}, "", {}, true}).exit_code == exit_status::kUsage;
+  if (is_unknown_there) fs::remove_all(run_directory);
+  return exit_code == 0 || is_unknown_there;
 } catch (const CutOff& error) {
   fmt::print(stderr, "tpurun: {}: what {} has of {} stays: {}\n", options.force ? "warning" : "error", host,
              run_id_of(run_directory), error.what());
@@ -241,12 +253,8 @@ bool remove(const std::string& host, const std::string& run_directory, const RmO
 int relay(const Relayed& given) try {
   note_signals();
   Remote remote(given.host, given.command == "rerun");
-  if (given.command == "ls" || given.command == "rm") {
-    const int exit_code = remote.run(command_on(given.command, given.run, given.flags)).exit_code;
-    const std::string stub = runs_folder() + "/" + given.run;
-    if (exit_code == 0 && !given.run.empty() && !load_journal(stub).via_host.empty()) fs::remove_all(stub);
-    return exit_code;
-  }
+  if (given.command == "ls") return remote.run(command_on("ls", given.run, given.flags)).exit_code;
+  if (given.command == "rm") return remove_there(remote, command_on("rm", given.run, given.flags));
   const Remote::Result found = remote.run({{kFindArgument, given.run}, "", {}, true});
   if (found.exit_code != 0) return found.exit_code;
   Stub stub = make_stub(fs::path(trim(found.out)).filename(), given.host, fs::current_path());

@@ -1,9 +1,8 @@
-#include "cli/via/project.h"
+#include "cli/via/commands.h"
 
 #include <filesystem>
 #include <map>
 
-#include "base/file.h"
 #include "launcher/record/run_directory.h"
 #include "resolver/spec/choose_hosts.h"
 
@@ -29,8 +28,7 @@ class Entries {
     struct stat status{};
     const std::optional<uint64_t> hash =
         stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) ? sync::hash_file(path) : std::nullopt;
-    if (hash)
-      add(path, {"", status.st_mode & (S_IFMT | 0777U), status.st_size, sync::modified_at(status), *hash});
+    if (hash) add(path, {"", status.st_mode & (S_IFMT | 0777U), status.st_size, modified_at(status), *hash});
   }
 
   sync::SourceTree tree(const Strings& secrets = {}) const {
@@ -40,7 +38,7 @@ class Entries {
         std::error_code ignored;
         return fs::equivalent(secret, root_ / name, ignored);
       };
-      if (std::ranges::none_of(secrets, is_it)) tree.listing.push_back(entry);
+      if (none_of(secrets, is_it)) tree.listing.push_back(entry);
     }
     return tree;
   }
@@ -91,7 +89,7 @@ sync::SourceTree read_project(const Draft& draft) {
   }
   const Strings folders{request.current_folder, plan.hooks.folder, plan.local_folder};
   fs::path root = request.current_folder;
-  while (root.has_relative_path() && !std::ranges::all_of(folders, [&](const std::string& folder) {
+  while (root.has_relative_path() && !all_of(folders, [&](const std::string& folder) {
            return (folder + "/").starts_with(root.string() + "/");
          }))
     root = root.parent_path();

@@ -4,20 +4,16 @@
 #include <fmt/core.h>
 #include <link.h>
 #include <sys/auxv.h>
-#include <unistd.h>
 
 #include <filesystem>
 
 #include "base/child.h"
 #include "base/interruption.h"
-#include "cli/agent_image.h"
-#include "cli/words.h"
+#include "cli/commands.h"
+#include "cli/table.h"
 #include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/session/fetch/fetching.h"
-#include "launcher/session/hosts/host_group.h"
-#include "launcher/session/hosts/pushing.h"
-#include "launcher/transport/openssh.h"
+#include "launcher/transport/shells.h"
 
 namespace tpurun::via {
 namespace {
@@ -74,8 +70,7 @@ std::string script_for(const std::string& program, const Remote::Command& comman
   std::string script = fmt::format("{{\nexport {}=1\n", kPortsVariable);
   for (const Variable& variable : command.variables)
     script += fmt::format("export {}\n", shell_quote(variable.name + "=" + variable.value));
-  Strings words{shell_quote(program)};
-  for (const std::string& argument : command.arguments) words.push_back(shell_quote(argument));
+
   // Without a terminal, only the end of stdin tells that the caller has gone. The guard that waits for it
   // starts no program, which would outlive it.
   return script + fmt::format(R"(exec 3<&0
@@ -88,7 +83,7 @@ exit
 }}
 )",
                               command.folder.empty() ? "" : "cd " + shell_quote(command.folder) + " &&",
-                              join(words, " "), kExitMark);
+                              shell_quote(program) + " " + shell_words(command.arguments), kExitMark);
 }
 
 }  // namespace
@@ -96,9 +91,7 @@ exit
 Remote::Remote(const std::string& host, bool with_libcurl)
     : name_(host), plan_(plan_of(host)), fleet_(embedded_agents()) {
   HostGroup group(fleet_, plan_);
-  if (const auto trouble = group.trouble(0))
-    throw CutOff(fmt::format("{}: {}{}", host, trouble->reason,
-                             trouble->hint.empty() ? "" : "\n  help: " + trouble->hint));
+  if (group.trouble(0)) throw CutOff(group.describe_trouble(0));
   const sync::SourceTree tree = own_program(with_libcurl);
   std::string contents;
   for (const sync::Entry& entry : tree.listing) contents += entry.path + content_of(entry).name();
@@ -121,7 +114,7 @@ std::string mark_port(const ForwardedPort& port, int there) {
 void Remote::relay_port(std::string_view line, std::list<Tunnel>& tunnels) {
   const std::vector<std::string_view> fields = words(line);
   if (fields.size() != 5) return;
-  const auto number = [&](size_t i) { return static_cast<int>(parse_integer(fields[i]).value_or(0)); };
+  const auto number = [&](size_t i) { return number_in<int>(fields[i]); };
   const ForwardedPort port{number(2), std::string(fields[4])};
   Plan plan = plan_;
   plan.ports = {{number(1), name_, number(3) != 0 ? number(3) : port.port}};
@@ -147,11 +140,11 @@ Remote::Result Remote::run(const Command& command) {
 
   Result result;
   std::string last_words;  // From the mark on.
-  const std::shared_ptr<std::list<Tunnel>> tunnels(new std::list<Tunnel>,
-                                                   [this](const std::list<Tunnel>* ended) {
-                                                     const Fleet::Turn turn(fleet_);
-                                                     delete ended;
-                                                   });
+  std::list<Tunnel> tunnels;
+  const AtScopeEnd close_tunnels([&] {
+    const Fleet::Turn turn(fleet_);
+    tunnels.clear();
+  });
   const auto pass_on = [&](std::string_view bytes, bool is_stderr) {
     if (!is_stderr && command.keeps_output) result.out += bytes;
     if (!is_stderr && !command.keeps_output && !write_all(STDOUT_FILENO, bytes) &&
@@ -162,12 +155,12 @@ Remote::Result Remote::run(const Command& command) {
     for (size_t from = 0, to = 0; (from = last_words.find(kPortMark)) != std::string::npos &&
                                   (to = last_words.find('\n', from)) != std::string::npos;
          last_words.erase(from, to + 1 - from))
-      relay_port(last_words.substr(from, to - from), *tunnels);
+      relay_port(last_words.substr(from, to - from), tunnels);
     const size_t mark = std::min(last_words.rfind(kExitMark[0]), last_words.size());
-    const bool may_be_mark = std::ranges::any_of(std::array{kExitMark, kPortMark},
-                                                 [rest = last_words.substr(mark)](std::string_view each) {
-                                                   return rest.starts_with(each) || each.starts_with(rest);
-                                                 });
+    const bool may_be_mark =
+        any_of(std::array{kExitMark, kPortMark}, [rest = last_words.substr(mark)](std::string_view each) {
+          return rest.starts_with(each) || each.starts_with(rest);
+        });
     write_all(STDERR_FILENO, last_words.substr(0, may_be_mark ? mark : last_words.size()));
     last_words.erase(0, may_be_mark ? mark : last_words.size());
   };
@@ -189,10 +182,9 @@ std::optional<Finding> Remote::bring_results(const std::string& run_id, const st
   Plan plan = plan_;
   plan.workdir = {there + run_file::kViaResults, true};
   HostGroup group(fleet_, plan);
-  const Duration timeout = plan.timeouts.stall.value_or(kNever);
   const auto report = group.ask<FilesRead>(
-      [&](size_t) { return ReadFiles{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; }, timeout)[0];
-  const auto listed = group.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; }, timeout)[0];
+      [&](size_t) { return ReadFiles{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; })[0];
+  const auto listed = group.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; })[0];
   if (there.empty() || !report || !listed)
     return Finding{.kind = Problem::output_unfetched,
                    .message = fmt::format("the results cannot be had from {}", name_)};

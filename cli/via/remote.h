@@ -1,11 +1,8 @@
 // The machine that `--via` names, with a copy of this tpurun on it.
 #pragma once
 
-#include <functional>
-
-#include "launcher/session/fetch/downloads.h"
+#include "launcher/session/fetch/fetching.h"
 #include "launcher/session/hosts/port_forwarder.h"
-#include "launcher/sync/source_tree.h"
 
 namespace tpurun::via {
 

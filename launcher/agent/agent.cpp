@@ -3,17 +3,11 @@
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <unistd.h>
 
 #include <csignal>
 
 #include "base/network.h"
 #include "base/overloaded.h"
-#include "launcher/agent/prepare/limits.h"
-#include "launcher/agent/prepare/machine.h"
-#include "launcher/agent/queries/files.h"
-#include "launcher/agent/queries/remains.h"
-#include "launcher/agent/queries/survey.h"
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::agent {
@@ -34,9 +28,8 @@ Fd catch_signals() {
 }
 
 /// The address is empty if it cannot listen.
-template <class Server>
-PeerAddress open_server(std::optional<Server>& server) try {
-  return own_address(server.emplace().port());
+PeerAddress open_server(std::optional<PlainServer>& server, PlainServer::Job job) try {
+  return own_address(server.emplace(job).port());
 } catch (const std::system_error&) {
   return {};
 }
@@ -154,8 +147,12 @@ void Agent::answer(const Order& order) {
             clear_away(asked);
             survey();
           },
-          [&](const OfferAgent&) { uplink().post(AgentOffered{open_server(self_server_)}); },
-          [&](const OpenLink&) { uplink().post(LinkOpened{open_server(link_sink_)}); },
+          [&](const OfferAgent&) {
+            uplink().post(AgentOffered{open_server(self_server_, PlainServer::Job::give_agent)});
+          },
+          [&](const OpenLink&) {
+            uplink().post(LinkOpened{open_server(link_sink_, PlainServer::Job::be_sink)});
+          },
           [&](const NameNetwork&) { uplink().post(NetworkNamed{network_name()}); },
           [&](const MeasureLink& asked) {
             answer_from_disk(

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "launcher/agent/attempt.h"
-#include "launcher/agent/link/link_test.h"
-#include "launcher/agent/link/self_server.h"
-#include "launcher/agent/queries/tickets.h"
+#include "launcher/agent/link/plain_server.h"
+
+#include "launcher/agent/queries/queries.h"
 #include "launcher/agent/voting.h"
 #include "launcher/protocol/port_streams.h"
 
@@ -39,8 +39,7 @@ class Agent {
   Fd signals_, first_folder_;
   WorkQueue disk_;
   std::shared_ptr<Tickets> tickets_ = std::make_shared<Tickets>(lasting_.agent_path);
-  std::optional<SelfServer> self_server_;
-  std::optional<LinkSink> link_sink_;
+  std::optional<PlainServer> self_server_, link_sink_;
   std::optional<PortStreams> port_streams_;
   bool is_to_exit_ = false, is_removing_ = false;
   std::optional<Time> exit_by_;

@@ -1,12 +1,8 @@
 #include "launcher/agent/attempt.h"
 
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
-
-#include "launcher/agent/prepare/worker_tools.h"
 
 namespace tpurun::agent {
 namespace {
@@ -25,7 +21,7 @@ bool is_fetched(const Prepare& order, const WrittenFile& file) {
 bool has_results_in_shared_memory(const Prepare& order) {
   const auto is_there = [](const std::string& path) { return path.starts_with("/dev/shm"); };
   return is_there(order.workdir.path) || is_there(order.checkpoints.path) ||
-         std::ranges::any_of(order.outputs, is_there, &DeclaredOutput::pattern);
+         any_of(order.outputs, is_there, &DeclaredOutput::pattern);
 }
 
 }  // namespace
@@ -135,8 +131,7 @@ void Attempt::obey(const Stop& order) {
   if (is_cancelled_ && !order.kill) return;
   std::optional<ProcessStats> all;
   for (Task& task : tasks_) {
-    if (order.task != kAllTasks && order.task != task.id()) continue;
-    task.await_start();
+    if (order.task == kAllTasks || order.task == task.id()) task.await_start();
   }
   for (Task& task : tasks_) {
     if (task.empty() || (order.task != kAllTasks && order.task != task.id())) continue;
@@ -152,14 +147,12 @@ void Attempt::obey(const Ask& order) {
 }
 
 void Attempt::obey(const Nudge& order) {
-  for (Task& task : tasks_) {
-    if (task.id() == order.task && task.watcher() != nullptr) task.watcher()->pythons().nudge(order.release);
-  }
+  Task* task = find_by(tasks_, order.task, &Task::id);
+  if (task != nullptr && task->watcher() != nullptr) task->watcher()->pythons().nudge(order.release);
 }
 
 void Attempt::obey(const Reply& order) {
-  const auto task = std::ranges::find(tasks_, order.task, &Task::id);
-  if (task != tasks_.end()) task->pass_on(order);
+  if (Task* task = find_by(tasks_, order.task, &Task::id)) task->pass_on(order);
 }
 
 void Attempt::obey(const Quit& /*order*/) {
@@ -217,7 +210,7 @@ void Attempt::renew_leases(Poller& poller) {
 /// SIGKILL is repeated, because a process may fork between the look and the kill.
 void Attempt::press_kills(Poller& poller) {
   const bool everything = kill_all_at_ && poller.due(*kill_all_at_) && has_children();
-  if (!everything && !has_strays_ && std::ranges::none_of(tasks_, &Task::killing)) return;
+  if (!everything && !has_strays_ && none_of(tasks_, &Task::killing)) return;
   if (!poller.due(next_kill_)) return;
   next_kill_ = poller.now() + kKillInterval;
   poller.due(next_kill_);
@@ -226,8 +219,7 @@ void Attempt::press_kills(Poller& poller) {
     if (everything || task.killing()) task.kill(all);
   }
   std::erase_if(all, [&](const ProcessStat& process) {
-    return std::ranges::any_of(
-        tasks_, [&](const Task& task) { return !task.empty() && task.keeper() == process.pid; });
+    return any_of(tasks_, [&](const Task& task) { return !task.empty() && task.keeper() == process.pid; });
   });
   const ProcessStats strays = descendants_of(getpid(), all);
   for (const ProcessStat& stray : strays) signal_process(stray, SIGKILL);
@@ -240,14 +232,14 @@ void Attempt::say_bye(std::optional<WrittenFiles> written) {
   const bool has_passed_on_earlier = !claim_.lost_since() || !workers_.empty();
   const bool is_settled = was_told_to_quit_ && written && has_passed_on_earlier;
   const auto is_wanted = [this](const WrittenFile& file) { return is_fetched(preparation_, file); };
-  if (is_settled && upstream_.is_in_effect() && std::ranges::any_of(*written, is_wanted))
+  if (is_settled && upstream_.is_in_effect() && any_of(*written, is_wanted))
     claim_.pass_to_spool(upstream_.spool());
   claim_.release(is_settled);
   Bye bye{.written = std::move(written)};
   for (const ProcessStat& process :
        has_children() ? descendants_of(getpid(), read_all_processes()) : ProcessStats{}) {
-    if (process.dead() || std::ranges::count(tasks_, process.pid, &Task::keeper) > 0) continue;
-    const std::string channel = read_file(proc_path(process.pid, "wchan")).value_or("");
+    if (process.dead() || has(tasks_, process.pid, &Task::keeper)) continue;
+    const std::string channel = read_proc(process.pid, "wchan");
     bye.survivors.push_back(describe(process) + (process.state == 'D' ? ", in disk wait at " + channel : ""));
   }
   uplink_.post(bye);
@@ -268,7 +260,7 @@ bool Attempt::is_over(Poller& poller) {
 
 void Attempt::end(Poller& poller, Time kill_at) {
   if (!began_bye_) {
-    const bool is_clean = std::ranges::all_of(tasks_, &Task::empty) && !has_children();
+    const bool is_clean = all_of(tasks_, &Task::empty) && !has_children();
     poller.due(kill_at);
     if (!is_clean && !poller.due(kill_at + kLastWait)) return;
     if (!emptied_at_) emptied_at_ = poller.now();

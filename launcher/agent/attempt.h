@@ -6,13 +6,11 @@
 
 #include "launcher/agent/backup.h"
 #include "launcher/agent/checkpoints/checkpointing.h"
-#include "launcher/agent/pmi/host.h"
 #include "launcher/agent/prepare/claim.h"
 #include "launcher/agent/prepare/metadata.h"
 #include "launcher/agent/prepare/syncing.h"
 #include "launcher/agent/prepare/workplace.h"
 #include "launcher/agent/watch/observer.h"
-#include "launcher/agent/workers/input_pipe.h"
 #include "launcher/agent/workers/shared_memory.h"
 #include "launcher/detached/upstream.h"
 
@@ -28,11 +26,9 @@ struct Lasting {
   Backup backup;
 };
 
-class Attempt {
+class Attempt : Pinned {
  public:
   Attempt(Lasting& lasting, Leases leases) : lasting_(lasting), leases_(leases) {}
-  Attempt(const Attempt&) = delete;
-  Attempt& operator=(const Attempt&) = delete;
   ~Attempt();
 
   /// An order from tpurun.

@@ -1,7 +1,5 @@
 #include "launcher/agent/backup.h"
 
-#include <fcntl.h>
-
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -49,7 +47,7 @@ class Backup::Copier {
       const Strings spools = shared_->spools;
       lock.unlock();
       const bool has_worked =
-          std::ranges::all_of(spools, [this](const auto& spool) { return mirror(spool); }) && copy_outputs();
+          all_of(spools, [this](const auto& spool) { return mirror(spool); }) && copy_outputs();
       pause = kBetweenCopies;
       if (!has_worked) {
         calls_.clear();
@@ -76,10 +74,10 @@ class Backup::Copier {
   bool mirror(const std::string& spool) {
     using detached::segment_name;
     const std::string newest = read_file(spool + detached::kNewestSegment).value_or("0");
-    const int64_t last = parse_integer(newest).value_or(0);
+    const int64_t last = number_in(newest);
     for (const std::string& name :
          Strings{detached::kTasks, run_file::kEvents, segment_name(last - 1), segment_name(last)}) {
-      const Fd file(open((spool + name).c_str(), O_RDONLY | O_CLOEXEC));
+      const Fd file = open_to_read(spool + name);
       uint64_t& done = mirrored_[spool + name];
       for (const uint64_t size = size_of_file(file.get()); done < size;) {
         std::string bytes = read_at(file.get(), done, std::min(size - done, kMirroredAtOnce));
@@ -103,7 +101,7 @@ class Backup::Copier {
     const auto known = known_.find(file.name);
     if (!file.target.empty()) return file;
     if (known != known_.end() && known->second.is_same_version(file)) return known->second;
-    const Fd source(open(output.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    const Fd source = open_to_read(output.path);
     try {
       if (date_of(output.path) == file.modified)
         file.hash = copy_file(source.get(), file.size, "", [] {}).hash;

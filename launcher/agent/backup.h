@@ -8,11 +8,9 @@
 
 namespace tpurun::agent {
 
-class Backup {
+class Backup : Pinned {
  public:
   Backup();
-  Backup(const Backup&) = delete;
-  Backup& operator=(const Backup&) = delete;
   ~Backup() { stop(); }
 
   /// The first of the targets that takes the copies gets them.

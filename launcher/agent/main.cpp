@@ -7,7 +7,6 @@
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include <exception>
 #include <span>
@@ -15,8 +14,8 @@
 #include <csignal>
 #include "base/process.h"
 #include "launcher/agent/agent.h"
-#include "launcher/agent/prepare/activation.h"
 #include "launcher/agent/prepare/container.h"
+#include "launcher/agent/prepare/programs.h"
 
 #include "launcher/protocol/markers.h"
 #include "runtime/ctl.h"
@@ -111,7 +110,7 @@ int start(LinkSettings link) {
 int run(const Strings& arguments) {
   if (arguments.at(0).ends_with("tpurun-ctl")) return run_ctl({arguments.begin() + 1, arguments.end()});
   if (arguments.size() >= 6) {
-    const auto duration = [&](size_t i) { return Duration(parse_integer(arguments[i]).value_or(0)); };
+    const auto duration = [&](size_t i) { return Duration(number_in(arguments[i])); };
     const LinkSettings link{arguments[2], {duration(3), duration(4)}, duration(5)};
 
     const bool resumes = arguments[1] == "resume";

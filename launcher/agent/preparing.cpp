@@ -1,12 +1,8 @@
 // An attempt before any worker starts: the claim to the outputs, the sync, and the steps of the workplace.
 #include <system_error>
-#include <utility>
 
 #include "launcher/agent/attempt.h"
-#include "launcher/agent/checkpoints/holdings.h"
-#include "launcher/agent/prepare/machine.h"
-#include "launcher/agent/prepare/work_folder.h"
-#include "launcher/agent/queries/remains.h"
+#include "launcher/agent/queries/queries.h"
 
 namespace tpurun::agent {
 

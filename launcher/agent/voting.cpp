@@ -1,12 +1,9 @@
 #include "launcher/agent/voting.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "launcher/detached/replication.h"
 #include "launcher/protocol/fields.h"
-#include "launcher/record/journal.h"
 
 namespace tpurun::agent {
 namespace {
@@ -51,16 +48,14 @@ Voting::Voting(JoinVoters order, const std::string& agent_path)
 }
 
 Voting::~Voting() {
-  if (std::error_code ignored; !voter_) fs::remove_all(folder_, ignored);
+  if (!voter_) remove_tree(folder_);
 }
 
 void Voting::begin(bool rejoins) {
-  Strings names;
-  for (const VoterAddress& voter : order_.voters) names.push_back(voter.name);
-  run::PaxosRecord stored = decode_record(read_file(folder_ + kLedger).value_or(""));
+  run::PaxosRecord stored = decode_record(file_text(folder_ + kLedger));
   if (stored.value.empty()) stored = {.value = order_.ledger};
-  voter_.emplace(listed_, names, order_.self, stored, rejoins,
-                 run::LedgerCodec{encode_ledger, decode_ledger, decode_ending}, now());
+  voter_.emplace(listed_, mapped(order_.voters, &VoterAddress::name), order_.self, stored, rejoins,
+                 kLedgerCodec, now());
 }
 
 void Voting::take_requests() {

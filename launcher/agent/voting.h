@@ -7,7 +7,7 @@
 
 namespace tpurun::agent {
 
-class Voting {
+class Voting : Pinned {
  public:
   /// What the voter wants of its host.
   struct Wishes {
@@ -17,8 +17,6 @@ class Voting {
 
   /// It only waits until `begin`. Throws std::system_error.
   Voting(JoinVoters order, const std::string& agent_path);
-  Voting(const Voting&) = delete;
-  Voting& operator=(const Voting&) = delete;
   ~Voting();
 
   /// tpurun has gone, or has brought this host back after a reboot. Throws std::runtime_error.

@@ -5,15 +5,13 @@
 #include <functional>
 #include <memory>
 
+#include "base/lifetime.h"
 #include "base/poller.h"
 
 namespace tpurun::agent {
 
-class WorkQueue {
+class WorkQueue : Pinned {
  public:
-  WorkQueue() = default;
-  WorkQueue(const WorkQueue&) = delete;
-  WorkQueue& operator=(const WorkQueue&) = delete;
   /// A thread that is stuck is left behind.
   ~WorkQueue();
 

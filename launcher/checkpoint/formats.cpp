@@ -1,11 +1,8 @@
-#include "launcher/checkpoint/formats.h"
-
-#include <sys/stat.h>
+#include "launcher/checkpoint/store.h"
 
 #include <set>
 
 #include "launcher/protocol/fields.h"
-#include "launcher/sync/listing.h"
 
 namespace tpurun::checkpoint {
 namespace {

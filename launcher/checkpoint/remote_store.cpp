@@ -1,10 +1,7 @@
 #include "launcher/checkpoint/remote_store.h"
 
 #include <sys/resource.h>
-#include <unistd.h>
 
-#include <filesystem>
-#include <list>
 #include <map>
 #include <set>
 #include <thread>
@@ -59,8 +56,7 @@ class Service {
 
   /// The job needs the room more.
   void drop_copies() const {
-    std::error_code ignored;
-    for (const std::string& folder : copies_) std::filesystem::remove_all(folder, ignored);
+    for (const std::string& folder : copies_) remove_tree(folder);
   }
 
   std::string checkpoints_, spools_;
@@ -101,7 +97,9 @@ struct Client {
     for (const Time end = monotonic_now() + timeout; connection && answered < number;) {
       Poller poller;
       connection->watch(poller);
-      poller.due(end) || !connection->is_open() ? connection.reset() : poller.wait();
+      poller.due(std::max(end, connection->heard_at() + timeout)) || !connection->is_open()
+          ? connection.reset()
+          : poller.wait();
     }
     progress();
     Response response = answered < number ? Response{address.host + failure} : std::move(responses[number]);

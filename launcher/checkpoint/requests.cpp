@@ -8,11 +8,8 @@ namespace tpurun::checkpoint {
 
 SavedFiles with_distinct_contents(const SavedFiles& files) {
   std::set<Content> seen;
-  SavedFiles distinct;
-  for (const SavedFile& file : files) {
-    if (file.hash && seen.insert(content_of(file)).second) distinct.push_back(file);
-  }
-  return distinct;
+  return without(files,
+                 [&](const SavedFile& file) { return !file.hash || !seen.insert(content_of(file)).second; });
 }
 
 std::optional<std::string> copy_contents(const Call& from, const Call& to, const SavedFiles& files) {

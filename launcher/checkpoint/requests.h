@@ -1,11 +1,10 @@
 // What can be asked of a store of checkpoints, whether it is on this disk, on another host or behind a login.
 #pragma once
 
-#include <functional>
 #include <variant>
 
 #include "launcher/protocol/checkpoint.h"
-#include "launcher/sync/contents.h"
+#include "launcher/sync/listing.h"
 
 namespace tpurun::checkpoint {
 

@@ -2,14 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <map>
 #include <set>
 #include <system_error>
-
-#include "launcher/checkpoint/formats.h"
 
 namespace tpurun::checkpoint {
 namespace {
@@ -17,9 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string name_of(const CheckpointId& id) { return fmt::format("{}-{}", id.generation, id.number); }
-int64_t size_in(const std::string& content) {
-  return parse_integer(content.substr(content.find('-') + 1)).value_or(0);
-}
+int64_t size_in(const std::string& content) { return number_in(content.substr(content.find('-') + 1)); }
 
 std::set<std::string> names_of(const SavedFiles& files) {
   std::set<std::string> names;
@@ -31,9 +26,9 @@ std::set<std::string> names_of(const SavedFiles& files) {
 
 /// A log may have grown since. Its hash then tells whether it still begins as it did.
 bool holds_version(const std::string& path, const SavedFile& file) {
-  struct stat status{};
-  if (lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return false;
-  return (status.st_size == file.size && sync::modified_at(status) == file.modified) ||
+  const struct stat status = status_of(path);
+  if (!S_ISREG(status.st_mode)) return false;
+  return (status.st_size == file.size && modified_at(status) == file.modified) ||
          (file.is_log && file.hash && status.st_size > file.size);
 }
 
@@ -44,8 +39,8 @@ std::string store_for(const std::string& folder) {
   return path.parent_path() / sync::kOwnFolder / "checkpoints.1" / path.filename();
 }
 
-void Store::make_folders() const {
-  if (access((folder_ + "/records").c_str(), F_OK) == 0) return;
+void Store::lay_out() const {
+  if (exists(folder_ + "/records")) return;
   fs::create_directories(folder_);
   fs::permissions(folder_, fs::perms::owner_all);
   for (const char* part : {"/contents", "/drafts", "/lists", "/records"})
@@ -55,7 +50,7 @@ void Store::make_folders() const {
 
 /// A symbolic link, since making one is atomic on every kind of disk.
 std::string Store::identity() const {
-  make_folders();
+  lay_out();
   const std::string link = folder_ + "/identity";
   if (symlink(random_word(16).c_str(), link.c_str()) != 0 && errno != EEXIST)
     throw_errno("cannot write " + link);
@@ -63,7 +58,7 @@ std::string Store::identity() const {
 }
 
 std::string Store::new_draft() const {
-  make_folders();
+  lay_out();
   return folder_ + "/drafts/" + random_word(12);
 }
 
@@ -84,7 +79,7 @@ void Store::publish(const std::string& draft, const Content& content) const {
 }
 
 void Store::write_list(const Checkpoint& checkpoint) const {
-  make_folders();
+  lay_out();
   if (!flush_path(contents_.folder) ||
       !commit_file(folder_ + "/lists/" + name_of(checkpoint.id), encode_list(checkpoint)))
     throw_errno("cannot write in " + folder_);
@@ -93,8 +88,7 @@ void Store::write_list(const Checkpoint& checkpoint) const {
 std::vector<Checkpoint> Store::checkpoints() const {
   std::vector<Checkpoint> found;
   for (const std::string& name : list_directory(folder_ + "/lists")) {
-    if (auto list = decode_list(read_file(folder_ + "/lists/" + name).value_or("")))
-      found.push_back(*std::move(list));
+    if (auto list = decode_list(file_text(folder_ + "/lists/" + name))) found.push_back(*std::move(list));
   }
   std::ranges::sort(found, std::greater(), &Checkpoint::id);
   return found;
@@ -133,7 +127,7 @@ void Store::remove_stumps() const {
   for (const std::string& name : list_directory(folder_ + "/aside")) {
     const fs::path list = folder_ + "/aside/" + name;
     if (list.extension() != ".torn") continue;
-    const std::string names = read_file(list).value_or("");
+    const std::string names = file_text(list);
     for (const std::string_view stump : split(names, '\0'))
       unlink((fs::path(list).replace_extension() / stump).c_str());
     unlink(list.c_str());
@@ -147,10 +141,7 @@ Response Store::answer(const Request& request) try {
 }
 
 Response Store::take(const FindLacking& request) const {
-  Response response;
-  std::ranges::copy_if(request.files, std::back_inserter(response.lacking),
-                       [this](const SavedFile& file) { return locate(file).empty(); });
-  return response;
+  return {.lacking = without(request.files, [this](const SavedFile& file) { return !locate(file).empty(); })};
 }
 
 /// The older copies only go once the new one is whole. Until then it may take the room of one save.
@@ -167,7 +158,7 @@ Response Store::take(const MakeRoom& request) const {
   const std::vector<Checkpoint> lists = checkpoints();
   const auto last =
       std::ranges::find_if(lists, [](const Checkpoint& each) { return each.is_copied && each.is_trusted(); });
-  if (last != lists.end()) std::ranges::copy(last->files, std::back_inserter(spared));
+  if (last != lists.end()) append(spared, last->files);
   const int64_t free = free_bytes();
   const int64_t shortage =
       std::max(needed + request.save_bytes - free - droppable_bytes(spared),
@@ -225,7 +216,7 @@ Response Store::take(const AddCheckpoint& request) const {
   std::set<std::string> needed;
   int64_t unreadable_until = 0;
   for (const std::string& name : list_directory(lists)) {
-    const std::optional<Checkpoint> each = decode_list(read_file(lists + name).value_or(""));
+    const std::optional<Checkpoint> each = decode_list(file_text(lists + name));
     if (each && (each->id >= added.id || tpurun::has(added.kept, each->id))) {
       needed.merge(names_of(each->files));
     } else if (each || name.ends_with(".tmp")) {

@@ -9,9 +9,7 @@
 // Every call blocks. Several threads or processes may each have a Store for the same folder.
 #pragma once
 
-#include "base/file.h"
 #include "launcher/checkpoint/requests.h"
-#include "launcher/sync/listing.h"
 
 namespace tpurun::checkpoint {
 
@@ -66,7 +64,7 @@ class Store {
   Response take(const ListCheckpoints& /*request*/) const { return {.checkpoints = checkpoints()}; }
   Response take(const AddCheckpoint& request) const;
   Response take(const MirrorFile& request) const;
-  void make_folders() const;
+  void lay_out() const;
   void remove_stumps() const;
 
   std::string folder_, job_folder_;
@@ -82,5 +80,25 @@ class Store {
 /// The folder of the store that serves a checkpoint folder, given in full. It lies beside that, so that it is
 /// on the same disk and no program stumbles over it.
 std::string store_for(const std::string& folder);
+
+// The records in a store as bytes. Those of format 2 are migrated as they are read.
+
+/// What a host knows of its folder during an attempt, and after it.
+struct FolderRecord {
+  enum class Stage : uint8_t { restoring, in_use, left };
+  Stage stage = Stage::restoring;
+  std::string boot;   ///< It changes when the host restarts.
+  SavedFiles placed;  ///< What the folder held when the workers started, by name.
+  FolderView view;
+};
+
+std::string encode_list(const Checkpoint& checkpoint);
+std::optional<Checkpoint> decode_list(const std::string& bytes);
+std::string encode_record(const FolderRecord& record);
+std::optional<FolderRecord> decode_record(const std::string& bytes);
+/// Format 2 has one record for the whole store, which only says what was there at the end. `present` stands
+/// in for that if the attempt did not end in order.
+std::optional<FolderRecord> migrate_record(const std::string& bytes, const Checkpoint& newest,
+                                           const SavedFiles& present);
 
 }  // namespace tpurun::checkpoint

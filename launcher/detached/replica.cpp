@@ -5,7 +5,6 @@
 #include "launcher/protocol/fields.h"
 #include "launcher/protocol/preparation.h"
 
-#include "launcher/record/journal.h"
 #include "resolver/frameworks/environment.h"
 
 namespace tpurun::detached {
@@ -129,8 +128,7 @@ void Replica::keep_result(const Ending& ending) {
 
 bool Replica::is_done() const {
   const auto is_attached = [](const Peer& peer) { return peer.link.attached(); };
-  return ended_at_ &&
-         (monotonic_now() >= *ended_at_ + kResultTimeout || std::ranges::none_of(peers_, is_attached));
+  return ended_at_ && (monotonic_now() >= *ended_at_ + kResultTimeout || none_of(peers_, is_attached));
 }
 
 void Replica::admit(const peer::ConnectionPtr& caller, const PeerHello& hello) {

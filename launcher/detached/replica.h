@@ -2,21 +2,17 @@
 // gone. It never hands back. From then on tpurun only reads what it writes, and sends it requests.
 #pragma once
 
-#include "launcher/detached/backlog.h"
 #include "launcher/detached/peer_link.h"
-#include "launcher/protocol/leases.h"
 #include "launcher/record/event_log.h"
 #include "launcher/record/ownership.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace tpurun::detached {
 
-class Replica {
+class Replica : Pinned {
  public:
   /// Its replies to requests go to those who wait at `spool`.
   Replica(const StartReplica& order, Ownership& spool);
-  Replica(const Replica&) = delete;
-  Replica& operator=(const Replica&) = delete;
 
   void follow(const Replicate& journal);
   /// Throws std::system_error.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <cstring>
 
@@ -30,7 +29,7 @@ run::PaxosRecord decode_record(std::string_view file) {
   std::vector<std::string_view> head = words(file.substr(0, end));
   if (end == std::string_view::npos) return {};
   head.resize(4);
-  const auto number = [&](size_t i) { return static_cast<uint64_t>(parse_integer(head[i]).value_or(0)); };
+  const auto number = [&](size_t i) { return number_in<uint64_t>(head[i]); };
   return {{number(0), number(1)}, number(2) != 0, number(3), std::string(file.substr(end + 1))};
 }
 

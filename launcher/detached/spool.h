@@ -16,9 +16,8 @@
 //   agent       the path of its program. It is removed when the voter resigns, but not by a reboot.
 #pragma once
 
-#include "base/file.h"
-#include "launcher/protocol/reports.h"
-#include "launcher/run/handover/paxos.h"
+#include "launcher/record/journal.h"
+#include "launcher/run/handover/voter.h"
 
 namespace tpurun::detached {
 
@@ -45,6 +44,8 @@ inline std::string segment_name(int64_t number) { return "/output." + std::to_st
 std::string encode_record(const run::PaxosRecord& record);
 /// Its value is empty if the file is no record.
 run::PaxosRecord decode_record(std::string_view file);
+
+inline const run::LedgerCodec kLedgerCodec{encode_ledger, decode_ledger, decode_ending};
 
 class SpoolWriter {
  public:

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <system_error>
-#include <utility>
 
 #include <fcntl.h>
 
@@ -18,8 +17,7 @@ constexpr Duration kRedialPause = 20ms;
 }  // namespace
 
 Upstream::~Upstream() {
-  std::error_code ignored;
-  if (!settings_.spool.empty() && !is_in_effect()) std::filesystem::remove_all(settings_.spool, ignored);
+  if (!settings_.spool.empty() && !is_in_effect()) remove_tree(settings_.spool);
 }
 
 void Upstream::note(const Order& order) {

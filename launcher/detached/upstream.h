@@ -15,12 +15,10 @@ struct PartEnded {
   Time heard_at{};
 };
 
-class Upstream {
+class Upstream : Pinned {
  public:
   Upstream(Leases leases, std::function<void(const Order&)> obey, std::function<void(const Report&)> tell)
       : leases_(leases), obey_(std::move(obey)), tell_(std::move(tell)) {}
-  Upstream(const Upstream&) = delete;
-  Upstream& operator=(const Upstream&) = delete;
   ~Upstream();
 
   /// Every order that comes from tpurun, and every report, passes here.

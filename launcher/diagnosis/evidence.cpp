@@ -2,13 +2,16 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <csignal>
 
 namespace tpurun {
 namespace {
 
 constexpr size_t kMostEvidence = 16;
+
+std::string cut_to(std::string_view line, size_t width) {
+  return std::string(line.substr(0, width)) + (line.size() > width ? " ..." : "");
+}
 
 /// PyTorch puts "[rank3]: " before each line of a traceback.
 Strings plain_lines(std::string_view log) {
@@ -85,11 +88,7 @@ std::string last_exception(std::string_view log) {
   return first != end && lines.size() - end <= 3 && !lines[end - 1].starts_with(' ') ? lines[end - 1] : "";
 }
 
-std::string headline_of(std::string_view text) {
-  constexpr size_t kWidest = 200;
-  const std::string_view line = trim(text.substr(0, text.find('\n')));
-  return line.size() > kWidest ? std::string(line.substr(0, kWidest)) + " ..." : std::string(line);
-}
+std::string headline_of(std::string_view text) { return cut_to(trim(text.substr(0, text.find('\n'))), 200); }
 
 std::string describe_exit(const Exited& exited) {
   const auto [code, signal] = exited.status;
@@ -106,14 +105,11 @@ std::string describe_exit(const Exited& exited) {
 }
 
 Strings last_lines(std::string_view log, size_t most) {
-  constexpr size_t kWidest = 400;
   Strings lines;
   for (std::string_view line : split(log, '\n')) {
     line = line.substr(0, line.find_last_not_of(" \t\r") + 1);
     line.remove_prefix(line.rfind('\r') + 1);  // What a progress bar last showed.
-    if (line.empty()) continue;
-    lines.push_back(line.size() > kWidest ? std::string(line.substr(0, kWidest)) + " ..."
-                                          : std::string(line));
+    if (!line.empty()) lines.push_back(cut_to(line, 400));
   }
   lines.erase(lines.begin(), lines.end() - static_cast<ptrdiff_t>(std::min(most, lines.size())));
   return lines;

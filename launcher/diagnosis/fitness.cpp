@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
 #include "base/version.h"
@@ -94,8 +93,8 @@ std::string mend_line_ends(const std::string& script) {
 }
 
 std::string version_of(const Prepared& host, const std::string& package) {
-  const auto found = std::ranges::find(host.packages, package, &Package::name);
-  return found != host.packages.end() ? found->version : "";
+  const Package* found = find_by(host.packages, package, &Package::name);
+  return found != nullptr ? found->version : "";
 }
 
 std::string describe(const ForeignProcess& process) {
@@ -138,10 +137,9 @@ HostProblems find_unmet_requirements(const Plan& plan, const HostFacts& hosts) {
     host = host != nullptr && host->python_error.empty() ? host : nullptr;
   for (const std::string& package : plan.require.same) {
     const HostProblems odd = find_odd_versions(plan, with_python, package);
-    problems.insert(problems.end(), odd.begin(), odd.end());
+    append(problems, odd);
     // Missing everywhere is no agreement.
-    if (odd.empty() && std::ranges::count(wanted, package, &Package::name) == 0)
-      wanted.push_back({package, "*"});
+    if (odd.empty() && !has(wanted, package, &Package::name)) wanted.push_back({package, "*"});
   }
   for (size_t i = 0; i < hosts.size(); ++i) {
     if (hosts[i] == nullptr) continue;

@@ -1,8 +1,4 @@
-#include "launcher/diagnosis/known_messages.h"
-
-#include <algorithm>
-
-#include "base/text.h"
+#include "launcher/diagnosis/evidence.h"
 
 namespace tpurun {
 namespace {
@@ -131,10 +127,9 @@ constexpr KnownMessage kMessages[] = {
 }  // namespace
 
 const KnownMessage* recognise(std::string_view text) {
-  const auto* found = std::ranges::find_if(kMessages, [&](const KnownMessage& message) {
+  return find_first(kMessages, [&](const KnownMessage& message) {
     return contains(text, message.fragment) && contains(text, message.also);
   });
-  return found != std::end(kMessages) ? found : nullptr;
 }
 
 }  // namespace tpurun

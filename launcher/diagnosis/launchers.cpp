@@ -1,8 +1,6 @@
-#include "launcher/diagnosis/launchers.h"
+#include "launcher/diagnosis/evidence.h"
 
 #include <fmt/format.h>
-
-#include "base/text.h"
 
 namespace tpurun {
 namespace {

@@ -1,8 +1,7 @@
-#include "launcher/diagnosis/left_out.h"
+#include "launcher/diagnosis/evidence.h"
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <array>
 
 namespace tpurun {
@@ -13,8 +12,7 @@ bool says_missing(const std::string& line) {
                               "doesn't exist", "cannot open",    "can't open",     "cannot find",
                               "can't find",    "couldn't find",  "could not find", "could not open",
                               "unable to",     "failed to open", "missing",        "no module named"};
-  return std::ranges::any_of(kWords,
-                             [text = lower(line)](const char* words) { return contains(text, words); });
+  return any_of(kWords, [text = lower(line)](const char* words) { return contains(text, words); });
 }
 
 /// Whether `line` has `path` as a whole name, or as the folder of one. An absolute name only counts if it

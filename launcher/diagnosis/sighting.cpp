@@ -1,10 +1,9 @@
-#include "launcher/diagnosis/sighting.h"
+#include "launcher/diagnosis/stacks.h"
 
 #include <fmt/core.h>
 
 #include <span>
 
-#include "launcher/diagnosis/stacks.h"
 #include "launcher/protocol/programs.h"
 
 namespace tpurun {
@@ -35,8 +34,8 @@ std::string place_of(FrameSpan frames) {
 }
 
 bool has_native(const ThreadStack& thread, std::initializer_list<std::string_view> parts) {
-  return std::ranges::any_of(thread.native, [&](const std::string& function) {
-    return std::ranges::any_of(parts, [&](std::string_view part) { return contains(function, part); });
+  return any_of(thread.native, [&](const std::string& function) {
+    return any_of(parts, [&](std::string_view part) { return contains(function, part); });
   });
 }
 
@@ -96,7 +95,7 @@ std::string place_of_loader(const std::vector<ProcessStack>& processes, int pare
     if (child.parent != parent || loop == frames.end()) continue;
     if (child.state != 'S') return child.state == 'T' ? "stopped by a signal" : "in disk wait";
     const FrameSpan within(frames.begin(), loop);
-    if (std::ranges::count(within, "fetch", &Frame::function) > 0) return place_of(within);
+    if (has(within, "fetch", &Frame::function)) return place_of(within);
   }
   return {};
 }
@@ -127,7 +126,7 @@ Sighting sight(const std::vector<ProcessStack>& processes, int pid) {
   seen.call = awaited_call(process);
   seen.peer = process.peer;
   seen.waits_for_accelerator = process.has_accelerator && seen.call.empty() && is_in_accelerator_wait(main);
-  const bool is_loading = std::ranges::count(main.frames, "_get_data", &Frame::function) > 0;
+  const bool is_loading = has(main.frames, "_get_data", &Frame::function);
   if (const std::string loader = is_loading ? place_of_loader(processes, process.pid) : ""; !loader.empty()) {
     seen.place = "waits for its data loader, which is " + loader;
   } else if (!place.empty()) {

@@ -1,8 +1,6 @@
-#include "launcher/diagnosis/slow_links.h"
+#include "launcher/diagnosis/fitness.h"
 
 #include <fmt/core.h>
-
-#include <algorithm>
 
 namespace tpurun {
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <span>
@@ -29,7 +28,7 @@ bool is_same_place(const ThreadStack& a, const ThreadStack& b) {
 
 bool has_frame(const Frames& frames, const std::set<std::string>& files,
                const std::set<std::string>& functions) {
-  return std::ranges::any_of(frames, [&](const Frame& f) {
+  return any_of(frames, [&](const Frame& f) {
     return files.contains(leaf_of(f.path)) && functions.contains(f.function);
   });
 }
@@ -102,7 +101,7 @@ std::vector<const ProcessStack*> telling_processes(const std::vector<ProcessStac
   std::set<int> spoken_for;
   for (const ProcessStack& stack : stacks) {
     const Frames& frames = main_thread(stack).frames;
-    const bool has_children = std::ranges::count(stacks, stack.pid, &ProcessStack::parent) > 0;
+    const bool has_children = has(stacks, stack.pid, &ProcessStack::parent);
     if (stack.state != 'S') stuck.push_back(&stack);
     if (is_helper(frames)) continue;
     if (!has_children) leaves.push_back(&stack);
@@ -128,8 +127,7 @@ std::vector<StackGroup> group_stacks(const std::vector<TaskAnswer>& workers) {
 }
 
 std::string summarise(const std::vector<StackGroup>& groups) {
-  Strings titles;
-  for (const StackGroup& group : groups) titles.push_back(title(group));
+  Strings titles = mapped(groups, title);
   if (titles.size() > 4) {
     titles.erase(titles.begin() + 3, titles.end() - 1);
     titles.insert(titles.end() - 1, "...");
@@ -160,7 +158,7 @@ Strings whole_stack_lines(const std::vector<TaskAnswer>& workers) {
     const std::vector<const ProcessStack*> telling = telling_processes(worker.stacks);
     for (const ProcessStack& stack : worker.stacks) {
       if (!stack.trouble.empty()) troubles[stack.trouble].insert(rank_of(worker.task));
-      for (size_t i = std::ranges::count(telling, &stack) > 0 ? 1 : 0; i < stack.threads.size(); ++i) {
+      for (size_t i = has(telling, &stack) ? 1 : 0; i < stack.threads.size(); ++i) {
         const ThreadStack& thread = stack.threads[i];
         if (!thread.frames.empty())
           add_to_groups(

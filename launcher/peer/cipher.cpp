@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstring>
-#include <utility>
 
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/codec.h"

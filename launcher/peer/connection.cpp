@@ -38,6 +38,7 @@ void Connection::receive() {
   const ssize_t count = recv(socket_.get(), buffer.data(), buffer.size(), 0);
   was_refused_ = was_refused_ || (count < 0 && errno == ECONNREFUSED);
   if (count <= 0) return count == 0 || errno != EAGAIN ? close() : void();
+  heard_at_ = monotonic_now();
   cipher_.feed({buffer.data(), static_cast<size_t>(count)});
   try {
     while (const auto message = socket_ ? cipher_.next() : std::nullopt) {
@@ -49,14 +50,13 @@ void Connection::receive() {
   }
 }
 
-ConnectionPtr call(const std::string& address, int port, const std::string& key) {
-  const std::optional<Endpoint> endpoint = Endpoint::parse(address, port);
-  return std::make_shared<Connection>(endpoint ? begin_connect(*endpoint) : Fd(), Side::caller, key);
-}
-
 Dial::Dial(const Strings& addresses, int port, const std::string& key, std::string hello, OnMessage on_answer)
     : hello_(std::move(hello)), on_answer_(std::move(on_answer)), may_listen_(addresses.empty()) {
-  for (const std::string& address : addresses) calls_.push_back(call(address, port, key));
+  for (const std::string& address : addresses) {
+    const std::optional<Endpoint> endpoint = Endpoint::parse(address, port);
+    calls_.push_back(
+        std::make_shared<Connection>(endpoint ? begin_connect(*endpoint) : Fd(), Side::caller, key));
+  }
 }
 
 void Dial::keep_only(const ConnectionPtr& kept) {

@@ -26,6 +26,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool is_trusted() const { return cipher_.is_trusted(); }
   /// The host is there, and nothing listens on the port.
   bool was_refused() const { return was_refused_; }
+  /// When bytes last came. On a slow link, one message may take longer than a timeout.
+  Time heard_at() const { return heard_at_; }
   size_t unsent_bytes() const { return cipher_.unsent().size(); }
 
   /// It only hears those who have the key. It may replace itself, and may throw ProtocolError, which closes
@@ -35,28 +37,29 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   Fd socket_;
   Cipher cipher_;
+  Time heard_at_ = monotonic_now();
   bool was_refused_ = false;
 };
 using ConnectionPtr = std::shared_ptr<Connection>;
 /// Gets a connection's first message. The connection closes unless it is kept.
 using OnMessage = std::function<void(const ConnectionPtr&, std::string_view message)>;
 
-/// It does not wait. A call that fails gives a connection that is, or soon will be, closed.
-ConnectionPtr call(const std::string& address, int port, const std::string& key);
-
 /// Calls all of a host's addresses at once, and goes on with the first at which it picks up.
-class Dial {
+class Dial : Pinned {
  public:
   /// `on_answer` gets the answer to `hello`. It must not destroy the Dial.
   Dial(const Strings& addresses, int port, const std::string& key, std::string hello, OnMessage on_answer);
-  Dial(const Dial&) = delete;
-  Dial& operator=(const Dial&) = delete;
   ~Dial() { keep_only(nullptr); }
 
   /// False once it has failed, or has been answered.
   bool watch(Poller& poller);
   /// Every address has refused the call.
   bool was_refused() const { return calls_.empty() && !may_listen_; }
+  /// When the host last sent anything, or else when the calls began.
+  Time heard_at() const {
+    return picked_up_at_ && !calls_.empty() ? std::ranges::max(mapped(calls_, &Connection::heard_at))
+                                            : began_;
+  }
   /// When a host with the key picked up.
   std::optional<Time> picked_up_at() const { return picked_up_at_; }
 
@@ -67,15 +70,14 @@ class Dial {
   std::string hello_;
   OnMessage on_answer_;
   std::optional<Time> picked_up_at_;
+  Time began_ = monotonic_now();
   bool may_listen_;
 };
 
-class Listener {
+class Listener : Pinned {
  public:
   /// Throws std::system_error.
   Listener(int port, std::string key, OnMessage on_caller);
-  Listener(const Listener&) = delete;
-  Listener& operator=(const Listener&) = delete;
 
   void watch(Poller& poller);
 

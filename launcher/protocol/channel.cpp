@@ -2,9 +2,7 @@
 
 #include <lz4.h>
 
-#include <algorithm>
 #include <cstring>
-#include <utility>
 
 #include "launcher/protocol/codec.h"
 

@@ -7,8 +7,6 @@
 namespace tpurun {
 namespace {
 
-bool is_digit(char c) { return std::isdigit(static_cast<unsigned char>(c)) != 0; }
-
 /// Whether the number between `before` and `after` tells apart the files of one save, as a rank's does.
 bool numbers_a_part(std::string_view before, std::string_view after) {
   // The last ones are Trainer's rng_state_3.pth and Accelerate's random_states_3.pkl.
@@ -16,7 +14,7 @@ bool numbers_a_part(std::string_view before, std::string_view after) {
                               "process", "-of",   "layer", "expert", "rng_state", "random_states"};
   if (after.starts_with("-of-") || (after.ends_with(".distcp") && !contains(after, "/"))) return true;
   const std::string word = lower(before.substr(0, before.find_last_not_of("-_.=") + 1));
-  return std::ranges::any_of(kWords, [&](const char* known) { return word.ends_with(known); });
+  return any_of(kWords, [&](const char* known) { return word.ends_with(known); });
 }
 
 /// As a hash or a random name has them.
@@ -55,7 +53,7 @@ std::string folder_of(const std::string& name) {
 }
 
 bool is_in_any(const std::string& name, const Strings& folders) {
-  return std::ranges::any_of(folders, [&](const std::string& folder) { return name.starts_with(folder); });
+  return any_of(folders, [&](const std::string& folder) { return name.starts_with(folder); });
 }
 
 const char* basis_name(Basis basis) {
@@ -85,14 +83,13 @@ FolderView joined_view(const std::vector<const FolderView*>& sharers) {
       if (own.is_same_version(*file->second) || (joined.is_last && !view->is_last))
         file->second->condition = std::max(file->second->condition, own.condition);
     }
-    std::ranges::copy(view->calls, std::back_inserter(joined.calls));
+    append(joined.calls, view->calls);
   }
   for (SavedFile& file : joined.changes.written) {
     if (file.is_log) file.condition = Condition::whole;
     if (file.is_log) writes.erase(slot_of(file.name));
   }
-  joined.writes.clear();
-  for (auto& entry : writes) joined.writes.push_back(std::move(entry.second));
+  joined.writes = values_of(writes);
   return joined;
 }
 
@@ -102,9 +99,7 @@ SavedFiles files_for(const Checkpoint& checkpoint, int seat) {
     const SavedFile*& best = chosen[file.name];
     if (best == nullptr || file.seat == seat || (best->seat != seat && file.seat < best->seat)) best = &file;
   }
-  SavedFiles files;
-  for (const auto& entry : chosen) files.push_back(*entry.second);
-  return files;
+  return mapped(chosen, [](const auto& entry) { return *entry.second; });
 }
 
 }  // namespace tpurun

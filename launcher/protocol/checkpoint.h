@@ -3,9 +3,7 @@
 #pragma once
 
 #include <compare>
-#include <optional>
 
-#include "base/text.h"
 #include "base/time.h"
 #include "launcher/protocol/peer_address.h"
 #include "launcher/protocol/written_file.h"
@@ -112,7 +110,7 @@ struct Checkpoint {
 
   bool is_trusted() const { return basis >= Basis::rest; }
   bool is_safe() const { return basis >= Basis::next_save && is_copied; }
-  bool has_save() const { return std::ranges::any_of(files, &SavedFile::is_part_of_save); }
+  bool has_save() const { return any_of(files, &SavedFile::is_part_of_save); }
 };
 
 /// The files that one seat gets, by name: its own, and for every other name the first seat's.

@@ -1,6 +1,5 @@
 #include "launcher/protocol/codec.h"
 
-#include <algorithm>
 #include <array>
 
 #include "launcher/protocol/fields.h"
@@ -21,12 +20,12 @@ bool is_possible(const Message& message) {
   } else if constexpr (std::is_same_v<Message, PythonEnded>) {
     return is_between(message.code, 255);
   } else if constexpr (std::is_same_v<Message, Prepared>) {
-    return std::ranges::all_of(std::array{message.workers, message.cpus, message.gpus, message.chips},
-                               [](int count) { return is_between(count, kMostRanks); });
+    return all_of(std::array{message.workers, message.cpus, message.gpus, message.chips},
+                  [](int count) { return is_between(count, kMostRanks); });
   } else if constexpr (std::is_same_v<Message, MpiCalled>) {
     return message.kind <= MpiCalled::Kind::unserved;
   } else if constexpr (std::is_same_v<Message, Activity>) {
-    return std::ranges::all_of(message.processes, [](const ProcessView& process) {
+    return all_of(message.processes, [](const ProcessView& process) {
       return is_between(process.peers_succeeded, 65536) && is_between(process.peers_failed, 65536) &&
              is_between(process.peers_unaccounted, 65536);
     });

@@ -1,9 +1,6 @@
 // What PyTorch's flight recorder shows of one rank's collectives.
 #pragma once
 
-#include <optional>
-#include <vector>
-
 #include "base/time.h"
 #include "launcher/protocol/ids.h"
 

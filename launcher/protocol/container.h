@@ -1,9 +1,7 @@
 // What tpurun tells the program on a host about the container, before there is an agent to send frames to.
 #pragma once
 
-#include <optional>
 #include <span>
-#include <string>
 
 #include "base/text.h"
 #include "base/time.h"
@@ -24,7 +22,7 @@ inline Strings container_words(const ContainerWish& wish) {
                 wish.workdir.path,
                 wish.workdir.is_made ? "create" : "",
                 wish.workdir.project};
-  words.insert(words.end(), container.arguments.begin(), container.arguments.end());
+  append(words, container.arguments);
   return words;
 }
 

@@ -99,4 +99,12 @@ T decode(std::string_view in) {
   return value;
 }
 
+/// For a stored file, which may be missing or damaged.
+template <class T>
+std::optional<T> try_decode(std::string_view in) try {
+  return decode<T>(in);
+} catch (const ProtocolError&) {
+  return std::nullopt;
+}
+
 }  // namespace tpurun::fields

@@ -3,9 +3,6 @@
 #pragma once
 
 #include <concepts>
-#include <cstdint>
-#include <string>
-#include <vector>
 
 #include "base/text.h"
 
@@ -33,11 +30,6 @@ constexpr TaskId setup_task(int host) { return TaskId{-4 - host}; }
 
 using Ranks = std::vector<Rank>;
 
-inline std::string name_ranks(const Ranks& ranks) {
-  std::vector<int> numbers;
-  numbers.reserve(ranks.size());
-  for (const Rank rank : ranks) numbers.push_back(number(rank));
-  return name_ranks(numbers);
-}
+inline std::string name_ranks(const Ranks& ranks) { return name_ranks(mapped(ranks, number<Rank>)); }
 
 }  // namespace tpurun

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstdint>
 
 #include "base/time.h"
 #include "resolver/plan/plan.h"
@@ -44,5 +45,17 @@ inline Duration stopping_lease(const Plan& plan) {
   const Leases leases = leases_of(plan);
   return leases.silence() + (plan.may_detach() ? leases.handover() : 0ms) + plan.timeouts.kill + 1s;
 }
+
+/// A link leaves `dialing` within `timeouts.connect`, and `quiet` within the silence lease.
+enum class LinkState : uint8_t {
+  dialing,
+  up,
+  quiet,   ///< Silent or closed, and being redialled. What is known of the host may be stale.
+  failed,  ///< It never came up.
+  lost,
+  closed,  ///< The agent has exited in order.
+};
+
+inline bool is_over(LinkState state) { return state >= LinkState::failed; }
 
 }  // namespace tpurun

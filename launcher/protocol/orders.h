@@ -1,18 +1,11 @@
 // What tpurun tells an agent. Both ends are always the same build, so there are no versions.
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <variant>
-#include <vector>
 
-#include "base/text.h"
-#include "base/time.h"
 #include "launcher/protocol/checkpoint.h"
 #include "launcher/protocol/ids.h"
 #include "launcher/protocol/requests.h"
-#include "launcher/protocol/written_file.h"
-#include "resolver/plan/plan.h"
 
 namespace tpurun {
 

@@ -1,7 +1,6 @@
 // TCP connections that are carried over a link, for `ports`. tpurun and the agent each have one end.
 #pragma once
 
-#include <functional>
 #include <map>
 
 #include "base/file.h"

@@ -2,7 +2,15 @@
 
 #include <set>
 
+#include "base/file.h"
+
 namespace tpurun {
+namespace {
+
+constexpr const char* kSideBySide =
+    "For runs side by side, put {run} into `workdir`, and give each output `to: results/{run}`";
+
+}  // namespace
 
 Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages) {
   Prepare order{.workdir = {plan.workdir.path, plan.workdir.required && !plan.workdir.is_made, false,
@@ -70,9 +78,27 @@ void add_unfetched(Prepare& order, const HostFiles& unfetched) {
 }
 
 Probe probe_of(const Prepared& listener) {
-  Probe probe{.port = listener.master_port, .greeting = listener.greeting};
-  for (const HostAddress& candidate : listener.addresses) probe.addresses.push_back(candidate.address);
-  return probe;
+  return {mapped(listener.addresses, &HostAddress::address), listener.master_port, listener.greeting};
+}
+
+Strings claimed_patterns(const std::vector<DeclaredOutput>& outputs, const Checkpoints& checkpoints) {
+  Strings patterns = mapped(outputs, &DeclaredOutput::pattern);
+  if (!checkpoints.path.empty()) patterns.push_back(checkpoints.path);
+  return patterns;
+}
+
+bool overlap(const std::string& a, const std::string& b) { return is_named_by(a, b) || is_named_by(b, a); }
+
+Refused refusal_for_live_run(const std::string& run_id, const std::string& output) {
+  return {Problem::output_conflict, "the live run " + run_id + " writes " + output + " too",
+          "wait for it, or end it with `tpurun stop " + run_id + "`. " + kSideBySide};
+}
+
+Refused refusal_for_unfetched_run(const std::string& run_id, const std::string& output) {
+  return {Problem::output_conflict,
+          "the run " + run_id + " has written " + output + ", and nobody has fetched that",
+          "`tpurun attach " + run_id + "` fetches it, and `tpurun rm --force " + run_id + "` gives it up. " +
+              kSideBySide};
 }
 
 }  // namespace tpurun

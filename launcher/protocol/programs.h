@@ -1,14 +1,12 @@
 // The programs that tpurun knows by their names in /proc.
 #pragma once
 
-#include <algorithm>
-#include <initializer_list>
-#include <string_view>
+#include "base/text.h"
 
 namespace tpurun::programs {
 
 inline bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
+  return has(names, name);
 }
 
 inline bool is_shell(std::string_view name) {

@@ -39,9 +39,8 @@ std::vector<int> ask_for_numbers(Fleet& fleet, Draft draft, const FoundTpu& foun
 std::optional<std::vector<Package>> frameworks_on_chief(Fleet& fleet, Plan plan, bool is_needed) {
   plan.hosts.resize(1);
   HostGroup group(fleet, plan, {.to_workplace = true, .is_aside = true});
-  const auto prepared =
-      group.ask<Prepared>([&](size_t) { return look_only_preparation(plan, 0, {"tensorflow", "torch_xla"}); },
-                          plan.timeouts.stall.value_or(kNever))[0];
+  const auto prepared = group.ask<Prepared>(
+      [&](size_t) { return look_only_preparation(plan, 0, {"tensorflow", "torch_xla"}); })[0];
   if (const auto& trouble = group.trouble(0); trouble && is_needed)
     throw TpuError(trouble->kind, fmt::format("{}: {}", plan.hosts[0].name, trouble->reason), trouble->hint);
   return prepared ? std::optional(prepared->packages) : std::nullopt;

@@ -1,7 +1,6 @@
 #include "launcher/provider/host_queue.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "base/interruption.h"
 #include "base/owner_lock.h"
@@ -71,7 +70,7 @@ void HostQueue::choose() {
   const auto is_awaited = [](const Candidate& each) {
     return each.is_kept && !each.is_free() && !each.is_out_of_reach;
   };
-  if (free < std::min(needed_, reachable) || std::ranges::any_of(candidates_, is_awaited)) {
+  if (free < std::min(needed_, reachable) || any_of(candidates_, is_awaited)) {
     const auto busy =
         std::ranges::find_if(candidates_, [](const Candidate& each) { return each.seen && !each.is_free(); });
     if (busy != candidates_.end())
@@ -125,7 +124,7 @@ std::optional<Strings> HostQueue::take(const Strings& kept, Duration timeout, co
   const Time deadline = monotonic_now() + timeout;
   std::string said;
   const auto tell = [&](const std::string& news) {
-    if (!news.empty() && news != said) say({Notice::Level::info, {.message = said = news}});
+    if (!news.empty() && news != said) say(Notice::info(said = news));
   };
   if (const Strings line = tickets_beside(place_); !hosts_ && !line.empty() && line[0] < ticket_of(place_)) {
     tell("queued behind " + run_of(std::ranges::lower_bound(line, ticket_of(place_))[-1]));

@@ -4,19 +4,15 @@
 // with overlapping lists never wait for each other in a circle.
 #pragma once
 
-#include "base/file.h"
 #include "launcher/record/queue_line.h"
 #include "launcher/session/hosts/host_group.h"
-#include "launcher/supervisor/events.h"
 
 namespace tpurun {
 
-class HostQueue {
+class HostQueue : Pinned {
  public:
   /// `place` is in this machine's line. `plan` has the hosts as the spec lists them.
   HostQueue(Fleet& fleet, Plan plan, std::string place);
-  HostQueue(const HostQueue&) = delete;
-  HostQueue& operator=(const HostQueue&) = delete;
   ~HostQueue();
 
   /// Blocks, and gives the names of the hosts that it has taken, with the `kept` ones among them; nothing

@@ -1,7 +1,5 @@
 #include "launcher/provider/provider.h"
 
-#include <unistd.h>
-
 #include <filesystem>
 
 #include "base/process.h"
@@ -52,8 +50,7 @@ void Provider::read_again(bool needs_hosts) {
 Plan Provider::find_plan(Fleet& fleet, const Say& say) {
   Plan plan = find_hosts(fleet, say);
   if (const auto advice = draft_.request.is_for_each_host ? std::nullopt : advise_on_launcher(plan))
-    say({Notice::Level::warning,
-         {.kind = Problem::launcher_flags, .message = advice->message, .hint = advice->hint}});
+    say(Notice::warning(Problem::launcher_flags, advice->message, advice->hint));
   return plan;
 }
 

@@ -10,7 +10,7 @@
 
 namespace tpurun {
 
-class Provider {
+class Provider : Pinned {
  public:
   /// It blocks, and owns all that it uses, so it may run on any thread.
   using AskForFate = std::function<HostFate(Duration persistence)>;
@@ -23,8 +23,6 @@ class Provider {
   static std::unique_ptr<Provider> open(Request request);
 
   explicit Provider(Draft draft) : draft_(std::move(draft)) {}
-  Provider(const Provider&) = delete;
-  Provider& operator=(const Provider&) = delete;
   virtual ~Provider() = default;
 
   /// Its plan has no hosts if those must be asked for.

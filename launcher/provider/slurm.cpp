@@ -9,14 +9,11 @@ namespace {
 constexpr Duration kSinfoTimeout = 2s;
 
 /// Slurm gives a reason for each node that is down or drained. That only adds a note to the verdict.
-HostFate ask_sinfo(const Strings& nodes) try {
-  const std::optional<Finished> answer =
-      run_to_end({"sinfo", "--noheader", "--list-reasons", "--nodes=" + join(nodes, ","), "--format=%N: %E"},
-                 kSinfoTimeout);
-  const std::string reasons = answer && answer->exit_code == 0 ? std::string(trim(answer->out)) : "";
+HostFate ask_sinfo(const Strings& nodes) {
+  const Strings command{"sinfo", "--noheader", "--list-reasons", "--nodes=" + join(nodes, ","),
+                        "--format=%N: %E"};
+  const std::string reasons(trim(output_of(command, kSinfoTimeout).value_or("")));
   return {.message = reasons.empty() ? "" : "Slurm says of " + replace_all(reasons, "\n", "; ")};
-} catch (const std::system_error&) {
-  return {};
 }
 
 class Slurm final : public Provider {
@@ -24,9 +21,7 @@ class Slurm final : public Provider {
   using Provider::Provider;
 
   AskForFate prepare_fate(const Plan& plan) override {
-    Strings nodes;
-    for (const Host& host : plan.hosts) nodes.push_back(host.address);
-    return [nodes](Duration) { return ask_sinfo(nodes); };
+    return [nodes = mapped(plan.hosts, &Host::address)](Duration) { return ask_sinfo(nodes); };
   }
 };
 

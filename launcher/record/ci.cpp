@@ -1,4 +1,4 @@
-#include "launcher/record/ci.h"
+#include "launcher/record/report.h"
 
 #include <fmt/core.h>
 

@@ -1,7 +1,6 @@
 #include "launcher/record/event_log.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <array>
 
@@ -89,8 +88,7 @@ Json describe(const HostFate& e) {
   return {{"event", "cloud"}, {"kind", text_or_null(problem_name(e.kind))}, {"message", e.message}};
 }
 Json describe(const Wrote& w) {
-  Strings names;
-  for (const WrittenFile& file : w.files) names.push_back(file.name);
+  const Strings names = mapped(w.files, &WrittenFile::name);
   return {{"event", "wrote"}, {"files", join_some(names)}};
 }
 Json describe(const Emptied& e) { return {{"event", "emptied"}, {"task", e.task}}; }

@@ -1,9 +1,7 @@
 // events.jsonl: what happened and what was decided, one JSON object a line. Output is in the rank logs.
 #pragma once
 
-#include "launcher/record/output_store.h"
 #include "launcher/record/report.h"
-#include "launcher/supervisor/events.h"
 
 namespace tpurun {
 

@@ -3,12 +3,10 @@
 #include "launcher/record/journal.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "launcher/record/migration.h"
 #include "launcher/record/run_directory.h"
 
 template <class T>
@@ -175,7 +173,7 @@ Journal require_journal(const std::string& directory) {
 }
 
 std::optional<Journal> load_unsettled_journal(const std::string& directory) try {
-  const Fd file(open((directory + run_file::kJournal).c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = open_to_read(directory + run_file::kJournal);
   if (file ? read_at(file.get(), size_of_file(file.get()) - kDone.size(), kDone.size()) == kDone
            : date_of(directory + run_file::kReport) != 0)
     return std::nullopt;
@@ -219,7 +217,7 @@ bool JournalWriter::commit(const Journal& journal) {
 }
 
 Strings list_settled_runs() {
-  const std::string text = read_file(state_folder() + "/settled").value_or("");
+  const std::string text = file_text(state_folder() + "/settled");
   const std::vector<std::string_view> ids = words(text);
   return {ids.begin(), ids.end()};
 }

@@ -1,11 +1,7 @@
-#include "launcher/record/log_file.h"
+#include "launcher/record/output_store.h"
 
 #include <fcntl.h>
 #include <sys/sendfile.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <algorithm>
 
 namespace tpurun {
 namespace {
@@ -29,8 +25,7 @@ std::string left_out_note(uint64_t bytes) {
 
 LogFile::LogFile(std::string path, int flags)
     : path_(std::move(path)), file_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
-  const std::optional<int64_t> head =
-      file_ ? parse_integer(read_file(path_ + ".cut").value_or("")) : std::nullopt;
+  const std::optional<int64_t> head = file_ ? parse_integer(file_text(path_ + ".cut")) : std::nullopt;
   const std::string note = head ? read_at(file_.get(), static_cast<uint64_t>(*head), 64) : "";
   if (!head || !note.starts_with(kNoteStart)) return;
   head_ = static_cast<uint64_t>(*head);

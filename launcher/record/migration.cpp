@@ -1,6 +1,4 @@
-#include "launcher/record/migration.h"
-
-#include <unistd.h>
+#include "launcher/record/journal.h"
 
 #include <csignal>
 #include <set>
@@ -44,7 +42,7 @@ Journal migrate_run(const std::string& directory) {
   const bool is_on_hosts = !verdict && date_of(directory + kDetached) != 0;
   Journal journal = convert(read_file(directory + (is_on_hosts ? kDetached : kState), SIZE_MAX).value_or(""));
   if (journal.run.id.empty()) journal.run = read_run_facts(directory);
-  const std::string via = read_file(directory + kVia).value_or("");
+  const std::string via = file_text(directory + kVia);
   journal.via_host = via.substr(0, via.find('\n'));
   journal.via_root = read_file(directory + kViaRoot).value_or(via.substr(via.find('\n') + 1));
 

@@ -1,9 +1,7 @@
-#include "launcher/record/output_index.h"
+#include "launcher/record/output_store.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <span>
 
 #include "launcher/record/run_directory.h"

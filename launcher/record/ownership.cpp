@@ -3,11 +3,10 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "base/local_socket.h"
 #include "base/owner_lock.h"
-#include "launcher/record/migration.h"
+#include "launcher/record/journal.h"
 #include "launcher/record/run_directory.h"
 
 namespace tpurun {

@@ -2,11 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
-
 #include "base/interruption.h"
 #include "base/owner_lock.h"
-#include "base/time.h"
 
 namespace tpurun {
 namespace {
@@ -17,7 +14,7 @@ constexpr int kLoggedIn = 2;
 std::string folder_of(const std::string& place) { return place.substr(0, place.rfind('/') + 1); }
 
 Strings hosts_in(const std::string& place) {
-  const std::string text = read_file(place).value_or("");
+  const std::string text = file_text(place);
   const std::vector<std::string_view> names = words(text);
   return {names.begin(), names.end()};
 }
@@ -28,8 +25,7 @@ std::string place_name(const Host& host) { return host.login.username + "@" + ho
 
 std::string new_place(const Plan& plan, const std::string& run_id) {
   const std::string folder = state_folder() + "/queue/" + plan.queue.line;
-  std::error_code ignored;
-  std::filesystem::create_directories(folder, ignored);
+  make_folders(folder);
   Strings hosts;
   for (size_t i = 0; i < plan.hosts.size() + (plan.queue.hosts == 0 ? plan.spares.size() : 0); ++i)
     hosts.push_back(place_name(plan.host_or_spare(i)));
@@ -49,7 +45,7 @@ std::vector<Waiter> waiters_before(const std::string& place) {
     for (const std::string& ticket : list_directory(folder)) {
       if (ticket >= ticket_of(place) || !is_held(folder + ticket)) continue;
       Strings hosts = hosts_in(folder + ticket);
-      if (folder == folder_of(place) || std::ranges::any_of(hosts, is_wanted))
+      if (folder == folder_of(place) || any_of(hosts, is_wanted))
         waiters.push_back({ticket, std::move(hosts)});
     }
   }

@@ -6,7 +6,6 @@
 #pragma once
 
 #include "base/file.h"
-#include "base/text.h"
 #include "base/time.h"
 #include "resolver/plan/plan.h"
 

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <fstream>
 
@@ -18,7 +17,7 @@ namespace {
 /// The log may have lost its end, to a full disk or a crash, while the report has not.
 void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
   try {
-    const Json report = Json::parse(read_file(directory + run_file::kReport).value_or(""));
+    const Json report = Json::parse(file_text(directory + run_file::kReport));
     for (const Json& rank : report.at("ranks")) {
       const TaskLabel label = worker_label(rank.at("rank").get<Rank>(), rank.at("host"));
       if (rank.at("state") != "not-started") tasks.labels.emplace(label.task, label);
@@ -42,9 +41,7 @@ Strings list_runs() {
     if (!error) runs.emplace_back(started, path);
   }
   std::ranges::sort(runs, std::greater());
-  Strings paths;
-  for (auto& run : runs) paths.push_back(std::move(run.second));
-  return paths;
+  return values_of(runs);
 }
 
 std::string find_run(const std::string& wanted) {
@@ -93,7 +90,7 @@ std::optional<Verdict> verdict_of(const Json& json) {
 
 std::optional<Verdict> read_verdict(const std::string& directory) {
   try {
-    return verdict_of(Json::parse(read_file(directory + run_file::kReport).value_or("")));
+    return verdict_of(Json::parse(file_text(directory + run_file::kReport)));
   } catch (const Json::exception&) {
     return std::nullopt;
   }

@@ -3,7 +3,6 @@
 
 #include <map>
 
-#include "launcher/record/output_store.h"
 #include "launcher/record/report.h"
 
 namespace tpurun {

@@ -1,4 +1,4 @@
-// report.json: how a run ended, for programs.
+// The files that tpurun writes for people and for other programs.
 #pragma once
 
 #include <ctime>
@@ -6,9 +6,10 @@
 #include "launcher/record/output_store.h"
 #include "launcher/run/history.h"
 #include "launcher/supervisor/events.h"
-#include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
+
+// report.json: how a run ended, for programs.
 
 struct RunFacts {
   std::string id, name;
@@ -34,5 +35,17 @@ TaskLabel task_label(TaskId task, const std::string& service, size_t index, cons
 std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdict, const Summary& summary);
 /// The reply to `status`, which has the report's shape, or to `stacks`.
 std::string describe_live_status(const RunFacts& run, const LiveStatus& live, const Summary& summary);
+
+// A run's result in the forms that CI systems show.
+
+/// A test case for the job, which carries the cause, and one for each rank.
+std::string junit_xml(const RunFacts& run, const Ending& ending);
+
+/// Workflow commands for GitHub Actions: an error for the cause, and the warnings.
+std::string github_annotations(const RunFacts& run, const Ending& ending);
+
+// spec.json: the spec as it was resolved. Forwarded variables appear by name alone.
+
+std::string stored_plan_json(const Plan& plan);
 
 }  // namespace tpurun

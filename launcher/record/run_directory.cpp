@@ -4,10 +4,7 @@
 #include <fmt/core.h>
 #include <fnmatch.h>
 #include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <cctype>
 #include <filesystem>
 #include "launcher/record/journal.h"
@@ -26,7 +23,7 @@ bool is_run_file(const std::string& name) {
       "run.journal run.state run.snapshots run.arrivals run.watcher run.via* run.not-detached "
       "run.out-of-reach run.checkpoints run.drafts* "
       "*.log.cut rank-[0-9]*.log service-*.log setup-[0-9]*.log hooks.log attempt-[0-9]*.json";
-  return std::ranges::any_of(words(kPatterns), [&](std::string_view pattern) {
+  return any_of(words(kPatterns), [&](std::string_view pattern) {
     return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;
   });
 }
@@ -49,7 +46,7 @@ RunDirectory::RunDirectory(const std::string& job_name, const std::optional<std:
     take_over_chosen_path();
   }
   // A state folder that cannot be written shows when the logs are opened, and does not stop the job.
-  fs::create_directories(runs_folder(), ignored);
+  make_folders(runs_folder());
   std::string entry;
   for (bool taken = true; taken;) {
     id_ = id_stem(job_name) + "-" + random_word(kSuffixLength);
@@ -72,7 +69,7 @@ std::optional<RunDirectory> RunDirectory::reopen(const std::string& path, Fd loc
 
 void RunDirectory::take_over_chosen_path() {
   std::error_code ignored;
-  fs::create_directories(fs::path(path_ + "/").parent_path().parent_path(), ignored);
+  make_folders(fs::path(path_ + "/").parent_path().parent_path());
   const bool exists = mkdir(path_.c_str(), 0700) == 0 || errno == EEXIST;
   if (!exists && (errno == ENOSPC || errno == EDQUOT)) return;
   if (exists) lock_.reset(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
@@ -93,7 +90,7 @@ void RunDirectory::take_over_chosen_path() {
     if (!held_a_run)
       throw UsageError(
           fmt::format("{} holds a {} that is not from tpurun; choose another --run-dir", path_, name));
-    fs::remove_all(path_ + "/" + name, ignored);
+    remove_tree(path_ + "/" + name);
   }
   // The ids of the runs that were kept here must not lead to this one's logs.
   if (held_a_run) remove_links_to(path_);

@@ -1,11 +1,8 @@
 // Where a run's files are kept, and how a run is found again.
 #pragma once
 
-#include <optional>
 #include <stdexcept>
-#include <string>
 
-#include "base/file.h"
 #include "launcher/record/ownership.h"
 
 namespace tpurun {

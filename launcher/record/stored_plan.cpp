@@ -1,4 +1,4 @@
-#include "launcher/record/stored_plan.h"
+#include "launcher/record/report.h"
 
 #include <array>
 #include <unordered_map>

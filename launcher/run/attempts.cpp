@@ -1,11 +1,8 @@
 // The controller from one attempt to the next: the queue, `hooks.before_attempt`, the hosts and restarts.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/run/controller.h"
 #include "launcher/run/results.h"
-#include "launcher/supervisor/endings.h"
 
 namespace tpurun::run {
 namespace {
@@ -109,8 +106,8 @@ bool Controller::would_seat_others(const Roster& roster) const {
     return has(roster.absent, host.name) || has(roster.shunned, host.name);
   };
   const bool has_other_way =
-      !std::ranges::all_of(plan_.spares, is_unwanted) || (plan_.min_hosts > 0 && !roster.absent.empty());
-  return has_other_way && std::ranges::any_of(plan_.hosts, is_unwanted);
+      !all_of(plan_.spares, is_unwanted) || (plan_.min_hosts > 0 && !roster.absent.empty());
+  return has_other_way && any_of(plan_.hosts, is_unwanted);
 }
 
 Step Controller::end_or_retry(Ending ending) {
@@ -165,7 +162,7 @@ Step Controller::restart_or_conclude() {
   state_.history = std::move(next);
   state_.phase = Phase::starting;
   state_.ending.reset();
-  notes_.insert(notes_.end(), {CloseAttempt{ending()}, Notify{Notify::Of::restart, {}, ending().verdict}});
+  append(notes_, {CloseAttempt{ending()}, Notify{Notify::Of::restart, {}, ending().verdict}});
   const Duration pause = std::max(choice.pause, safe_at_ - now_);
   say(fmt::format("restart {} of {}{}{}", state_.history.verdicts.size(), plan_.restart.most,
                   pause > 0ms ? " in " + format_duration(pause) : "",

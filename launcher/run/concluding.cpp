@@ -1,7 +1,6 @@
 // The controller after an attempt: fetching its outputs, and running `hooks.after` once that can do no harm.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <csignal>
 
 #include "launcher/run/controller.h"
@@ -48,8 +47,7 @@ Step Controller::fetch(Ending ending) {
   const Outcome outcome = ending.verdict.outcome();
   step.lists_files = (place_ != Place::starter || state_.is_detached) && summary.ranks.empty() &&
                      (outcome == Outcome::host_lost || outcome == Outcome::interrupted);
-  step.has_lost_host =
-      step.has_lost_host || std::ranges::count(history.verdicts, Outcome::host_lost, &Verdict::outcome) > 0;
+  step.has_lost_host = step.has_lost_host || has(history.verdicts, Outcome::host_lost, &Verdict::outcome);
   return step;
 }
 
@@ -58,8 +56,7 @@ bool Controller::note_silences(const Strings& hosts) {
   std::vector<Silence>& silences = state_.silences;
   if (is_last_fetch_) std::erase_if(silences, [&](const Silence& each) { return !has(hosts, each.host); });
   for (const std::string& host : hosts) {
-    if (std::ranges::count(silences, host, &Silence::host) == 0)
-      silences.push_back({host, plan_.timeouts.host, now_});
+    if (!has(silences, host, &Silence::host)) silences.push_back({host, plan_.timeouts.host, now_});
   }
   for (Silence& each : silences) {
     each.length += now_ - each.noted_at;
@@ -67,8 +64,7 @@ bool Controller::note_silences(const Strings& hosts) {
   }
   // A machine that its provider has taken does not come back by itself.
   return ending().verdict.outcome() != Outcome::preempted &&
-         std::ranges::any_of(silences,
-                             [this](const Silence& each) { return each.length < plan_.restart.wait; });
+         any_of(silences, [this](const Silence& each) { return each.length < plan_.restart.wait; });
 }
 
 Step Controller::on(const Fetched& event) {
@@ -87,7 +83,7 @@ Step Controller::on(const Fetched& event) {
 
   HostFiles& unfetched = state_.history.unfetched;
   if (is_last_fetch_) unfetched.clear();
-  std::ranges::copy(event.missed, std::back_inserter(unfetched));
+  append(unfetched, event.missed);
   std::optional<Finding> problem = event.problem;
   if (!problem && !unfetched.empty()) problem = describe_loss(unfetched, run_id_);
   if (problem && own.verdict.cause()) {
@@ -169,7 +165,7 @@ Step Controller::conclude() {
 Step Controller::end_after_hook(const HookEnded& event) {
   // A machine that shuts down sends its signal to the hook too, and the hook may die first.
   const auto died_of = [&](int signal) { return event.code == 128 + signal; };
-  state_.owes_hook = std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM}, died_of);
+  state_.owes_hook = any_of(std::array{SIGHUP, SIGINT, SIGKILL, SIGTERM}, died_of);
   if (event.how == HookEnded::How::exited && event.code == 0) return leave();
   warn(state_.owes_hook ? Finding{.kind = Problem::hook,
                                   .message = "`hooks.after` was interrupted",

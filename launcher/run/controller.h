@@ -5,8 +5,6 @@
 // go on from there. Its verdicts are the arbiter's.
 #pragma once
 
-#include <utility>
-
 #include "launcher/run/restart.h"
 #include "launcher/run/steps.h"
 #include "launcher/supervisor/arbiter.h"
@@ -89,9 +87,7 @@ class Controller {
   /// The attempt's ending as it is reported, and as it was before the fetch.
   const Ending& ending() const;
   const Ending& own_ending() const;
-  void say(std::string message) {
-    notes_.emplace_back(Notice{Notice::Level::info, {.message = std::move(message)}});
-  }
+  void say(std::string message) { notes_.emplace_back(Notice::info(std::move(message))); }
   void warn(Finding finding) { notes_.emplace_back(Notice{Notice::Level::warning, std::move(finding)}); }
   Move make_move(Step step) { return {std::exchange(notes_, {}), step_ = std::move(step)}; }
 

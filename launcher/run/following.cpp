@@ -1,7 +1,6 @@
 // The controller while the job is detached: following the hosts' records to the end of the attempt.
 #include <fmt/core.h>
 
-#include "launcher/protocol/leases.h"
 #include "launcher/run/controller.h"
 
 namespace tpurun::run {

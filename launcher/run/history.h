@@ -1,9 +1,34 @@
 // What the earlier attempts of a run have left.
 #pragma once
 
-#include "launcher/run/roster.h"
+#include <map>
+
+#include "launcher/supervisor/verdict.h"
 
 namespace tpurun::run {
+
+// Which hosts an attempt runs on. Each host of the spec has a seat, which keeps its ranks whoever sits in it.
+
+struct Roster {
+  Strings seats;    ///< Who had each in the last attempt. An empty one has the empty name.
+  Strings absent;   ///< They are only tried if the attempt cannot do without them.
+  Strings shunned;  ///< They have failed too often, and only sit where no spare can.
+};
+
+/// Leaves the plan with those of its hosts, in that order, and without spares.
+void keep_hosts(Plan& plan, const Strings& names);
+/// `now`, in such an order that whoever was among `before` has the same place.
+Strings keep_places(Strings before, Strings now);
+
+/// `listed` has the hosts and spares as the spec lists them. Whoever gets no seat is a spare of the result.
+Plan seat_hosts(Plan listed, const Roster& roster);
+Strings seats_of(const Plan& seated);
+/// Whether an attempt can start without any absent host.
+bool has_enough_hosts(const Plan& plan, const Roster& roster);
+/// After an attempt on `seated`. `before` is the verdict of the attempt before it, if there was one.
+Roster roster_after(const Plan& seated, Roster roster, const Ending& ending, const Verdict* before);
+/// "h5 takes the place of h2", for each seat that has changed hands.
+Strings describe_changes(const Strings& before, const Strings& after);
 
 /// The part of an attempt in which its workers trained to some purpose. Times count from the run's beginning.
 struct Stint {
@@ -30,7 +55,7 @@ struct History {
   std::vector<Stint> stints;        ///< One for each verdict.
   std::optional<size_t> step_back;  ///< The attempt that tries the checkpoint before the newest.
 
-  bool has_saved() const { return std::ranges::any_of(stints, &Stint::has_saved); }
+  bool has_saved() const { return any_of(stints, &Stint::has_saved); }
   /// Tells the next attempt's plan of it.
   void inform(Plan& plan) const {
     plan.time_spent = spent();

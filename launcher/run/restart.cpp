@@ -1,6 +1,5 @@
 #include "launcher/run/restart.h"
 
-#include <algorithm>
 #include <array>
 
 namespace tpurun {

@@ -1,10 +1,9 @@
-#include "launcher/run/roster.h"
+#include "launcher/run/history.h"
 
 #include <fmt/core.h>
 
 #include <array>
 #include <set>
-#include <utility>
 
 namespace tpurun::run {
 namespace {
@@ -145,8 +144,7 @@ Roster roster_after(const Plan& seated, Roster roster, const Ending& ending, con
 
 Strings keep_places(Strings before, Strings now) {
   if (before.size() != now.size()) return now;
-  Strings newcomers = now;
-  std::erase_if(newcomers, [&](const std::string& name) { return has(before, name); });
+  const Strings newcomers = without(now, [&](const std::string& name) { return has(before, name); });
   auto next = newcomers.begin();
   for (std::string& name : before) {
     if (!has(now, name)) name = *next++;

@@ -2,8 +2,6 @@
 // The master address is the chief's best one that all hosts reached.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/protocol/preparation.h"
 #include "launcher/supervisor/steps.h"
 
@@ -20,17 +18,16 @@ const Prepared& facts(const Job& job, int host) {
 }
 
 bool is_one_machine(const Job& job) {
-  return std::ranges::all_of(job.hosts, [&](const HostState& host) {
+  return all_of(job.hosts, [&](const HostState& host) {
     return host.prepared && host.prepared->network == facts(job, 0).network;
   });
 }
 
 const Route* working_route(const HostState& host, const std::string& address) {
   if (!host.probed) return nullptr;
-  const auto found = std::ranges::find_if(host.probed->routes, [&](const Route& route) {
+  return find_first(host.probed->routes, [&](const Route& route) {
     return route.error.empty() && (address.empty() || route.to == address);
   });
-  return found != host.probed->routes.end() ? &*found : nullptr;
 }
 
 HostAddress best_address(const Job& job) {
@@ -43,8 +40,7 @@ HostAddress best_address(const Job& job) {
 }
 
 Findings report_unreachable_chief(const Job& job, Clerk& clerk, const std::vector<int>& hosts) {
-  Strings names;
-  for (const int host : hosts) names.push_back(job.host_name(host));
+  const Strings names = mapped(hosts, [&](int host) { return job.host_name(host); });
   Strings tried;
   const Probed probed = job.host(hosts.front()).probed.value_or(Probed{});
   for (const Route& route : probed.routes) tried.push_back(route.to + ": " + route.error);
@@ -100,8 +96,9 @@ Findings finish_probing(Job& job, Clerk& clerk) {
     placement.master_address = route.to;
     placement.address = route.from;
     placement.interface = route.interface;
-    clerk.say(Notice::Level::detail, fmt::format("{} is {} on {}; its master address is {}", job.host_name(i),
-                                                 route.from, route.interface, route.to));
+    clerk.say(fmt::format("{} is {} on {}; its master address is {}", job.host_name(i), route.from,
+                          route.interface, route.to),
+              Notice::Level::detail);
   }
   return cut_off.empty() ? Findings{} : report_unreachable_chief(job, clerk, cut_off);
 }

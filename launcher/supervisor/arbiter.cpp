@@ -1,6 +1,5 @@
 #include "launcher/supervisor/arbiter.h"
 
-#include <algorithm>
 #include <array>
 #include <stdexcept>
 
@@ -61,8 +60,7 @@ std::optional<Verdict> Arbiter::weigh(const Case& facts, Time now) {
   const bool is_open = !verdict || verdict->outcome() == Outcome::succeeded;
   const auto has_exited_0 = [](const Standing& worker) { return worker.evidence == Evidence::exited_0; };
   std::vector<Fault> faults = facts.faults;
-  if (!facts.workers.empty() && std::ranges::all_of(facts.workers, has_exited_0))
-    std::erase_if(faults, is_guess);
+  if (!facts.workers.empty() && all_of(facts.workers, has_exited_0)) std::erase_if(faults, is_guess);
   if (is_open && !faults.empty()) {
     verdict = condemn(std::ranges::min(faults, {}, precedence_of), now);
   } else if (const std::optional<Fault> breach = is_open ? find_breach(facts, now) : std::nullopt) {

@@ -1,7 +1,5 @@
 #include "launcher/supervisor/clerk.h"
 
-#include <algorithm>
-
 namespace tpurun::supervision {
 
 bool Clerk::due(Time time) {
@@ -57,7 +55,7 @@ void Clerk::reply(Caller caller, Strings fields) {
   send(job_.task(caller.task).host, Reply{caller.task, caller.line, std::move(fields)});
 }
 
-void Clerk::say(Notice::Level level, std::string message) {
+void Clerk::say(std::string message, Notice::Level level) {
   act(Notice{level, {.message = std::move(message)}});
 }
 

@@ -3,9 +3,7 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <set>
-#include <utility>
 
 #include "launcher/supervisor/job.h"
 
@@ -31,7 +29,7 @@ class Clerk {
 
   void send(int host, Order order);
   void reply(Caller caller, Strings fields);
-  void say(Notice::Level level, std::string message);
+  void say(std::string message, Notice::Level level = Notice::Level::info);
   void warn(Finding finding);
   /// True the first time that it is asked with this key, so that a notice is only given once.
   bool first_time(const std::string& key) { return said_.insert(key).second; }

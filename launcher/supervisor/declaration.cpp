@@ -1,8 +1,6 @@
 // The ways in which the user's spec declares the whole job finished.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
@@ -24,8 +22,8 @@ bool is_finish_file_written(Job& job, Clerk& clerk) {
 void declare(Job& job, Clerk& clerk, const std::string& reason, bool is_chiefs_exit) {
   job.declared = {job.now, is_chiefs_exit};
   if (!job.any_worker_runs()) return;
-  clerk.say(Notice::Level::info, fmt::format("{}; each other worker is stopped once it has been idle for {}",
-                                             reason, format_duration(job.plan.finish.linger)));
+  clerk.say(fmt::format("{}; each other worker is stopped once it has been idle for {}", reason,
+                        format_duration(job.plan.finish.linger)));
 }
 
 }  // namespace

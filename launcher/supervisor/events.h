@@ -3,8 +3,7 @@
 
 #include <variant>
 
-#include "launcher/protocol/link_state.h"
-#include "launcher/protocol/reports.h"
+#include "launcher/protocol/leases.h"
 #include "launcher/supervisor/verdict.h"
 
 namespace tpurun {
@@ -72,6 +71,11 @@ struct Notice {
   enum class Level : uint8_t { detail, progress, info, warning };
   Level level = Level::info;
   Finding finding;
+
+  static Notice info(std::string message) { return {Level::info, {.message = std::move(message)}}; }
+  static Notice warning(Problem kind, std::string message, std::string hint = {}) {
+    return {Level::warning, {.kind = kind, .message = std::move(message), .hint = std::move(hint)}};
+  }
 };
 
 using Say = std::function<void(const Notice&)>;

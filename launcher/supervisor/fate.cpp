@@ -41,7 +41,7 @@ void publish_verdict(Job& job, Clerk& clerk, const Verdict& verdict) {
   if (!may_know || !Arbiter::needs_fate(verdict) || job.hosts_are_gone) return clerk.act(Decided{verdict});
   const Duration persistence = verdict.outcome() == Outcome::host_lost ? kPersistence : 0ms;
   if (const auto& cause = verdict.cause(); cause && persistence > 0ms)
-    clerk.say(Notice::Level::info, cause->message + "; asking " + provider.name + " why");
+    clerk.say(cause->message + "; asking " + provider.name + " why");
   job.verdict_held_until = job.now + persistence + kPatience;
   clerk.act(AskFate{persistence});
 }

@@ -1,11 +1,8 @@
 // The groups of the collective runtime: forming them, and failing one on all its ranks with its first reason.
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <utility>
-
-#include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/steps.h"
 #include "runtime/wire.h"
 
 namespace tpurun::supervision {
@@ -17,8 +14,7 @@ template <Id T>
 std::vector<T> read_ids(const std::string& text, int bound) {
   std::vector<T> ids;
   for (const std::string_view part : split(text, ',')) {
-    if (const int64_t id = parse_integer(part).value_or(-1); id >= 0 && id < bound)
-      ids.push_back(static_cast<T>(id));
+    if (const int64_t id = number_in(part, -1); id >= 0 && id < bound) ids.push_back(static_cast<T>(id));
   }
   return ids;
 }
@@ -41,8 +37,8 @@ void introduce(Job& job, Clerk& clerk, WorkerGroup group) {
   const int id = ++job.meetings.groups_formed;
   for (const auto& [member_id, member] : group.members) {
     const int host = job.task(member.caller.task).host;
-    cards.insert(cards.end(), {label_of(job, member), std::to_string(host),
-                               job.layout.hosts[static_cast<size_t>(host)].address, member.contact});
+    append(cards, {label_of(job, member), std::to_string(host),
+                   job.layout.hosts[static_cast<size_t>(host)].address, member.contact});
     job.meetings.seats[member.caller] = {id, member_id};
   }
   for (const auto& [member_id, member] : group.members) clerk.reply(member.caller, cards);
@@ -51,8 +47,8 @@ void introduce(Job& job, Clerk& clerk, WorkerGroup group) {
 }
 
 void join(Job& job, Clerk& clerk, Caller caller, const Strings& fields) {
-  const int64_t rank = parse_integer(fields[2]).value_or(-1);
-  const int64_t size = parse_integer(fields[3]).value_or(0);
+  const int64_t rank = number_in(fields[2], -1);
+  const int64_t size = number_in(fields[3]);
   if (rank < 0 || rank >= size || size > kLargestGroup || fields[5].size() > 128)
     return clerk.reply(caller, {"error", "a group can have at most 65,536 ranks"});
   job.task(caller.task).ever_connected = true;
@@ -109,7 +105,7 @@ void compare(const Job& job, Clerk& clerk, WorkerGroup& group, const GroupMember
 void note(Job& job, Clerk& clerk, WorkerGroup& group, MemberId id, const Strings& fields) {
   GroupMember& member = group.members.at(id);
   const auto is = [&](const char* verb, size_t size) { return fields.size() == size && fields[0] == verb; };
-  const auto number = [&](size_t i) { return parse_integer(fields[i]).value_or(0); };
+  const auto number = [&](size_t i) { return number_in(fields[i]); };
   if (is("wait", 6) && group.failure.empty() && member.waits.size() < 2 * group.members.size()) {
     member.waits[fields[1]] = {number(2), fields[3], read_ids<MemberId>(fields[4], group.size),
                                read_ids<MemberId>(fields[5], group.size), job.now};
@@ -148,7 +144,7 @@ void on_group_message(Job& job, Clerk& clerk, Caller caller, const Strings& fiel
   note(job, clerk, group, member_id, fields);
   if (!fields.empty()) return;
   meetings.seats.erase(seat);
-  if (!std::ranges::all_of(group.members, [](const auto& entry) { return entry.second.gone; })) return;
+  if (!all_of(group.members, [](const auto& entry) { return entry.second.gone; })) return;
   name_straggler(job, clerk, group);
   meetings.groups.erase(id);
 }
@@ -173,9 +169,7 @@ void settle_groups(Job& job, Clerk& clerk) {
 
 void name_straggler(const Job& job, Clerk& clerk, const WorkerGroup& group) {
   constexpr int64_t kSeveralWaits = 5;
-  std::vector<const GroupMember*> members;
-  members.reserve(group.members.size());
-  for (const auto& [id, member] : group.members) members.push_back(&member);
+  auto members = mapped(group.members, [](const auto& entry) { return &entry.second; });
   if (members.size() < 2 || !group.failure.empty()) return;
   // The one that comes last is the one that never waits.
   std::ranges::sort(members, {}, &GroupMember::waited);

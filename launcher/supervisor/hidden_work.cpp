@@ -1,6 +1,5 @@
 // A worker that uses no CPU and has no new output of its own may still be at work: on its GPU, or in a thread
 // that it waits for. Only a look at its stacks and its devices tells.
-#include "launcher/diagnosis/sighting.h"
 #include "launcher/diagnosis/stacks.h"
 #include "launcher/protocol/programs.h"
 #include "launcher/supervisor/steps.h"
@@ -9,7 +8,7 @@ namespace tpurun::supervision {
 namespace {
 
 bool waits_for_thread(const ProcessStack& process) {
-  return std::ranges::any_of(main_thread(process).frames, [](const Frame& frame) {
+  return any_of(main_thread(process).frames, [](const Frame& frame) {
     const bool is_of_threads = frame.path.ends_with("/threading.py") || frame.path.ends_with("/queue.py");
     return contains(frame.path, "/concurrent/futures/") || frame.path.ends_with("/multiprocessing/pool.py") ||
            (is_of_threads && programs::is_one_of(frame.function, {"join", "_shutdown"}));
@@ -19,7 +18,7 @@ bool waits_for_thread(const ProcessStack& process) {
 /// A kernel that waits for another rank keeps its GPU busy too, but touches next to no memory.
 bool is_gpu_at_work(const Job& job, const TaskState& worker, const TaskAnswer& seen, const Answer& answer) {
   if (!worker.opened || !sight(seen.stacks).call.empty()) return false;
-  return std::ranges::any_of(answer.gpus, [&](const GpuUse& gpu) {
+  return any_of(answer.gpus, [&](const GpuUse& gpu) {
     return gpu.percent > 0 && (gpu.memory_percent != 0 || job.layout.world_size == 1);
   });
 }
@@ -31,8 +30,7 @@ Duration last_sign_of_work(const TaskAnswer& seen) {
     if (!process.is_beside && waits_for_thread(process)) ago = std::min(ago, process.others_quiet_for);
   }
   // Chatter is only set aside beside a program that is known to be blocked.
-  std::vector<ProcessStack> main_line;
-  std::ranges::remove_copy_if(seen.stacks, std::back_inserter(main_line), &ProcessStack::is_beside);
+  const std::vector<ProcessStack> main_line = without(seen.stacks, &ProcessStack::is_beside);
   for (const ProcessStack* process : telling_processes(main_line)) {
     const bool is_readable = !process->is_python || !main_thread(*process).frames.empty();
     if (!programs::is_filter(process->name))

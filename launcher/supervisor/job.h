@@ -2,16 +2,13 @@
 // them.
 #pragma once
 
-#include <optional>
 #include <span>
 
-#include "launcher/protocol/leases.h"
 #include "launcher/supervisor/events.h"
 #include "launcher/supervisor/meeting_state.h"
 #include "launcher/supervisor/pace.h"
 #include "launcher/supervisor/task_state.h"
 #include "resolver/plan/layout.h"
-#include "resolver/plan/plan.h"
 
 namespace tpurun::supervision {
 
@@ -120,9 +117,9 @@ struct Job {
   bool runs_on(TaskId id, int host_index) const {
     return static_cast<size_t>(id) < tasks.size() && task(id).host == host_index && task(id).launched;
   }
-  bool any_worker_runs() const { return std::ranges::any_of(workers(), &TaskState::running); }
+  bool any_worker_runs() const { return any_of(workers(), &TaskState::running); }
   bool has_lost_host() const {
-    return std::ranges::any_of(hosts, [](const HostState& each) { return each.trouble.has_value(); });
+    return any_of(hosts, [](const HostState& each) { return each.trouble.has_value(); });
   }
   /// The chief's command has the other hosts work, and tpurun cannot tell their processes from strangers.
   bool works_out_of_sight() const { return plan.launches_on_chief && hosts.size() > 1; }

@@ -1,9 +1,7 @@
 // The barriers of an MPI job's start-up.
-#include <algorithm>
 #include <span>
-#include <utility>
 
-#include "launcher/supervisor/meetings.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -43,7 +41,7 @@ void on_mpi_call(Job& job, Clerk& clerk, TaskState& task, const MpiCalled& call)
   Meetings& meetings = job.meetings;
   if (meetings.at_mpi_barrier.empty()) meetings.mpi_barrier_since = job.now;
   if (!meetings.at_mpi_barrier.insert(task.id).second) return;
-  meetings.mpi_entries.insert(meetings.mpi_entries.end(), call.entries.begin(), call.entries.end());
+  append(meetings.mpi_entries, call.entries);
   if (std::cmp_equal(meetings.at_mpi_barrier.size(), job.layout.world_size)) release_barrier(job, clerk);
 }
 

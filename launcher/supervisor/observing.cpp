@@ -1,16 +1,12 @@
 // Events become facts. Nothing is decided here.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <csignal>
 #include <tuple>
-#include <utility>
 
 #include "base/overloaded.h"
 #include "launcher/diagnosis/evidence.h"
 #include "launcher/protocol/preparation.h"
-#include "launcher/protocol/requests.h"
-#include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/process_tree.h"
 #include "launcher/supervisor/steps.h"
 
@@ -92,7 +88,7 @@ struct TaskNotes {
     if (zero == workers.end()) return;
     job.chief = zero->rank();
     clerk.act(NewChief{zero->id});
-    clerk.say(Notice::Level::info, job.name_of(*zero) + " is JAX's process 0, and so the chief");
+    clerk.say(job.name_of(*zero) + " is JAX's process 0, and so the chief");
   }
 
   void note(const Exited& exited) const {
@@ -104,7 +100,7 @@ struct TaskNotes {
   /// A Python that a signal kills is only missed at the agent's next look. By then its launcher may have told
   /// of it, and another Python may have ended.
   bool is_old_news(const PythonEnded& ended) const {
-    return std::ranges::any_of(task.failed_children, [&](const auto& child) {
+    return any_of(task.failed_children, [&](const auto& child) {
       const auto is_later = [&](const auto& other) { return other && other->at >= child.at; };
       return child.what.pid == ended.pid && (is_later(task.python_failure) || is_later(task.python_success));
     });
@@ -123,14 +119,13 @@ struct TaskNotes {
     if (milestone.kind == Milestone::Kind::finish_file) job.finish_file_seen = job.now;
     if (milestone.kind == Milestone::Kind::lacks_hook && clerk.first_time("no hook"))
       clerk.say(
-          Notice::Level::info,
           job.name_of(task) +
-              " runs a Python without tpurun's hook, as under -I or -E. tpurun will miss a crash that a pipe "
-              "hides and a SIGTERM from outside, and cannot set up a bare jax.distributed.initialize()");
+          " runs a Python without tpurun's hook, as under -I or -E. tpurun will miss a crash that a pipe "
+          "hides and a SIGTERM from outside, and cannot set up a bare jax.distributed.initialize()");
   }
 
   void note(const Activity& activity) const {
-    const auto any = [&](auto predicate) { return std::ranges::any_of(activity.processes, predicate); };
+    const auto any = [&](auto predicate) { return any_of(activity.processes, predicate); };
     const bool shows_work = activity.has_news || activity.beating || any(&ProcessView::unseen);
     const bool moves = shows_work || any(&ProcessView::busy);
     task.waiting.set(!shows_work && !any([](const ProcessView& each) { return each.busy && !each.polls; }),
@@ -161,17 +156,17 @@ struct TaskNotes {
     task.all_done.set(nothing_matters_but(processes, is_done, has_launcher), job.now);
     // A main program that prints its steps is alive, though it may look as if it only waited for a child.
     const auto is_running_program = [](auto& p) { return p.python == Python::program && !p.main_ended; };
-    const bool is_program_alive = (task.activity.has_news || task.activity.beating) &&
-                                  std::ranges::any_of(processes, is_running_program);
+    const bool is_program_alive =
+        (task.activity.has_news || task.activity.beating) && any_of(processes, is_running_program);
     task.only_shuts_down.set(
         !is_program_alive && nothing_matters_but(processes, &ProcessView::main_ended, has_launcher), job.now);
-    if (std::ranges::none_of(processes, &ProcessView::main_ended)) task.held.reset();
+    if (none_of(processes, &ProcessView::main_ended)) task.held.reset();
   }
 
   void warn_of_unseen_work() const {
     const Processes& processes = task.activity.processes;
-    const auto hidden = std::ranges::find_if(processes, &ProcessView::unseen);
-    if (hidden == processes.end() || !task.running() || job.works_out_of_sight()) return;
+    const ProcessView* hidden = find_first(processes, &ProcessView::unseen);
+    if (hidden == nullptr || !task.running() || job.works_out_of_sight()) return;
     if (!clerk.first_time("unseen " + hidden->name)) return;
     clerk.warn(job.finding(
         Problem::unseen_work, task,
@@ -253,15 +248,13 @@ void observe_link(Job& job, Clerk& clerk, const LinkChanged& change) {
                       change.reason.empty() ? "its agent has exited" : change.reason, change.hint};
   } else if (before == LinkState::dialing) {
     host.got_on_at = job.now;
-    if (!change.hint.empty() && clerk.first_time("no redial"))
-      clerk.say(Notice::Level::info, name + ": " + change.hint);
+    if (!change.hint.empty() && clerk.first_time("no redial")) clerk.say(name + ": " + change.hint);
     clerk.send(change.host, preparation_for(job.plan, static_cast<size_t>(change.host), job.layout.run_id));
-    clerk.say(Notice::Level::detail,
-              fmt::format("reached {} {} after {}", name, change.reason, format_duration(job.now)));
+    clerk.say(fmt::format("reached {} {} after {}", name, change.reason, format_duration(job.now)),
+              Notice::Level::detail);
   } else if (job.phase < Phase::closing && !change.is_handover) {
-    clerk.say(Notice::Level::info, change.state == LinkState::up
-                                       ? name + " is back"
-                                       : fmt::format("{}: {}; redialling", name, change.reason));
+    clerk.say(change.state == LinkState::up ? name + " is back"
+                                            : fmt::format("{}: {}; redialling", name, change.reason));
   }
 }
 
@@ -270,8 +263,7 @@ void observe_spare(Job& job, Clerk& clerk, const SpareChanged& change) {
   if (index >= job.spares.size() || job.phase >= Phase::closing) return;
   const Host& spare = job.plan.spares[index];
   job.spares[index] = {true, change.inventory};
-  if (change.inventory && spare.is_absent)
-    clerk.say(Notice::Level::info, spare.name + " is back, and stands by");
+  if (change.inventory && spare.is_absent) clerk.say(spare.name + " is back, and stands by");
   if (!change.inventory && !spare.is_absent && clerk.first_time("spare " + spare.name))
     clerk.warn({Problem::spare, std::nullopt, spare.name,
                 fmt::format("the spare {} is not ready: {}", spare.name, change.trouble)});

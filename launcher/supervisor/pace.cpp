@@ -1,8 +1,6 @@
 #include "launcher/supervisor/pace.h"
 
-#include <algorithm>
 #include <tuple>
-#include <utility>
 
 namespace tpurun::supervision {
 namespace {
@@ -84,7 +82,7 @@ std::optional<Straggler> Pace::straggler() const {
       return other.second.suspect && other.second.suspect->rank != rank &&
              other.second.members.contains(rank);
     };
-    if (std::ranges::none_of(groups_, holds_it_up)) worst = own;
+    if (none_of(groups_, holds_it_up)) worst = own;
   }
   return worst;
 }

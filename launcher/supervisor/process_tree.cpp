@@ -1,7 +1,5 @@
 #include "launcher/supervisor/process_tree.h"
 
-#include <algorithm>
-#include <ranges>
 #include <set>
 
 #include "launcher/protocol/programs.h"
@@ -81,7 +79,7 @@ bool nothing_matters_but(const Processes& processes, const std::function<bool(co
     if (at_or_below.contains(process.pid) || above.contains(process.pid)) above.insert(process.parent);
   }
   const std::map<int, Prospect> prospects = prospects_of(processes);
-  return std::ranges::all_of(processes, [&](const ProcessView& process) {
+  return all_of(processes, [&](const ProcessView& process) {
     if (at_or_below.contains(process.pid) || process.rests_in_pool) return true;
     if (above.contains(process.pid)) return only_waits_for_children(process, has_launcher);
     return prospects.at(process.pid) <= Prospect::daemon;

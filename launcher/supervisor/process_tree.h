@@ -1,7 +1,6 @@
 // What the processes of one task amount to: which of them may still have work before them.
 #pragma once
 
-#include <functional>
 #include <map>
 
 #include "launcher/protocol/reports.h"

@@ -29,7 +29,7 @@ Findings await_services(const Job& job, Clerk& clerk) {
     const std::string sign = service.ready_port != 0 ? fmt::format("open port {}", service.ready_port)
                                                      : fmt::format("print `{}`", service.ready_line);
     if (clerk.due(job.phase_began + 2s) && clerk.first_time("awaiting " + service.name)) {
-      clerk.say(Notice::Level::info, fmt::format("waiting for {} to {}", job.name_of(task), sign));
+      clerk.say(fmt::format("waiting for {} to {}", job.name_of(task), sign));
     }
     const Duration patience = job.plan.timeouts.stall.value_or(kNever);
     if (!clerk.due(job.phase_began + patience)) return {.is_pending = true};

@@ -1,7 +1,6 @@
 // Start-up: no worker starts unless every host is ready, and all hosts that are not are listed together.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <span>
 
 #include "launcher/diagnosis/evidence.h"
@@ -69,7 +68,7 @@ bool await_hosts(Job& job, Clerk& clerk) {
     }
   }
   if (!awaited.empty() && clerk.due(kProgressAfter) && clerk.first_time("awaiting hosts")) {
-    clerk.say(Notice::Level::info, "still waiting for " + join_some(awaited));
+    clerk.say("still waiting for " + join_some(awaited));
   }
   return awaited.empty();
 }
@@ -82,7 +81,7 @@ bool await_spares(const Job& job, Clerk& clerk) {
       awaited.push_back(job.plan.spares[i].name);
   }
   if (!awaited.empty() && clerk.due(kProgressAfter) && clerk.first_time("awaiting spares"))
-    clerk.say(Notice::Level::info, "still waiting for the spare " + join_some(awaited));
+    clerk.say("still waiting for the spare " + join_some(awaited));
   return awaited.empty();
 }
 
@@ -98,8 +97,7 @@ void check_requirements(Job& job, Clerk& clerk) {
       trouble->reason += "; " + problem.reason;
     } else if (problem.is_fatal) {
       trouble = {problem.kind, problem.reason, problem.hint};
-    } else if (const auto like = std::ranges::find(warnings, problem.kind, &Finding::kind);
-               like != warnings.end()) {
+    } else if (Finding* like = find_by(warnings, problem.kind, &Finding::kind)) {
       like->notes.push_back(fmt::format("{}: {}", name, problem.reason));
     } else {
       warnings.push_back(
@@ -136,8 +134,8 @@ bool lay_out(Job& job, Clerk& clerk) {
     }
   }
   if (!homeless.empty()) {
-    clerk.say(Notice::Level::info, fmt::format("{} does not exist on {}; using the home folder there",
-                                               job.plan.workdir.path, join_some(homeless)));
+    clerk.say(fmt::format("{} does not exist on {}; using the home folder there", job.plan.workdir.path,
+                          join_some(homeless)));
   }
   return true;
 }
@@ -148,9 +146,9 @@ void launch_workers(Job& job, Clerk& clerk) {
                           job.layout.hosts[0].port_of(0)};
   job.enter(Phase::running);
   job.launched_at = job.now;
-  clerk.say(Notice::Level::info, fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
-                                             counted(job.workers().size(), "worker"),
-                                             counted(job.hosts.size(), "host"), format_duration(job.now)));
+  clerk.say(fmt::format("{}: {} on {}, started in {}", job.layout.run_id,
+                        counted(job.workers().size(), "worker"), counted(job.hosts.size(), "host"),
+                        format_duration(job.now)));
   for (TaskState& worker : job.workers()) {
     worker.launched = true;
     worker.silent.set(true, job.now);
@@ -186,8 +184,8 @@ void Startup::tell_progress(const Job& job, Clerk& clerk) {
   next_notice_ = job.now + std::clamp<Duration>(job.now / 4, 1s, 30s);
   const std::string what =
       is_pulling ? "pulling " + job.plan.container.image + " on" : "uploading the agent to";
-  clerk.say(Notice::Level::progress,
-            fmt::format("{} {} ({})", what, counted(lines.size(), "host"), join_some(lines, 2)));
+  clerk.say(fmt::format("{} {} ({})", what, counted(lines.size(), "host"), join_some(lines, 2)),
+            Notice::Level::progress);
   told_ = std::move(lines);
 }
 

@@ -1,6 +1,5 @@
 // `tpurun status` and `tpurun stacks`: a look at the job as it runs. A host that is slow to answer is left
 // out.
-#include "launcher/diagnosis/stacks.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/tangle.h"
 #include "launcher/supervisor/steps.h"

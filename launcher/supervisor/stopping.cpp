@@ -2,7 +2,6 @@
 // neither a process that cannot be killed nor a host that is cut off holds tpurun.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <set>
 
 #include "launcher/protocol/container.h"
@@ -45,7 +44,7 @@ void begin_closing(Job& job, Clerk& clerk) {
 }
 
 void finish_closing(Job& job, Clerk& clerk) {
-  const bool all_closed = std::ranges::none_of(job.hosts, &HostState::reachable);
+  const bool all_closed = none_of(job.hosts, &HostState::reachable);
   const Duration patience = job.hurry ? kAfterQuitInHurry : kAfterQuit + removal_time(job.plan);
   if (!all_closed && !clerk.due(job.phase_began + patience)) return;
   Strings unheard;

@@ -1,11 +1,9 @@
 // The workers' calls to tpurun, and among them put, get and barrier. A wait that can no longer be met fails.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <span>
-#include <utility>
 
-#include "launcher/supervisor/meetings.h"
+#include "launcher/supervisor/steps.h"
 
 namespace tpurun::supervision {
 namespace {

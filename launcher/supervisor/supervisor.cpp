@@ -1,13 +1,10 @@
 #include "launcher/supervisor/supervisor.h"
 
-#include <algorithm>
 #include <csignal>
-#include <utility>
 
 #include "base/overloaded.h"
-#include "launcher/diagnosis/left_out.h"
+#include "launcher/diagnosis/evidence.h"
 
-#include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/process_tree.h"
 
@@ -16,10 +13,6 @@ namespace tpurun {
 using namespace supervision;
 
 namespace {
-
-void add_faults(Case& facts, const Findings& findings) {
-  facts.faults.insert(facts.faults.end(), findings.faults.begin(), findings.faults.end());
-}
 
 /// Ranks that resume at different steps fail or hang in all kinds of ways.
 void hint_at_checkpoints(const Plan& plan, Fault& fault) {
@@ -73,7 +66,7 @@ void Supervisor::observe(const Event& event, Time now) {
           [&](const Requested& e) { observe_request(e.request); }, [&](const HostFate& e) { job_.fate = e; },
           [&](const WasAway& e) {
             job_.longest_absence = std::max(job_.longest_absence, e.length);
-            clerk_.say(Notice::Level::info, "tpurun was away for " + format_duration(e.length));
+            clerk_.say("tpurun was away for " + format_duration(e.length));
           }},
       event);
 }
@@ -129,7 +122,7 @@ void Supervisor::judge_work() {
   Settled settled{.at = job_.now};
   const auto review = [&](const PolicyPtr& policy) {
     Findings findings = policy->review(job_, clerk_);
-    add_faults(facts, findings);
+    append(facts.faults, findings.faults);
     if (findings.awaits_stacks) settled.faults.push_back(findings.awaits_stacks);
     return findings;
   };
@@ -143,8 +136,7 @@ void Supervisor::judge_work() {
   // While a host is silent its workers look idle, so these policies wait until it is heard again.
   if (is_sound && is_running() && !job_.unheard_since) {
     note_declaration(job_, clerk_);
-    for (const PolicyPtr& policy : while_running_)
-      std::ranges::move(review(policy).dismissals, std::back_inserter(dismissals));
+    for (const PolicyPtr& policy : while_running_) append(dismissals, review(policy).dismissals);
     clerk_.due(facts.last_deadline = last_deadline(job_));
   }
   if (facts.faults.empty()) {
@@ -152,13 +144,13 @@ void Supervisor::judge_work() {
       if (dismiss(dismissal)) settled.faults.clear();
     }
     const auto remains = [](const TaskState& worker) { return worker.running() || worker.has_leftovers(); };
-    const bool is_work_over = is_running() && std::ranges::none_of(job_.workers(), remains);
+    const bool is_work_over = is_running() && none_of(job_.workers(), remains);
     if (is_sound && is_work_over && !job_.unheard_since) stop_all(job_, clerk_);
   }
   review(interruption_);
   // Start-up waits for a silent host too, or its silence would be blamed on the step that it had reached.
   if (is_sound && facts.faults.empty() && job_.phase < Phase::running && !job_.unheard_since)
-    add_faults(facts, startup_.advance(job_, clerk_, checkpoints_));
+    append(facts.faults, startup_.advance(job_, clerk_, checkpoints_).faults);
   submit(facts);
   if (!job_.verdict && !settled.faults.empty()) await_stacks(settled_.emplace(std::move(settled)));
 }
@@ -182,7 +174,7 @@ bool Supervisor::dismiss(const Dismissal& dismissal) {
     const auto works = [is_stuck = evidence == Evidence::mesh_signs](const ProcessView& process) {
       return process.disk_wait || (process.busy && (!is_stuck || !process.polls));
     };
-    standings.push_back({rank, evidence, rest, std::ranges::any_of(worker.activity.processes, works)});
+    standings.push_back({rank, evidence, rest, any_of(worker.activity.processes, works)});
     if (worker.kill_at || !Arbiter::accepts(standings.back())) return false;
   }
   for (const Standing& standing : standings) {
@@ -199,10 +191,10 @@ bool Supervisor::dismiss(const Dismissal& dismissal) {
 void Supervisor::judge_results() {
   // The workers that were only just dismissed have not been judged as such.
   Case facts;
-  add_faults(facts, failure_->review(job_, clerk_));
+  append(facts.faults, failure_->review(job_, clerk_).faults);
   const Findings results = facts.faults.empty() ? results_->review(job_, clerk_) : Findings{};
   if (results.is_pending) return;
-  add_faults(facts, results);
+  append(facts.faults, results.faults);
   for (const TaskState& worker : job_.workers())
     facts.workers.push_back(
         worker.dismissed.value_or(Standing{worker.rank(), evidence_of_exit(job_, worker)}));
@@ -218,8 +210,7 @@ void Supervisor::submit(Case facts) {
   if (!verdict) return;
   job_.verdict = verdict;
   const auto is_cause = [&](const Fault& fault) { return fault.outcome == verdict->outcome(); };
-  if (const auto fault = std::ranges::find_if(facts.faults, is_cause); fault != facts.faults.end())
-    blamed_ = *fault;
+  if (const Fault* fault = find_first(facts.faults, is_cause)) blamed_ = *fault;
   for (const auto& [id, group] : job_.meetings.groups) name_straggler(job_, clerk_, group);
   // The workers hear why their calls fail before they are stopped. A sound job may still need its
   // collectives.
@@ -250,8 +241,7 @@ Time Supervisor::useful_until() const {
   const Outcome outcome = job_.verdict->outcome();
   if (outcome == Outcome::succeeded) return end;
   // These are only known for faults once they have lasted for a while.
-  if (outcome == Outcome::host_lost && std::ranges::any_of(job_.hosts, is_silent))
-    end -= leases_of(job_.plan).silence();
+  if (outcome == Outcome::host_lost && any_of(job_.hosts, is_silent)) end -= leases_of(job_.plan).silence();
   if (job_.verdict->kind() == Problem::stall) end -= job_.plan.timeouts.stall.value_or(0ms);
   if (job_.plan.has_checkpoints()) end = checkpoints_.saved_at().value_or(Time{});
   return std::max(end, *job_.launched_at);
@@ -293,7 +283,7 @@ Summary Supervisor::summary() const {
     if (is_silent(host)) summary.silent_hosts.push_back(job_.host_name(i));
     if ((host.trouble && !has_lost_only_agent(host)) || is_taken_away(job_, i))
       summary.absent.push_back(job_.host_name(i));
-    if (host.prepared) std::ranges::copy(host.prepared->recovered, std::back_inserter(summary.recovered));
+    if (host.prepared) append(summary.recovered, host.prepared->recovered);
   }
   for (const TaskState& worker : job_.workers()) summary.ranks.push_back(summarise(worker));
   if (!job_.tasks.empty()) return summary;

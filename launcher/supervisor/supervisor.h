@@ -6,13 +6,10 @@
 
 namespace tpurun {
 
-class Supervisor {
+class Supervisor : Pinned {
  public:
   /// Time counts from this moment, at which every host is being dialled. `plan` must outlive it.
   Supervisor(const Plan& plan, std::string run_id);
-  Supervisor(const Supervisor&) = delete;
-  Supervisor& operator=(const Supervisor&) = delete;
-  ~Supervisor() = default;
 
   /// Takes note of an event. Call `decide` after one or several.
   void observe(const Event& event, Time now);

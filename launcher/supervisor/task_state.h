@@ -1,9 +1,6 @@
 // What the supervisor knows of one worker or service.
 #pragma once
 
-#include <algorithm>
-#include <optional>
-
 #include "launcher/supervisor/arbiter.h"
 
 namespace tpurun::supervision {
@@ -88,9 +85,7 @@ struct TaskState {
   bool has_joined() const {
     return ever_connected || ever_listened || uses_mpi || reached(Milestone::Kind::entered_rendezvous);
   }
-  bool has_process(int pid) const {
-    return alive() && std::ranges::count(activity.processes, pid, &ProcessView::pid) > 0;
-  }
+  bool has_process(int pid) const { return alive() && has(activity.processes, pid, &ProcessView::pid); }
   /// A Python of it has failed and is still there, so no script can have dealt with that.
   bool hangs_after_failure() const { return python_failure && has_process(python_failure->what.pid); }
 };

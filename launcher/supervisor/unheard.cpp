@@ -1,5 +1,4 @@
 // The time in which a host was not heard counts neither as idleness nor as the age of evidence.
-#include <algorithm>
 
 #include "launcher/supervisor/steps.h"
 
@@ -14,7 +13,7 @@ Duration unheard_for(const Job& job) {
 }  // namespace
 
 void discount_unheard_time(Job& job) {
-  if (std::ranges::count(job.hosts, LinkState::quiet, &HostState::link) > 0) {
+  if (has(job.hosts, LinkState::quiet, &HostState::link)) {
     job.unheard_since = job.unheard_since.value_or(job.now);
     return;
   }

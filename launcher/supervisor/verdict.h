@@ -1,12 +1,6 @@
 // How a job ended, and why.
 #pragma once
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
 #include "launcher/protocol/reports.h"
 
 namespace tpurun {

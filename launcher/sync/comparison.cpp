@@ -1,10 +1,6 @@
 #include "launcher/sync/comparison.h"
 
-#include <algorithm>
-#include <utility>
-
 #include <fcntl.h>
-#include "base/file.h"
 
 namespace tpurun::sync {
 namespace {
@@ -81,9 +77,7 @@ void Comparison::find_obsolete() {
     const std::string& path = record.source.path;
     if (path.empty()) continue;
     has_news = true;
-    struct stat here{};
-    if (record.is_ours && lstat((folder_ + "/" + path).c_str(), &here) == 0 && is_untouched(record, here))
-      to_remove.push_back(path);
+    if (record.is_ours && is_untouched(record, status_of(folder_ + "/" + path))) to_remove.push_back(path);
   }
   std::ranges::sort(to_remove, std::greater());
 }

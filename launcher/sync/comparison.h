@@ -3,7 +3,6 @@
 
 #include <unordered_map>
 
-#include "base/file.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun::sync {

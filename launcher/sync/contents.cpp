@@ -1,10 +1,7 @@
-#include "launcher/sync/contents.h"
+#include "launcher/sync/listing.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
-
-#include "launcher/sync/listing.h"
 
 namespace tpurun::sync {
 

@@ -1,6 +1,5 @@
-#include "launcher/sync/git.h"
+#include "launcher/sync/source_tree.h"
 
-#include <algorithm>
 #include <filesystem>
 #include <system_error>
 
@@ -13,14 +12,11 @@ namespace {
 constexpr Duration kStatusTimeout = 3s;
 constexpr Duration kTimeout = 1min;
 
-std::optional<std::string> ask_git(const std::string& top, const Strings& question, Duration timeout) try {
+std::optional<std::string> ask_git(const std::string& top, const Strings& question, Duration timeout) {
   // Inside one of git's own hooks these variables would point it at another repository than a submodule.
   Strings arguments{"env", "-u", "GIT_DIR", "-u", "GIT_INDEX_FILE", "git", "--no-optional-locks", "-C", top};
-  arguments.insert(arguments.end(), question.begin(), question.end());
-  const std::optional<Finished> git = run_to_end(arguments, timeout);
-  return git && git->exit_code == 0 ? std::optional(git->out) : std::nullopt;
-} catch (const std::system_error&) {
-  return std::nullopt;
+  append(arguments, question);
+  return output_of(arguments, timeout);
 }
 
 }  // namespace
@@ -53,8 +49,7 @@ GitState read_git_state(const std::string& folder) {
 std::optional<Strings> list_tracked(const std::string& top) {
   const std::optional<std::string> listed = ask_git(top, {"ls-files", "-z"}, kTimeout);
   if (!listed) return std::nullopt;
-  const auto paths = split(*listed, '\0');
-  Strings tracked(paths.begin(), paths.end());
+  Strings tracked = strings_of(split(*listed, '\0'));
   std::ranges::sort(tracked);
   return tracked;
 }

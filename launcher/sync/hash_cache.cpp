@@ -1,23 +1,19 @@
-#include "launcher/sync/hash_cache.h"
+#include "launcher/sync/source_tree.h"
 
 #include <fmt/core.h>
 
 #include <array>
 #include <filesystem>
 
-#include "base/file.h"
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::sync {
 
 HashCache::HashCache(const std::string& folder)
     : path_(fmt::format("{}/hashes/{:016x}", state_folder(), hash_of(folder))) {
-  try {
-    for (const auto& [stamp, hash] : fields::decode<std::vector<Known>>(read_file(path_).value_or("")))
-      known_[stamp] = hash;
-  } catch (const ProtocolError&) {
-    known_.clear();
-  }
+  for (const auto& [stamp, hash] :
+       fields::try_decode<std::vector<Known>>(file_text(path_)).value_or(std::vector<Known>{}))
+    known_[stamp] = hash;
 }
 
 std::optional<uint64_t> HashCache::hash(const std::string& path, const struct stat& status) {
@@ -35,8 +31,7 @@ std::optional<uint64_t> HashCache::hash(const std::string& path, const struct st
 }
 
 void HashCache::save() const {
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
+  make_folders(std::filesystem::path(path_).parent_path());
   if (has_news_) replace_file(path_, fields::encode(seen_));
 }
 

@@ -1,8 +1,6 @@
-#include "launcher/sync/ignore_rules.h"
+#include "launcher/sync/selection.h"
 
 #include <fnmatch.h>
-#include <algorithm>
-#include <ranges>
 
 namespace tpurun::sync {
 namespace {
@@ -47,8 +45,7 @@ IgnoreRules::IgnoreRules(std::string_view lines) {
     line.remove_suffix(rule.only_folders ? 1 : 0);
     rule.anchored = contains(line, "/");
     line.remove_prefix(line.starts_with('/') ? 1 : 0);
-    const auto parts = split(line, '/');
-    rule.parts.assign(parts.begin(), parts.end());
+    rule.parts = strings_of(split(line, '/'));
     rule.ending = line.substr(line.find_last_of("*?[]\\/") + 1);
     if (!line.empty()) rules_.push_back(std::move(rule));
   }
@@ -69,7 +66,7 @@ const IgnoreRules::Rule* IgnoreRules::select(PathParts path, bool is_folder) con
 }
 
 bool IgnoreRules::may_match_inside(PathParts folder) const {
-  return std::ranges::any_of(rules_, [&](const Rule& rule) {
+  return any_of(rules_, [&](const Rule& rule) {
     for (size_t i = 0; rule.anchored && i < folder.size() && rule.parts[i] != "**"; ++i) {
       if (i + 1 == rule.parts.size() || !fits(rule.parts[i], folder[i])) return false;
     }

@@ -1,13 +1,10 @@
 #include "launcher/sync/listing.h"
 
-#include <fcntl.h>
-#include <unistd.h>
 #include <xxhash.h>
 #include <zstd.h>
 
 #include <array>
 
-#include "base/file.h"
 #include "launcher/protocol/codec.h"
 
 namespace tpurun::sync {
@@ -30,7 +27,7 @@ uint64_t Hasher::finish() {
 uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 std::optional<uint64_t> hash_file(const std::string& path) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = open_to_read(path);
   if (!file) return std::nullopt;
   Hasher hasher;
   std::array<char, 131072> buffer;

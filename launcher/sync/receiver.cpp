@@ -2,9 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <system_error>
@@ -80,7 +78,7 @@ PartialFile Receiver::find_file(uint32_t index) const {
   if (std::ranges::binary_search(wanted_, index) && step_ < Step::ended) {
     if (is_receiving() && index >= wanted_[done_])
       return {staged(index), index == wanted_[done_] ? written_ : 0};
-    if (access(staged(index).c_str(), F_OK) == 0) return {staged(index), entry.size};
+    if (exists(staged(index))) return {staged(index), entry.size};
   }
   return {folder_ + "/" + entry.path, entry.size};
 }
@@ -136,13 +134,11 @@ bool Receiver::lock() {
     return false;
   }
   const std::optional<std::string> stored = read_file(own_folder_ + kRecords, size_t{1} << 30);
-  try {
-    changes_ = {folder_, fields::decode<std::vector<Record>>(stored.value_or("")), listing_.size()};
-  } catch (const ProtocolError&) {
-    changes_ = {
-        folder_, {}, listing_.size()};  // Without records nothing counts as ours, so nothing is removed.
-    changes_.has_news = is_first_ = true;
-  }
+  auto records = fields::try_decode<std::vector<Record>>(stored.value_or(""));
+  is_first_ = !records;
+  changes_ = {folder_, std::move(records).value_or(std::vector<Record>{}), listing_.size()};
+  // Without records nothing counts as ours, so nothing is removed.
+  changes_.has_news = is_first_;
   return true;
 }
 
@@ -192,11 +188,10 @@ bool Receiver::write_files(std::string_view bytes) {
       file_.reset();
       return false;
     }
-    const std::array<timespec, 2> times{
-        {{0, UTIME_OMIT}, {entry.modified / 1'000'000'000, entry.modified % 1'000'000'000}}};
-    futimens(file_.get(), times.data());
+
     fchmod(file_.get(), entry.mode & 0777);
     check(close(file_.release()) == 0, "cannot write ", entry.path);  // NFS tells of a full disk only now.
+    set_date(staged(wanted_[done_]), entry.modified);
   }
   return true;
 }
@@ -248,8 +243,7 @@ void Receiver::place(uint32_t index) {
     check(error == EXDEV ? rename((path + ".tpurun").c_str(), path.c_str()) == 0 : put(), "cannot write ",
           entry.path);
   }
-  struct stat here{};
-  lstat(path.c_str(), &here);
+  const struct stat here = status_of(path);
   changes_.records[index] = {entry, here.st_size, modified_at(here), true};
 }
 
@@ -266,7 +260,7 @@ void Receiver::finish() {
   synced.replaced.resize(std::min(synced.replaced.size(), kMostNamed));
   for (const Entry& entry : listing_) {
     if (S_ISLNK(entry.mode) && synced.dangling_links.size() < kMostNamed &&
-        access((folder_ + "/" + entry.path).c_str(), F_OK) != 0)
+        !exists(folder_ + "/" + entry.path))
       synced.dangling_links.push_back(entry.path);
   }
   let_go();
@@ -275,9 +269,8 @@ void Receiver::finish() {
 }
 
 void Receiver::let_go() {
-  std::error_code ignored;
   file_.reset();
-  if (lock_ && step_ > Step::lock) fs::remove_all(own_folder_ + "/staging", ignored);
+  if (lock_ && step_ > Step::lock) remove_tree(own_folder_ + "/staging");
   lock_.reset();
 
   changes_ = {};

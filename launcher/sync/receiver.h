@@ -3,9 +3,6 @@
 // Hosts that share the folder take turns under a lock. Each run marks the folder for as long as it lives.
 #pragma once
 
-#include <functional>
-
-#include "base/file.h"
 #include "launcher/protocol/reports.h"
 
 #include "launcher/sync/comparison.h"
@@ -18,11 +15,9 @@ struct PartialFile {
   int64_t bytes = 0;
 };
 
-class Receiver {
+class Receiver : Pinned {
  public:
   Receiver(std::string folder, std::string run_id, std::function<void(Report)> report);
-  Receiver(const Receiver&) = delete;
-  Receiver& operator=(const Receiver&) = delete;
   ~Receiver();
 
   void take(const SyncListing& listing);

@@ -1,7 +1,5 @@
 #include "launcher/sync/relay.h"
 
-#include <algorithm>
-
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::sync {
@@ -55,34 +53,20 @@ void Relay::watch(Poller& poller, Time moved_at) {
 
 RelayCall::RelayCall(const SyncRelay& order, const RunKey& key, const std::vector<uint32_t>& files,
                      const std::function<bool(std::string_view)>& take)
-    : timeout_(order.timeout) {
-  for (const std::string& address : order.address.addresses) {
-    peer::Connection* connection =
-        connections_.emplace_back(peer::call(address, order.address.port, key_of_relay(key, order.host)))
-            .get();
-    connection->post(fields::encode(files));
-    connection->on_message = [this, connection, take](std::string_view bytes) {
-      keep_only(connection);
-      heard_at_ = monotonic_now();
-      if (!take(bytes)) connection->close();
-    };
-  }
-}
-
-void RelayCall::keep_only(const peer::Connection* kept) {
-  for (const peer::ConnectionPtr& connection : connections_) {
-    if (connection.get() != kept) connection->close();
-  }
-}
+    : dial_(order.address.addresses, order.address.port, key_of_relay(key, order.host), fields::encode(files),
+            [this, take](const peer::ConnectionPtr& answered, std::string_view first) {
+              connection_ = answered;
+              connection_->on_message = [this, take](std::string_view bytes) {
+                if (!take(bytes)) connection_->abort();
+              };
+              connection_->on_message(first);
+            }),
+      timeout_(order.timeout) {}
 
 bool RelayCall::watch(Poller& poller) {
-  std::erase_if(connections_, [](const peer::ConnectionPtr& connection) { return !connection->is_open(); });
-  const bool is_reached = std::ranges::any_of(connections_, &peer::Connection::is_trusted);
-  if (connections_.empty() ||
-      poller.due(heard_at_ + (is_reached ? timeout_ : std::min(timeout_, kConnectTimeout))))
-    return false;
-  for (const peer::ConnectionPtr& connection : connections_) connection->watch(poller);
-  return true;
+  if (connection_) connection_->watch(poller);
+  const Duration timeout = dial_.picked_up_at() ? timeout_ : std::min(timeout_, kConnectTimeout);
+  return (connection_ ? connection_->is_open() : dial_.watch(poller)) && !poller.due(heard_at() + timeout);
 }
 
 }  // namespace tpurun::sync

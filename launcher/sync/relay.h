@@ -7,7 +7,6 @@
 #pragma once
 
 #include "launcher/peer/connection.h"
-#include "launcher/protocol/orders.h"
 #include "launcher/sync/receiver.h"
 #include "launcher/sync/transfer.h"
 
@@ -37,25 +36,24 @@ class Relay {
   peer::Listener listener_;
 };
 
-class RelayCall {
+class RelayCall : Pinned {
  public:
   /// `take` gets each block, and returns whether it was good.
   RelayCall(const SyncRelay& order, const RunKey& key, const std::vector<uint32_t>& files,
             const std::function<bool(std::string_view)>& take);
-  RelayCall(const RelayCall&) = delete;
-  RelayCall& operator=(const RelayCall&) = delete;
-  ~RelayCall() { keep_only(nullptr); }
+  /// What is still on its way must not compete with the next source for the link.
+  ~RelayCall() {
+    if (connection_) connection_->abort();
+  }
 
   /// False once the relay cannot be reached, has fallen silent, has hung up or has sent a wrong file.
   bool watch(Poller& poller);
-  Time heard_at() const { return heard_at_; }
+  Time heard_at() const { return connection_ ? connection_->heard_at() : dial_.heard_at(); }
 
  private:
-  void keep_only(const peer::Connection* kept);
-
-  std::vector<peer::ConnectionPtr> connections_;  ///< One for each address, until one has answered.
+  peer::ConnectionPtr connection_;
+  peer::Dial dial_;
   Duration timeout_;
-  Time heard_at_ = monotonic_now();
 };
 
 }  // namespace tpurun::sync

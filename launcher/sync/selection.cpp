@@ -2,14 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <filesystem>
-#include <ranges>
 
-#include "base/file.h"
 #include "launcher/protocol/written_file.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/sync/git.h"
+#include "launcher/sync/source_tree.h"
 
 namespace tpurun::sync {
 namespace {
@@ -76,7 +73,7 @@ void Selection::leave() {
 bool Selection::is_output(const std::string& path) const {
   const std::string whole =
       path.substr(0, path.size() - (path.ends_with(kUnfinishedSuffix) ? kUnfinishedSuffix.size() : 0));
-  return std::ranges::any_of(outputs_, [&](const std::string& pattern) {
+  return any_of(outputs_, [&](const std::string& pattern) {
     return is_named_by(pattern, path) || (whole != path && is_named_by(pattern, whole));
   });
 }

@@ -1,11 +1,7 @@
 #include "launcher/sync/sender.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <utility>
-
-#include "base/file.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/fields.h"
 
@@ -66,9 +62,8 @@ void Sender::on_wanted(int host, const SyncWanted& wanted) {
     fill_window(host);
   }
   if (has_relay_failed && told_.insert("relay").second)
-    say_({Notice::Level::info,
-          {.message = fmt::format("{} cannot get the files from another host, and gets them from here",
-                                  plan_.host_or_spare(static_cast<size_t>(host)).name)}});
+    say_(Notice::info(fmt::format("{} cannot get the files from another host, and gets them from here",
+                                  plan_.host_or_spare(static_cast<size_t>(host)).name)));
   if (wanted.relay.port != 0) relays_.push_back({host, wanted.relay});
   tell_what_stays(host, wanted);
 }
@@ -95,9 +90,8 @@ void Sender::tell_what_stays(int host, const SyncWanted& wanted) {
   if (const Strings large =
           wanted.is_first && told_.insert("large").second ? name_large_skipped(tree_) : Strings{};
       !large.empty())
-    say_({Notice::Level::info,
-          {.message = fmt::format("not copied, being ignored or excluded: {}; `sync.include` overrides that",
-                                  join_some(large, 8))}});
+    say_(Notice::info(fmt::format("not copied, being ignored or excluded: {}; `sync.include` overrides that",
+                                  join_some(large, 8))));
 }
 
 void Sender::on_synced(int host, const Synced& synced) {
@@ -111,8 +105,7 @@ void Sender::on_synced(int host, const Synced& synced) {
   Strings links;
   for (const std::string& link : synced.dangling_links) {
     // One that dangles here too may be waiting for the job's own files.
-    if (access((tree_.folder + "/" + link).c_str(), F_OK) == 0 && told_.insert("link " + link).second)
-      links.push_back(link);
+    if (exists(tree_.folder + "/" + link) && told_.insert("link " + link).second) links.push_back(link);
   }
   if (!links.empty()) {
     say_({Notice::Level::warning,
@@ -121,9 +114,8 @@ void Sender::on_synced(int host, const Synced& synced) {
            fmt::format("`sync: {{follow: [{}]}}` sends what it points to", links[0])}});
   }
   if (++hosts_synced_ != plan_.hosts.size() || most_files_ + most_removed_ == 0) return;
-  say_({Notice::Level::info,
-        {.message = fmt::format("synced {} to {}{}", counted(most_files_, "file"), synced.folder,
-                                most_removed_ > 0 ? fmt::format(", and removed {}", most_removed_) : "")}});
+  say_(Notice::info(fmt::format("synced {} to {}{}", counted(most_files_, "file"), synced.folder,
+                                most_removed_ > 0 ? fmt::format(", and removed {}", most_removed_) : "")));
 }
 
 void Sender::on_taken(int host) {
@@ -152,9 +144,8 @@ const Order& Sender::block_of(const Stream& stream, const Batch& batch) {
 void Sender::report_progress() {
   if (bytes_taken_ >= bytes_wanted_ || monotonic_now() < next_word_) return;
   next_word_ = monotonic_now() + 5s;
-  say_({Notice::Level::info,
-        {.message = fmt::format("syncing: {} of {} are sent", format_bytes(bytes_taken_),
-                                format_bytes(bytes_wanted_))}});
+  say_(Notice::info(
+      fmt::format("syncing: {} of {} are sent", format_bytes(bytes_taken_), format_bytes(bytes_wanted_))));
 }
 
 }  // namespace tpurun::sync

@@ -1,9 +1,8 @@
-#include "launcher/sync/snapshots.h"
+#include "launcher/sync/source_tree.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <map>
@@ -26,8 +25,7 @@ std::string trees_folder() { return state_folder() + "/snapshots/trees"; }
 /// Runs share the lock while they store, and whoever removes takes it alone. Empty if the time runs out.
 Fd lock_store(int kind) {
   const std::string folder = state_folder() + "/snapshots";
-  std::error_code ignored;
-  fs::create_directories(state_folder(), ignored);
+  make_folders(state_folder());
   for (const std::string& each : {folder, contents_folder(), trees_folder()}) mkdir(each.c_str(), 0700);
   Fd lock(open((folder + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   const Time end = monotonic_now() + kLockTimeout;
@@ -49,7 +47,7 @@ std::vector<Entry*> find_unstored(Listing& listing) {
 /// The file may have changed since it was listed, so the entry then describes what was copied.
 void copy_into_store(const std::string& path, Entry& entry, const std::string& contents,
                      const std::string& draft) {
-  const Fd source(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd source = open_to_read(path);
   if (!source) throw_errno("cannot read " + path);
   const Content content = copy_file(source.get(), static_cast<int64_t>(size_of_file(source.get())), draft,
                                     [] { pause_for(0ms); });
@@ -65,7 +63,7 @@ std::string id_of(Listing listing) {
 }
 
 std::optional<Listing> read_listing(const std::string& id) try {
-  return fields::decode<Listing>(decompress(read_file(trees_folder() + "/" + id).value_or("")));
+  return fields::decode<Listing>(decompress(file_text(trees_folder() + "/" + id)));
 } catch (const ProtocolError&) {
   return std::nullopt;
 }
@@ -99,8 +97,7 @@ std::string store_snapshot(SourceTree& tree, const std::string& run_directory) {
                             !replace_file(path, compress(fields::encode(tree.listing))))
     throw_errno("cannot write in " + trees_folder());
   const std::string needs = run_directory + run_file::kSnapshots;
-  if (const std::string ids = read_file(needs).value_or("");
-      !contains(ids, id) && !replace_file(needs, ids + id + "\n"))
+  if (const std::string ids = file_text(needs); !contains(ids, id) && !replace_file(needs, ids + id + "\n"))
     throw_errno("cannot write in " + run_directory);
   tree.store = contents;
   return id;
@@ -117,7 +114,7 @@ void remove_unused_snapshots(const std::function<Strings()>& list_run_directorie
   if (!lock) return;
   std::unordered_set<std::string> needed;
   for (const std::string& directory : list_run_directories()) {
-    const std::string ids = read_file(directory + run_file::kSnapshots).value_or("");
+    const std::string ids = file_text(directory + run_file::kSnapshots);
     for (const std::string_view id : words(ids)) {
       if (!needed.emplace(id).second) continue;
       for (const Entry& entry : read_listing(std::string(id)).value_or(Listing{}))

@@ -2,13 +2,10 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <filesystem>
 
-#include "base/file.h"
 #include "base/interruption.h"
 #include "launcher/record/run_directory.h"
-#include "launcher/sync/hash_cache.h"
 #include "launcher/sync/selection.h"
 
 namespace tpurun::sync {
@@ -63,14 +60,13 @@ class Walk {
   void follow(const std::string& link, struct stat& status) const {
     struct stat behind{};
     if (stat(link.c_str(), &behind) == 0 &&
-        std::ranges::none_of(above_, [&](auto& folder) { return is_same(folder, behind); }))
+        none_of(above_, [&](auto& folder) { return is_same(folder, behind); }))
       status = behind;
   }
 
   void visit(const std::string& path, Standing parent) {
     const std::string full = tree_.folder + "/" + path;
-    struct stat status{};
-    if (lstat(full.c_str(), &status) != 0) return;
+    struct stat status = status_of(full);
     if (S_ISLNK(status.st_mode) && selection_.follows_link()) follow(full, status);
     const bool is_folder = S_ISDIR(status.st_mode);
     if (is_same(status, state_) || (!is_folder && !S_ISREG(status.st_mode) && !S_ISLNK(status.st_mode)))
@@ -121,8 +117,8 @@ Strings name_large_skipped(const SourceTree& tree) {
     if (rule.empty() || fs::path(path).filename() == ".git") continue;
     const Time end = std::min(monotonic_now() + 50ms, end_of_all);
     const auto size_of = [](const fs::path& file) {
-      struct stat status{};
-      return lstat(file.c_str(), &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
+      const struct stat status = status_of(file);
+      return S_ISREG(status.st_mode) ? status.st_size : 0;
     };
     int64_t bytes = size_of(tree.folder + "/" + path);
     std::error_code error;

@@ -1,7 +1,6 @@
 #include "launcher/sync/transfer.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 #include "base/file.h"
 

@@ -1,14 +1,11 @@
 #include "launcher/transport/access.h"
 
 #include <netdb.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <cstring>
 
 #include <filesystem>
-#include "launcher/transport/ssh_keys.h"
 
 namespace tpurun {
 namespace {
@@ -35,17 +32,16 @@ bool is_this_machine(const std::string& name, const std::vector<Endpoint>& endpo
   if (endpoints.empty()) return lower(name) == lower(own_name.data()) || lower(name) == "localhost";
   static const std::vector<InterfaceAddress> kOwn = interface_addresses();
   const std::string address = endpoints.front().address();
-  return is_loopback(address) || std::ranges::count(kOwn, address, &InterfaceAddress::address) > 0;
+  return is_loopback(address) || has(kOwn, address, &InterfaceAddress::address);
 }
 
 /// In a file, since that is how OpenSSH takes them.
 void record_published_keys(const CloudLogin& cloud) {
   if (cloud.known_hosts_files.empty()) return;
   const std::string& file = cloud.known_hosts_files[0];
-  std::error_code ignored;
-  std::filesystem::create_directories(std::filesystem::path(file).parent_path(), ignored);
+  make_folders(std::filesystem::path(file).parent_path());
   KnownKeys known;
-  find_known_keys(read_file(file).value_or(""), file, cloud.host_key_alias, known);
+  find_known_keys(file_text(file), file, cloud.host_key_alias, known);
   for (const std::string& line : cloud.host_keys) {
     const std::string key = base64_decode(line.substr(line.find(' ') + 1));
     if (!key.empty() && !has(known.trusted, key)) remember_host_key(file, cloud.host_key_alias, key, false);
@@ -69,11 +65,10 @@ void find_keys(Access& access) {
   }
   if (access.ssh.host_keys == HostKeys::off) return;
   for (const std::string& path : access.ssh.known_hosts_files) {
-    find_known_keys(read_file(path).value_or(""), path, access.ssh.known_as, access.known);
+    find_known_keys(file_text(path), path, access.ssh.known_as, access.known);
   }
   const Strings& trusted = access.known.trusted;
-  const bool readable =
-      std::ranges::any_of(trusted, [](auto& key) { return libssh2_supports(key_type(key)); });
+  const bool readable = any_of(trusted, [](auto& key) { return libssh2_supports(key_type(key)); });
   if (access.known.has_authority || (!trusted.empty() && !readable))
     access.ssh.needs_openssh = "this kind of host key";
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/network.h"
-#include "launcher/transport/known_hosts.h"
+#include "launcher/transport/ssh_keys.h"
 #include "launcher/transport/ssh_settings.h"
 
 namespace tpurun {

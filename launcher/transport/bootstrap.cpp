@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "base/network.h"
 #include "launcher/protocol/markers.h"
 
@@ -71,9 +69,7 @@ constexpr size_t kSmallestPiece = 8192;
 }  // namespace
 
 std::string Bootstrap::script(const Strings& agent_arguments, bool may_use_seed) const {
-  Strings quoted;
-  for (const std::string& argument : agent_arguments) quoted.push_back(shell_quote(argument));
-  const std::string arguments = join(quoted, " ");
+  const std::string arguments = shell_words(agent_arguments);
   std::string agents;
   for (const AgentImage& image : images_)
     agents += fmt::format("'Linux {}') tpurun_hash={} tpurun_size={} tpurun_checksum={} ;; ",

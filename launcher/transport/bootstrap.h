@@ -3,12 +3,9 @@
 // The login shell only ever sees the word "sh", so its dialect does not matter; the script follows on stdin.
 #pragma once
 
-#include <optional>
 #include <span>
 
-#include "base/text.h"
-#include "base/time.h"
-#include "launcher/protocol/link_state.h"
+#include "launcher/protocol/leases.h"
 #include "launcher/protocol/orders.h"
 #include "launcher/transport/failure.h"
 

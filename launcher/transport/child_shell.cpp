@@ -1,6 +1,4 @@
-#include "launcher/transport/child_shell.h"
-
-#include <unistd.h>
+#include "launcher/transport/shells.h"
 
 #include <array>
 

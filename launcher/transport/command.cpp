@@ -1,8 +1,6 @@
-#include "launcher/transport/command.h"
+#include "launcher/transport/shells.h"
 
 #include <fmt/format.h>
-
-#include "launcher/transport/shell.h"
 
 namespace tpurun {
 namespace {
@@ -15,11 +13,10 @@ Strings srun_command(const Host& host, bool with_terminal) {
         "SLURM_CPUS_PER_TASK", "SRUN_CPUS_PER_TASK", "SLURM_GPUS", "SLURM_GPUS_PER_TASK",
         "SLURM_TRES_PER_TASK", "SLURM_GPUS_PER_SOCKET", "SLURM_CPUS_PER_GPU", "SLURM_GPU_BIND",
         "SLURM_TRES_BIND", "SLURM_DISTRIBUTION", "SLURM_HOSTFILE", "SLURM_LABELIO"})
-    arguments.insert(arguments.end(), {"-u", name});
-  arguments.insert(arguments.end(),
-                   {"srun", "--nodes=1", "--ntasks=1", "--nodelist=" + host.address, "--overlap", "--whole",
-                    "--cpu-bind=none", "--mpi=none", "--export=ALL", "--job-name=tpurun", "--quiet",
-                    with_terminal ? "--pty" : "--unbuffered"});
+    append(arguments, {"-u", name});
+  append(arguments, {"srun", "--nodes=1", "--ntasks=1", "--nodelist=" + host.address, "--overlap", "--whole",
+                     "--cpu-bind=none", "--mpi=none", "--export=ALL", "--job-name=tpurun", "--quiet",
+                     with_terminal ? "--pty" : "--unbuffered"});
   return arguments;
 }
 
@@ -34,10 +31,8 @@ Failure ended(const char* program, int exit_code, std::string_view errors, const
 
 Strings transport_command(const Transport& transport, const Host& host, bool with_terminal) {
   if (transport.kind == Transport::Kind::srun) return srun_command(host, with_terminal);
-  Strings arguments;
-  for (const std::string& word : transport.command)
-    arguments.push_back(replace_all(word, "{host}", host.address));
-  return arguments;
+  return mapped(transport.command,
+                [&](const std::string& word) { return replace_all(word, "{host}", host.address); });
 }
 
 Failure explain_command_exit(int exit_code, std::string_view errors) {

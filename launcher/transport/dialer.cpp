@@ -2,18 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <cstdlib>
 #include <system_error>
-#include <utility>
 
 #include "base/child.h"
 #include "launcher/protocol/container.h"
-#include "launcher/protocol/leases.h"
-#include "launcher/protocol/orders.h"
-#include "launcher/transport/child_shell.h"
-#include "launcher/transport/command.h"
-#include "launcher/transport/libssh2_shell.h"
-#include "launcher/transport/openssh.h"
+#include "launcher/transport/shells.h"
 
 namespace tpurun {
 namespace {

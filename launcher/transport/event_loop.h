@@ -4,18 +4,17 @@
 #include <functional>
 #include <memory>
 
+#include "base/lifetime.h"
 #include "base/time.h"
 
 namespace tpurun {
 
 using Callback = std::function<void()>;
 
-class EventLoop {
+class EventLoop : Pinned {
  public:
   EventLoop();
   ~EventLoop();
-  EventLoop(const EventLoop&) = delete;
-  EventLoop& operator=(const EventLoop&) = delete;
 
   void run();
   void stop();

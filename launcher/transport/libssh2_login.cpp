@@ -1,12 +1,9 @@
 #include "launcher/transport/libssh2_login.h"
 
-#include <algorithm>
 #include <array>
 #include <span>
-#include <utility>
 
 #include "base/child.h"
-#include "launcher/transport/ssh_keys.h"
 
 #ifdef __x86_64__
 #include <cpuid.h>
@@ -46,8 +43,7 @@ Strings host_key_algorithms(const KnownKeys& known) {
   for (const char* name : {"ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521",
                            "rsa-sha2-512", "rsa-sha2-256"}) {
     const std::string type = std::string_view(name).starts_with("rsa") ? "ssh-rsa" : name;
-    if (known.trusted.empty() || std::ranges::count(known.trusted, type, key_type) > 0)
-      algorithms.emplace_back(name);
+    if (known.trusted.empty() || has(known.trusted, type, key_type)) algorithms.emplace_back(name);
   }
   return algorithms;
 }

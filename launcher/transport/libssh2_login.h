@@ -4,21 +4,18 @@
 #include <libssh2.h>
 
 #include <memory>
-#include <optional>
 
 #include "launcher/transport/access.h"
 
 namespace tpurun {
 
-class Libssh2Login {
+class Libssh2Login : Pinned {
  public:
   enum class Progress : uint8_t { again, wait, done, failed };
 
   /// A key that is accepted for the first time is added to `access`, so that a redial insists on it.
   Libssh2Login(Fd socket, std::shared_ptr<Access> access);
   ~Libssh2Login();
-  Libssh2Login(const Libssh2Login&) = delete;
-  Libssh2Login& operator=(const Libssh2Login&) = delete;
 
   /// Takes one step. After `wait`, call again when the socket is ready.
   Progress advance();

@@ -1,10 +1,9 @@
-#include "launcher/transport/libssh2_shell.h"
+#include "launcher/transport/shells.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
 #include <array>
-#include <utility>
 
 #include "launcher/transport/libssh2_login.h"
 

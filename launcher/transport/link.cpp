@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <utility>
-
 #include "base/process.h"
 #include "launcher/protocol/codec.h"
 #include "launcher/protocol/container.h"

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "launcher/protocol/channel.h"
-#include "launcher/protocol/leases.h"
-#include "launcher/protocol/link_state.h"
 #include "launcher/protocol/reports.h"
 #include "launcher/transport/dialer.h"
 
 namespace tpurun {
 
-class Link {
+class Link : Pinned {
  public:
   struct Handlers {
     std::function<void(const Report&)> on_report;
@@ -22,8 +20,6 @@ class Link {
 
   Link(DialContext& context, const Host& host, std::string agent_name, Handlers handlers);
   ~Link() { hang_up(); }
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
 
   void open() { dialer_.dial(); }
   LinkState state() const { return state_; }

@@ -1,22 +1,15 @@
-#include "launcher/transport/openssh.h"
+#include "launcher/transport/shells.h"
 
 #include <fmt/core.h>
-
-#include <algorithm>
-
-#include "launcher/transport/shell.h"
 
 namespace tpurun {
 namespace {
 
-void add_option(Strings& arguments, std::string option) {
-  arguments.insert(arguments.end(), {"-o", std::move(option)});
-}
+void add_option(Strings& arguments, std::string option) { append(arguments, {"-o", std::move(option)}); }
 
 /// Puts `fast` first among the algorithms that the configuration allows, if it is one of them.
 void prefer(Strings& arguments, const char* option, const std::string& allowed, std::string_view fast) {
-  const auto offered = split(allowed, ',');
-  Strings algorithms(offered.begin(), offered.end());
+  Strings algorithms = strings_of(split(allowed, ','));
   const auto found = std::ranges::find(algorithms, fast);
   if (found == algorithms.end()) return;
   std::rotate(algorithms.begin(), found, found + 1);
@@ -47,18 +40,16 @@ std::string proxy_command(Strings common, std::string_view jumps, const Login& l
   const size_t comma = jumps.rfind(',');
   if (comma != std::string_view::npos)
     add_option(common, "ProxyCommand=" + proxy_command(common, jumps.substr(0, comma), login));
-  if (!login.key_file.empty()) common.insert(common.end(), {"-i", login.key_file});
+  if (!login.key_file.empty()) append(common, {"-i", login.key_file});
   std::string hop(jumps.substr(comma + 1));
   if (const size_t colon = hop.rfind(':');
       colon != std::string::npos && (hop.find(':') == colon || hop[colon - 1] == ']')) {
-    common.insert(common.end(), {"-p", hop.substr(colon + 1)});
+    append(common, {"-p", hop.substr(colon + 1)});
     hop.resize(colon);
   }
   std::erase_if(hop, [](char c) { return c == '[' || c == ']'; });
-  std::string command;
-  for (const std::string& word : common)
-    command.append(replace_all(shell_quote(word), "%", "%%")).append(" ");
-  return command + "-W '[%h]:%p' -- " + replace_all(shell_quote(hop), "%", "%%");
+  return replace_all(shell_words(common), "%", "%%") + " -W '[%h]:%p' -- " +
+         replace_all(shell_quote(hop), "%", "%%");
 }
 
 void add_cloud_options(Strings& arguments, const CloudLogin& cloud) {
@@ -126,14 +117,14 @@ Strings openssh_arguments(const Host& host, const SshSettings& settings, bool ma
                              "PermitLocalCommand=no", "LogLevel=INFO"}) {
     add_option(arguments, option);
   }
-  arguments.insert(arguments.end(), {"-T", "-x", "-e", "none", "--", host.address, "sh"});
+  append(arguments, {"-T", "-x", "-e", "none", "--", host.address, "sh"});
   return arguments;
 }
 
 Strings interactive_ssh_arguments(const Host& host, const SshSettings& settings, Duration connect_patience,
                                   const std::string& script) {
   Strings arguments = route_arguments(host, settings, true, connect_patience);
-  arguments.insert(arguments.end(), {"--", host.address});
+  append(arguments, {"--", host.address});
   if (!script.empty()) arguments.push_back(script);
   return arguments;
 }

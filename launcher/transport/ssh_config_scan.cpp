@@ -1,4 +1,4 @@
-#include "launcher/transport/ssh_config_scan.h"
+#include "launcher/transport/ssh_settings.h"
 
 #include <fnmatch.h>
 
@@ -10,9 +10,7 @@ namespace tpurun {
 namespace {
 
 Strings unquoted_words(std::string_view value) {
-  Strings found;
-  for (const std::string_view word : words(value)) found.push_back(replace_all(std::string(word), "\"", ""));
-  return found;
+  return strings_of(words(replace_all(std::string(value), "\"", "")));
 }
 
 }  // namespace
@@ -37,8 +35,7 @@ void SshConfigScan::add_file(const std::string& path, const std::string& include
 
 void SshConfigScan::scan(const std::string& path, const std::string& include_folder, const std::string& home,
                          int depth) {
-  const std::string text = read_file(path).value_or("");
-  for (std::string_view line : split(text, '\n')) {
+  for (std::string_view line : file_lines(path)) {
     line = trim(line);
     if (line.empty() || line[0] == '#') continue;
     const size_t end = std::min(line.find_first_of(" \t="), line.size());

@@ -2,9 +2,7 @@
 
 #include <fmt/core.h>
 #include <pwd.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 
 #include "base/child.h"
@@ -34,7 +32,7 @@ std::string setting_beyond_libssh2(const Values& values) {
                                                      {"nohostauthenticationforlocalhost", {"no"}},
                                                      {"addressfamily", {"any"}}};
   for (const auto& [key, usual] : kUsual) {
-    if (values.contains(key) && std::ranges::count(usual, first(values, key)) == 0) return key;
+    if (values.contains(key) && !has(usual, first(values, key))) return key;
   }
   return {};
 }
@@ -42,13 +40,12 @@ std::string setting_beyond_libssh2(const Values& values) {
 void apply(const Values& values, SshSettings& settings) {
   if (values.contains("hostname")) settings.hostname = first(values, "hostname");
   settings.user = first(values, "user");
-  settings.port = static_cast<int>(parse_integer(first(values, "port")).value_or(22));
+  settings.port = number_in<int>(first(values, "port"), 22);
   settings.known_as = first(values, "hostkeyalias");
   settings.identity_files = values.contains("identityfile") ? values.at("identityfile") : Strings{};
   settings.identities_only = first(values, "identitiesonly") == "yes";
   const std::string files = first(values, "userknownhostsfile") + " " + first(values, "globalknownhostsfile");
-  const auto paths = words(files);
-  settings.known_hosts_files.assign(paths.begin(), paths.end());
+  settings.known_hosts_files = strings_of(words(files));
   settings.hash_known_hosts = first(values, "hashknownhosts") == "yes";
   const std::string checking = first(values, "stricthostkeychecking");
   if (checking == "true") settings.host_keys = HostKeys::strict;
@@ -94,9 +91,9 @@ Strings ssh_program() {
 
 Strings ssh_login_flags(const Login& login) {
   Strings flags;
-  if (!login.username.empty()) flags.insert(flags.end(), {"-l", login.username});
-  if (login.port) flags.insert(flags.end(), {"-p", std::to_string(*login.port)});
-  if (!login.key_file.empty()) flags.insert(flags.end(), {"-i", login.key_file});
+  if (!login.username.empty()) append(flags, {"-l", login.username});
+  if (login.port) append(flags, {"-p", std::to_string(*login.port)});
+  if (!login.key_file.empty()) append(flags, {"-i", login.key_file});
   return flags;
 }
 
@@ -133,7 +130,7 @@ SshConfiguration::Answer SshConfiguration::ask_ssh(const Host& host, const std::
     Strings arguments = ssh_program();
     for (const std::string& flag : ssh_login_flags({host.login.username, host.login.port}))
       arguments.push_back(flag);
-    arguments.insert(arguments.end(), {"-G", "--", host.address});
+    append(arguments, {"-G", "--", host.address});
     const auto finished = run_to_end(arguments, timeout);
     if (finished && finished->exit_code == 127) return Values{};  // Without ssh, its settings mean nothing.
     if (!finished || finished->exit_code != 0) {

@@ -102,7 +102,7 @@ def test_a_slow_link_that_moves_is_no_timeout(network):
     (bed.work / "code/noise").write_bytes(NOISE[:550_000])
     bed.shape("h0", "500kbit")
     command = "[ $TPURUN_RANK = 1 ] || head -c 300000 noise >model"
-    bed.job("true", sync="code", timeouts={"stall": "3s"}).expect(0)
+    assert "from another host" not in bed.job("true", sync="code", timeouts={"stall": "3s"}).expect(0).err
     bed.shape("h1", "500kbit")
     bed.job(command, sync="code", outputs="model", timeouts={"stall": "3s"}).expect(0)
     assert (bed.work / "code/model").read_bytes() == NOISE[:300_000]

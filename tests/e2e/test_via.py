@@ -122,6 +122,8 @@ def test_its_runs_are_listed_and_removed_as_any_other(network):
     bed.filter("h3", None)
     bed.start("stop").wait(clean=False).expect(0)
     assert bed.start("rm", "--older-than", "1d").wait(clean=False).expect(0).out == ""
+    bed.start("rm", "--via", "h3", name, "--older-than", "1d").wait(clean=False).expect(0)
+    assert name in bed.start("ls").wait(clean=False).out
     assert bed.run("rm", "--older-than", "0s").expect(0).out == f"removed {name}\n"
     assert bed.run("ls").out + bed.run("ls", "--via", "h3").out == ""
 

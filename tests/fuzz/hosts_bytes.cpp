@@ -1,7 +1,6 @@
 // What an agent reads on its host: another host's connection, tools' output, and the records of a run.
 #include "launcher/agent/prepare/metadata.h"
-#include "launcher/agent/watch/bars.h"
-#include "launcher/agent/watch/gpus.h"
+#include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/lines.h"
 #include "launcher/agent/watch/recorder.h"
 #include "launcher/agent/watch/spy.h"

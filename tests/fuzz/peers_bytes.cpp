@@ -1,5 +1,5 @@
 // What other programs send or have stored: frames, an agent's reports, PMI and the event log.
-#include "launcher/agent/pmi/dialogue.h"
+#include "launcher/agent/pmi/pmi.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/codec.h"
 #include "launcher/record/event_log.h"

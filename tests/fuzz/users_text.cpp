@@ -1,8 +1,8 @@
 // What people write: specs, host ranges, Slurm's variables, hostfiles, .gitignore and ssh's configuration.
 #include "base/file.h"
 #include "base/folding.h"
-#include "launcher/sync/ignore_rules.h"
-#include "launcher/transport/ssh_config_scan.h"
+#include "launcher/sync/selection.h"
+#include "launcher/transport/ssh_settings.h"
 #include "resolver/frameworks/launchers.h"
 #include "resolver/hosts/hostfile.h"
 #include "resolver/hosts/slurm.h"

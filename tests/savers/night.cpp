@@ -6,7 +6,7 @@
 #include <filesystem>
 
 #include "base/overloaded.h"
-#include "launcher/agent/checkpoints/holdings.h"
+#include "launcher/agent/checkpoints/folder.h"
 #include "launcher/supervisor/supervisor.h"
 #include "tests/savers/host.h"
 

@@ -1,7 +1,7 @@
 // GPUs as CUDA counts them, a slice's shape, and the vendors' messages.
+#include "launcher/agent/watch/accelerators.h"
 #include <csignal>
 #include "launcher/agent/prepare/metadata.h"
-#include "launcher/agent/watch/gpus.h"
 #include "resolver/frameworks/environment.h"
 #include "tests/unit/resolving.h"
 #include "tests/unit/scene.h"

@@ -1,6 +1,6 @@
 // Whether a save is whole, how the hosts' folders make one, and which an attempt gets.
 #include "launcher/supervisor/checkpoints/choosing.h"
-#include "launcher/supervisor/checkpoints/merging.h"
+#include "launcher/supervisor/checkpoints/judging.h"
 #include "tests/unit/resolving.h"
 
 namespace tpurun::supervision {

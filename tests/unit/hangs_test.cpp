@@ -3,9 +3,9 @@
 #include <csignal>
 #include <numeric>
 
-#include "launcher/agent/watch/bars.h"
+#include "launcher/agent/watch/lines.h"
 #include "launcher/agent/watch/recorder.h"
-#include "launcher/diagnosis/slow_links.h"
+#include "launcher/diagnosis/fitness.h"
 #include "tests/support/dice.h"
 #include "tests/unit/scene.h"
 #include "tests/unit/support.h"

@@ -5,7 +5,7 @@
 #include "launcher/protocol/codec.h"
 #include "launcher/protocol/leases.h"
 #include "launcher/transport/bootstrap.h"
-#include "launcher/transport/outbox.h"
+#include "launcher/transport/shell.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {

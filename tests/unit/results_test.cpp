@@ -1,9 +1,9 @@
 // Which outputs count as written, on a host and over the attempts of a run.
 #include "launcher/run/results.h"
 #include "launcher/agent/watch/output_history.h"
-#include "launcher/diagnosis/left_out.h"
+#include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/arbiter.h"
-#include "launcher/sync/snapshots.h"
+#include "launcher/sync/source_tree.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {

@@ -1,5 +1,5 @@
 // Who sits where in the next attempt.
-#include "launcher/run/roster.h"
+#include "launcher/run/history.h"
 
 #include "launcher/supervisor/arbiter.h"
 #include "tests/unit/resolving.h"

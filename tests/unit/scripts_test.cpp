@@ -1,7 +1,7 @@
 // What is read from a script's text, and from a tool's command line.
 #include "launcher/agent/watch/scripts.h"
 
-#include "launcher/agent/watch/tools.h"
+#include "launcher/agent/watch/processes.h"
 #include "tests/unit/support.h"
 
 namespace tpurun::agent {

@@ -1,4 +1,4 @@
-#include "launcher/transport/ssh_config_scan.h"
+#include "launcher/transport/ssh_settings.h"
 #include "tests/unit/support.h"
 
 namespace tpurun {

@@ -3,7 +3,7 @@
 
 #include "base/child.h"
 #include "base/line_pattern.h"
-#include "launcher/record/stored_plan.h"
+#include "launcher/record/report.h"
 #include "launcher/transport/bootstrap.h"
 #include "tests/unit/support.h"
 

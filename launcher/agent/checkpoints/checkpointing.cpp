@@ -1,7 +1,5 @@
 #include "launcher/agent/checkpoints/checkpointing.h"
 
-#include <poll.h>
-
 #include <system_error>
 
 #include "launcher/agent/prepare/machine.h"

@@ -1,8 +1,5 @@
 #include "launcher/agent/checkpoints/copying.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 namespace tpurun::agent {
 namespace {
 
@@ -14,21 +11,15 @@ using checkpoint::Store;
 constexpr int64_t kLargestRead = int64_t{1} << 20, kMostRead = int64_t{8} << 20;
 constexpr int kMostHandles = 128, kTriesForLog = 5;
 
-Fd open_for_copy(const std::string& path) {
-  return Fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-}
-
 bool is_version(int fd, const SavedFile& file) {
   struct stat status{};
-  return fstat(fd, &status) == 0 && status.st_size == file.size && sync::modified_at(status) == file.modified;
+  return fstat(fd, &status) == 0 && status.st_size == file.size && modified_at(status) == file.modified;
 }
 
 /// It is removed unless it is published.
-class Draft {
+class Draft : Pinned {
  public:
   Draft(const Store& store, bool is_wanted) : store_(store), path_(is_wanted ? store.new_draft() : "") {}
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
   ~Draft() { unlink(path_.c_str()); }
 
   const std::string& path() const { return path_; }
@@ -76,7 +67,7 @@ std::optional<FrozenFolder> Copier::freeze(SaveWatch& watch, const JobNews& news
     if (const SavedFile* known = find_known(*file, held.serial)) file->hash = known->hash;
     const bool is_small = file->size <= kLargestRead && read + file->size <= kMostRead;
     if (file->hash || (!is_small && ++handles > kMostHandles)) continue;
-    Fd handle = open_for_copy(folder_.path_of(file->name));
+    Fd handle = open_to_read(folder_.path_of(file->name));
     if (is_small) held.bytes = read_at(handle.get(), 0, static_cast<size_t>(file->size));
     if (!is_version(handle.get(), *file)) return std::nullopt;
     if (is_small) read += file->size;
@@ -97,7 +88,7 @@ bool Copier::read_saved(SavedFile& file, const FrozenFolder::File& frozen, bool 
       throw_errno("cannot write in " + store.folder());
   } else {
     const auto handle =
-        frozen.handle ? frozen.handle : std::make_shared<Fd>(open_for_copy(folder_.path_of(file.name)));
+        frozen.handle ? frozen.handle : std::make_shared<Fd>(open_to_read(folder_.path_of(file.name)));
     if (!is_version(handle->get(), file)) return false;
     file.hash = checkpoint::copy_file(handle->get(), file.size, draft.path(), progress).hash;
     if (!is_version(handle->get(), file)) return false;
@@ -109,12 +100,12 @@ bool Copier::read_saved(SavedFile& file, const FrozenFolder::File& frozen, bool 
 /// A copy is good if a second reading gives the same, as it does if the file has only grown.
 bool Copier::read_log(SavedFile& file, bool stores, const Progress& progress) const {
   const Store store = folder_.store();
-  const Fd handle = open_for_copy(folder_.path_of(file.name));
+  const Fd handle = open_to_read(folder_.path_of(file.name));
   for (int tries = 0; handle && tries < kTriesForLog; ++tries) {
     struct stat status{};
     if (tries > 0 && fstat(handle.get(), &status) == 0) {
       file.size = status.st_size;
-      file.modified = sync::modified_at(status);
+      file.modified = modified_at(status);
     }
     const Draft draft(store, stores);
     const Content content = checkpoint::copy_file(handle.get(), file.size, draft.path(), progress);

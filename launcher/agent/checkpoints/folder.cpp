@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <unistd.h>
 
 #include <filesystem>
 #include <map>
@@ -12,7 +11,7 @@ namespace tpurun::agent {
 namespace fs = std::filesystem;
 
 CheckpointFolder::CheckpointFolder(const Checkpoints& wish, const std::string& home, std::string host)
-    : boot(read_file("/proc/sys/kernel/random/boot_id").value_or("")),
+    : boot(file_text("/proc/sys/kernel/random/boot_id")),
       path_(fs::weakly_canonical(fs::absolute(expand_home(wish.path, home)))),
       host_(std::move(host)),
       exclude_(wish.exclude) {
@@ -27,7 +26,7 @@ bool CheckpointFolder::is_excluded(const std::string& name) const {
   const std::string leaf = leaf_of(name);
   // NFS gives such a name to a file that has been deleted and is still open.
   return leaf == sync::kOwnFolder || leaf.starts_with(".tpurun-probe-") || leaf.starts_with(".nfs") ||
-         std::ranges::any_of(exclude_, [&](const std::string& pattern) {
+         any_of(exclude_, [&](const std::string& pattern) {
            return fnmatch(pattern.c_str(), leaf.c_str(), 0) == 0 || is_named_by(pattern, name);
          });
 }
@@ -35,13 +34,11 @@ bool CheckpointFolder::is_excluded(const std::string& name) const {
 FolderListing CheckpointFolder::list(const std::function<void(const std::string&)>& on_folder) const {
   FolderListing listing;
   const auto add = [&](const std::string& name) {
-    struct stat status{};
-    if (lstat(path_of(name).c_str(), &status) != 0) return;
+    const struct stat status = status_of(path_of(name));
     if (S_ISDIR(status.st_mode))
-      listing.folders.push_back(
-          {name.empty() ? "" : name + "/", status.st_mode, 0, sync::modified_at(status)});
+      listing.folders.push_back({name.empty() ? "" : name + "/", status.st_mode, 0, modified_at(status)});
     if (S_ISREG(status.st_mode) || S_ISLNK(status.st_mode))
-      listing.files.push_back({name, status.st_mode, status.st_size, sync::modified_at(status),
+      listing.files.push_back({name, status.st_mode, status.st_size, modified_at(status),
                                S_ISLNK(status.st_mode) ? read_link(path_of(name)) : ""});
   };
   add("");
@@ -71,10 +68,9 @@ bool CheckpointFolder::is_mount() const {
 std::string CheckpointFolder::probe_identity() const {
   const std::string probe = path_of(sync::kOwnFolder);
   const std::string draft = probe + "-probe-" + random_word(8);
-  std::error_code ignored;
   if (list_directory(probe).empty()) {
-    fs::create_directories(draft + "/" + random_word(16), ignored);
-    if (rename(draft.c_str(), probe.c_str()) != 0) fs::remove_all(draft, ignored);
+    make_folders(draft + "/" + random_word(16));
+    if (rename(draft.c_str(), probe.c_str()) != 0) remove_tree(draft);
   }
   const Strings words = list_directory(probe);
   return words.empty() ? "" : words[0];
@@ -115,9 +111,7 @@ SavedFiles with_changes(const SavedFiles& before, const FolderChanges& changes) 
   for (const SavedFile& file : before) by_name[file.name] = &file;
   for (const std::string& name : changes.removed) by_name.erase(name);
   for (const SavedFile& file : changes.written) by_name[file.name] = &file;
-  SavedFiles files;
-  for (const auto& entry : by_name) files.push_back(*entry.second);
-  return files;
+  return mapped(by_name, [](const auto& entry) { return *entry.second; });
 }
 
 }  // namespace tpurun::agent

@@ -1,7 +1,6 @@
 // The job's checkpoint folder on this host. Every call blocks, and may throw std::system_error.
 #pragma once
 
-#include "launcher/checkpoint/formats.h"
 #include "launcher/checkpoint/store.h"
 
 namespace tpurun::agent {
@@ -53,5 +52,16 @@ FolderChanges changes_between(const SavedFiles& before, const SavedFiles& now);
 SavedFiles with_changes(const SavedFiles& before, const FolderChanges& changes);
 /// Null if the listing has no such name.
 const SavedFile* find_file(const SavedFiles& listing, const std::string& name);
+
+// The checkpoint folder before an attempt: how the last one has left it, and what a person has done since.
+
+/// What has changed since `setup_began`, by the clock of files, is the work of `sync` or `setup`. Of the
+/// server only the store is filled in. Blocks, and may throw std::system_error.
+Inventory take_inventory(const CheckpointFolder& folder, int64_t setup_began);
+
+/// The latest record in the store, which hosts may share.
+std::optional<checkpoint::FolderRecord> latest_record(const CheckpointFolder& folder);
+/// Whether an agent is watching the folder.
+bool is_in_use(const CheckpointFolder& folder);
 
 }  // namespace tpurun::agent

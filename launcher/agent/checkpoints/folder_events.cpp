@@ -1,7 +1,6 @@
 #include "launcher/agent/checkpoints/folder_events.h"
 
 #include <sys/inotify.h>
-#include <unistd.h>
 
 #include <array>
 #include <cstring>
@@ -31,7 +30,7 @@ FolderEvents::FolderEvents(CheckpointFolder folder)
 FolderListing FolderEvents::list() {
   unheard_.clear();
   // Until the folder is there, whatever is made beside it rings the bell.
-  if (access(folder_.path().c_str(), F_OK) != 0)
+  if (!exists(folder_.path()))
     inotify_add_watch(bell(), std::filesystem::path(folder_.path()).parent_path().c_str(),
                       IN_CREATE | IN_MOVED_TO | IN_ONESHOT);
   return folder_.list([this](const std::string& name) {

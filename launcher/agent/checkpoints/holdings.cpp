@@ -1,4 +1,4 @@
-#include "launcher/agent/checkpoints/holdings.h"
+#include "launcher/agent/checkpoints/folder.h"
 
 #include <filesystem>
 #include <set>
@@ -24,10 +24,8 @@ std::vector<Dated> read_records(const CheckpointFolder& folder) {
   std::vector<Dated> records;
   for (const std::string& name : list_directory(folder.records_folder())) {
     const std::string path = folder.records_folder() + "/" + name;
-    struct stat status{};
-    auto record = checkpoint::decode_record(read_file(path).value_or(""));
-    if (record && stat(path.c_str(), &status) == 0)
-      records.push_back({*std::move(record), sync::modified_at(status)});
+    if (auto record = checkpoint::decode_record(file_text(path)))
+      records.push_back({*std::move(record), date_of(path)});
   }
   std::ranges::sort(records, std::greater(), [](const Dated& each) {
     return std::tuple(each.record.view.generation, each.alive_at, each.record.stage);
@@ -42,14 +40,6 @@ int64_t touched_at(std::filesystem::path path) {
   struct stat status{};
   while (lstat(path.c_str(), &status) != 0 && path.has_relative_path()) path = path.parent_path();
   return (status.st_ctim.tv_sec * 1'000'000'000) + status.st_ctim.tv_nsec;
-}
-
-/// On a shared disk each host counts its own writes, and knows of its own kills.
-FolderView join_views(const std::vector<Dated>& records) {
-  std::vector<const FolderView*> views;
-  views.reserve(records.size());
-  for (const Dated& each : records) views.push_back(&each.record.view);
-  return joined_view(views);
 }
 
 /// After a power cut a file may have its size and not its content, unless it has been copied.
@@ -76,7 +66,7 @@ bool looks_whole(const SavedFile& file, const SavedFile* earlier, const FolderVi
   constexpr int64_t kOneLine = 32;
   if (earlier != nullptr) return file.size >= earlier->size && file.size <= kOneLine;
   return find_file(view.changes.folders, folder_of(file.name)) == nullptr &&
-         std::ranges::any_of(view.writes, [&](const Writes& each) {
+         any_of(view.writes, [&](const Writes& each) {
            return each.slot == slot_of(file.name) && each.size == file.size && each.count > 1;
          });
 }
@@ -127,7 +117,7 @@ std::optional<FolderRecord> latest_record(const CheckpointFolder& folder) {
 }
 
 bool is_in_use(const CheckpointFolder& folder) {
-  return std::ranges::any_of(read_records(folder), [](const Dated& each) {
+  return any_of(read_records(folder), [](const Dated& each) {
     return each.record.stage != Stage::left && each.alive_at + (3 * kAfterHeartbeat) > file_clock_now();
   });
 }
@@ -139,7 +129,7 @@ Inventory take_inventory(const CheckpointFolder& folder, int64_t setup_began) {
   const std::vector<Checkpoint>& lists = inventory.checkpoints;
   std::vector<Dated> records = read_records(folder);
   if (records.empty() && !lists.empty()) {
-    const std::string old = read_file(store.folder() + "/folder").value_or("");
+    const std::string old = file_text(store.folder() + "/folder");
     if (auto record = checkpoint::migrate_record(old, lists[0], now.files)) {
       record->boot = folder.boot;
       record->view.changes.folders = now.folders;
@@ -152,7 +142,9 @@ Inventory take_inventory(const CheckpointFolder& folder, int64_t setup_began) {
     records.clear();
   const Dated last = records.empty() ? Dated{{Stage::left, folder.boot}} : records[0];
   if (last.record.stage == Stage::restoring) return inventory;
-  if (!records.empty()) inventory.view = join_views(records);
+  // On a shared disk each host counts its own writes, and knows of its own kills.
+  if (!records.empty())
+    inventory.view = joined_view(mapped(records, [](const Dated& each) { return &each.record.view; }));
 
   const bool has_restarted = last.record.boot != folder.boot;
   const int64_t booted = file_clock_now() - std::chrono::nanoseconds(time_since_boot()).count();
@@ -166,7 +158,7 @@ Inventory take_inventory(const CheckpointFolder& folder, int64_t setup_began) {
       each.generation = touched_at(folder.path_of(each.name)) >= setup_began ? kBySetup : kByPerson;
   }
   const SavedFiles left = with_changes(last.record.placed, inventory.view.value_or(FolderView{}).changes);
-  inventory.has_files = std::ranges::any_of(now.files, [&](const SavedFile& file) {
+  inventory.has_files = any_of(now.files, [&](const SavedFile& file) {
     const SavedFile* known = find_file(left, file.name);
     return known != nullptr && known->is_part_of_save();
   });

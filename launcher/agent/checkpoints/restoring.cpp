@@ -1,14 +1,8 @@
 #include "launcher/agent/checkpoints/restoring.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <array>
 #include <filesystem>
-#include <ranges>
-
-#include "launcher/agent/checkpoints/holdings.h"
 
 namespace tpurun::agent {
 namespace {
@@ -17,13 +11,6 @@ namespace fs = std::filesystem;
 using checkpoint::content_of;
 using checkpoint::Progress;
 using Stage = checkpoint::FolderRecord::Stage;
-
-/// Programs look for the newest file, and rotate folders by their dates.
-void set_date(const std::string& path, int64_t modified) {
-  const std::array<timespec, 2> times{
-      {{0, UTIME_OMIT}, {modified / 1'000'000'000, modified % 1'000'000'000}}};
-  if (modified != 0) utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
-}
 
 int64_t bytes_of(const SavedFiles& files) {
   int64_t bytes = 0;
@@ -44,7 +31,7 @@ bool Restoring::is_in_place(const SavedFile& file, const Progress& progress) con
   if (!file.target.empty()) return true;
   // A mapped file changes and keeps its date, so only its writer's is known to be the latest.
   if (!file.hash) return here->is_same_version(file) && (!file.is_log || file.seat == order_.seat);
-  const Fd handle(open(folder_.path_of(file.name).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd handle = open_to_read(folder_.path_of(file.name));
   return here->size == file.size && handle &&
          checkpoint::copy_file(handle.get(), file.size, "", progress) == content_of(file);
 }
@@ -54,7 +41,7 @@ bool Restoring::is_in_place(const SavedFile& file, const Progress& progress) con
 std::string Restoring::make_room(SavedFiles& lacking) {
   const SavedFiles& spared = order_.checkpoint.files;
   const auto is_foreign = [this](const SavedFile& file) { return file.seat != order_.seat; };
-  const bool has_foreign = std::ranges::any_of(lacking, is_foreign);
+  const bool has_foreign = any_of(lacking, is_foreign);
   const int64_t reserve = has_foreign ? order_.checkpoint.save_bytes : 0;
   const int64_t shortage = bytes_of(lacking) + reserve - store_.free_bytes() - store_.droppable_bytes(spared);
   const bool does_without = shortage > 0 && has_foreign;
@@ -138,7 +125,7 @@ void Restoring::set_aside(const std::string& name) {
   if (placed_.aside_folder.empty()) {
     int64_t last = 0;
     for (const std::string& each : list_directory(store_.folder() + "/aside"))
-      last = std::max(last, parse_integer(each).value_or(0));
+      last = std::max(last, number_in(each));
     placed_.aside_folder = fmt::format("{}/aside/{}", store_.folder(), last + 1);
   }
   if (!name.empty() && !move_path(folder_.path_of(name), placed_.aside_folder + "/" + name))
@@ -212,7 +199,7 @@ CheckpointDone Restoring::place(const PlaceFiles& order) {
     if (drafts_.contains(file.name)) put_in(file);
   }
   for (const SavedFile& folder : checkpoint.folders) {
-    if (!folder.name.empty()) set_date(folder_.path_of(folder.name), folder.modified);
+    if (!folder.name.empty() && folder.modified != 0) set_date(folder_.path_of(folder.name), folder.modified);
   }
 
   FolderListing listing = folder_.list();

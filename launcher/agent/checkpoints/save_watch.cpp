@@ -23,7 +23,7 @@ constexpr size_t kMostRemembered = 4096, kEndBytes = 64;
 constexpr int64_t kClockTick = 10'000'000;
 
 std::string read_ends(const std::string& path, int64_t size) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd file = open_to_read(path);
   const size_t count = std::min(kEndBytes, static_cast<size_t>(size));
   return read_at(file.get(), 0, count) + read_at(file.get(), static_cast<uint64_t>(size) - count, count);
 }
@@ -207,7 +207,7 @@ bool SaveWatch::is_log_while_open(const SavedFile& file, const Entry& entry) con
   const bool is_of_saves = save_leaves_.contains(slot_of(leaf_of(file.name))) &&
                            (placed == nullptr || !placed->is_log || is_written_anew);
   const bool has_outlasted_saves =
-      file.size <= kLargestStatus && std::ranges::any_of(writes_, [&](const auto& other) {
+      file.size <= kLargestStatus && any_of(writes_, [&](const auto& other) {
         return other.second.previous_turn > entry.opened_turn && other.second.size >= file.size;
       });
   return file.size <= kLargestYoungLog &&
@@ -255,7 +255,7 @@ void SaveWatch::refresh(const JobNews& news) {
   // What happens from here on is not in the listing, so it is for the next look.
   const int64_t last_turn = turn_;
   read_events();
-  if (std::exchange(owes_scan_, false) || std::ranges::any_of(entries_, needs_scan)) {
+  if (std::exchange(owes_scan_, false) || any_of(entries_, needs_scan)) {
     note_openings();
     read_events();
   }
@@ -288,8 +288,7 @@ void SaveWatch::refresh(const JobNews& news) {
 }
 
 bool SaveWatch::has_open_save() const {
-  return std::ranges::any_of(entries_,
-                             [](const auto& each) { return each.second.is_open && !each.second.is_log; });
+  return any_of(entries_, [](const auto& each) { return each.second.is_open && !each.second.is_log; });
 }
 
 /// A kill closes a file as a program does. So one that was closed at about that time is told by its size.
@@ -332,7 +331,7 @@ FolderView SaveWatch::describe(const JobNews& news, bool is_last) {
   for (auto& [slot, writes] : writes_) {
     writes.is_open = open.contains(slot);
     writes.is_by_library =
-        writes.is_by_library || std::ranges::any_of(calls_, [at = writes.modified](const SaveCalls& call) {
+        writes.is_by_library || any_of(calls_, [at = writes.modified](const SaveCalls& call) {
           return at + kClockTick >= call.began && (call.is_inside() || at <= call.ended);
         });
     view.writes.push_back(writes);

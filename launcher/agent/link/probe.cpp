@@ -1,9 +1,5 @@
 #include "launcher/agent/link/probe.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-
 #include "base/network.h"
 #include "base/ports.h"
 
@@ -58,8 +54,7 @@ void Prober::begin(Attempt& attempt, int port) {
 }
 
 std::optional<Probed> Prober::watch(Poller& poller) {
-  const bool pending =
-      std::ranges::any_of(attempts_, [](const Attempt& a) { return static_cast<bool>(a.socket); });
+  const bool pending = any_of(attempts_, [](const Attempt& a) { return static_cast<bool>(a.socket); });
   if (!pending || attempts_.front().route.error.empty() || poller.due(deadline_)) {
     if (const int port = std::exchange(second_port_, 0); port != 0) {
       for (Attempt& attempt : attempts_)
@@ -67,9 +62,7 @@ std::optional<Probed> Prober::watch(Poller& poller) {
       deadline_ = poller.now() + kConnectTimeout;
       return watch(poller);
     }
-    Probed probed;
-    for (const Attempt& attempt : attempts_) probed.routes.push_back(attempt.route);
-    return probed;
+    return Probed{mapped(attempts_, &Attempt::route)};
   }
   for (Attempt& attempt : attempts_) {
     if (!attempt.socket) continue;

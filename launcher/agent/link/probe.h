@@ -4,20 +4,16 @@
 // that has the same private address, as every docker0 does.
 #pragma once
 
-#include <optional>
-
 #include "base/file.h"
 #include "base/poller.h"
 #include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
 
-class ProbeListener {
+class ProbeListener : Pinned {
  public:
   /// Throws std::system_error.
   ProbeListener(int port, std::string greeting);
-  ProbeListener(const ProbeListener&) = delete;
-  ProbeListener& operator=(const ProbeListener&) = delete;
 
   void watch(Poller& poller);
   /// Frees the port for rank 0.

@@ -1,7 +1,6 @@
 #include "launcher/agent/link/uplink.h"
 
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <array>
 
@@ -80,10 +79,7 @@ void Uplink::hand_over() {
 }
 
 std::vector<Report> Uplink::take_unacknowledged() {
-  std::vector<Report> reports;
-  for (const std::string_view message : channel_.kept_messages()) reports.push_back(decode_report(message));
-  channel_ = {};
-  return reports;
+  return mapped(std::exchange(channel_, {}).kept_messages(), decode_report);
 }
 
 bool Uplink::has_room() const { return expired_ || channel_.kept_bytes() < kOutputWindow; }

@@ -4,8 +4,6 @@
 // only waits, so that sshd keeps the session open.
 #pragma once
 
-#include <functional>
-
 #include "base/file.h"
 #include "base/poller.h"
 #include "launcher/protocol/channel.h"

@@ -1,6 +1,4 @@
-#include "launcher/agent/pmi/dialogue.h"
-
-#include <utility>
+#include "launcher/agent/pmi/pmi.h"
 
 #include "base/pmi_limits.h"
 
@@ -89,8 +87,7 @@ std::string PmiDialogue::answer(std::string_view line) {
   }
   if (command == "abort") {
     is_open_ = false;
-    report_(
-        {.kind = Kind::abort, .code = static_cast<int>(parse_integer(field(line, "exitcode")).value_or(1))});
+    report_({.kind = Kind::abort, .code = number_in<int>(field(line, "exitcode"), 1)});
     return {};
   }
   if (command == "finalize") {

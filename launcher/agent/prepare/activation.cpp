@@ -1,9 +1,6 @@
-#include "launcher/agent/prepare/activation.h"
-
-#include <unistd.h>
+#include "launcher/agent/prepare/programs.h"
 
 #include "base/process.h"
-#include "launcher/agent/prepare/limits.h"
 
 namespace tpurun::agent {
 namespace {
@@ -52,8 +49,7 @@ std::optional<Environment> read_activation(int result_fd, const Environment& bef
   lseek(result_fd, 0, SEEK_SET);
   const std::string bytes = read_all(result_fd, size_t{16} << 20).value_or("");
   if (bytes.empty()) return std::nullopt;
-  const auto entries = split(bytes, '\0');
-  Environment after(Strings(entries.begin(), entries.end()));
+  Environment after(strings_of(split(bytes, '\0')));
   after.set("PWD", before.get("PWD"));
   return after;
 }

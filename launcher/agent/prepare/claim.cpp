@@ -4,17 +4,15 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <filesystem>
 
 #include "launcher/agent/prepare/machine.h"
-#include "launcher/agent/queries/remains.h"
-#include "launcher/agent/watch/file_search.h"
+#include "launcher/agent/queries/queries.h"
+#include "launcher/agent/watch/open_files.h"
 #include "launcher/detached/spool.h"
 #include "launcher/protocol/fields.h"
-#include "launcher/protocol/rivalry.h"
+#include "launcher/protocol/preparation.h"
 
 namespace tpurun::agent {
 namespace {
@@ -41,13 +39,11 @@ std::string claim_path(const std::string& folder, const std::string& run_id) {
   return fmt::format("{}/{}.{}", folder, run_id, host_name());
 }
 
-std::optional<Found> read_claim(const std::string& path) try {
+std::optional<Found> read_claim(const std::string& path) {
   const Fd file(open(path.c_str(), O_RDWR | O_CLOEXEC));
-  if (!file) return std::nullopt;
-  return Found{fields::decode<Stored>(read_all(file.get(), size_t{16} << 20).value_or("")),
-               flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK};
-} catch (const ProtocolError&) {
-  return std::nullopt;
+  const auto stored = fields::try_decode<Stored>(read_all(file.get(), size_t{16} << 20).value_or(""));
+  if (!stored) return std::nullopt;
+  return Found{*stored, flock(file.get(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK};
 }
 
 /// One of `own`'s outputs that `other` writes too.
@@ -67,8 +63,7 @@ std::optional<Refused> find_unfetched_run(const std::string& spools, const Store
   for (const std::string& name : list_directory(spools)) {
     const std::string spool = fmt::format("{}/{}", spools, name);
     const auto is_of = [&](const std::string& run_id) { return name.starts_with(run_id + "."); };
-    if (std::error_code ignored; std::ranges::any_of(settled, is_of))
-      std::filesystem::remove_all(spool, ignored);
+    if (any_of(settled, is_of)) remove_tree(spool);
     const std::optional<Found> other = read_claim(spool + detached::kClaim);
     if (!other || other->claim.run_id == own.run_id) continue;
     if (const auto output = find_overlap(own, other->claim))

@@ -1,14 +1,12 @@
 #include "launcher/agent/prepare/container.h"
 
 #include <poll.h>
-#include <unistd.h>
 
 #include <stdexcept>
 
 #include "base/child.h"
 #include "base/process.h"
 #include "launcher/agent/link/uplink.h"
-#include "launcher/agent/prepare/container_flags.h"
 #include "launcher/agent/prepare/environment.h"
 #include "launcher/protocol/markers.h"
 
@@ -44,7 +42,7 @@ ContainerEngine::ContainerEngine(ContainerWish wish, const std::string& agent_na
 Strings ContainerEngine::command(const Strings& arguments) const {
   Strings words = wish_.container.sudo ? Strings{"sudo", "-n"} : Strings{};
   words.push_back(wish_.container.engine);
-  words.insert(words.end(), arguments.begin(), arguments.end());
+  append(words, arguments);
   return words;
 }
 
@@ -73,13 +71,12 @@ void ContainerEngine::start(const std::string& agent_path, const Strings& link) 
     tell_progress("");
   }
   // On some systems `docker` is Podman under another name.
-  const bool is_podman =
-      container.engine == "podman" ||
-      contains(lower(run_to_end(command({"--version"}), 10s).value_or(Finished{}).out), "podman");
+  const bool is_podman = container.engine == "podman" ||
+                         contains(lower(output_of(command({"--version"}), 10s).value_or("")), "podman");
   Strings arguments{"run", "--detach", "--rm", "--name", name_};
   for (const Strings& more : {container_flags(wish_, agent_path, is_podman), container.arguments,
                               Strings{"--entrypoint", agent_path, container.image, "serve"}, link})
-    arguments.insert(arguments.end(), more.begin(), more.end());
+    append(arguments, more);
   if (const auto error = call(arguments, false)) {
     remove();
     throw std::runtime_error(container.engine + " cannot start " + container.image + ": " + *error);
@@ -90,8 +87,7 @@ void ContainerEngine::remove() const {
   // The engine is usually removing it already, and then refuses to be asked.
   const Time give_up = monotonic_now() + kContainerRemoval;
   const auto succeeds = [&](const Strings& arguments) {
-    const std::optional<Finished> finished = run_to_end(command(arguments), give_up - monotonic_now());
-    return finished && finished->exit_code == 0;
+    return output_of(command(arguments), give_up - monotonic_now()).has_value();
   };
   if (succeeds({"rm", "--force", name_})) return;
   while (succeeds({"container", "inspect", name_})) poll(nullptr, 0, 50);

@@ -2,8 +2,6 @@
 // handed over: no byte of the job passes through the engine, and the container ends with the agent.
 #pragma once
 
-#include <string>
-
 #include "launcher/protocol/container.h"
 
 namespace tpurun::agent {
@@ -27,5 +25,10 @@ class ContainerEngine {
   ContainerWish wish_;
   std::string name_;
 };
+
+// What of this host a job's container gets: its network, its accelerators, the user and the work folder.
+
+/// Flags for `run`. It also creates the folders that are mounted, which the engine would make root's.
+Strings container_flags(const ContainerWish& wish, const std::string& agent_path, bool is_podman);
 
 }  // namespace tpurun::agent

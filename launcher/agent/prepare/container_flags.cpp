@@ -1,13 +1,10 @@
-#include "launcher/agent/prepare/container_flags.h"
+#include "launcher/agent/prepare/container.h"
 
 #include <sys/sysinfo.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 
-#include "base/file.h"
-#include "launcher/agent/prepare/work_folder.h"
+#include "launcher/agent/prepare/machine.h"
 #include "launcher/agent/watch/accelerators.h"
 
 namespace tpurun::agent {
@@ -19,7 +16,7 @@ class Flags {
  public:
   explicit Flags(const Strings& users_own) : users_own_(users_own) {}
 
-  void add(const char* flag, std::string value) { words.insert(words.end(), {flag, std::move(value)}); }
+  void add(const char* flag, std::string value) { append(words, {flag, std::move(value)}); }
   bool user_gives(const std::string& flag, std::string_view value = {}) const {
     for (size_t i = 0; i < users_own_.size(); ++i) {
       const std::string given = users_own_[i] == flag
@@ -54,12 +51,11 @@ void add_folders(Flags& flags, const ContainerWish& wish, const fs::path& cache)
   if (workdir != "/" && fs::is_directory(workdir, ignored)) shared.push_back(workdir);
 
   if (home.size() > 1 && !fs::equivalent(workdir, home, ignored)) {
-    fs::create_directories(own_home, ignored);
+    make_folders(own_home);
     mount(flags, own_home, home);
   }
   for (const fs::path& folder : shared) {
-    if (folder.string().starts_with(home + "/"))
-      fs::create_directories(own_home / folder.lexically_relative(home), ignored);
+    if (folder.string().starts_with(home + "/")) make_folders(own_home / folder.lexically_relative(home));
     mount(flags, folder, folder);
   }
   flags.add("--env", "HOME=" + home);

@@ -1,13 +1,11 @@
-#include "launcher/agent/prepare/devices.h"
+#include "launcher/agent/prepare/machine.h"
 
 #include <fcntl.h>
 #include <poll.h>
 
-#include "base/file.h"
 #include "launcher/agent/prepare/metadata.h"
-#include "launcher/agent/queries/survey.h"
+#include "launcher/agent/queries/queries.h"
 #include "launcher/agent/watch/accelerators.h"
-#include "launcher/agent/watch/gpus.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
@@ -23,10 +21,9 @@ bool is_busy(const std::string& path) {
 /// A holder that is older than the run is nobody whose end could be waited for.
 bool is_being_released(const Prepare& order, const std::string& nvidia_smi, Duration run_began) {
   const std::vector<ForeignProcess> holders = find_device_use().holders;
-  if (holders.empty() && std::ranges::any_of(accelerators().tpu_files, is_busy)) return true;
+  if (holders.empty() && any_of(accelerators().tpu_files, is_busy)) return true;
   if (order.is_first_attempt) return false;
-  return std::ranges::any_of(holders,
-                             [&](const ForeignProcess& holder) { return holder.started >= run_began; }) ||
+  return any_of(holders, [&](const ForeignProcess& holder) { return holder.started >= run_began; }) ||
          (holders.empty() && has_lingering_memory(nvidia_smi));
 }
 

@@ -1,11 +1,8 @@
 #include "launcher/agent/prepare/environment.h"
 
-#include <unistd.h>
-
-#include <sys/mman.h>
 #include <cctype>
-#include "base/file.h"
 #include "base/folding.h"
+#include "base/local_socket.h"
 
 namespace tpurun::agent {
 namespace {
@@ -21,9 +18,9 @@ size_t name_length(std::string_view text) {
 
 /// The file is in memory and lasts as long as the agent, so there is nothing to clean up.
 std::string path_to(const std::string& content) {
-  const int file = memfd_create("variable", MFD_CLOEXEC);
-  if (file < 0 || !write_all(file, content)) throw_errno("cannot make a file in memory");
-  return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file);
+  Fd file = make_memory_file(content);
+  if (!file || size_of_file(file.get()) != content.size()) throw_errno("cannot make a file in memory");
+  return "/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file.release());
 }
 
 }  // namespace
@@ -37,8 +34,7 @@ Environment::Environment(const Strings& entries) {
 }
 
 std::string Environment::get(const std::string& name) const {
-  const auto found = values_.find(name);
-  return found != values_.end() ? found->second : "";
+  return values_.contains(name) ? values_.at(name) : "";
 }
 
 void Environment::apply(const Variables& variables) {
@@ -61,10 +57,7 @@ void Environment::prepend(const std::string& name, const std::string& folder) {
 }
 
 Strings Environment::entries() const {
-  Strings entries;
-  entries.reserve(values_.size());
-  for (const auto& [name, value] : values_) entries.push_back(std::string(name).append("=").append(value));
-  return entries;
+  return mapped(values_, [](const auto& entry) { return entry.first + "=" + entry.second; });
 }
 
 std::string Environment::expand(std::string_view text) const {

@@ -1,4 +1,4 @@
-#include "launcher/agent/prepare/limits.h"
+#include "launcher/agent/prepare/environment.h"
 
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -28,7 +28,7 @@ void adopt_limits(Strings& environment) {
       std::ranges::find_if(environment, [](const std::string& each) { return each.starts_with(kPrefix); });
   if (entry == environment.end()) return;
   const std::vector<std::string_view> numbers = words(std::string_view(*entry).substr(kPrefix.size()));
-  const auto number = [&](size_t i) { return static_cast<rlim_t>(parse_integer(numbers[i]).value_or(0)); };
+  const auto number = [&](size_t i) { return number_in<rlim_t>(numbers[i]); };
   if (!numbers.empty()) umask(static_cast<mode_t>(number(0)));
   for (size_t i = 1; i + 1 < numbers.size(); i += 2) {
     const rlimit limit{number(i), number(i + 1)};

@@ -2,11 +2,7 @@
 
 #include <sched.h>
 #include <sys/utsname.h>
-#include <unistd.h>
 
-#include <algorithm>
-
-#include "base/file.h"
 #include "base/network.h"
 #include "launcher/agent/watch/accelerators.h"
 
@@ -20,8 +16,7 @@ int count_cpus() {
 }
 
 std::string default_interface() {
-  const std::string routes = read_file("/proc/net/route").value_or("");
-  for (const std::string_view line : split(routes, '\n')) {
+  for (const std::string_view line : file_lines("/proc/net/route")) {
     const auto fields = words(line);
     if (fields.size() > 1 && fields[1] == "00000000") return std::string(fields[0]);
   }

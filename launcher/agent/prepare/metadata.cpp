@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
-#include "base/file.h"
 #include "base/network.h"
 #include "base/timestamp.h"
 #include "launcher/agent/watch/accelerators.h"
@@ -25,7 +24,7 @@ struct Value {
 std::optional<Endpoint> endpoint_of(const std::string& host) {
   const size_t colon = host.rfind(':');
   const std::string name = host.substr(0, colon);
-  const int64_t port = colon == std::string::npos ? 80 : parse_integer(host.substr(colon + 1)).value_or(0);
+  const int64_t port = colon == std::string::npos ? 80 : number_in(host.substr(colon + 1));
   return Endpoint::parse(name == "metadata.google.internal" ? "169.254.169.254"
                          : name == "localhost"              ? "127.0.0.1"
                                                             : name,
@@ -55,7 +54,7 @@ Value ask(const std::string& host, const std::string& key, Duration timeout = kT
   }
   const size_t end = reply.find("\r\n\r\n");
   if (end == std::string::npos || end < 12) return {};
-  Value value{static_cast<int>(parse_integer(reply.substr(9, 3)).value_or(0))};
+  Value value{number_in<int>(reply.substr(9, 3))};
   if (value.status == 200) value.text = trim(std::string_view(reply).substr(end));
   for (const std::string_view header : split(std::string_view(reply).substr(0, end), '\n')) {
     if (lower(header).starts_with("etag:")) value.etag = trim(header.substr(5));
@@ -92,9 +91,7 @@ Metadata read_notices(const std::string& host) {
 
 std::string own_metadata_host() {
   if (std::string named = environment_value("GCE_METADATA_HOST"); !named.empty()) return named;
-  return read_file("/sys/class/dmi/id/product_name").value_or("").starts_with("Google")
-             ? "metadata.google.internal"
-             : "";
+  return file_text("/sys/class/dmi/id/product_name").starts_with("Google") ? "metadata.google.internal" : "";
 }
 
 SliceFacts parse_tpu_env(std::string_view text) {
@@ -108,9 +105,7 @@ SliceFacts parse_tpu_env(std::string_view text) {
     return slice;
   Strings sides;
   for (size_t i = 0; i < 3; ++i) {
-    const auto side = [i](const std::string& bounds) {
-      return parse_integer(split(bounds, ',')[i]).value_or(0) % 65536;
-    };
+    const auto side = [i](const std::string& bounds) { return number_in(split(bounds, ',')[i]) % 65536; };
     sides.push_back(std::to_string(side(hosts) * side(chips)));
   }
   slice.chip_grid = join(sides, ",");

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "base/ports.h"
-#include "launcher/sync/receiver.h"
 #include "launcher/sync/relay.h"
 
 namespace tpurun::agent {

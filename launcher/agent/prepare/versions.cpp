@@ -1,8 +1,4 @@
-#include "launcher/agent/prepare/versions.h"
-
-#include <unistd.h>
-
-#include "launcher/agent/prepare/worker_tools.h"
+#include "launcher/agent/prepare/programs.h"
 
 namespace tpurun::agent {
 namespace {
@@ -27,7 +23,7 @@ Program versions_program(const Strings& packages, const Command& command, const 
                          const std::string& folder, const std::string& agent_path, int result_fd) {
   Strings arguments{python_of(command, environment), python_folder(agent_path) + "/_tpurun_versions.py",
                     std::to_string(kExtraFd)};
-  arguments.insert(arguments.end(), packages.begin(), packages.end());
+  append(arguments, packages);
   return {arguments, environment.entries(), folder, result_fd};
 }
 

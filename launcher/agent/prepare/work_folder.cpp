@@ -1,11 +1,9 @@
-#include "launcher/agent/prepare/work_folder.h"
+#include "launcher/agent/prepare/machine.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <filesystem>
 
-#include "base/file.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun::agent {
@@ -18,7 +16,7 @@ std::string owner_link(const std::string& folder) {
 
 void take(const std::string& folder, const std::string& project) {
   std::error_code ignored;
-  std::filesystem::create_directories(folder + "/" + sync::kOwnFolder, ignored);
+  make_folders(folder + "/" + sync::kOwnFolder);
   std::filesystem::create_symlink(project, owner_link(folder), ignored);
 }
 
@@ -28,7 +26,7 @@ std::string find_work_folder(const Workdir& workdir, const std::string& home) {
   std::string plain = expand_home(workdir.path, home);
   // Outside a run, as with `tpurun exec`, the run's id is not filled in.
   const bool makes = workdir.is_made && !contains(plain, kRunMark);
-  if (std::error_code ignored; makes) std::filesystem::create_directories(plain, ignored);
+  if (makes) make_folders(plain);
   if (workdir.project.empty()) return plain;
 
   std::string suffixed = fmt::format("{}-{:08x}", plain, sync::hash_of(workdir.project) >> 32);

@@ -1,11 +1,7 @@
-#include "launcher/agent/prepare/worker_tools.h"
-
-#include <sys/stat.h>
-#include <unistd.h>
+#include "launcher/agent/prepare/environment.h"
 
 #include <cerrno>
 
-#include "base/file.h"
 #include "launcher/sync/listing.h"
 #include "runtime/worker_files.h"
 
@@ -29,7 +25,7 @@ std::string unpack_worker_tools(const std::string& agent_path) {
   };
   for (const auto& [name, bytes] : worker_files()) {
     const std::string path = std::string(root).append("/").append(name);
-    if (name.starts_with(kSpyFolder) || access(path.c_str(), F_OK) == 0) continue;
+    if (name.starts_with(kSpyFolder) || exists(path)) continue;
     if (!has_folder(folder_of(folder_of(path))) || !has_folder(folder_of(path)) ||
         !replace_file(path, bytes, 0600))
       note_error();
@@ -47,7 +43,7 @@ Strings unpack_spy(const std::string& agent_path) {
   const std::string folder = root + std::string(kSpyFolder);
   for (const auto& [name, bytes] : worker_files()) {
     const std::string path = root + std::string(name);
-    if (name.starts_with(kSpyFolder) && access(path.c_str(), F_OK) != 0 && has_folder(folder))
+    if (name.starts_with(kSpyFolder) && !exists(path) && has_folder(folder))
       replace_file(path, sync::decompress(bytes), 0700);
   }
   if (access((folder + "py-spy").c_str(), X_OK) != 0) return {"py-spy"};

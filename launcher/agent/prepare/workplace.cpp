@@ -1,19 +1,13 @@
 #include "launcher/agent/prepare/workplace.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <fcntl.h>
 #include <filesystem>
 #include <system_error>
 
 #include "base/process.h"
-#include "launcher/agent/prepare/activation.h"
-#include "launcher/agent/prepare/machine.h"
-#include "launcher/agent/prepare/versions.h"
-#include "launcher/agent/prepare/worker_tools.h"
-#include "launcher/agent/queries/remains.h"
-#include "launcher/agent/queries/survey.h"
+#include "launcher/agent/prepare/programs.h"
+#include "launcher/agent/queries/queries.h"
 #include "launcher/agent/watch/scripts.h"
 #include "launcher/protocol/programs.h"
 #include "runtime/wire.h"
@@ -25,9 +19,9 @@ int folder_error(const std::string& path) { return access((path + "/.").c_str(),
 
 /// A variable would override what these files say.
 bool is_in_nccl_conf(const std::string& name, const std::string& home) {
-  return name.starts_with("NCCL_") && contains("\n" + read_file("/etc/nccl.conf").value_or("") + "\n" +
-                                                   read_file(home + "/.nccl.conf").value_or(""),
-                                               "\n" + name + "=");
+  return name.starts_with("NCCL_") &&
+         contains("\n" + file_text("/etc/nccl.conf") + "\n" + file_text(home + "/.nccl.conf"),
+                  "\n" + name + "=");
 }
 
 /// To a shell, and to the kernel in a first line, the carriage return is part of the last word. Python does
@@ -44,7 +38,7 @@ std::string find_crlf_script(const Command& command) {
         contains(path, "/") && (before.ends_with(';') || programs::is_one_of(before, {"&&", "||", "exec"}));
     if (!is_run && !path.ends_with(".sh") && !programs::is_one_of(before, {"sh", "bash", "source", "."}))
       continue;
-    const Fd file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+    const Fd file = open_to_read(path);
     const std::string start = read_at(file.get(), 0, 1024);
     if (const size_t end = start.find('\n'); end != std::string::npos && end > 0 && start[end - 1] == '\r' &&
                                              start.find('\0') == std::string::npos)
@@ -57,8 +51,7 @@ std::optional<Refused> try_spool(const std::string& spool) {
   std::error_code error;
   std::filesystem::create_directories(spool, error);
   if (!error && !replace_file(spool + "/trial", "trial")) error.assign(errno, std::generic_category());
-  std::error_code ignored;
-  std::filesystem::remove_all(spool, ignored);
+  remove_tree(spool);
   if (!error) return std::nullopt;
   return Refused{Problem::not_detached,
                  "it cannot keep a detached run's records in " +

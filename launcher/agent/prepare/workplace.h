@@ -1,13 +1,11 @@
 // Getting a host ready for workers: their folder, their environment, their number and their ports.
 #pragma once
 
-#include <functional>
 #include <list>
 
 #include "base/ports.h"
 #include "launcher/agent/link/probe.h"
-#include "launcher/agent/prepare/devices.h"
-#include "launcher/agent/prepare/environment.h"
+#include "launcher/agent/prepare/machine.h"
 #include "launcher/agent/workers/keeper.h"
 
 namespace tpurun::agent {

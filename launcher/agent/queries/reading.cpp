@@ -1,16 +1,9 @@
-#include "launcher/agent/queries/files.h"
-
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <filesystem>
+#include "launcher/agent/queries/queries.h"
 
 #include "launcher/agent/prepare/claim.h"
 #include "launcher/detached/spool.h"
 
-#include "launcher/agent/prepare/work_folder.h"
-#include "launcher/agent/watch/file_search.h"
+#include "launcher/agent/prepare/machine.h"
 #include "launcher/agent/watch/open_files.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/sync/listing.h"
@@ -37,7 +30,7 @@ FilesRead answer_query(const ReadFiles& order, const std::string& /*agent_path*/
   answer.is_live = !order.spool.empty() && has_owner(order.spool);
   for (const FileRange& range : order.ranges) {
     FileChunk& chunk = answer.chunks.emplace_back();
-    const Fd file(open(range.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    const Fd file = open_to_read(range.path);
     struct stat status{};
     const bool opened = file && fstat(file.get(), &status) == 0;
     chunk.bytes.resize(
@@ -49,10 +42,9 @@ FilesRead answer_query(const ReadFiles& order, const std::string& /*agent_path*/
     if (opened) fstat(file.get(), &status);
     chunk.bytes.resize(static_cast<size_t>(std::max<ssize_t>(count, 0)));
     chunk.size = status.st_size;
-    chunk.modified = sync::modified_at(status);
+    chunk.modified = modified_at(status);
   }
-  std::error_code ignored;
-  if (order.remove_spool && !answer.is_live) std::filesystem::remove_all(order.spool, ignored);
+  if (order.remove_spool && !answer.is_live) remove_tree(order.spool);
   return answer;
 }
 

@@ -1,6 +1,4 @@
-#include "launcher/agent/queries/remains.h"
-
-#include <unistd.h>
+#include "launcher/agent/queries/queries.h"
 
 #include <filesystem>
 
@@ -58,7 +56,7 @@ Removed answer_query(const RemoveRun& order, const std::string& agent_path) {
     // Hosts that share the disk remove it together, and each may miss what another has just taken.
     do {
       fs::remove_all(path, error);
-    } while (error == std::errc::no_such_file_or_directory && access(path.c_str(), F_OK) == 0);
+    } while (error == std::errc::no_such_file_or_directory && exists(path));
     if (error && error != std::errc::no_such_file_or_directory)
       return {"cannot remove " + path.string() + ": " + error.message()};
   }

@@ -1,12 +1,9 @@
-#include "launcher/agent/queries/files.h"
-
-#include <unistd.h>
+#include "launcher/agent/queries/queries.h"
 
 #include <filesystem>
 
-#include "launcher/agent/checkpoints/holdings.h"
-#include "launcher/agent/prepare/work_folder.h"
-#include "launcher/agent/queries/remains.h"
+#include "launcher/agent/checkpoints/folder.h"
+#include "launcher/agent/prepare/machine.h"
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::agent {
@@ -57,7 +54,7 @@ Report answer_query(const AskStore& order, const std::string& /*agent_path*/) tr
 
 Report answer_query(const InspectStore& order, const std::string& /*agent_path*/) try {
   const CheckpointFolder folder = folder_at(order.place, order.exclude);
-  return access(folder.store().folder().c_str(), F_OK) == 0 ? take_inventory(folder, INT64_MAX) : Inventory{};
+  return exists(folder.store().folder()) ? take_inventory(folder, INT64_MAX) : Inventory{};
 } catch (const std::system_error&) {
   return Inventory{};
 }

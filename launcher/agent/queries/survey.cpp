@@ -1,16 +1,12 @@
-#include "launcher/agent/queries/survey.h"
+#include "launcher/agent/queries/queries.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <set>
 
-#include "base/file.h"
 #include "base/local_socket.h"
 #include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/open_files.h"
@@ -25,8 +21,7 @@ constexpr size_t kMostListed = 256, kLongestCommand = 100;
 /// A static program cannot ask the name service, so a user of OS Login or LDAP goes by number.
 std::string user_name(const std::string& uid) {
   if (uid == std::to_string(getuid()) && !environment_value("USER").empty()) return environment_value("USER");
-  const std::string accounts = read_file("/etc/passwd").value_or("");
-  for (const std::string_view line : split(accounts, '\n')) {
+  for (const std::string_view line : file_lines("/etc/passwd")) {
     if (const auto fields = split(line, ':'); fields.size() > 2 && fields[2] == uid)
       return std::string(fields[0]);
   }
@@ -35,12 +30,10 @@ std::string user_name(const std::string& uid) {
 
 std::optional<ForeignProcess> describe_stranger(pid_t pid, std::string device) {
   const std::optional<ProcessStat> process = read_process(pid);
-  const std::string uids = proc_field(read_file(proc_path(pid, "status")).value_or(""), "Uid");
+  const std::string uids = proc_field(read_proc(pid, "status"), "Uid");
   if (!process || process->dead() || uids.empty()) return std::nullopt;
   const std::string uid(words(uids)[0]);
-  std::string command = process->state == 'D'
-                            ? ""
-                            : read_file(proc_path(pid, "cmdline")).value_or("").substr(0, kLongestCommand);
+  std::string command = process->state == 'D' ? "" : read_proc(pid, "cmdline").substr(0, kLongestCommand);
   command = printable(command);
   return ForeignProcess{pid,
                         process->started,
@@ -52,25 +45,23 @@ std::optional<ForeignProcess> describe_stranger(pid_t pid, std::string device) {
 
 /// Unlike another user's open files, their locks can be seen. 0 if nobody holds one.
 pid_t lock_holder(const struct stat& file) {
-  const std::string locks = read_file("/proc/locks").value_or("");
+  const std::string locks = file_text("/proc/locks");
   for (const std::string_view line : split(locks, '\n')) {
     const auto fields = words(line);
     const auto place = split(fields.size() > 5 ? fields[5] : "", ':');
     if (place.size() == 3 && parse_integer(place[1], 16) == minor(file.st_dev) &&
         place[2] == std::to_string(file.st_ino))
-      return static_cast<pid_t>(parse_integer(fields[4]).value_or(0));
+      return number_in<pid_t>(fields[4]);
   }
   return 0;
 }
 
 /// A task's processes inherit the name of its socket, which goes when its agent does.
 bool is_of_dead_run(pid_t pid) {
-  if (read_link(proc_path(pid, "ns/net")) != read_link("/proc/self/ns/net") ||
-      read_process(pid).value_or(ProcessStat{}).state == 'D')
+  if (read_link(proc_path(pid, "ns/net")) != read_link("/proc/self/ns/net") || stat_of(pid).state == 'D')
     return false;
   const std::string prefix = std::string(wire::kControlVariable) + "=";
-  const std::string environment = read_file(proc_path(pid, "environ")).value_or("");
-  return std::ranges::any_of(split(environment, '\0'), [&](std::string_view entry) {
+  return any_of(split(read_proc(pid, "environ"), '\0'), [&](std::string_view entry) {
     return entry.starts_with(prefix) &&
            !connect_local(std::string(entry.substr(prefix.size())), SOCK_DGRAM) && errno == ECONNREFUSED;
   });
@@ -79,8 +70,7 @@ bool is_of_dead_run(pid_t pid) {
 std::vector<ForeignProcess> find_strays() {
   // tpurun may itself have been started from such a process.
   std::set<pid_t> spared;
-  for (pid_t pid = getpid(); pid > 0 && spared.insert(pid).second;)
-    pid = read_process(pid).value_or(ProcessStat{}).parent;
+  for (pid_t pid = getpid(); pid > 0 && spared.insert(pid).second;) pid = stat_of(pid).parent;
   std::vector<ForeignProcess> strays;
   for (const pid_t pid : list_pids()) {
     if (spared.contains(pid) || strays.size() == kMostListed || !is_of_dead_run(pid)) continue;
@@ -91,9 +81,9 @@ std::vector<ForeignProcess> find_strays() {
 
 /// These hold every GPU for as long as the host is up, and its jobs need them.
 bool is_driver_daemon(pid_t pid) {
-  const std::string name = read_process(pid).value_or(ProcessStat{}).name;
-  return std::ranges::any_of(std::array{"nvidia-", "nv-", "nvsm", "dcgm", "Xorg", "Xwayland"},
-                             [&](const char* stem) { return name.starts_with(stem); });
+  const std::string name = stat_of(pid).name;
+  return any_of(std::array{"nvidia-", "nv-", "nvsm", "dcgm", "Xorg", "Xwayland"},
+                [&](const char* stem) { return name.starts_with(stem); });
 }
 
 int64_t free_bytes(const std::string& path) {
@@ -107,8 +97,7 @@ DeviceUse find_device_use() {
   DeviceUse use;
   if (accelerators().empty()) return use;
   const auto add = [&](pid_t pid, const std::string& device) {
-    if (use.holders.size() == kMostListed || std::ranges::count(use.holders, pid, &ForeignProcess::pid) > 0)
-      return;
+    if (use.holders.size() == kMostListed || has(use.holders, pid, &ForeignProcess::pid)) return;
     if (auto holder = describe_stranger(pid, device)) use.holders.push_back(std::move(*holder));
   };
   for (const pid_t pid : list_pids()) {

@@ -1,15 +1,12 @@
-#include "launcher/agent/queries/tickets.h"
+#include "launcher/agent/queries/queries.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <unistd.h>
 
-#include <filesystem>
 #include <set>
 
 #include "base/owner_lock.h"
 #include "launcher/agent/prepare/machine.h"
-#include "launcher/agent/queries/remains.h"
 
 namespace tpurun::agent {
 namespace {
@@ -27,8 +24,7 @@ void Tickets::keep_taken(const std::string& ticket) {
 }
 
 QueueSeen Tickets::hold(const HoldTickets& order) {
-  std::error_code ignored;
-  std::filesystem::create_directories(folder_, ignored);
+  make_folders(folder_);
   const Fd turn(open((folder_ + ".turn").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!turn || flock(turn.get(), LOCK_EX) != 0)
     return {.trouble = "it cannot keep a queue in " + folder_ + ": " + error_text(errno)};

@@ -1,10 +1,9 @@
 #include "launcher/agent/watch/accelerators.h"
 
-#include <unistd.h>
-#include <algorithm>
+#include <sys/inotify.h>
+
 #include <set>
 
-#include "base/file.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
@@ -13,9 +12,8 @@ namespace {
 constexpr std::string_view kGoogleVendor = "0x1ae0";
 
 Strings numbered_files(const std::string& stem) {
-  Strings files = expand_glob(stem + "[0-9]*");
-  std::erase_if(files, [&](const std::string& path) { return !parse_integer(path.substr(stem.size())); });
-  return files;
+  return without(expand_glob(stem + "[0-9]*"),
+                 [&](const std::string& path) { return !parse_integer(path.substr(stem.size())); });
 }
 
 /// The files may only be made when a program first uses the driver.
@@ -23,25 +21,23 @@ Strings nvidia_files() {
   Strings files = numbered_files("/dev/nvidia");
   for (const std::string& path :
        files.empty() ? expand_glob("/proc/driver/nvidia/gpus/*/information") : Strings{})
-    files.push_back("/dev/nvidia" + proc_field(read_file(path).value_or(""), "Device Minor"));
+    files.push_back("/dev/nvidia" + proc_field(file_text(path), "Device Minor"));
   return files;
 }
 
 /// ROCm's nodes are processors too. A container is only given the files of its own GPUs.
 Strings amd_files() {
   Strings files;
-  for (const std::string& path : access("/dev/kfd", F_OK) == 0
-                                     ? expand_glob("/sys/class/kfd/kfd/topology/nodes/*/properties")
-                                     : Strings{}) {
-    const std::string text = read_file(path).value_or("");
+  for (const std::string& path :
+       exists("/dev/kfd") ? expand_glob("/sys/class/kfd/kfd/topology/nodes/*/properties") : Strings{}) {
+    const std::string text = file_text(path);
     const std::vector<std::string_view> all = words(text);
     const auto value = [&](std::string_view name) {
       const auto found = std::ranges::find(all, name);
-      return all.end() - found > 1 ? parse_integer(found[1]).value_or(0) : 0;
+      return all.end() - found > 1 ? number_in(found[1]) : 0;
     };
     const std::string file = "/dev/dri/renderD" + std::to_string(value("drm_render_minor"));
-    if (value("simd_count") > 0 && (value("drm_render_minor") == 0 || access(file.c_str(), F_OK) == 0))
-      files.push_back(file);
+    if (value("simd_count") > 0 && (value("drm_render_minor") == 0 || exists(file))) files.push_back(file);
   }
   return files;
 }
@@ -59,7 +55,7 @@ Accelerators find_accelerators() {
     const std::string group = "/sys/kernel/iommu_groups" + path.substr(path.rfind('/')) + "/devices/";
     const Strings functions = list_directory(group);
     const auto googles = std::ranges::find_if(functions, [&](const std::string& address) {
-      return read_file(group + address + "/vendor").value_or("").starts_with(kGoogleVendor);
+      return file_text(group + address + "/vendor").starts_with(kGoogleVendor);
     });
     if (!functions.empty() && googles == functions.end()) continue;
     found.tpu_files.push_back(path);
@@ -68,6 +64,8 @@ Accelerators find_accelerators() {
   found.chips = static_cast<int>(chips.size());
   return found;
 }
+
+constexpr Duration kPause = 20ms;
 
 }  // namespace
 
@@ -78,6 +76,28 @@ std::string Accelerators::kind_of(const std::string& path) const {
 const Accelerators& accelerators() {
   static const Accelerators kFound = find_accelerators();
   return kFound;
+}
+
+void DeviceAlarm::arm() {
+  if (opens_ || accelerators().empty()) return;
+  opens_.reset(inotify_init1(IN_NONBLOCK | IN_CLOEXEC));
+  for (const Strings* files : {&accelerators().gpu_files, &accelerators().tpu_files}) {
+    for (const std::string& path : *files) inotify_add_watch(opens_.get(), path.c_str(), IN_OPEN);
+  }
+}
+
+bool DeviceAlarm::rings(Poller& poller) {
+  const bool now = rings_left_ > 0 && poller.due(next_ring_);
+  if (now) {
+    --rings_left_;
+    poller.due(next_ring_ = poller.now() + kPause);
+  }
+  if (!opens_ || rings_left_ > 0) return now;
+  poller.on(opens_.get(), POLLIN, [this] {
+    read_all(opens_.get(), size_t{1} << 20);
+    rings_left_ = 2;  // The kernel tells of an open just before its descriptor shows in /proc.
+  });
+  return now;
 }
 
 }  // namespace tpurun::agent

@@ -1,9 +1,4 @@
-#include "launcher/agent/watch/bars.h"
-
-#include <ranges>
-
-#include "base/text.h"
-#include "launcher/agent/watch/repeats.h"
+#include "launcher/agent/watch/lines.h"
 
 namespace tpurun::agent {
 namespace {

@@ -3,17 +3,11 @@
 
 #include <sys/types.h>
 
-#include <optional>
-
-#include "base/file.h"
+#include "base/local_socket.h"
 
 namespace tpurun::agent {
 
-struct Datagram {
-  pid_t pid = 0;
-  std::string text;
-  std::string address;
-};
+using Datagram = Received;
 
 class ControlSocket {
  public:
@@ -27,7 +21,7 @@ class ControlSocket {
   /// Nothing when none is waiting. One from another user comes without text.
   std::optional<Datagram> receive();
   /// Lets a sender go on that waits to have been heard.
-  void acknowledge(const Datagram& datagram);
+  void acknowledge(const Datagram& datagram) { tpurun::acknowledge(fd(), datagram.address); }
 
  private:
   std::string name_;

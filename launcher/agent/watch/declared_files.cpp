@@ -1,11 +1,6 @@
 #include "launcher/agent/watch/declared_files.h"
 
-#include <fcntl.h>
-
-#include <algorithm>
-
 #include "base/file.h"
-#include "launcher/agent/watch/file_search.h"
 
 namespace tpurun::agent {
 namespace {
@@ -16,7 +11,7 @@ bool is_open(const WrittenFile& file, const Writers& writers, const Interruption
 
 bool has_gained_lines(const WrittenFile& file, int64_t earlier_size) {
   constexpr int64_t kSample = 4096;
-  const Fd handle(open(file.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd handle = open_to_read(file.path);
   const int64_t from = std::max(earlier_size, file.size - kSample);
   const std::string end =
       read_at(handle.get(), static_cast<uint64_t>(from), static_cast<size_t>(file.size - from));

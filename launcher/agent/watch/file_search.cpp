@@ -1,9 +1,8 @@
-#include "launcher/agent/watch/file_search.h"
+#include "launcher/agent/watch/open_files.h"
 
 #include <deque>
 #include <filesystem>
 
-#include "base/file.h"
 #include "launcher/sync/listing.h"
 
 namespace tpurun::agent {
@@ -69,7 +68,7 @@ void find_files(const std::string& pattern, const std::function<void(WrittenFile
                        (name + path.substr(root.size())).substr(name == "." ? 2 : 0),
                        path,
                        status.st_size,
-                       sync::modified_at(status),
+                       modified_at(status),
                        status.st_ino,
                        status.st_mode};
       if (is_link) file.target = portable_target(file.name, path, name, root);

@@ -1,16 +1,10 @@
 #include "launcher/agent/watch/files.h"
 
-#include <fcntl.h>
 #include <fnmatch.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 
-#include "base/file.h"
-#include "launcher/agent/watch/file_search.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/sync/listing.h"
 
@@ -27,13 +21,12 @@ bool is_incidental(const std::string& name) {
                                  "tmp????????", "tmp????????.*", "*~",     "*.swp",      "*.lock",
                                  "*lockfile",   "*.pid",         "*.part", "*.log",      "*.out",
                                  "*.err",       "*.tfevents.*",  "core",   "core.[0-9]*"};
-  return std::ranges::any_of(kPatterns,
-                             [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
+  return any_of(kPatterns, [&](const char* pattern) { return fnmatch(pattern, name.c_str(), 0) == 0; });
 }
 
 /// tpurun's console may be redirected into a shared folder, from a machine whose processes cannot be seen.
 bool is_tpuruns_console(const std::string& path) {
-  const Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file = open_to_read(path);
   std::string head(2048, '\0');
   if (read(file.get(), head.data(), head.size()) < 0) return false;
   return contains(head, "tpurun: ") ||
@@ -79,11 +72,10 @@ void JobFiles::add_kill(const Kill& kill) {
 void JobFiles::add_stump(std::string_view details) {
   const std::vector<std::string_view> fields = words(details);
   if (fields.size() < 3) return;
-  add_kill(
-      {.after = monotonic_now(),
-       .before = monotonic_now(),
-       .path = std::string(details.substr(static_cast<size_t>(fields[2].data() - details.data()))),
-       .version = std::pair(parse_integer(fields[0]).value_or(0), parse_integer(fields[1]).value_or(0))});
+  add_kill({.after = monotonic_now(),
+            .before = monotonic_now(),
+            .path = std::string(details.substr(static_cast<size_t>(fields[2].data() - details.data()))),
+            .version = std::pair(number_in(fields[0]), number_in(fields[1]))});
 }
 
 void JobFiles::add_save_call(bool has_returned, std::string_view details) {
@@ -91,7 +83,7 @@ void JobFiles::add_save_call(bool has_returned, std::string_view details) {
   constexpr size_t kMostRanksHere = 4096;
   const std::vector<std::string_view> fields = words(details);
   if (fields.size() != 3 || checkpoints_.empty() || save_calls_.size() >= kMostRanksHere) return;
-  const auto field = [&](size_t i) { return std::max<int64_t>(parse_integer(fields[i]).value_or(0), 0); };
+  const auto field = [&](size_t i) { return std::max<int64_t>(number_in(fields[i]), 0); };
   const auto rank = static_cast<int>(field(0) % kMostRanks);
   auto calls = std::ranges::find(save_calls_, rank, &SaveCalls::rank);
   if (calls == save_calls_.end())
@@ -138,12 +130,12 @@ Strings JobFiles::saved_files(const Writers& writers) const {
     if (writers.of_path.contains(path) || interruptions_.stopped.contains(path) || consoles_.contains(path) ||
         is_incidental(leaf_of(path)))
       return;
-    const Time written(sync::modified_at(status) / 1'000'000);
+    const Time written(modified_at(status) / 1'000'000);
     const auto came_just_before = [&](const auto& finish) {
       return written >= finish.second.first && written <= finish.second.second;
     };
     const auto came_before = [&](const auto& finish) { return written <= finish.second.second; };
-    if (std::ranges::any_of(finishes_, came_just_before) || std::ranges::none_of(finishes_, came_before))
+    if (any_of(finishes_, came_just_before) || none_of(finishes_, came_before))
       found.emplace(moment(status.st_mtim), path);
   });
   Strings paths;

@@ -1,10 +1,8 @@
-#include "launcher/agent/watch/gpus.h"
+#include "launcher/agent/watch/accelerators.h"
 
 #include <set>
 
 #include "base/child.h"
-#include "base/file.h"
-#include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
@@ -14,27 +12,19 @@ constexpr int64_t kMebibyte = 1 << 20;
 constexpr int kFirstDriverWithSeveralInstances = 570;
 
 /// Empty if it fails.
-std::string ask_nvidia_smi(const std::string& program, Strings arguments, Duration timeout) try {
-  if (program.empty()) return {};
+std::string ask_nvidia_smi(const std::string& program, Strings arguments, Duration timeout) {
   arguments.insert(arguments.begin(), program);
-  const std::optional<Finished> finished = run_to_end(arguments, timeout);
-  return finished && finished->exit_code == 0 ? finished->out : "";
-} catch (const std::system_error&) {
-  return {};
+  return program.empty() ? "" : output_of(arguments, timeout).value_or("");
 }
 
 /// The first word of that file such as "570.86.15".
 int driver_version() {
-  const std::string text = read_file("/proc/driver/nvidia/version").value_or("");
+  const std::string text = file_text("/proc/driver/nvidia/version");
   for (const std::string_view word : words(text)) {
     if (const auto major = parse_integer(split(word, '.')[0]); major && contains(word, "."))
       return static_cast<int>(*major);
   }
   return 0;
-}
-
-int64_t number_in(const std::string& path) {
-  return parse_integer(trim(read_file(path).value_or(""))).value_or(0);
 }
 
 }  // namespace
@@ -62,7 +52,7 @@ Strings visible_gpus(const Strings& present, std::string_view variable) {
     };
     const bool is_id = entry.starts_with("GPU-") || entry.starts_with("MIG-");
     const int64_t index =
-        is_id ? std::ranges::find_if(present, may_be) - present.begin() : parse_integer(entry).value_or(-1);
+        is_id ? std::ranges::find_if(present, may_be) - present.begin() : number_in(entry, -1);
     if (!named.insert(entry).second) return {};
     if (index < 0 || index >= std::ssize(present) ||
         (visible.size() == present.size() && !entry.starts_with("MIG-")))
@@ -76,11 +66,10 @@ int count_gpus(const Strings& environment, const std::string& nvidia_smi) {
   Strings gpus = parse_gpu_list(ask_nvidia_smi(nvidia_smi, {"-L"}, 30s), driver_version());
   if (gpus.empty()) gpus.resize(accelerators().gpu_files.size());
   const auto apply = [&](const std::string& name) {
-    const auto entry = std::ranges::find_if(
-        environment, [&](const std::string& each) { return each.starts_with(name + "="); });
-    if (entry != environment.end())
-      gpus = visible_gpus(gpus, std::string_view(*entry).substr(name.size() + 1));
-    return entry != environment.end();
+    const auto* entry =
+        find_first(environment, [&](const auto& each) { return each.starts_with(name + "="); });
+    if (entry != nullptr) gpus = visible_gpus(gpus, std::string_view(*entry).substr(name.size() + 1));
+    return entry != nullptr;
   };
   if (accelerators().has_amd) apply("ROCR_VISIBLE_DEVICES");
   if (!accelerators().has_amd || !apply("HIP_VISIBLE_DEVICES")) apply("CUDA_VISIBLE_DEVICES");
@@ -92,8 +81,9 @@ std::vector<GpuUse> read_gpu_use(const std::string& nvidia_smi) {
   if (accelerators().has_amd) {
     for (const std::string& file : accelerators().gpu_files) {
       const std::string folder = "/sys/class/drm" + file.substr(file.rfind('/')) + "/device/";
-      gpus.push_back({static_cast<int>(gpus.size()), static_cast<int>(number_in(folder + "gpu_busy_percent")),
-                      number_in(folder + "mem_info_vram_used"), number_in(folder + "mem_info_vram_total")});
+      const auto figure = [&](const char* name) { return number_in(trim(file_text(folder + name))); };
+      gpus.push_back({static_cast<int>(gpus.size()), static_cast<int>(figure("gpu_busy_percent")),
+                      figure("mem_info_vram_used"), figure("mem_info_vram_total")});
     }
     std::erase_if(gpus, [](const GpuUse& gpu) { return gpu.total_bytes == 0; });
     return gpus;
@@ -106,7 +96,7 @@ std::vector<GpuUse> read_gpu_use(const std::string& nvidia_smi) {
   for (const std::string_view line : split(table, '\n')) {
     const std::vector<std::string_view> cells = split(line, ',');
     if (cells.size() < 4) continue;
-    const auto cell = [&](size_t i) { return static_cast<int>(parse_integer(trim(cells[i])).value_or(-1)); };
+    const auto cell = [&](size_t i) { return number_in<int>(trim(cells[i]), -1); };
     gpus.push_back({cell(0), cell(1) < 0 ? std::nullopt : std::optional(cell(1)),
                     std::max(cell(2), 0) * kMebibyte, std::max(cell(3), 0) * kMebibyte});
     if (cells.size() > 4 && cell(4) >= 0) gpus.back().memory_percent = cell(4);
@@ -114,7 +104,7 @@ std::vector<GpuUse> read_gpu_use(const std::string& nvidia_smi) {
   return gpus;
 }
 
-std::string find_gpu_trouble(const std::string& nvidia_smi) try {
+std::string find_gpu_trouble(const std::string& nvidia_smi) {
   if (accelerators().gpu_files.empty() || accelerators().has_amd) return {};
   const Finished finished = run_to_end({nvidia_smi, "-L"}, 3s).value_or(Finished{});
   const std::string said = finished.out + finished.err;
@@ -123,21 +113,15 @@ std::string find_gpu_trouble(const std::string& nvidia_smi) try {
       return printable(std::string(line.substr(0, 200)));
   }
   return {};
-} catch (const std::system_error&) {
-  return {};
 }
 
 bool has_lingering_memory(const std::string& nvidia_smi) {
-  if (std::ranges::none_of(read_gpu_use(nvidia_smi),
-                           [](const GpuUse& gpu) { return gpu.memory_bytes > 512 * kMebibyte; }))
+  if (none_of(read_gpu_use(nvidia_smi), [](const GpuUse& gpu) { return gpu.memory_bytes > 512 * kMebibyte; }))
     return false;
   const std::string users =
       ask_nvidia_smi(nvidia_smi, {"--query-compute-apps=pid", "--format=csv,noheader"}, 2s);
-  return std::ranges::none_of(words(users), [](std::string_view pid) {
-    return read_process(static_cast<pid_t>(parse_integer(pid).value_or(0)))
-        .value_or(ProcessStat{})
-        .has_memory;
-  });
+  return none_of(words(users),
+                 [](std::string_view pid) { return stat_of(number_in<pid_t>(pid)).has_memory; });
 }
 
 }  // namespace tpurun::agent

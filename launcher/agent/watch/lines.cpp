@@ -1,11 +1,7 @@
 #include "launcher/agent/watch/lines.h"
 
-#include <algorithm>
 #include <array>
 #include <cstring>
-#include <utility>
-
-#include "base/text.h"
 
 namespace tpurun::agent {
 namespace {
@@ -42,8 +38,7 @@ size_t find(std::string_view text, std::string_view part, size_t from = 0) {
 bool is_ordinary(std::string_view line) {
   // TensorFlow lists its stragglers on lines of their own.
   if (trim(line).empty() || line.starts_with("/job:")) return false;
-  return std::ranges::none_of(kWaitingLines,
-                              [&](auto known) { return contains(line.substr(0, kLongestLine), known); });
+  return none_of(kWaitingLines, [&](auto known) { return contains(line.substr(0, kLongestLine), known); });
 }
 
 bool has_ordinary_line(std::string_view text) {
@@ -135,7 +130,7 @@ Strings LineReader::find_noise(std::string_view bytes) {
     const size_t at = find(bytes, fragment);
     // In an exception the same words are fatal.
     if (at == std::string_view::npos || bytes.substr(0, at).ends_with("Error: ") ||
-        std::ranges::count(noise_seen_, fragment) > 0)
+        has(noise_seen_, fragment))
       continue;
     found.push_back(noise_seen_.emplace_back(fragment));
   }

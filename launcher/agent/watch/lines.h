@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "base/line_pattern.h"
 #include "base/text.h"
@@ -70,5 +69,15 @@ class LineReader {
   Strings noise_seen_;
   LineSearch awaited_, failing_;
 };
+
+// Reading the progress bars of tqdm, Lightning and Keras.
+
+struct Bar {
+  std::string step;  ///< As in "12/100".
+  std::optional<Duration> time_left;
+};
+
+/// The latest in this output. One that has run to its end only counts if there is no other.
+std::optional<Bar> find_bar(std::string_view output);
 
 }  // namespace tpurun::agent

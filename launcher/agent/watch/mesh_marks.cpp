@@ -1,7 +1,5 @@
 #include "launcher/agent/watch/mesh_marks.h"
 
-#include <algorithm>
-
 #include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
@@ -40,7 +38,7 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
   }
   // A parent is credited with what its reaped children wrote.
   std::erase_if(writers, [&, all = writers](pid_t pid) {
-    return std::ranges::any_of(all, [&](pid_t other) { return other != pid && tree.descends(other, pid); });
+    return any_of(all, [&](pid_t other) { return other != pid && tree.descends(other, pid); });
   });
   if (others_follow && writers.size() == 1 && !tree.has_lost_peers(writers[0])) {
     marks_.erase(writers[0]);
@@ -80,7 +78,7 @@ void MeshMarks::review(Tree& tree, std::vector<ProcessView>& views) {
   std::erase_if(marks_, [&](const auto& entry) {
     const auto& [pid, mark] = entry;
     if (tree.find(pid) == nullptr || !may_wait(*tree.find(pid))) return true;
-    const bool busy = std::ranges::any_of(views, [&, root = pid](const ProcessView& v) {
+    const bool busy = any_of(views, [&, root = pid](const ProcessView& v) {
       return v.busy && (!v.polls || v.spins) && tree.descends(v.pid, root);
     });
     const auto seconds = static_cast<uint64_t>((monotonic_now() - mark.made) / 1s);

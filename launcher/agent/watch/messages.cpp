@@ -1,18 +1,15 @@
 // What a task's processes say to the agent; runtime/wire.h has the words.
-#include <utility>
+#include <sys/socket.h>
 
 #include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/task_watch.h"
 #include "launcher/protocol/programs.h"
+#include "runtime/wire.h"
 
 namespace tpurun::agent {
 namespace {
 
 using Kind = Milestone::Kind;
-
-int number_in(std::string_view text, int otherwise = 0) {
-  return static_cast<int>(parse_integer(text).value_or(otherwise));
-}
 
 /// Takes what stands before the first `separator` off `text`.
 std::string_view take_until(std::string_view& text, char separator) {
@@ -28,11 +25,11 @@ void TaskWatch::read_messages() {
   for (int i = 0; i < 4096; ++i) {
     const std::optional<Datagram> datagram = control_.receive();
     if (!datagram) break;
-    if (!datagram->text.starts_with('\0')) {
+    if (!datagram->bytes.starts_with('\0')) {
       pythons_.on_stack_piece(*datagram);
       continue;
     }
-    std::string_view text = std::string_view(datagram->text).substr(1);
+    std::string_view text = std::string_view(datagram->bytes).substr(1);
     const std::string_view verb = take_until(text, ' ');
     on_message(*datagram, verb, text);
   }
@@ -55,11 +52,11 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
   if (verb == "heartbeat" && !details.empty()) step_ = details.substr(0, 40);
   if (verb == "done") {
     // tpurun-ctl speaks for whatever has called it.
-    testimony_.on_done(details == "caller" ? read_process(pid).value_or(ProcessStat{}).parent : pid);
+    testimony_.on_done(details == "caller" ? stat_of(pid).parent : pid);
     reach(Kind::said_done);
     control_.acknowledge(datagram);
   }
-  if (verb == "sigterm" && !stopped_) testimony_.on_sigterm(pid, number_in(details));
+  if (verb == "sigterm" && !stopped_) testimony_.on_sigterm(pid, number_in<int>(details));
   if (verb == "torch") reach(Kind::imported_torch);
   if (verb == "mesh" || verb == "meshing") reach(Kind::uses_mesh);
   if (verb == "deaf" || verb == "hearing") deaf_ = verb == "deaf";
@@ -74,7 +71,7 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
   if ((verb == "ended" || verb == "backend") && !accelerators().empty())
     note_devices(admit(tree_, pid).seen.stat, read_open_files(pid).accelerators);
   if (const auto fields = words(details); verb == "backend" && fields.size() == 2)
-    task_.report(Backend{order_.task, std::string(fields[0]), number_in(fields[1])});
+    task_.report(Backend{order_.task, std::string(fields[0]), number_in<int>(fields[1])});
   if (verb == "ended") on_python_end(datagram, details);
   if (verb == "child") report_child(details);
   if (verb == "pool") report_pool(pid, details);
@@ -133,12 +130,12 @@ void TaskWatch::report_end(PythonEnded ended) {
 void TaskWatch::report_child(std::string_view details) {
   const auto fields = words(details);
   if (fields.size() != 3 || stopped_) return;
-  const pid_t pid = number_in(fields[0]);
-  const int code = number_in(fields[2]);
+  const pid_t pid = number_in<int>(fields[0]);
+  const int code = number_in<int>(fields[2]);
   const Status status = code < 0 ? Status{.signal = -(code % 128)} : Status{.code = code & 255};
   if (!status.ok())
-    task_.report(
-        ChildFailed{order_.task, pid, number_in(fields[1]), status, task_.tail(), testimony_.done_of(pid)});
+    task_.report(ChildFailed{order_.task, pid, number_in<int>(fields[1]), status, task_.tail(),
+                             testimony_.done_of(pid)});
 }
 
 void TaskWatch::report_pool(pid_t pid, std::string_view details) {
@@ -148,6 +145,21 @@ void TaskWatch::report_pool(pid_t pid, std::string_view details) {
   failed.error = take_until(details, '\0');
   failed.traceback = details;
   task_.report(std::move(failed));
+}
+
+ControlSocket::ControlSocket()
+    : name_("tpurun/task/" + random_word(16)),
+      socket_(bind_local(name_, SOCK_DGRAM | SOCK_NONBLOCK)),
+      listener_(bind_local(name_ + wire::kLineSuffix, SOCK_STREAM | SOCK_NONBLOCK)) {
+  const int on = 1;
+  if (!socket_ || !listener_ || listen(listener_.get(), SOMAXCONN) != 0 ||
+      setsockopt(socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0)
+    throw_errno("cannot make a socket");
+}
+
+std::optional<Datagram> ControlSocket::receive() {
+  std::optional<Received> received = receive_with_sender(socket_.get());
+  return received && received->uid != getuid() && received->uid != 0 ? Datagram{} : received;
 }
 
 }  // namespace tpurun::agent

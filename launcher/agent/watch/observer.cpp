@@ -1,10 +1,5 @@
 #include "launcher/agent/watch/observer.h"
-#include "launcher/agent/prepare/worker_tools.h"
-#include "launcher/agent/watch/accelerators.h"
-#include "launcher/agent/watch/gpus.h"
-
-#include <algorithm>
-#include <utility>
+#include "launcher/agent/prepare/environment.h"
 
 namespace tpurun::agent {
 namespace {
@@ -37,7 +32,7 @@ std::vector<Task*> Observer::observed() {
 
 void Observer::watch(Poller& poller) {
   const auto lacks_device = [](Task* task) { return task->watcher()->lacks_device(); };
-  if (device_alarm_.rings(poller) && std::ranges::any_of(observed(), lacks_device)) device_was_opened_ = true;
+  if (device_alarm_.rings(poller) && any_of(observed(), lacks_device)) device_was_opened_ = true;
   if (stacks_deadline_) await_stacks(poller, *stacks_deadline_);
   const auto is_free = [this] { return !scanning_since_ && !is_answering_; };
   while (is_free() && !questions_.empty()) take_up_question();
@@ -56,9 +51,7 @@ void Observer::watch(Poller& poller) {
 
 void Observer::scan(Purpose purpose, std::function<void()> then) {
   const std::vector<Task*> tasks = observed();
-  std::vector<Wanted> wanted;
-  wanted.reserve(tasks.size());
-  for (Task* task : tasks) wanted.push_back(task->watcher()->wanted(purpose));
+  auto wanted = mapped(tasks, [&](Task* task) { return task->watcher()->wanted(purpose); });
   const auto take = [this, tasks, purpose, then = std::move(then)](const Scan& found) {
     scanning_since_.reset();
     for (size_t i = 0; i < tasks.size(); ++i) {
@@ -159,10 +152,7 @@ void Observer::take_stacks() {
     for (auto& [task, processes] : stacks) {
       for (size_t i = 0; i < processes.size(); ++i) by_place.emplace(i, &processes[i]);
     }
-    std::vector<ProcessStack*> order;
-    order.reserve(by_place.size());
-    for (const auto& entry : by_place) order.push_back(entry.second);
-    spy->look(order, {unpack_spy(agent), wish.is_thorough, wish.explained});
+    spy->look(values_of(by_place), {unpack_spy(agent), wish.is_thorough, wish.explained});
     return stacks;
   };
   spying_.run(look, [this, what](Stacks stacks) {
@@ -179,7 +169,7 @@ void Observer::take_stacks() {
 void Observer::await_stacks(Poller& poller, Time deadline) {
   if (scanning_since_) return;
   const auto is_complete = [](Task* task) { return task->watcher()->pythons().stacks_complete(); };
-  if (std::ranges::all_of(observed(), is_complete) || poller.due(deadline)) {
+  if (all_of(observed(), is_complete) || poller.due(deadline)) {
     scan(Purpose::after_dumps, [this] { answer(); });
   } else {
     poller.due(poller.now() + 20ms);

@@ -7,12 +7,11 @@
 #include <list>
 
 #include "launcher/agent/link/uplink.h"
-#include "launcher/agent/watch/device_alarm.h"
+#include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/output_watch.h"
-#include "launcher/agent/watch/recorders.h"
+#include "launcher/agent/watch/recorder.h"
 #include "launcher/agent/watch/scanner.h"
 #include "launcher/agent/watch/spy.h"
-#include "launcher/agent/work_queue.h"
 #include "launcher/agent/workers/task.h"
 
 namespace tpurun::agent {

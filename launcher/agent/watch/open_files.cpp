@@ -1,12 +1,7 @@
 #include "launcher/agent/watch/open_files.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <cctype>
-
-#include "base/file.h"
 #include "launcher/agent/watch/accelerators.h"
 #include "launcher/agent/watch/processes.h"
 
@@ -19,7 +14,7 @@ std::map<std::string, Opening> openings_of(pid_t pid, const std::string& prefix)
   for (const std::string& fd : list_directory(proc_path(pid, "fd"))) {
     const std::string path = read_link(proc_path(pid, "fd/" + fd));
     if (!path.starts_with(prefix)) continue;
-    const std::string info = read_file(proc_path(pid, "fdinfo/" + fd)).value_or("");
+    const std::string info = read_proc(pid, "fdinfo/" + fd);
     const int64_t flags = parse_integer(proc_field(info, "flags"), 8).value_or(O_RDONLY);
     if ((flags & O_ACCMODE) == O_RDONLY) continue;
     found[path] = std::max(found[path], (flags & O_APPEND) != 0         ? Opening::appending
@@ -36,7 +31,7 @@ std::map<std::string, Opening> find_open_below(const std::string& folder) {
   std::map<std::string, Opening> found;
   for (const ProcessStat& process : descendants_of(getpid(), read_all_processes())) {
     found.merge(openings_of(process.pid, folder));
-    const std::string maps = read_file(proc_path(process.pid, "maps")).value_or("");
+    const std::string maps = read_proc(process.pid, "maps");
     for (size_t at = maps.find(folder); at != std::string::npos; at = maps.find(folder, at + 1)) {
       const size_t line = maps.rfind('\n', at) + 1;
       if (contains(std::string_view(maps).substr(line, at - line), " rw-s "))
@@ -59,8 +54,7 @@ OpenFiles read_open_files(pid_t pid) {
     const std::string target = read_link(link);
     struct stat status{};
     if (target.starts_with("socket:[")) {
-      files.sockets.push_back(
-          static_cast<uint64_t>(parse_integer(target.substr(8, target.size() - 9)).value_or(0)));
+      files.sockets.push_back(number_in<uint64_t>(target.substr(8, target.size() - 9)));
     } else if (target == "anon_inode:[eventfd]") {
       files.has_eventfd = true;
     } else if (!accelerators().kind_of(target).empty()) {

@@ -1,8 +1,5 @@
 #include "launcher/agent/watch/output_history.h"
 
-#include <algorithm>
-#include <utility>
-
 namespace tpurun::agent {
 
 void OutputHistory::inherit(const WrittenFile& file) {
@@ -10,7 +7,7 @@ void OutputHistory::inherit(const WrittenFile& file) {
 }
 
 bool OutputHistory::are_all_closed(const WrittenFiles& files) const {
-  return std::ranges::all_of(files, [&](const WrittenFile& file) {
+  return all_of(files, [&](const WrittenFile& file) {
     const auto found = entries_.find(file.name);
     return found != entries_.end() && found->second.fingerprint == fingerprint(file) &&
            found->second.closed_before;
@@ -43,7 +40,7 @@ void OutputHistory::update(const WrittenFiles& files, const Writers& writers, Ti
       // A link is made in one step.
       entry.closed_before = file.target.empty() ? ended : -kNever;
       // One that lives on has closed the file of its own accord.
-      if (std::ranges::any_of(entry.writers, [&](pid_t pid) { return writers.living.contains(pid); }))
+      if (any_of(entry.writers, [&](pid_t pid) { return writers.living.contains(pid); }))
         entry.writers.clear();
     }
     entries[file.name] = std::move(entry);

@@ -5,12 +5,10 @@
 // closed it. The history reads nothing itself.
 #pragma once
 
-#include <optional>
 #include <unordered_map>
 
 #include "base/time.h"
 #include "launcher/agent/watch/open_files.h"
-#include "launcher/protocol/written_file.h"
 
 namespace tpurun::agent {
 

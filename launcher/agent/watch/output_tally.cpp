@@ -1,9 +1,5 @@
 #include "launcher/agent/watch/output_tally.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
-#include "base/file.h"
 #include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
@@ -17,7 +13,7 @@ bool is_on_main_line(const Member& member) {
 }
 
 /// Threads wake each other with 1 byte through a pipe, or with 8 through an eventfd.
-uint64_t output_of_main(const Member& member) {
+uint64_t bytes_of_main(const Member& member) {
   const Deeds& deeds = member.deeds;
   const uint64_t waking = deeds.main_write_calls * (member.seen.open.has_eventfd ? 8 : 1);
   return deeds.main_wrote == waking ? 0 : deeds.main_wrote;
@@ -37,7 +33,7 @@ std::optional<std::string> read_growth(const Growth& growth) {
   struct stat status{};
   // Reading a pipe or a device would take something from the job.
   if (stat(growth.path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) return std::nullopt;
-  const Fd file(open(growth.path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  const Fd file = open_to_read(growth.path);
   const int64_t from = std::max(growth.from, growth.to - kMostRead);
   std::string text = read_at(file.get(), static_cast<uint64_t>(from), static_cast<size_t>(growth.to - from));
   if (text.empty() || text.find('\0') != std::string::npos) return std::nullopt;
@@ -99,7 +95,7 @@ bool OutputTally::has_written_unseen(Tree& tree, uint64_t seen_bytes) {
     const bool has_own_file = member.is_beside && !member.seen.open.writing_fds.empty();
     const uint64_t others = member.is_beside ? member.deeds.wrote : member.deeds.others_wrote;
     if (!only_wakes && !has_own_file) seen_bytes -= std::min(seen_bytes, others);
-    if (!member.is_beside) written += output_of_main(member);
+    if (!member.is_beside) written += bytes_of_main(member);
   }
   const uint64_t seen = seen_bytes + seen_early_;
   const uint64_t surplus = seen - std::min(seen, written);
@@ -113,8 +109,8 @@ bool OutputTally::has_written_unseen(Tree& tree, uint64_t seen_bytes) {
 bool OutputTally::has_used_network(const Member& member) const {
   if (member.python && (member.python->in_rendezvous || member.python->mesh == PythonState::Mesh::entered))
     return false;
-  return std::ranges::any_of(member.deeds.sent_by_port,
-                             [this](const auto& entry) { return !has(meeting_ports_, entry.first); });
+  return any_of(member.deeds.sent_by_port,
+                [this](const auto& entry) { return !has(meeting_ports_, entry.first); });
 }
 
 OutputTally::News OutputTally::review(Tree& tree, const Printed& printed, Time now) {
@@ -153,8 +149,7 @@ OutputTally::News OutputTally::review(Tree& tree, const Printed& printed, Time n
     return each.second.is_monitor() && !each.second.seen.identity.is_in_background;
   };
   const auto is_program = [](const auto& each) { return each.second.is_program(); };
-  const bool is_bystander =
-      std::ranges::none_of(tree.members(), is_the_job) || std::ranges::any_of(tree.members(), is_program);
+  const bool is_bystander = none_of(tree.members(), is_the_job) || any_of(tree.members(), is_program);
   return writers.monitor && (is_bystander || tree.has_command_exited()) ? News::none : News::own;
 }
 

@@ -1,6 +1,5 @@
 #include "launcher/agent/watch/output_watch.h"
 
-#include <algorithm>
 #include <tuple>
 
 namespace tpurun::agent {
@@ -17,12 +16,6 @@ struct Look {
   WrittenFiles files;
   Duration pause{};
 };
-
-std::chrono::nanoseconds thread_cpu_time() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
 
 Look look_at(const JobFiles& files) {
   const Time began = monotonic_now();

@@ -1,21 +1,31 @@
 #include "launcher/agent/watch/processes.h"
 
-#include <unistd.h>
-
-#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <ctime>
 
-#include "base/file.h"
 #include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
 namespace {
 
 bool is_in_mask(pid_t pid, const char* name, int signal) {
-  const std::string mask = proc_field(read_file(proc_path(pid, "status")).value_or(""), name);
+  const std::string mask = proc_field(read_proc(pid, "status"), name);
   return ((std::strtoull(mask.c_str(), nullptr, 16) >> (signal - 1)) & 1U) != 0;
+}
+
+int64_t kills_in(const std::string& path) { return proc_number(file_text(path), "oom_kill"); }
+
+std::string find_cgroup_file() {
+  std::string file;
+  for (const std::string_view line : file_lines("/proc/self/cgroup")) {
+    const auto fields = split(line, ':');
+    if (fields.size() != 3) continue;
+    if (fields[1] == "memory")
+      return "/sys/fs/cgroup/memory" + std::string(fields[2]) + "/memory.oom_control";
+    if (fields[1].empty()) file = "/sys/fs/cgroup" + std::string(fields[2]) + "/memory.events";
+  }
+  return file;
 }
 
 }  // namespace
@@ -31,14 +41,14 @@ std::string proc_path(pid_t pid, std::string_view file) {
 }
 
 std::optional<ProcessStat> read_process(pid_t pid) {
-  const std::string text = read_file(proc_path(pid, "stat")).value_or("");
+  const std::string text = read_proc(pid, "stat");
   const size_t open = text.find('(');
   const size_t close = text.rfind(')');  // The name may hold spaces and brackets.
   if (open == std::string::npos || close == std::string::npos) return std::nullopt;
   const auto fields = words(std::string_view(text).substr(close + 1));
   if (fields.size() < 21) return std::nullopt;
   // Numbered as in proc(5).
-  const auto field = [&](size_t number) { return parse_integer(fields[number - 3]).value_or(0); };
+  const auto field = [&](size_t number) { return number_in(fields[number - 3]); };
   const auto duration = [](int64_t ticks) { return Duration(ticks * 1000 / sysconf(_SC_CLK_TCK)); };
   return ProcessStat{.pid = pid,
                      .parent = static_cast<pid_t>(field(4)),
@@ -53,15 +63,20 @@ std::optional<ProcessStat> read_process(pid_t pid) {
                      .has_memory = field(23) > 0};
 }
 
-bool runs_shell(pid_t pid) {
-  const std::string program = read_link(proc_path(pid, "exe"));
-  return programs::is_shell(std::string_view(program).substr(program.rfind('/') + 1));
+bool runs_shell(pid_t pid) { return programs::is_shell(leaf_of(read_link(proc_path(pid, "exe")))); }
+
+bool is_alive(const ProcessStat& process) {
+  const ProcessStat now = stat_of(process.pid);
+  return !now.dead() && now.started == process.started;
+}
+
+bool has_mpi(pid_t pid) {
+  const std::string mappings = read_proc(pid, "maps");
+  return contains(mappings, "/libmpi.so") || contains(mappings, "/libmpich.so");
 }
 
 Strings read_arguments(pid_t pid) {
-  const std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
-  Strings arguments;
-  for (const std::string_view word : split(command, '\0')) arguments.emplace_back(word);
+  Strings arguments = strings_of(split(read_proc(pid, "cmdline"), '\0'));
   if (!arguments.empty() && arguments.back().empty()) arguments.pop_back();
   return arguments;
 }
@@ -69,7 +84,7 @@ Strings read_arguments(pid_t pid) {
 Identity read_identity(pid_t pid) {
   const Strings arguments = read_arguments(pid);
   std::string command = join(arguments, " ");
-  std::erase_if(command, [](char c) { return c >= '0' && c <= '9'; });
+  std::erase_if(command, is_digit);
   if (command.empty()) return {};
   return {std::hash<std::string>{}(command), runs_shell(pid),
           contains(command, "from multiprocessing.") && contains(command, "_tracker import main"),
@@ -78,8 +93,7 @@ Identity read_identity(pid_t pid) {
 
 bool is_below(pid_t pid, pid_t ancestor) {
   constexpr int kDeepest = 1024;
-  for (int depth = 0; pid > 1 && pid != ancestor && depth < kDeepest; ++depth)
-    pid = read_process(pid).value_or(ProcessStat{}).parent;
+  for (int depth = 0; pid > 1 && pid != ancestor && depth < kDeepest; ++depth) pid = stat_of(pid).parent;
   return pid == ancestor;
 }
 
@@ -100,9 +114,7 @@ ProcessStats read_all_processes() {
 }
 
 ProcessStats descendants_of(pid_t root, const ProcessStats& all) {
-  std::vector<const ProcessStat*> by_parent;
-  by_parent.reserve(all.size());
-  for (const ProcessStat& process : all) by_parent.push_back(&process);
+  auto by_parent = mapped(all, [](const ProcessStat& process) { return &process; });
   std::ranges::stable_sort(by_parent, {}, &ProcessStat::parent);
   ProcessStats found;
   for (size_t visited = 0; visited <= found.size() && found.size() <= all.size(); ++visited) {
@@ -137,5 +149,9 @@ void signal_process(const ProcessStat& process, int signal) {
 std::string describe(const ProcessStat& process) {
   return process.name + " (pid " + std::to_string(process.pid) + ")";
 }
+
+OomCounter::OomCounter() : cgroup_file_(find_cgroup_file()), kills_(kills_in(cgroup_file_)) {}
+
+bool OomCounter::has_killed() const { return kills_in(cgroup_file_) > kills_; }
 
 }  // namespace tpurun::agent

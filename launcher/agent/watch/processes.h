@@ -3,15 +3,21 @@
 
 #include <sys/types.h>
 
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <vector>
-
+#include "base/file.h"
 #include "base/time.h"
-#include "launcher/agent/watch/tools.h"
 
 namespace tpurun::agent {
+
+// The few tools that people run beside a training, and that never do any of its work.
+
+enum class Tool : uint8_t {
+  none,
+  server,
+  finite_monitor,  ///< It has been told how often to report.
+  monitor,         ///< It never ends by itself.
+};
+
+Tool recognise_tool(const Strings& arguments);
 
 struct ProcessStat {
   pid_t pid = 0, parent = 0;
@@ -44,7 +50,14 @@ struct Identity {
 Duration time_since_boot();
 
 std::string proc_path(pid_t pid, std::string_view file);
+inline std::string read_proc(pid_t pid, std::string_view file) { return file_text(proc_path(pid, file)); }
 std::optional<ProcessStat> read_process(pid_t pid);
+/// One that has gone counts as dead, and has no parent.
+inline ProcessStat stat_of(pid_t pid) { return read_process(pid).value_or(ProcessStat{.state = 'X'}); }
+/// False also if its pid has gone to another.
+bool is_alive(const ProcessStat& process);
+/// Whether it has loaded a library of MPI.
+bool has_mpi(pid_t pid);
 Strings read_arguments(pid_t pid);
 Identity read_identity(pid_t pid);
 bool runs_shell(pid_t pid);
@@ -57,6 +70,9 @@ ProcessStats descendants_of(pid_t root, const ProcessStats& all);
 
 /// The value after "NAME:" in a file such as /proc/PID/status.
 std::string proc_field(std::string_view text, std::string_view name);
+inline int64_t proc_number(std::string_view text, std::string_view name) {
+  return number_in(proc_field(text, name));
+}
 bool catches_signal(pid_t pid, int signal);
 /// Whether a script has started it with `&`.
 bool is_in_background(pid_t pid);
@@ -64,5 +80,19 @@ bool is_in_background(pid_t pid);
 void signal_process(const ProcessStat& process, int signal);
 /// "python (pid 12)".
 std::string describe(const ProcessStat& process);
+
+// Whether the kernel has killed a process of this cgroup for lack of memory. The host's own count would
+// include the kills of other people's jobs.
+
+class OomCounter {
+ public:
+  OomCounter();
+  /// Since this was made.
+  bool has_killed() const;
+
+ private:
+  std::string cgroup_file_;
+  int64_t kills_;
+};
 
 }  // namespace tpurun::agent

@@ -1,9 +1,7 @@
 #include "launcher/agent/watch/pythons.h"
 
 #include <sys/syscall.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 
 #include "launcher/agent/watch/spy.h"
@@ -35,13 +33,13 @@ void Pythons::on_start(pid_t pid, std::string_view details) {
     ancestor.reaped_earlier.fill(above->reaped_faults);
   }
   Member& member = admit(tree_, pid);
-  const auto fd = static_cast<int>(parse_integer(fields[0]).value_or(-1));
-  const bool under_python = std::ranges::any_of(tree_.members(), [&](const auto& entry) {
+  const auto fd = number_in<int>(fields[0], -1);
+  const bool under_python = any_of(tree_.members(), [&](const auto& entry) {
     return entry.first != pid && entry.second.python &&
            (tree_.descends(pid, entry.first) || is_below(pid, entry.first));
   });
-  member.python = {fd, dump_link(pid, fd), static_cast<uint64_t>(parse_integer(fields[1]).value_or(0)),
-                   !under_python, is_in_background(pid)};
+  member.python = {fd, dump_link(pid, fd), number_in<uint64_t>(fields[1]), !under_python,
+                   is_in_background(pid)};
   // By the order of the messages, since start times are too coarse. In `python a.py | python b.py`,
   // the second does not come after the first.
   const bool reads_last = read_link(proc_path(pid, "fd/0")) == "pipe:[" + std::to_string(last_stdout_) + "]";
@@ -66,7 +64,7 @@ PythonEnded Pythons::on_ended(pid_t pid, std::string_view details) {
   const std::string_view flags = fields.size() > 1 ? fields[1] : "";
   PythonEnded ended{.pid = pid,
                     .crashed = contains(flags, "c"),
-                    .code = static_cast<int>(parse_integer(fields[0]).value_or(0) & 255),
+                    .code = static_cast<int>(number_in(fields[0]) & 255),
                     .relays = contains(flags, "r")};
   if (ended.code != 0 && fields.size() > 2) ended.error = details.substr(fields[0].size() + flags.size() + 2);
   Member& member = admit(tree_, pid);
@@ -141,14 +139,13 @@ void Pythons::on_stack_piece(const Datagram& piece) {
   if (stack == stacks_.end()) return;
   if (stack->second.size() > kLongestDump)
     stack->second.erase(0, kLongestDump / 2);  // The main thread comes last.
-  stack->second += piece.text;
+  stack->second += piece.bytes;
   last_piece_ = monotonic_now();
 }
 
 bool Pythons::stacks_complete() const {
-  return stacks_.empty() ||
-         (monotonic_now() - last_piece_ > 100ms &&
-          std::ranges::all_of(stacks_, [](const auto& stack) { return stack.second.ends_with('\n'); }));
+  return stacks_.empty() || (monotonic_now() - last_piece_ > 100ms &&
+                             all_of(stacks_, [](const auto& stack) { return stack.second.ends_with('\n'); }));
 }
 
 void Pythons::add_dumps(std::vector<ProcessStack>& processes) {

@@ -5,9 +5,7 @@
 #include <sys/un.h>
 
 #include <cmath>
-#include <ranges>
 
-#include "base/file.h"
 #include "launcher/agent/watch/processes.h"
 #include "launcher/protocol/programs.h"
 #include "launcher/record/json.h"
@@ -86,14 +84,14 @@ std::optional<RecorderEntries> parse_recorder(std::string_view json) try {
 }
 
 std::optional<RecorderEntries> read_recorder(int pid, int fd) {
-  const ProcessStat process = read_process(pid).value_or(ProcessStat{.state = 'X'});
+  const ProcessStat process = stat_of(pid);
   if (process.dead() || process.is_stopped()) return std::nullopt;
   RecorderEntries all;
   // NCCL has a recorder of its own.
   for (const char* handler : {"fr_trace_json", "dump_nccl_trace_json"}) {
     const std::optional<std::string> body = ask_server(pid, fd, handler);
     if (!body) return std::nullopt;
-    std::ranges::move(parse_recorder(*body).value_or(RecorderEntries{}), std::back_inserter(all));
+    append(all, parse_recorder(*body).value_or(RecorderEntries{}));
   }
   return all;
 }

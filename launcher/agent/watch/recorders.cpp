@@ -1,4 +1,4 @@
-#include "launcher/agent/watch/recorders.h"
+#include "launcher/agent/watch/recorder.h"
 
 #include "launcher/agent/watch/processes.h"
 
@@ -20,10 +20,9 @@ int64_t wall_microseconds() {
 void Recorders::hear(const Start& task, int pid, std::string_view verb, std::string_view details,
                      const std::function<void()>& acknowledge) {
   const std::vector<std::string_view> fields = words(details);
-  const auto number = [&](size_t i) { return static_cast<int>(parse_integer(fields[i]).value_or(-1)); };
+  const auto number = [&](size_t i) { return number_in<int>(fields[i], -1); };
   if (verb == "member" && fields.size() == 3) {
-    const RankLog log({task.task, pid, number(0)}, number(1), task.world_size,
-                      parse_integer(fields[2]).value_or(0));
+    const RankLog log({task.task, pid, number(0)}, number(1), task.world_size, number_in(fields[2]));
     report_(ranks_.insert_or_assign(pid, log).first->second.state());
   }
   const auto rank = ranks_.find(pid);
@@ -67,8 +66,7 @@ void Recorders::read(int pid, std::function<void()> then) {
     std::vector<Reading> readings = wanted;
     for (Reading& reading : readings) {
       if (reading.fd >= 0) reading.entries = read_recorder(reading.pid, reading.fd);
-      reading.is_gone =
-          !reading.entries && read_process(reading.pid).value_or(ProcessStat{.state = 'X'}).dead();
+      reading.is_gone = !reading.entries && stat_of(reading.pid).dead();
     }
     return readings;
   };

@@ -1,10 +1,7 @@
 #include "launcher/agent/watch/repeats.h"
 
-#include <algorithm>
 #include <array>
 #include <cctype>
-#include <utility>
-#include <vector>
 
 #include "base/text.h"
 
@@ -24,10 +21,8 @@ constexpr std::array<std::string_view, 10> kTroubleWords{"refused",     "failed"
 constexpr std::array<std::string_view, 5> kRetryWords{"retry", "retrying", "reconnecting", "backoff",
                                                       "redialing"};
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_letter(char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; }
 bool is_number(std::string_view token) { return !token.empty() && is_digit(token[0]); }
-bool is_in(const auto& list, std::string_view token) { return std::ranges::find(list, token) != list.end(); }
 
 /// Words, numbers with their inner punctuation, and single other characters. Blanks, dots and the characters
 /// of a turning spinner are left out. Any other spinner comes round again after a few frames.
@@ -52,8 +47,8 @@ bool is_time(std::string_view number, std::string_view next, std::string_view af
   if (const size_t colon = number.find(':'); colon != std::string_view::npos)
     return colon <= 2 || number.size() > colon + 5;
   // But "63 minutes of audio" is an amount of work.
-  if ((is_in(kTimeUnits, next) && after_next != "of") || (next == "m" && is_number(after_next))) return true;
-  const int64_t whole = parse_integer(number.substr(0, number.find('.'))).value_or(0);
+  if ((has(kTimeUnits, next) && after_next != "of") || (next == "m" && is_number(after_next))) return true;
+  const int64_t whole = number_in(number.substr(0, number.find('.')));
   const auto is_now = [&](int64_t milliseconds) {
     return std::chrono::abs(Duration(milliseconds) - wall_clock) < 10min;
   };
@@ -67,14 +62,14 @@ bool says_retry(const std::vector<std::string_view>& tokens) {
     const bool is_figure = i + 2 < tokens.size() && contains(":=", tokens[i + 1]) && is_number(tokens[i + 2]);
     const bool is_counted = i > 0 && is_number(tokens[i - 1]) && tokens[i - 1].size() < 4 &&
                             i + 1 < tokens.size() && tokens[i + 1] == ",";
-    has_trouble = has_trouble || (is_in(kTroubleWords, tokens[i]) && !is_figure && !is_counted);
+    has_trouble = has_trouble || (has(kTroubleWords, tokens[i]) && !is_figure && !is_counted);
   }
   for (size_t i = 0; i < tokens.size(); ++i) {
     const std::string_view next = i + 1 < tokens.size() ? tokens[i + 1] : "";
     const std::string_view value = i + 2 < tokens.size() ? tokens[i + 2] : "";
     // `retry_count`, `retry=0` and `retry: 0` are only figures that a healthy line may have.
     const bool is_figure = next == "_" || next == "=" || (next == ":" && is_number(value));
-    if (is_in(kRetryWords, tokens[i]) && (!is_figure || has_trouble)) return true;
+    if (has(kRetryWords, tokens[i]) && (!is_figure || has_trouble)) return true;
     if (has_trouble && (tokens[i] == "try" || tokens[i] == "attempt") &&
         (is_number(next) || is_number(value)))
       return true;
@@ -107,13 +102,13 @@ Repeats::News Repeats::judge(std::string_view line, Time wall_clock) {
   std::map<std::string, std::string> counters;
   for (size_t i = 0; i < tokens.size(); ++i) {
     if (is_number(tokens[i]) && is_time(tokens[i], at(i + 1), at(i + 2), wall_clock)) {
-      i += is_in(kTimeUnits, at(i + 1)) || at(i + 1) == "m" ? 1U : 0U;
+      i += has(kTimeUnits, at(i + 1)) || at(i + 1) == "m" ? 1U : 0U;
       continue;
     }
     essence.append(tokens[i]).push_back(' ');
     if (!is_number(tokens[i])) shape += tokens[i];
     const std::string_view value = at(i + 1) == ":" || at(i + 1) == "=" ? at(i + 2) : at(i + 1);
-    if (is_in(kCounters, tokens[i]) && is_number(value)) counters.emplace(tokens[i], value);
+    if (has(kCounters, tokens[i]) && is_number(value)) counters.emplace(tokens[i], value);
   }
   // Steps are often counted from the beginning again in each epoch, so a known line may still be a new step.
   bool has_advanced = false;

@@ -1,30 +1,19 @@
 #include "launcher/agent/watch/scanner.h"
 
-#include <unistd.h>
-
 #include <csignal>
-#include <ctime>
-#include <utility>
 
-#include "base/file.h"
 #include "launcher/agent/watch/effort.h"
 #include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
 namespace {
 
-std::chrono::nanoseconds thread_cpu_time() {
-  timespec used{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
-}
-
 void read_counters(ProcessSnapshot& process) {
   const pid_t pid = process.stat.pid;
   const std::optional<std::string> io = read_file(proc_path(pid, "io"));
-  process.readable = io || errno != EACCES || !read_process(pid).value_or(ProcessStat{}).has_memory;
+  process.readable = io || errno != EACCES || !stat_of(pid).has_memory;
   const auto field = [&](const char* name) {
-    return static_cast<uint64_t>(parse_integer(proc_field(io.value_or(""), name)).value_or(0));
+    return static_cast<uint64_t>(proc_number(io.value_or(""), name));
   };
   process.read = field("rchar");
   process.written = field("wchar");
@@ -33,50 +22,42 @@ void read_counters(ProcessSnapshot& process) {
 }
 
 void read_main_cpu(ProcessSnapshot& process) {
-  const std::string times = read_file(proc_path(process.stat.pid, "schedstat")).value_or("");
-  if (const int64_t used = parse_integer(times.substr(0, times.find(' '))).value_or(0); used > 0)
+  const std::string times = read_proc(process.stat.pid, "schedstat");
+  if (const int64_t used = number_in(times.substr(0, times.find(' '))); used > 0)
     process.main.cpu = std::chrono::nanoseconds(used);
 }
 
 void read_writes(ProcessSnapshot& process) {
   constexpr size_t kMostFiles = 8;
   const pid_t pid = process.stat.pid;
-  const auto field = [](const std::string& text, const char* name) {
-    return parse_integer(proc_field(text, name)).value_or(0);
-  };
-  const std::string io = read_file(proc_path(pid, "task/" + std::to_string(pid) + "/io")).value_or("");
-  process.main.written = static_cast<uint64_t>(field(io, "wchar"));
-  process.main.write_calls = static_cast<uint64_t>(field(io, "syscw"));
+  const std::string io = read_proc(pid, "task/" + std::to_string(pid) + "/io");
+  process.main.written = static_cast<uint64_t>(proc_number(io, "wchar"));
+  process.main.write_calls = static_cast<uint64_t>(proc_number(io, "syscw"));
   for (const auto& [path, fd] : process.open.writing_fds) {
     if (process.write_offsets.size() < kMostFiles || fd == "1" || fd == "2")
-      process.write_offsets[path] = field(read_file(proc_path(pid, "fdinfo/" + fd)).value_or(""), "pos");
+      process.write_offsets[path] = proc_number(read_proc(pid, "fdinfo/" + fd), "pos");
   }
 }
 
 void read_details(ProcessSnapshot& process) {
-  const std::string status = read_file(proc_path(process.stat.pid, "status")).value_or("");
+  const std::string status = read_proc(process.stat.pid, "status");
   const std::string resident = proc_field(status, "VmRSS");
-  process.memory_bytes = 1024 * parse_integer(resident.substr(0, resident.find(' '))).value_or(0);
+  process.memory_bytes = 1024 * number_in(resident.substr(0, resident.find(' ')));
   process.dumps_core = proc_field(status, "CoreDumping") == "1";
-  process.wait_channel = read_file(proc_path(process.stat.pid, "wchan")).value_or("");
+  process.wait_channel = read_proc(process.stat.pid, "wchan");
 }
 
 /// A training script is usually told on its command line where to save.
 Strings read_leads(pid_t pid) {
   const std::string folder = read_link(proc_path(pid, "cwd"));
-  const std::string command = read_file(proc_path(pid, "cmdline")).value_or("");
+
   Strings leads = folder.empty() ? Strings{} : Strings{folder};
-  for (std::string_view word : split(command, '\0')) {
+  for (std::string_view word : read_arguments(pid)) {
     word.remove_prefix(word.find('=') + 1);
     if (word.starts_with('/')) leads.emplace_back(word);
     if (word.starts_with("../")) leads.push_back(std::string(folder).append("/").append(word));
   }
   return leads;
-}
-
-bool has_mpi(pid_t pid) {
-  const std::string mappings = read_file(proc_path(pid, "maps")).value_or("");
-  return contains(mappings, "/libmpi.so") || contains(mappings, "/libmpich.so");
 }
 
 }  // namespace

@@ -1,11 +1,8 @@
 #include "launcher/agent/watch/scripts.h"
 
-#include <sys/stat.h>
-
 #include <filesystem>
 #include <set>
 
-#include "base/file.h"
 #include "launcher/agent/watch/processes.h"
 #include "launcher/protocol/programs.h"
 
@@ -23,7 +20,7 @@ std::string read_text(const std::string& folder, std::string_view name) {
   if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) ||
       std::cmp_greater(status.st_size, kLargestScript))
     return {};
-  const std::string text = read_file(path).value_or("");
+  const std::string text = file_text(path);
   return text.find('\0') == std::string::npos ? text : "";
 }
 
@@ -87,8 +84,7 @@ Ancestry read_ancestry(pid_t python, pid_t keeper) {
     if (!arguments[i].starts_with('-')) ancestry.program = std::filesystem::path(arguments[i]).filename();
   }
   const std::string output = read_link(proc_path(python, "fd/1"));
-  const auto parent_of = [](pid_t pid) { return read_process(pid).value_or(ProcessStat{}).parent; };
-  for (pid_t pid = parent_of(python); pid > 1 && pid != keeper; pid = parent_of(pid)) {
+  for (pid_t pid = stat_of(python).parent; pid > 1 && pid != keeper; pid = stat_of(pid).parent) {
     const bool shares_output = read_link(proc_path(pid, "fd/1")) == output;
     if (runs_shell(pid)) {
       ShellCall call = read_shell_call(pid);
@@ -108,8 +104,7 @@ Ancestry read_ancestry(pid_t python, pid_t keeper) {
 }
 
 bool handles_failure(const Script& script, const std::string& program) {
-  return contains(script.text, "$?") ||
-         std::ranges::any_of(lines_about(script, program), [&](std::string_view line) {
+  return contains(script.text, "$?") || any_of(lines_about(script, program), [&](std::string_view line) {
            return contains(command_of(line, program), "||") || is_tested(line);
          });
 }
@@ -121,22 +116,20 @@ bool hides_failure(const Script& script, const std::string& program) {
     const std::string_view command = command_of(line, program);
     return contains(command, "||") || contains(command.substr(0, command.rfind('|')), "$?");
   };
-  return contains(replace_all(script.text, "||", ""), "|") && std::ranges::none_of(lines, may_see);
+  return contains(replace_all(script.text, "||", ""), "|") && none_of(lines, may_see);
 }
 
 bool is_failure_handled(const Ancestry& ancestry) {
   const auto handles = [&](const ShellCall& call) {
     return handles_failure(read_script(call), ancestry.program);
   };
-  return std::ranges::any_of(ancestry.inner, handles) ||
-         (ancestry.pipeline_owner && handles(*ancestry.pipeline_owner));
+  return any_of(ancestry.inner, handles) || (ancestry.pipeline_owner && handles(*ancestry.pipeline_owner));
 }
 
 bool is_failure_hidden(const Ancestry& ancestry) {
   if (!ancestry.pipeline_owner) return false;
   const Script owner = read_script(*ancestry.pipeline_owner);
-  return hides_failure(owner, ancestry.program) &&
-         std::ranges::none_of(ancestry.inner, [&](const ShellCall& call) {
+  return hides_failure(owner, ancestry.program) && none_of(ancestry.inner, [&](const ShellCall& call) {
            const Script inner = read_script(call);
            return inner.text != owner.text && handles_failure(inner, ancestry.program);
          });

@@ -1,14 +1,47 @@
 // What /proc showed of one task at one moment. It is a plain value, so that it can be read on another thread.
 #pragma once
 
-#include <vector>
+#include <sys/types.h>
+
+#include <unordered_map>
+#include <unordered_set>
 
 #include "launcher/agent/watch/open_files.h"
 #include "launcher/agent/watch/processes.h"
-#include "launcher/agent/watch/sockets.h"
-#include "launcher/agent/watch/waits.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
+
+// What a process is blocked on, by the system call that each of its threads is in.
+
+struct Waits {
+  Wait main_thread = Wait::unknown;
+  bool cannot_wake = false;  ///< Each thread waits for a lock, a child or a pipe, with no timeout.
+  bool only_serves = false;  ///< The same, but for some that wait for a caller.
+};
+
+/// The kernel shows this only to whoever may trace the process. Otherwise it is unknown.
+Waits read_waits(pid_t pid);
+
+// The host's TCP sockets. /proc/PID/io does not count what goes through send and recv, so an upload
+// would pass for idleness without these.
+
+struct TcpSocket {
+  bool listening = false, established = false;
+  int local_port = 0, remote_port = 0;
+  uint64_t bytes = 0;         ///< Sent and received over its life.
+  bool was_accepted = false;  ///< Something on this host listens on its local port.
+};
+/// By inode.
+using TcpSockets = std::unordered_map<uint64_t, TcpSocket>;
+
+/// Those that listen, are established or are being dialled. Empty on a kernel without sock_diag.
+TcpSockets read_tcp_sockets();
+/// The inodes of the Unix sockets that listen.
+std::unordered_set<uint64_t> read_local_listeners();
+
+/// Whether any process listens there. Looking, unlike connecting, does not disturb a server.
+bool port_is_open(int port);
 
 /// What is wanted of a task, beyond each process's counters.
 struct Wanted {

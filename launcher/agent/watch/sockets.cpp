@@ -1,4 +1,4 @@
-#include "launcher/agent/watch/sockets.h"
+#include "launcher/agent/watch/snapshot.h"
 
 #include <arpa/inet.h>
 #include <linux/inet_diag.h>
@@ -9,8 +9,6 @@
 
 #include <array>
 #include <cstring>
-
-#include "base/file.h"
 
 namespace tpurun::agent {
 namespace {
@@ -74,19 +72,16 @@ TcpSockets read_tcp_sockets() {
 std::unordered_set<uint64_t> read_local_listeners() {
   constexpr std::string_view kAcceptsConnections = "00010000";
   std::unordered_set<uint64_t> inodes;
-  const std::string table = read_file("/proc/net/unix").value_or("");
-  for (const std::string_view line : split(table, '\n')) {
+  for (const std::string_view line : file_lines("/proc/net/unix")) {
     const auto fields = words(line);
-    if (fields.size() > 6 && fields[3] == kAcceptsConnections)
-      inodes.insert(static_cast<uint64_t>(parse_integer(fields[6]).value_or(0)));
+    if (fields.size() > 6 && fields[3] == kAcceptsConnections) inodes.insert(number_in<uint64_t>(fields[6]));
   }
   return inodes;
 }
 
 bool port_is_open(int port) {
   for (const char* path : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    const std::string table = read_file(path).value_or("");
-    for (const std::string_view line : split(table, '\n')) {
+    for (const std::string_view line : file_lines(path)) {
       const auto fields = words(line);
       if (fields.size() > 3 && parse_integer(fields[3], 16) == kListening &&
           parse_integer(split(fields[1], ':').back(), 16) == port)

@@ -41,27 +41,22 @@ bool is_sending_or_receiving(const ProcessStack& process) {
 }
 
 uint64_t bytes_of_thread(int pid, int thread) {
-  const std::string io = read_file(proc_path(pid, "task/" + std::to_string(thread) + "/io")).value_or("");
-  return static_cast<uint64_t>(parse_integer(proc_field(io, "rchar")).value_or(0) +
-                               parse_integer(proc_field(io, "wchar")).value_or(0));
+  const std::string io = read_proc(pid, "task/" + std::to_string(thread) + "/io");
+  return static_cast<uint64_t>(proc_number(io, "rchar") + proc_number(io, "wchar"));
 }
 
 /// Many Python packages link MPI, and never call it.
 bool calls_mpi(const ProcessStack& process) {
-  const std::string mappings = read_file(proc_path(process.pid, "maps")).value_or("");
-  return process.is_python ? contains(mappings, "/mpi4py/MPI")
-                           : contains(mappings, "/libmpi.so") || contains(mappings, "/libmpich.so");
+  return process.is_python ? contains(read_proc(process.pid, "maps"), "/mpi4py/MPI") : has_mpi(process.pid);
 }
 
-std::optional<Finished> run_until(const Strings& command, Time deadline) try {
+std::optional<Finished> run_until(const Strings& command, Time deadline) {
   return monotonic_now() < deadline ? run_to_end(command, deadline - monotonic_now()) : std::nullopt;
-} catch (const std::system_error& error) {
-  return Finished{126, "", error.what()};
 }
 
 ProcessStack run_py_spy(Strings command, int pid, const Strings& flags, Time deadline) {
-  command.insert(command.end(), {"dump", "--json", "--pid", std::to_string(pid)});
-  command.insert(command.end(), flags.begin(), flags.end());
+  append(command, {"dump", "--json", "--pid", std::to_string(pid)});
+  append(command, flags);
   const std::optional<Finished> finished = run_until(command, deadline);
   if (!finished) return {.trouble = "py-spy took too long"};
   if (std::optional<ProcessStack> stack = parse_spy(finished->out, pid)) return *std::move(stack);
@@ -113,10 +108,9 @@ std::vector<ThreadStack> parse_faulthandler(std::string_view dump) {
     if (threads.empty() || std::max({open, close, in}) == std::string_view::npos || open + 6 > close ||
         close + 8 > in)
       continue;
-    threads.back().frames.push_back(
-        {std::string(text.substr(open + 6, close - open - 6)),
-         static_cast<int>(parse_integer(text.substr(close + 8, in - close - 8)).value_or(0)),
-         std::string(text.substr(in + 4))});
+    threads.back().frames.push_back({std::string(text.substr(open + 6, close - open - 6)),
+                                     number_in<int>(text.substr(close + 8, in - close - 8)),
+                                     std::string(text.substr(in + 4))});
   }
   for (ThreadStack& thread : threads) shorten(thread.frames);
   std::ranges::reverse(threads);
@@ -161,9 +155,8 @@ std::vector<ProcessStack*> Spy::choose_for_pausing(const std::vector<ProcessStac
       return !other->threads.empty() && other->threads[0].frames == main.frames;
     };
     const bool is_explained = wish.explained.contains(process->pid);
-    if (wish.is_thorough
-            ? (is_blocked || process->is_busy) && !(is_explained && std::ranges::any_of(chosen, is_alike))
-            : has_stayed && !is_explained)
+    if (wish.is_thorough ? (is_blocked || process->is_busy) && !(is_explained && any_of(chosen, is_alike))
+                         : has_stayed && !is_explained)
       chosen.push_back(process);
   }
   return chosen;

@@ -1,12 +1,9 @@
 #include "launcher/agent/watch/task_watch.h"
 
-#include <algorithm>
 #include <bit>
 #include <csignal>
-#include <utility>
 
 #include "launcher/agent/watch/accelerators.h"
-#include "launcher/agent/watch/bars.h"
 
 namespace tpurun::agent {
 namespace {
@@ -97,7 +94,7 @@ void TaskWatch::report_vanished_pythons() {
       return other.second.seen.stat.parent == member.seen.stat.parent && other.second.python &&
              (other.second.python->rests_in_pool || other.second.python->has_pool_task);
     };
-    if (member.python && member.python->has_pool_task && std::ranges::any_of(tree_.members(), is_of_its_pool))
+    if (member.python && member.python->has_pool_task && any_of(tree_.members(), is_of_its_pool))
       reach(Kind::lost_pool_process);
     if (member.done == Done::no && reached_.contains(Kind::said_done)) testimony_.on_python_lost();
     if (auto ended = pythons_.on_vanished(member, task_.tail(), oom_.has_killed())) report_end(*ended);
@@ -120,7 +117,7 @@ void TaskWatch::on_exit(Exited& exited) {
   // snapshot.
   std::vector<pid_t> gone;
   for (const auto& [pid, member] : tree_.members()) {
-    if (pid != pid_ && read_process(pid).value_or(ProcessStat{.state = 'X'}).dead()) gone.push_back(pid);
+    if (pid != pid_ && stat_of(pid).dead()) gone.push_back(pid);
   }
   if (!gone.empty()) read_messages();
   for (const pid_t pid : gone) tree_.retire(pid);
@@ -185,7 +182,7 @@ Wanted TaskWatch::wanted(Purpose purpose) {
   }
   if (order_.is_service) return wish;
   const bool may_wait_for_mesh =
-      unmatched_lines_ || !mesh_.empty() || std::ranges::any_of(sent_.processes, &ProcessView::in_mesh_call);
+      unmatched_lines_ || !mesh_.empty() || any_of(sent_.processes, &ProcessView::in_mesh_call);
   wish.details = purpose >= Purpose::question;
   wish.leads = may_wait_for_mesh;
   wish.waits = exited_at_ || reached_.contains(Kind::said_done) || has_ended_python || may_wait_for_mesh ||

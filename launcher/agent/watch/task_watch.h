@@ -4,8 +4,6 @@
 #include <set>
 
 #include "launcher/agent/watch/files.h"
-#include "launcher/agent/watch/lines.h"
-#include "launcher/agent/watch/memory.h"
 #include "launcher/agent/watch/mesh_marks.h"
 #include "launcher/agent/watch/output_tally.h"
 #include "launcher/agent/watch/pythons.h"
@@ -22,7 +20,7 @@ struct WatchedTask {
   std::function<void()> drain;
 };
 
-class TaskWatch {
+class TaskWatch : Pinned {
  public:
   /// Why a snapshot is taken.
   enum class Purpose : uint8_t {
@@ -33,8 +31,6 @@ class TaskWatch {
   };
 
   TaskWatch(const Start& order, WatchedTask task, ControlSocket control, Tracer& tracer, JobFiles& files);
-  TaskWatch(const TaskWatch&) = delete;
-  TaskWatch& operator=(const TaskWatch&) = delete;
 
   int control_fd() const { return control_.fd(); }
   void read_messages();

@@ -1,9 +1,5 @@
 #include "launcher/agent/watch/testimony.h"
 
-#include <unistd.h>
-
-#include <ranges>
-
 #include "launcher/agent/watch/scripts.h"
 
 namespace tpurun::agent {
@@ -23,8 +19,7 @@ Member& admit(Tree& tree, pid_t pid) {
 void Testimony::on_done(pid_t speaker) {
   if (!is_below(speaker, keeper_) || speakers_.contains(speaker)) return;
   std::vector<pid_t> line;
-  for (pid_t pid = speaker; pid > 1 && pid != keeper_; pid = read_process(pid).value_or(ProcessStat{}).parent)
-    line.push_back(pid);
+  for (pid_t pid = speaker; pid > 1 && pid != keeper_; pid = stat_of(pid).parent) line.push_back(pid);
   for (const pid_t pid : std::views::reverse(line)) admit(tree_, pid);
   tree_.mark_done(speaker);
   speaker_ended_.reset();
@@ -61,7 +56,7 @@ bool Testimony::has_other_work() const {
 
 bool Testimony::has_latest_said_done() const {
   const auto is_done = [](const auto& entry) { return entry.second.done == Done::yes; };
-  return std::ranges::any_of(tree_.members(), is_done) || (speaker_ended_ && !has_other_work());
+  return any_of(tree_.members(), is_done) || (speaker_ended_ && !has_other_work());
 }
 
 bool Testimony::may_trace(pid_t pid) {
@@ -73,7 +68,7 @@ bool Testimony::may_trace(pid_t pid) {
 
 /// Lately. If none has, a process that has gone was not the job's.
 bool Testimony::has_waited_for_a_child() const {
-  return std::ranges::any_of(tree_.members(), [](const auto& entry) {
+  return any_of(tree_.members(), [](const auto& entry) {
     const std::optional<ProcessStat> now = read_process(entry.first);
     return !now || now->dead() || now->reaped_faults != entry.second.reaped_earlier[1];
   });

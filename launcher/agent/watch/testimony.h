@@ -2,12 +2,43 @@
 // the job has cut it short. Each is tied to the process that it came from.
 #pragma once
 
-#include <functional>
+#include <sys/types.h>
 
-#include "launcher/agent/watch/tracer.h"
+#include <map>
+
 #include "launcher/agent/watch/tree.h"
+#include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
+
+// Two things that only a process's tracer can learn: the exit status of somebody else's child, and who has
+// sent a shell its SIGTERM. Every signal is passed on unchanged.
+//
+// A traced process cannot have a debugger as well. So only shells and wrappers that catch SIGTERM are traced,
+// processes that have said `done`, and Pythons in their shutdown whose status a pipe would hide.
+
+Status from_wait_status(int status);
+
+class Tracer {
+ public:
+  /// False where the kernel forbids tracing.
+  bool await_end(pid_t pid, std::function<void(Status)> on_end);
+  /// Until the shell ends or becomes another program.
+  void await_sigterm(pid_t pid, std::function<void(pid_t sender)> on_sigterm);
+
+  /// Takes what waitpid has returned. Returns whether that was about a traced process.
+  bool on_wait(pid_t pid, int status);
+
+ private:
+  struct Traced {
+    std::function<void(Status)> on_end;
+    std::function<void(pid_t)> on_sigterm;
+  };
+  /// Null if it cannot be traced.
+  Traced* seize(pid_t pid);
+
+  std::map<pid_t, Traced> traced_;
+};
 
 /// The tree's entry for a process that has just spoken. It is added if need be.
 Member& admit(Tree& tree, pid_t pid);

@@ -1,4 +1,4 @@
-#include "launcher/agent/watch/tools.h"
+#include "launcher/agent/watch/processes.h"
 
 #include <span>
 
@@ -10,11 +10,9 @@ namespace {
 using programs::is_one_of;
 using Words = std::span<const std::string>;
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
 /// Also in a cluster, as the `n` of `top -bn1` is.
 bool has_flag(Words arguments, char letter, std::string_view long_name) {
-  return std::ranges::any_of(arguments, [&](const std::string& word) {
+  return any_of(arguments, [&](const std::string& word) {
     return word.starts_with("--") ? word.starts_with(long_name)
                                   : word.starts_with('-') && word.find(letter) != std::string::npos;
   });
@@ -37,7 +35,7 @@ std::optional<bool> goes_on_for_ever(std::string_view name, Words arguments) {
   if (name != "nvidia-smi" && name != "dcgmi") return std::nullopt;
   if (!arguments.empty() && is_one_of(arguments[0], {"dmon", "pmon"}))
     return !has_flag(arguments, 'c', "--count");
-  return std::ranges::any_of(arguments, [](const std::string& word) {
+  return any_of(arguments, [](const std::string& word) {
     return word.starts_with("--loop") ||
            (word.starts_with("-l") && !word.starts_with("-lg") && !word.starts_with("-lmc"));
   });
@@ -48,11 +46,11 @@ std::optional<bool> goes_on_for_ever(std::string_view name, Words arguments) {
 Tool recognise_tool(const Strings& arguments) {
   Words words(arguments);
   // A tool may be a script.
-  const std::string_view first = words.empty() ? "" : base_name(words[0]);
+  const std::string first = words.empty() ? "" : leaf_of(words[0]);
   if (first.starts_with("python") || programs::is_shell(first)) words = words.subspan(1);
   while (!words.empty() && is_one_of(words[0], {"-u", "-m"})) words = words.subspan(1);
   if (words.empty()) return Tool::none;
-  const std::string_view name = base_name(words[0]);
+  const std::string name = leaf_of(words[0]);
   if (is_one_of(name, {"http.server", "tensorboard", "tensorboard.main", "jupyter-lab", "jupyter-notebook"}))
     return Tool::server;
   const std::optional<bool> is_endless = goes_on_for_ever(name, words.subspan(1));

@@ -1,4 +1,4 @@
-#include "launcher/agent/watch/tracer.h"
+#include "launcher/agent/watch/testimony.h"
 
 #include <sys/ptrace.h>
 #include <sys/wait.h>

@@ -1,10 +1,5 @@
 #include "launcher/agent/watch/tree.h"
 
-#include <algorithm>
-#include <ranges>
-#include <set>
-#include <utility>
-
 #include "launcher/protocol/programs.h"
 
 namespace tpurun::agent {
@@ -142,7 +137,7 @@ ProcessView view_of(const Member& member) {
           .cannot_wake = seen.waits.cannot_wake,
           .only_serves = seen.waits.only_serves || seen.identity.tool == Tool::server,
           .listens = seen.listens,
-          .calls_out = std::ranges::any_of(seen.sockets, is_dialled)};
+          .calls_out = any_of(seen.sockets, is_dialled)};
 }
 
 }  // namespace
@@ -153,17 +148,11 @@ bool Member::is_program() const {
          name != "sleep" && !programs::is_filter(name) && !programs::is_wrapper(name);
 }
 
-Member* Tree::find(pid_t pid) {
-  const auto found = members_.find(pid);
-  return found != members_.end() ? &found->second : nullptr;
-}
+Member* Tree::find(pid_t pid) { return find_in(members_, pid); }
 
 const Member* Tree::find_recent(pid_t pid) const {
-  if (const auto live = members_.find(pid); live != members_.end()) return &live->second;
-  for (const Member& gone : std::views::reverse(departed_)) {
-    if (gone.pid() == pid) return &gone;
-  }
-  return nullptr;
+  const auto latest_first = std::views::reverse(departed_);
+  return members_.contains(pid) ? &members_.at(pid) : find_by(latest_first, pid, &Member::pid);
 }
 
 Member& Tree::add(const ProcessStat& stat, Time now, Duration uptime) {
@@ -283,7 +272,7 @@ void Tree::mark_done(pid_t pid) {
 
 void Tree::judge(Time now, uint64_t repeated_bytes) {
   // A loop that runs `ps` or `nvidia-smi` cannot end a program's wait for a lock.
-  const bool is_program_asleep = std::ranges::all_of(members_, [](const auto& entry) {
+  const bool is_program_asleep = all_of(members_, [](const auto& entry) {
     const Member& each = entry.second;
     return each.is_beside || !each.is_program() || (each.python && !each.python->top_level) ||
            (each.python && each.seen.waits.main_thread == Wait::lock);

@@ -5,7 +5,6 @@
 #include <array>
 #include <deque>
 #include <map>
-#include <utility>
 
 #include "launcher/agent/watch/effort.h"
 #include "launcher/agent/watch/snapshot.h"

@@ -1,12 +1,9 @@
-#include "launcher/agent/watch/waits.h"
+#include "launcher/agent/watch/snapshot.h"
 
 #include <sys/syscall.h>
 
 #include <array>
 #include <cstdlib>
-
-#include "base/file.h"
-#include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
 namespace {
@@ -17,10 +14,10 @@ struct SystemCall {
 };
 
 SystemCall read_call(pid_t pid, const std::string& thread) {
-  const std::string text = read_file(proc_path(pid, "task/" + thread + "/syscall")).value_or("");
+  const std::string text = read_proc(pid, "task/" + thread + "/syscall");
   const auto fields = words(text);
   if (fields.size() < 7) return {};
-  SystemCall call{parse_integer(fields[0]).value_or(-1)};
+  SystemCall call{number_in(fields[0], -1)};
   for (size_t i = 0; i < call.arguments.size(); ++i)
     call.arguments.at(i) = std::strtoull(std::string(fields[i + 1]).c_str(), nullptr, 16);
   return call;

@@ -6,15 +6,13 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstring>
 
 #include "base/process.h"
-#include "launcher/agent/prepare/limits.h"
+#include "launcher/agent/prepare/environment.h"
 #include "launcher/agent/watch/processes.h"
 
 namespace tpurun::agent {
@@ -42,8 +40,8 @@ void arrange_descriptors(std::vector<std::pair<int, int>> from_to) {
   for (auto& [from, to] : from_to) from = fcntl(from, F_DUPFD, kExtraFd + 1);
   for (const auto& [from, to] : from_to) dup2(from, to);
   for (const std::string& name : list_directory("/proc/self/fd")) {
-    const auto fd = static_cast<int>(parse_integer(name).value_or(0));
-    if (fd != STDIN_FILENO && std::ranges::count(from_to, fd, &std::pair<int, int>::second) == 0) close(fd);
+    const auto fd = number_in<int>(name);
+    if (fd != STDIN_FILENO && !has(from_to, fd, &std::pair<int, int>::second)) close(fd);
   }
   fcntl(kNewsFd, F_SETFD, FD_CLOEXEC);
 }

@@ -1,6 +1,5 @@
 #include "launcher/agent/workers/recipients.h"
 
-#include <algorithm>
 #include <map>
 #include <set>
 
@@ -35,11 +34,8 @@ std::vector<pid_t> topmost_handlers(const Candidates& tree) {
 
 Wave next_wave(const Candidates& tree) {
   const std::vector<pid_t> handlers = topmost_handlers(tree);
+  if (handlers.empty()) return {mapped(tree, &Candidate::pid)};
   Wave wave;
-  if (handlers.empty()) {
-    for (const Candidate& process : tree) wave.recipients.push_back(process.pid);
-    return wave;
-  }
   std::map<pid_t, const Candidate*> by_pid;
   for (const Candidate& process : tree) by_pid[process.pid] = &process;
   std::set<pid_t> chosen;
@@ -61,8 +57,8 @@ Wave next_wave(const Candidates& tree) {
     }
     // But it runs a trap of EXIT at once, which might upload or delete what is still being saved.
     wave.paused.push_back(pid);
-    std::ranges::copy(inner.paused, std::back_inserter(wave.paused));
-    std::ranges::copy(inner.awaited, std::back_inserter(wave.awaited));
+    append(wave.paused, inner.paused);
+    append(wave.awaited, inner.awaited);
   }
   for (const Candidate& process : tree) {
     if (chosen.contains(process.pid)) wave.recipients.push_back(process.pid);

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include <vector>
+#include "base/lists.h"
 
 namespace tpurun::agent {
 

@@ -1,12 +1,7 @@
 #include "launcher/agent/workers/shared_memory.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <sys/statvfs.h>
 #include <csignal>
-
-#include "base/file.h"
 
 namespace tpurun::agent {
 namespace {
@@ -21,7 +16,7 @@ Strings files_of(const ProcessStat& process) {
     if (const size_t at = text.find(kFolder); at != std::string_view::npos)
       names.emplace_back(text.substr(at + kFolder.size()));
   };
-  const std::string mappings = read_file(proc_path(process.pid, "maps")).value_or("");
+  const std::string mappings = read_proc(process.pid, "maps");
   std::ranges::for_each(split(mappings, '\n'), add);
   // A log is the user's, wherever it lies.
   for (const std::string& fd : list_directory(proc_path(process.pid, "fd"))) {
@@ -65,8 +60,7 @@ void SharedMemory::remove_orphans() {
   }
   for (const std::string& name : std::exchange(orphans_, {})) {
     const std::string path = std::string(kFolder) + name;
-    if (struct stat file{};
-        lstat(path.c_str(), &file) == 0 && S_ISREG(file.st_mode) && file.st_uid == getuid())
+    if (const struct stat file = status_of(path); S_ISREG(file.st_mode) && file.st_uid == getuid())
       unlink(path.c_str());
   }
 }

@@ -2,10 +2,9 @@
 #include "launcher/agent/workers/shared_memory.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <csignal>
-#include <utility>
+#include "launcher/agent/prepare/environment.h"
 
 namespace tpurun::agent {
 namespace {
@@ -39,9 +38,7 @@ Task::Task(TaskId id, const Program& program, std::function<void(Report)> report
       news_(std::move(keeper.news)),
       out_(std::move(keeper.out), [this](std::string_view bytes) { on_output(Stream::out, bytes); }),
       err_(std::move(keeper.err), [this](std::string_view bytes) { on_output(Stream::err, bytes); }) {
-  for (const std::string& entry : program.environment) {
-    if (entry.starts_with("PATH=")) path_ = entry.substr(5);
-  }
+  path_ = Environment(program.environment).get("PATH");
 }
 
 void Task::observe(const Start& order, ControlSocket control, Tracer& tracer, JobFiles& files) {
@@ -223,10 +220,7 @@ void Task::send_next_wave(const ProcessStats& all) {
 
 void Task::await_wave(Poller& poller) {
   if (awaited_.empty() || killing_ || !poller.due(next_wave_check_)) return;
-  std::erase_if(awaited_, [](const ProcessStat& handler) {
-    const std::optional<ProcessStat> now = read_process(handler.pid);
-    return !now || now->dead() || now->started != handler.started;
-  });
+  std::erase_if(awaited_, std::not_fn(is_alive));
   if (awaited_.empty()) send_next_wave(read_all_processes());
   poller.due(next_wave_check_ = poller.now() + kWavePoll);
 }

@@ -1,24 +1,19 @@
 // One command and all its descendants: their output, their ends, and the signals sent to them.
 #pragma once
 
-#include <functional>
-
-#include "launcher/agent/pmi/line.h"
+#include "launcher/agent/pmi/pmi.h"
 #include "launcher/agent/watch/task_watch.h"
 #include "launcher/agent/workers/callers.h"
 #include "launcher/agent/workers/keeper.h"
-#include "launcher/agent/workers/output_pipe.h"
 #include "launcher/agent/workers/recipients.h"
-#include "launcher/protocol/reports.h"
+#include "launcher/agent/workers/streams.h"
 
 namespace tpurun::agent {
 
-class Task {
+class Task : Pinned {
  public:
   /// Reports Started, Output, Exited and Emptied. Throws std::system_error.
   Task(TaskId id, const Program& program, std::function<void(Report)> report);
-  Task(const Task&) = delete;
-  Task& operator=(const Task&) = delete;
 
   /// From now on it also reports what its processes do.
   void observe(const Start& order, ControlSocket control, Tracer& tracer, JobFiles& files);

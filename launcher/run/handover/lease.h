@@ -8,7 +8,6 @@
 #include <optional>
 
 #include "launcher/protocol/leases.h"
-#include "launcher/protocol/link_state.h"
 
 namespace tpurun::run {
 

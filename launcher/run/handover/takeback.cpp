@@ -1,7 +1,5 @@
 #include "launcher/run/handover/takeback.h"
 
-#include <map>
-
 namespace tpurun::run {
 
 VotersView view_voters(const std::vector<std::optional<VoterRecord>>& records, const Plan& plan, bool invites,

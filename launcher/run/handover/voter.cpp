@@ -1,6 +1,5 @@
 #include "launcher/run/handover/voter.h"
 
-#include <algorithm>
 #include <set>
 #include <stdexcept>
 
@@ -152,7 +151,7 @@ void Voter::lead(Time now) {
   if (!ledger_.is_confirmed) {
     // Until every host of the job has lost tpurun, it may still be supervising the others.
     const auto is_present = [&](size_t voter) { return paxos_.is_present(voter, now); };
-    ledger_.is_confirmed = std::ranges::all_of(voters_of(ledger_.rounds.front()), is_present);
+    ledger_.is_confirmed = all_of(voters_of(ledger_.rounds.front()), is_present);
     if (ledger_.is_confirmed) propose(now);
   }
   const auto begin = [&](Move move) {
@@ -179,7 +178,7 @@ void Voter::lead(Time now) {
 }
 
 bool Voter::is_told_to_stop() const {
-  return view_.is_told_to_stop || std::ranges::any_of(views_, &HostView::is_told_to_stop);
+  return view_.is_told_to_stop || any_of(views_, &HostView::is_told_to_stop);
 }
 
 /// It is only called while the ledger is chosen, so a step that has made a proposal is done.
@@ -219,7 +218,7 @@ std::optional<Event> Voter::acquire(Time now) {
     return AttemptBroke{
         {.kind = Problem::unreachable, .message = join_some(roster_.absent) + " cannot be reached"}};
   Roster without_doomed = roster_;
-  std::ranges::copy(doomed_in(ledger_.rounds.back()), std::back_inserter(without_doomed.absent));
+  append(without_doomed.absent, doomed_in(ledger_.rounds.back()));
   if (has_enough_hosts(listed_, without_doomed)) roster_ = std::move(without_doomed);
   return Acquired{};
 }
@@ -258,14 +257,13 @@ Seen Voter::look(Time now) const {
     if (has_ended(voter) && !seen.stint) seen.stint = view_of(voter).stint;
   }
   // No attempt follows a stop, so there is no need to wait until a silent host must have ended its workers.
-  const bool can_hurry = state_.stop && !has_ended(chief) && std::ranges::any_of(seated, has_ended);
+  const bool can_hurry = state_.stop && !has_ended(chief) && any_of(seated, has_ended);
   const auto is_over = [&](size_t voter) {
     return has_ended(voter) ||
            (voter != self_ &&
             now >= paxos_.heard_at(voter) + (can_hurry ? leases_.slack() : leases_.silence()));
   };
-  return (seen.has_parted && !paxos_.is_present(chief, now)) || std::ranges::all_of(seated, is_over) ? seen
-                                                                                                     : Seen{};
+  return (seen.has_parted && !paxos_.is_present(chief, now)) || all_of(seated, is_over) ? seen : Seen{};
 }
 
 }  // namespace tpurun::run

@@ -3,9 +3,6 @@
 // says of its own host. It is pure, like the state machines that it is made of.
 #pragma once
 
-#include <functional>
-
-#include "launcher/protocol/leases.h"
 #include "launcher/run/controller.h"
 #include "launcher/run/handover/paxos.h"
 
@@ -30,7 +27,7 @@ struct LedgerCodec {
   std::function<std::optional<Ending>(const std::string&)> decode_ending;
 };
 
-class Voter {
+class Voter : Pinned {
  public:
   struct Message {
     PaxosMessage paxos;
@@ -56,8 +53,6 @@ class Voter {
   /// after a reboot has no part in a round any more. Times count from the run's beginning.
   Voter(Plan listed, Strings names, size_t self, PaxosRecord stored, bool rejoins, LedgerCodec codec,
         Time now);
-  Voter(const Voter&) = delete;
-  Voter& operator=(const Voter&) = delete;
   ~Voter() = default;
 
   void hear(size_t from, const Message& message, Time now);

@@ -2,9 +2,6 @@
 
 #include <fmt/core.h>
 #include <poll.h>
-#include <unistd.h>
-
-#include <algorithm>
 
 #include "base/interruption.h"
 #include "base/overloaded.h"

@@ -10,14 +10,12 @@
 namespace tpurun {
 
 /// All of its life must be within one Turn of the fleet.
-class AttemptDriver {
+class AttemptDriver : Pinned {
  public:
   /// `listed` is the plan with its hosts as the spec lists them. `code` is null if nothing is synced. Throws
   /// std::system_error.
   AttemptDriver(const Plan& plan, const Plan& listed, RunRecord& record, const sync::SourceTree* code,
                 Fleet& fleet, Provider& provider);
-  AttemptDriver(const AttemptDriver&) = delete;
-  AttemptDriver& operator=(const AttemptDriver&) = delete;
   ~AttemptDriver();
 
   /// Returns when nothing is left to wait for, or with nothing once the chief's replica has the job.

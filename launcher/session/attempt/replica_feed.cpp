@@ -19,8 +19,8 @@ void ReplicaFeed::record(const detached::ReplicatedEvent& entry) {
 }
 
 ReplicaFeed::HostFacts ReplicaFeed::facts_of(const std::string& name, const Prepared& prepared) {
-  PeerAddress address{.port = prepared.voter_port, .network = prepared.network};
-  for (const HostAddress& each : prepared.addresses) address.addresses.push_back(each.address);
+  PeerAddress address{mapped(prepared.addresses, &HostAddress::address), prepared.voter_port,
+                      prepared.network};
   return {prepared.spool, {name, std::move(address), prepared.replica_port, prepared.inventory.server}};
 }
 
@@ -94,10 +94,9 @@ bool ReplicaFeed::stand_by(bool is_confirmed) {
   const std::string reason = error_text(errno);
   journal.state.phase = run::Phase::supervised;
   for (const size_t host : std::exchange(voters_, {})) hosts_.link(host).send(JoinVoters{});
-  record_.say({Notice::Level::warning,
-               {.kind = Problem::not_detached,
-                .message = "the job cannot go on without tpurun, which cannot write in " +
-                           record_.directory.path() + ": " + reason}});
+  record_.say(
+      Notice::warning(Problem::not_detached, "the job cannot go on without tpurun, which cannot write in " +
+                                                 record_.directory.path() + ": " + reason));
   return false;
 }
 
@@ -106,9 +105,7 @@ void ReplicaFeed::arrange(const Layout& layout) {
   layout_ = &layout;
   if (is_first && plan_.has_voters()) {
     const std::map<size_t, HostFacts> ready = list_ready();
-    std::vector<VoterAddress> addresses;
-    addresses.reserve(ready.size());
-    for (const auto& entry : ready) addresses.push_back(entry.second.address);
+    const auto addresses = mapped(values_of(ready), &HostFacts::address);
     for (size_t place = 0; const auto& entry : ready) {
       if (ready.size() > 1)
         hosts_.link(entry.first)

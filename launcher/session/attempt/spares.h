@@ -2,7 +2,6 @@
 #pragma once
 
 #include "launcher/session/hosts/host_group.h"
-#include "launcher/supervisor/events.h"
 
 namespace tpurun {
 

@@ -1,8 +1,6 @@
-#include "launcher/session/fetch/collecting.h"
+#include "launcher/session/fetch/fetching.h"
 
 #include <fmt/core.h>
-
-#include <algorithm>
 
 #include "launcher/record/run_directory.h"
 #include "launcher/run/results.h"
@@ -29,8 +27,7 @@ struct Listing {
 
 /// With a `run_id`, only what that run is writing, or was when it lost the host.
 Listing list(HostGroup& group, const Plan& plan, const Strings& patterns, const std::string& run_id) {
-  const auto answers = group.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, patterns, run_id}; },
-                                         plan.timeouts.stall.value_or(kNever));
+  const auto answers = group.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, patterns, run_id}; });
   Listing listing;
   for (size_t i = 0; i < answers.size(); ++i) {
     const std::string& host = plan.hosts[i].name;
@@ -73,8 +70,7 @@ Listing choose_files(const Journal& journal, const Strings& paths, Fleet& fleet)
       return is_asked_for(pattern, name);
     };
     const bool is_listed = chosen.files.contains(key);
-    if (is_listed ? is_same(chosen.files, key, file)
-                  : paths.empty() && std::ranges::any_of(patterns, names_it))
+    if (is_listed ? is_same(chosen.files, key, file) : paths.empty() && any_of(patterns, names_it))
       chosen.files[key] = file;
   }
   return chosen;
@@ -87,8 +83,7 @@ bool add_detached_result(Journal& journal, const std::string& run_directory, Fle
   if (run::is_with_hosts(journal.state, has_owner(run_directory)))
     result = glance_at(fleet, journal).seen.ending;
   if (!result) return false;
-  std::ranges::move(std::exchange(journal.outputs, run::files_of(journal.plan, *result)),
-                    std::back_inserter(journal.earlier_outputs));
+  append(journal.earlier_outputs, std::exchange(journal.outputs, run::files_of(journal.plan, *result)));
   return true;
 }
 
@@ -102,7 +97,7 @@ void note_all_fetched(const std::string& run_directory) {
 }
 
 void add_chosen(const Listing& chosen, const Plan& plan, run::Fetch& order) {
-  std::ranges::copy(chosen.silent, std::back_inserter(order.silent_hosts));
+  append(order.silent_hosts, chosen.silent);
   for (const Host& host : plan.hosts) {
     if (!has(order.silent_hosts, host.name)) order.told_hosts.push_back(host.name);
     for (auto each = chosen.files.lower_bound({host.name, ""});
@@ -113,7 +108,7 @@ void add_chosen(const Listing& chosen, const Plan& plan, run::Fetch& order) {
 
 std::optional<Finding> find_unmatched(const Strings& paths, const FileMap& files, const Journal& journal) {
   for (const std::string& path : paths) {
-    if (std::ranges::none_of(files, [&](const auto& entry) { return is_asked_for(path, entry.second.name); }))
+    if (none_of(files, [&](const auto& entry) { return is_asked_for(path, entry.second.name); }))
       return Finding{.kind = Problem::output_missing,
                      .message = fmt::format("no host has a file {} in {}, the work folder of {}", path,
                                             journal.plan.workdir.path, journal.run.id)};

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/file.h>
-#include <unistd.h>
 
 #include <filesystem>
 
@@ -18,16 +17,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// All zeros if there is nothing.
-struct stat status_of(const std::string& path) {
-  struct stat status{};
-  return lstat(path.c_str(), &status) == 0 ? status : decltype(status){};
-}
-
 uint64_t local_fingerprint(const std::string& path) {
   const struct stat status = status_of(path);
   return fingerprint(
-      {.name = path, .size = status.st_size, .modified = sync::modified_at(status), .inode = status.st_ino});
+      {.name = path, .size = status.st_size, .modified = modified_at(status), .inode = status.st_ino});
 }
 
 uint64_t source_fingerprint(const HostFile& source, const std::string& target) {
@@ -58,27 +51,18 @@ Destination::Destination(std::string run_directory, const std::string& run_id)
   }
 }
 
-std::vector<Destination::Arrival> Destination::read_arrivals(const std::string& run_directory) try {
-  const std::optional<std::string> stored = read_file(run_directory + run_file::kArrivals, size_t{1} << 30);
-  return stored ? fields::decode<std::vector<Arrival>>(*stored) : std::vector<Arrival>{};
-} catch (const ProtocolError&) {
-  return {};
+std::vector<Destination::Arrival> Destination::read_arrivals(const std::string& run_directory) {
+  const std::string stored = read_file(run_directory + run_file::kArrivals, size_t{1} << 30).value_or("");
+  return fields::try_decode<std::vector<Arrival>>(stored).value_or(std::vector<Arrival>{});
 }
 
 Destination::~Destination() {
   for (const std::string& draft : outside_drafts_) unlink(draft.c_str());
   drafts_name_.empty() ? void(rmdir(drafts_.c_str())) : remove_drafts();
-  if (!has_news_) return;
-  std::vector<Arrival> all;
-  all.reserve(arrivals_.size());
-  for (auto& entry : arrivals_) all.push_back(std::move(entry.second));
-  replace_file(directory_ + run_file::kArrivals, fields::encode(all));
+  if (has_news_) replace_file(directory_ + run_file::kArrivals, fields::encode(values_of(arrivals_)));
 }
 
-void Destination::remove_drafts() {
-  std::error_code ignored;
-  fs::remove_all(drafts_, ignored);
-}
+void Destination::remove_drafts() { remove_tree(drafts_); }
 
 bool Destination::is_here(const HostFile& source, const std::string& target) {
   const WrittenFile& file = source.file;
@@ -86,7 +70,7 @@ bool Destination::is_here(const HostFile& source, const std::string& target) {
   struct stat here{};
   const bool is_shared = (file.target.empty() ? stat : lstat)(target.c_str(), &here) == 0 &&
                          here.st_ino == file.inode && here.st_size == file.size &&
-                         sync::modified_at(here) == file.modified;
+                         modified_at(here) == file.modified;
   const auto arrival = arrivals_.find(source_fingerprint(source, target));
   const bool has_arrived =
       arrival != arrivals_.end() && local_fingerprint(arrival->second.path) == arrival->second.local;
@@ -127,7 +111,7 @@ void Destination::make_way(const HostFile& source, const std::string& draft, con
   if (here.st_mode == 0 || is_own(target)) return;
   // Such a file is somebody's later work, as that of a run on other hosts.
   const int64_t began = date_of(directory_ + run_file::kOwner);
-  const bool is_newer_than_run = began != 0 && sync::modified_at(here) > began;
+  const bool is_newer_than_run = began != 0 && modified_at(here) > began;
   // The runs of a sweep are no newer versions of each other, and their results must outlive `tpurun rm`.
   const std::string owner = find_owner(target);
   const auto [known, is_first] = swept_.try_emplace(owner, false);

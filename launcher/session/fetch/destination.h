@@ -9,11 +9,9 @@
 
 namespace tpurun {
 
-class Destination {
+class Destination : Pinned {
  public:
   Destination(std::string run_directory, const std::string& run_id);
-  Destination(const Destination&) = delete;
-  Destination& operator=(const Destination&) = delete;
   /// It leaves no draft outside the run's directory.
   ~Destination();
 

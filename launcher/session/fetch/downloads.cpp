@@ -1,18 +1,12 @@
-#include "launcher/session/fetch/downloads.h"
+#include "launcher/session/fetch/fetching.h"
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 #include <map>
 
-#include "base/file.h"
 #include "base/interruption.h"
-#include "launcher/session/hosts/host_group.h"
-#include "launcher/sync/listing.h"
 #include "launcher/sync/transfer.h"
 
 namespace tpurun {
@@ -75,8 +69,7 @@ class Queue {
     }
     if (drafted_ != &download) {
       drafted_ = &download;
-      std::error_code ignored;
-      std::filesystem::create_directories(std::filesystem::path(download.draft).parent_path(), ignored);
+      make_folders(std::filesystem::path(download.draft).parent_path());
       draft_.reset(
           open(download.draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, (download.file.mode & 0777) | 0600));
     }
@@ -122,8 +115,7 @@ class Downloading {
     const auto queue_of = [&](size_t host) -> Queue& { return queues_[sources.hosts[host].name]; };
     HostGroup group(fleet, sources, {true, (total_ - fetched_) / std::ssize(sources.hosts) >= kBulk});
     group.stream([&](size_t host) { return queue_of(host).next_order(); },
-                 [&](size_t host, const FilesRead& answer) { tell_progress(queue_of(host).take(answer)); },
-                 plan_.timeouts.stall.value_or(kNever));
+                 [&](size_t host, const FilesRead& answer) { tell_progress(queue_of(host).take(answer)); });
     bool is_worth_another = false;
     for (size_t host = 0; host < sources.hosts.size(); ++host) {
       const std::optional<Refused> trouble = group.trouble(host);
@@ -145,8 +137,7 @@ class Downloading {
     fetched_ += bytes;
     if (monotonic_now() < next_word_) return;
     next_word_ = monotonic_now() + 5s;
-    say_({Notice::Level::info,
-          {.message = fmt::format("fetching: {} of {}", format_bytes(fetched_), format_bytes(total_))}});
+    say_(Notice::info(fmt::format("fetching: {} of {}", format_bytes(fetched_), format_bytes(total_))));
   }
 
   const Plan& plan_;

@@ -1,16 +1,13 @@
 #include "launcher/session/fetch/fetching.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 
-#include "launcher/protocol/rivalry.h"
+#include "launcher/protocol/preparation.h"
 #include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/session/fetch/destination.h"
-#include "launcher/session/fetch/stores.h"
 
 namespace tpurun {
 namespace {
@@ -74,13 +71,13 @@ class Fetching {
     const auto is_in_folder = [this](const std::string& pattern) {
       return pattern == "." || overlap(pattern, plan_.checkpoints.path);
     };
-    const bool is_wanted = std::ranges::any_of(options_.paths, is_in_folder) ||
-                           std::ranges::any_of(plan_.outputs, is_in_folder, &DeclaredOutput::pattern);
+    const bool is_wanted =
+        any_of(options_.paths, is_in_folder) || any_of(plan_.outputs, is_in_folder, &DeclaredOutput::pattern);
     // Before a restart, the next attempt gets the checkpoint folder's files.
     const bool with_checkpoint = order.is_last && plan_.has_checkpoints() && is_wanted;
     const bool has_copies = plan_.restart.most > 0 && !plan_.outputs.empty();
     if ((!with_checkpoint && !has_copies) || (failed.empty() && !order.has_lost_host)) return;
-    std::ranges::copy(order.absent_hosts, std::back_inserter(silent));
+    append(silent, order.absent_hosts);
     const Survivals survivals = find_surviving_files(plan_, run_id_, silent, with_checkpoint, fleet);
     std::vector<Item> added;
     for (const auto& [stored, holder] : survivals.files) {
@@ -111,13 +108,13 @@ class Fetching {
       if (!is_here) added.push_back(std::move(item));
     }
     std::erase_if(items_, [](const Item& item) { return item.target.empty(); });
-    std::ranges::move(added, std::back_inserter(items_));
+    append(items_, added);
     download(fleet);
   }
 
   /// Links come last, so that nothing is written through them.
   void land(bool keeps_replaced) {
-    keeps_replaced = keeps_replaced || std::ranges::any_of(items_, has_failed);
+    keeps_replaced = keeps_replaced || any_of(items_, has_failed);
     Strings drafts;
     for (const Item& item : items_) {
       destination_.reserve(item.target);
@@ -134,15 +131,14 @@ class Fetching {
       if (has_failed(item)) note_failure(item);
     }
     if (!flush_paths({unflushed_.begin(), unflushed_.end()})) throw_errno("cannot write here");
-    if (std::ranges::none_of(items_, [](const Item& item) { return item.download.is_cut; }))
-      destination_.remove_drafts();
+    if (none_of(items_, [](const Item& item) { return item.download.is_cut; })) destination_.remove_drafts();
   }
 
   run::Fetched conclude() {
     for (const auto& [folder, names] : fetched_)
-      say_({Notice::Level::info, {.message = fmt::format("fetched {} into {}", join_some(names), folder)}});
+      say_(Notice::info(fmt::format("fetched {} into {}", join_some(names), folder)));
     if (items_.empty() && here_already_ > 0 && options_.is_asked_for)
-      say_({Notice::Level::info, {.message = "all of it is here already"}});
+      say_(Notice::info("all of it is here already"));
     const char* why =
         options_.is_live ? "still open for writing" : "unfinished, since the writer may have been cut short";
     warn(Problem::output_unfinished, unfinished_, fmt::format("{}: {}", why, join_some(unfinished_, 8)));
@@ -150,9 +146,8 @@ class Fetching {
         Problem::link_left_out, outside_links_,
         fmt::format("not fetched, since the link points outside the outputs: {}", join_some(outside_links_)));
     if (!far_links_.empty())
-      say_({Notice::Level::info,
-            {.message =
-                 "not fetched, since the link points outside the work folder: " + join_some(far_links_)}});
+      say_(Notice::info("not fetched, since the link points outside the work folder: " +
+                        join_some(far_links_)));
     warn(Problem::file_replaced, destination_.moved_results(),
          fmt::format("another run's result is now {}; give the output `to: results/{{run}}`",
                      join_some(destination_.moved_results(), 2)));
@@ -166,7 +161,7 @@ class Fetching {
   static bool has_failed(const Item& item) { return !item.download.error.empty(); }
 
   void warn(Problem kind, const Strings& names, std::string message) {
-    if (!names.empty()) say_({Notice::Level::warning, {.kind = kind, .message = std::move(message)}});
+    if (!names.empty()) say_(Notice::warning(kind, std::move(message)));
   }
 
   /// A host only gets to name files that have been asked for.
@@ -178,7 +173,7 @@ class Fetching {
       if (output.fetch && names_it(output.pattern) && (chosen == nullptr || std::cmp_equal(i, file.output)))
         chosen = &output;
     }
-    if (!stays_inside(file.name) || (chosen == nullptr && std::ranges::none_of(options_.paths, names_it)))
+    if (!stays_inside(file.name) || (chosen == nullptr && none_of(options_.paths, names_it)))
       return std::nullopt;
     if (!options_.folder.empty()) return options_.folder;
     return chosen != nullptr && !chosen->to.empty() ? chosen->to : plan_.local_folder;

@@ -9,7 +9,7 @@
 #include "base/interruption.h"
 #include "launcher/checkpoint/store.h"
 #include "launcher/protocol/fields.h"
-#include "launcher/session/fetch/stores.h"
+#include "launcher/session/fetch/fetching.h"
 
 namespace tpurun {
 namespace {
@@ -26,8 +26,7 @@ class HostStores {
         const auto is_read = [](const SavedFile& file) {
           return file.hash || !file.target.empty() || file.is_log;
         };
-        if (each.id > newest_.id && each.is_trusted() && std::ranges::all_of(each.files, is_read))
-          newest_ = each;
+        if (each.id > newest_.id && each.is_trusted() && all_of(each.files, is_read)) newest_ = each;
       }
     }
   }
@@ -61,12 +60,9 @@ class HostStores {
 
  private:
   std::vector<Response> ask_all(const Request& request) {
-    std::vector<Pending> pending;
-    pending.reserve(lines_.size());
-    for (size_t host = 0; host < lines_.size(); ++host) pending.push_back(call(host)(request));
-    std::vector<Response> responses(pending.size());
-    std::ranges::transform(pending, responses.begin(), [](const Pending& each) { return each(); });
-    return responses;
+    const auto pending =
+        mapped(std::views::iota(size_t{0}, lines_.size()), [&](size_t host) { return call(host)(request); });
+    return mapped(pending, [](const Pending& each) { return each(); });
   }
 
   /// All requests that have been made go out together once one response is needed.
@@ -83,7 +79,7 @@ class HostStores {
     };
     std::deque<Response>& responses = lines_[host].responses;
     if (responses.empty()) {
-      group_.stream(next_order, take, plan_.timeouts.stall.value_or(kNever));
+      group_.stream(next_order, take);
       for (size_t i = 0; i < lines_.size(); ++i) {
         Line& line = lines_[i];
         line.responses.resize(line.unawaited,
@@ -184,7 +180,7 @@ std::optional<Finding> HereCopy::offer(const Plan& plan) {
     return std::nullopt;
   }
   Plan visited = plan;
-  std::ranges::remove_copy_if(plan.spares, std::back_inserter(visited.hosts), &Host::is_absent);
+  append(visited.hosts, without(plan.spares, &Host::is_absent));
   // Its agents keep their store open, so no attempt may use them.
   Fleet fleet(agent_);
   HostStores hosts(visited, fleet);
@@ -248,7 +244,7 @@ void HereCopy::finish_and_warn() {
   // That hosts are lost has been said.
   if (const Result result = finish();
       !result.trouble.empty() && result.unreached.size() < record_.journal.plan.hosts.size())
-    record_.say({Notice::Level::warning, {.kind = Problem::checkpoint_unsafe, .message = result.trouble}});
+    record_.say(Notice::warning(Problem::checkpoint_unsafe, result.trouble));
 }
 
 }  // namespace tpurun

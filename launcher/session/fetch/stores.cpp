@@ -1,8 +1,7 @@
-#include "launcher/session/fetch/stores.h"
+#include "launcher/session/fetch/fetching.h"
 
 #include <fmt/core.h>
 
-#include <filesystem>
 #include <map>
 #include <set>
 
@@ -23,8 +22,7 @@ bool has_been_emptied(const std::vector<std::optional<Inventory>>& all) {
           inventory->view ? inventory->view->seat : -1 - static_cast<int>(stores.size()), &*inventory);
   }
   const Checkpoint left = supervision::choose_checkpoint(survivors, {.is_first_attempt = true}).as_left;
-  return left.is_cleared &&
-         std::ranges::none_of(left.files, [](const SavedFile& file) { return file.generation > 0; });
+  return left.is_cleared && none_of(left.files, [](const SavedFile& file) { return file.generation > 0; });
 }
 
 }  // namespace
@@ -34,13 +32,9 @@ Survivals find_surviving_files(const Plan& plan, const std::string& run_id, cons
   const Plan visited = with_all_hosts(plan, silent);
   Survivals survivals;
   if (visited.hosts.empty()) return survivals;
-  const auto answers =
-      HostGroup(fleet, visited, {.to_workplace = true})
-          .ask<StoredFiles>(
-              [&](size_t) {
-                return ListStored{with_checkpoint ? store_place_of(plan) : StorePlace{}, run_id};
-              },
-              plan.timeouts.stall.value_or(kNever));
+  const auto answers = HostGroup(fleet, visited, {.to_workplace = true}).ask<StoredFiles>([&](size_t) {
+    return ListStored{with_checkpoint ? store_place_of(plan) : StorePlace{}, run_id};
+  });
   std::map<std::string, CheckpointId>
       newest;  // By the writer of the outputs, and without one of the checkpoint.
   const auto list_of = [](const StoredFile& stored) { return stored.is_output ? stored.writer : ""; };
@@ -67,21 +61,18 @@ Survivals find_surviving_files(const Plan& plan, const std::string& run_id, cons
 }
 
 Cleaning clean_stores(const Plan& plan, bool frees_copies, Fleet& fleet) {
-  const Duration timeout = plan.timeouts.stall.value_or(kNever);
   HostGroup group(fleet, plan, {.to_workplace = true});
   const auto inventory = group.ask<Inventory>(
-      [&](size_t) { return InspectStore{store_place_of(plan), plan.checkpoints.exclude}; }, timeout);
+      [&](size_t) { return InspectStore{store_place_of(plan), plan.checkpoints.exclude}; });
   frees_copies = frees_copies || has_been_emptied(inventory);
   Cleaning cleaning;
   std::set<std::string> stores{""};
-  const auto answers = group.ask<Removed>(
-      [&](size_t host) -> std::optional<Order> {
-        const Inventory own = inventory[host].value_or(Inventory{});
-        if (!stores.insert(own.server.store).second) return std::nullopt;
-        cleaning.keeps_copies = cleaning.keeps_copies || (!frees_copies && !own.checkpoints.empty());
-        return CleanStore{store_place_of(plan), frees_copies};
-      },
-      timeout);
+  const auto answers = group.ask<Removed>([&](size_t host) -> std::optional<Order> {
+    const Inventory own = inventory[host].value_or(Inventory{});
+    if (!stores.insert(own.server.store).second) return std::nullopt;
+    cleaning.keeps_copies = cleaning.keeps_copies || (!frees_copies && !own.checkpoints.empty());
+    return CleanStore{store_place_of(plan), frees_copies};
+  });
   for (size_t host = 0; host < answers.size(); ++host) {
     const Removed removed = answers[host].value_or(Removed{});
     cleaning.bytes += removed.bytes;
@@ -91,9 +82,8 @@ Cleaning clean_stores(const Plan& plan, bool frees_copies, Fleet& fleet) {
   }
   const std::string here = shared_here_folder(plan);
   for (const std::string& folder : {here + kSetAsideSuffix, frees_copies ? here : ""}) {
-    std::error_code ignored;
     cleaning.bytes += bytes_under(folder);
-    std::filesystem::remove_all(folder, ignored);
+    remove_tree(folder);
   }
   return cleaning;
 }

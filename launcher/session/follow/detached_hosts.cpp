@@ -18,7 +18,7 @@ Plan plan_with_voters(const Journal& journal) {
   Plan plan = journal.plan;
   plan.spares.clear();
   for (const VoterPlace& place : journal.voters) {
-    if (std::ranges::count(plan.hosts, place.host.name, &Host::name) == 0) plan.spares.push_back(place.host);
+    if (!has(plan.hosts, place.host.name, &Host::name)) plan.spares.push_back(place.host);
   }
   return plan;
 }
@@ -37,7 +37,7 @@ DetachedHosts::DetachedHosts(Fleet& fleet, Journal& journal, Duration login_time
   };
   const auto has_answered = [this](const auto& entry) { return hosts_.reached(entry.second); };
   for (const Time end = monotonic_now() + plan.timeouts.connect;
-       monotonic_now() < end && std::ranges::none_of(index_, has_answered);) {
+       monotonic_now() < end && none_of(index_, has_answered);) {
     if (hosts_.await_logins(is_expected, 100ms)) break;
   }
   hosts_.await_logins(is_expected, login_timeout);
@@ -66,12 +66,6 @@ void DetachedHosts::await_logins(const Strings& names) {
 void DetachedHosts::skip_silent() {
   const Fleet::Turn turn(fleet_);
   hosts_.skips_silent = true;
-}
-
-Strings DetachedHosts::voter_names() const {
-  Strings names;
-  for (const VoterPlace& place : journal_.voters) names.push_back(place.host.name);
-  return names;
 }
 
 std::vector<std::optional<run::VoterRecord>> DetachedHosts::read_voters(std::optional<RunRequest> request,
@@ -124,7 +118,7 @@ std::vector<std::optional<run::SpoolRecord>> DetachedHosts::read_spools(std::opt
 void DetachedHosts::enter_round(const run::Ledger& ledger, size_t round) {
   const Strings& seats = ledger.rounds.at(round).seats;
   Plan& plan = journal_.plan;
-  std::ranges::move(std::exchange(plan.hosts, {}), std::back_inserter(plan.spares));
+  append(plan.spares, std::exchange(plan.hosts, {}));
   journal_.spools.clear();
   for (size_t seat = 0; seat < seats.size(); ++seat) {
     const auto is_it = [&](const Host& host) { return host.name == seats[seat]; };

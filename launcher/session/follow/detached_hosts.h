@@ -30,7 +30,9 @@ class DetachedHosts {
   std::vector<std::optional<run::SpoolRecord>> read_spools(std::optional<RunRequest> request);
   /// Makes the journal's hosts and spools those of that round.
   void enter_round(const run::Ledger& ledger, size_t round);
-  Strings voter_names() const;
+  Strings voter_names() const {
+    return mapped(journal_.voters, [](const VoterPlace& each) { return each.host.name; });
+  }
 
  private:
   Fleet& fleet_;
@@ -38,8 +40,6 @@ class DetachedHosts {
   std::map<std::string, size_t> index_;
   HostGroup hosts_;
 };
-
-inline const run::LedgerCodec kLedgerCodec{encode_ledger, decode_ledger, decode_ending};
 
 /// A look at a run that changes nothing in its directory, and so needs no ownership.
 struct Glance {

@@ -25,7 +25,7 @@ void Follower::take_tasks(size_t host, std::string_view lines) {
   const size_t known = journal_.gaps.size();
   for (const std::string_view line : split(lines.substr(0, lines.rfind('\n') + 1), '\n')) {
     const std::vector<std::string_view> parts = words(line);
-    const int64_t index = parts.empty() ? -1 : parse_integer(parts[0]).value_or(-1);
+    const int64_t index = parts.empty() ? -1 : number_in(parts[0], -1);
     const auto task = static_cast<TaskId>(index);
     if (index < 0 || journal_.gaps.contains(task) || contains(line, "/")) continue;
     record_.add_task(
@@ -46,11 +46,11 @@ void Follower::store(Output output) {
     const std::string note =
         fmt::format("\n[tpurun: the host could not keep the {} that came here]\n", format_bytes(ahead));
     gap += ahead - (record_.store({output.task, Stream::err, note}) ? std::ssize(note) : 0);
-    if (std::ranges::count(journal_.warnings, Problem::logs_dropped, &Finding::kind) == 0)
-      record_.say({Notice::Level::warning,
-                   {.kind = Problem::logs_dropped,
-                    .message = "some output was dropped: a host keeps the last 128 to 256 MiB while nobody "
-                               "is attached, disk permitting"}});
+    if (!has(journal_.warnings, Problem::logs_dropped, &Finding::kind))
+      record_.say(
+          Notice::warning(Problem::logs_dropped,
+                          "some output was dropped: a host keeps the last 128 to 256 MiB while nobody "
+                          "is attached, disk permitting"));
     record_.commit();
   }
   if (!output.bytes.empty() && !record_.store(output)) gap += std::ssize(output.bytes);
@@ -59,7 +59,7 @@ void Follower::store(Output output) {
 bool Follower::take_output(size_t host, const FilesRead& answer) {
   take_tasks(host, answer.chunks.at(2).bytes);
   SpoolCursor& cursor = journal_.spools[host];
-  const int64_t newest = parse_integer(answer.chunks.at(0).bytes).value_or(0);
+  const int64_t newest = number_in(answer.chunks.at(0).bytes);
   std::string_view bytes = answer.chunks.at(1).bytes;
   const size_t before = bytes.size();
   while (std::optional<Output> output = detached::take_spooled(bytes)) store(std::move(*output));
@@ -85,12 +85,10 @@ void Follower::take_events(std::string_view lines) {
 }
 
 void Follower::catch_up(const std::vector<Source>& sources, bool has_ended) {
-  Strings names;
-  for (const Source& source : sources) names.push_back(source.host);
   // A job that prints faster than this can read must not keep it here.
   const Time end = monotonic_now() + (has_ended ? kNever : 1s);
   for (bool more = true; more && monotonic_now() < end;) {
-    const auto answers = hosts_.ask(names, [&](size_t i) {
+    const auto answers = hosts_.ask(mapped(sources, &Source::host), [&](size_t i) {
       const auto& [host, folder, writer] = sources[i];
       const SpoolCursor& cursor = journal_.spools[writer];
       return ReadFiles{{{folder + detached::kNewestSegment, 0, 32},
@@ -111,18 +109,14 @@ void Follower::catch_up(const std::vector<Source>& sources, bool has_ended) {
 }
 
 std::vector<Follower::Source> Follower::own_spools() const {
-  std::vector<Source> sources;
-  sources.reserve(journal_.spools.size());
-  for (size_t i = 0; i < journal_.spools.size(); ++i)
-    sources.push_back({journal_.run.hosts[i], journal_.spools[i].folder, i});
-  return sources;
+  return mapped(std::views::iota(size_t{0}, journal_.spools.size()),
+                [this](size_t i) { return Source{journal_.run.hosts[i], journal_.spools[i].folder, i}; });
 }
 
 void Follower::read_to_end(const std::optional<Ending>& ending) {
-  Strings expected = journal_.run.hosts;
-  std::erase_if(expected,
-                [&](const std::string& name) { return !ending || has(ending->summary.absent, name); });
-  hosts_.await_logins(expected);
+  if (ending)
+    hosts_.await_logins(
+        without(journal_.run.hosts, [&](const auto& name) { return has(ending->summary.absent, name); }));
   catch_up(own_spools(), true);
   const Strings holders = hosts_.voter_names();
   for (const Source& lost : own_spools()) {
@@ -171,7 +165,7 @@ run::VotersView Follower::look_at_voters() {
   const std::optional<RunRequest> request = dismisses_voters_ ? RunRequest::resign : journal_.state.stop;
   const auto records = hosts_.read_voters(request, refused_);
   const bool invites = invite_ && !request;
-  run::VotersView view = run::view_voters(records, journal_.plan, invites, kLedgerCodec);
+  run::VotersView view = run::view_voters(records, journal_.plan, invites, detached::kLedgerCodec);
   for (size_t i = 0; view.inviter && i < records.size(); ++i) {
     if (records[i].value_or(run::VoterRecord{}).life != run::VoterRecord::Life::down) continue;
     const VoterPlace& inviter = journal_.voters[*view.inviter];
@@ -224,8 +218,8 @@ void Follower::finish() {
   // A host lets go just after the verdict, and its spool can only go then.
   const auto is_live = [](const std::optional<FilesRead>& answer) { return answer && answer->is_live; };
   for (const Time end = monotonic_now() + 3s; monotonic_now() < end; pause_for(20ms)) {
-    const bool has_voter = std::ranges::any_of(hosts_.ask(hosts_.voter_names(), remove_voter), is_live);
-    if (std::ranges::none_of(hosts_.ask(journal_.run.hosts, remove_spool), is_live) && !has_voter) return;
+    const bool has_voter = any_of(hosts_.ask(hosts_.voter_names(), remove_voter), is_live);
+    if (none_of(hosts_.ask(journal_.run.hosts, remove_spool), is_live) && !has_voter) return;
   }
 }
 

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/protocol/container.h"
 #include "launcher/session/hosts/host_group.h"
 
@@ -112,7 +110,7 @@ void Fleet::dismiss(const Exit& order) {
       timeout = kAfterQuit + removal_time(agent->context->plan);
   }
   const Time end = monotonic_now() + timeout;
-  await([&] { return monotonic_now() >= end || std::ranges::all_of(links, is_over, &Link::state); });
+  await([&] { return monotonic_now() >= end || all_of(links, is_over, &Link::state); });
   std::erase_if(agents_, [](const auto& entry) { return entry.second->users.empty(); });
 }
 

@@ -25,14 +25,12 @@ struct LinkKind {
   size_t redials_from = SIZE_MAX;  ///< The hosts from this index on are dialled again whenever they are lost.
 };
 
-class Fleet {
+class Fleet : Pinned {
  public:
   /// While one lives, handlers only run when its owner runs the loop. They may be nested.
-  class Turn {
+  class Turn : Pinned {
    public:
     explicit Turn(Fleet& fleet);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
     ~Turn();
 
    private:
@@ -40,8 +38,6 @@ class Fleet {
   };
 
   explicit Fleet(AgentImages images) : images_(images) {}
-  Fleet(const Fleet&) = delete;
-  Fleet& operator=(const Fleet&) = delete;
   ~Fleet();
 
   /// Only for a handler, or during a Turn.

@@ -1,9 +1,9 @@
 #include "launcher/session/hosts/host_group.h"
 
-#include <algorithm>
 #include <stdexcept>
 
 #include "base/interruption.h"
+#include "launcher/sync/sender.h"
 
 namespace tpurun {
 
@@ -121,8 +121,9 @@ bool HostGroup::await_logins(const std::function<bool(size_t)>& is_wanted, Durat
   return next == size();
 }
 
-void HostGroup::exchange(const OrderFor& order_for, size_t wanted, const Take& take, Duration timeout,
-                         bool counts_bytes) {
+void HostGroup::exchange(const OrderFor& order_for, size_t wanted, const Take& take,
+                         std::optional<Duration> limit, bool counts_bytes) {
+  const Duration timeout = limit.value_or(context_->plan.timeouts.stall.value_or(kNever));
   const Fleet::Turn turn(fleet_);
   const auto refill = [&](size_t host) {
     for (std::optional<Order> order; is_usable(host) && (order = order_for(host)); ++hosts_[host].under_way)
@@ -146,7 +147,7 @@ void HostGroup::exchange(const OrderFor& order_for, size_t wanted, const Take& t
     return true;
   };
   // However it ends, no later answer may reach `take`.
-  const std::shared_ptr<void> at_end(nullptr, [this](void*) {
+  const AtScopeEnd at_end([this] {
     for (size_t i = 0; i < size(); ++i) abandon(i);
   });
   for (size_t i = 0; i < size(); ++i) refill(i);
@@ -158,11 +159,10 @@ void HostGroup::exchange(const OrderFor& order_for, size_t wanted, const Take& t
   pause_for(0ms);
 }
 
-void HostGroup::stream(const OrderFor& order_for, const std::function<void(size_t, const FilesRead&)>& take,
-                       Duration timeout) {
+void HostGroup::stream(const OrderFor& order_for, const std::function<void(size_t, const FilesRead&)>& take) {
   exchange(
       order_for, Report(FilesRead{}).index(),
-      [&](size_t host, const Report& answer) { take(host, std::get<FilesRead>(answer)); }, timeout, true);
+      [&](size_t host, const Report& answer) { take(host, std::get<FilesRead>(answer)); }, {}, true);
 }
 
 void HostGroup::set_listener(std::function<void(size_t, const Report&)> listener) {
@@ -178,6 +178,29 @@ bool HostGroup::reached(size_t host) {
 std::optional<Refused> HostGroup::trouble(size_t host) {
   const Fleet::Turn turn(fleet_);
   return hosts_[host].trouble;
+}
+
+std::string HostGroup::describe_trouble(size_t host) {
+  const Refused why = trouble(host).value_or(Refused{.reason = "it does not answer"});
+  return context_->plan.hosts[host].name + ": " + why.reason +
+         (why.hint.empty() ? "" : "\n  help: " + why.hint);
+}
+
+std::string push_tree(Fleet& fleet, HostGroup& host, const Plan& plan, const sync::SourceTree* tree,
+                      const std::string& run_id, const Say& say) {
+  const Fleet::Turn turn(fleet);
+  const Prepare prepare{
+      .workdir = plan.workdir, .run_id = run_id, .syncs = tree != nullptr, .ticket = plan.queue.ticket};
+  const auto sender = tree != nullptr ? std::make_shared<sync::Sender>(plan, *tree) : nullptr;
+  if (sender) {
+    sender->connect([&host](int, const Order& order) { host.link(0).send(order); }, say);
+    host.set_listener([sender](size_t, const Report& report) { sender->hear(0, report); });
+    host.link(0).send(prepare);
+  }
+  const std::optional<Prepared> prepared =
+      host.ask<Prepared>([&](size_t) { return sender ? sender->begin(0) : prepare; }, {}, true)[0];
+  if (prepared) return prepared->workdir;
+  throw std::runtime_error(host.describe_trouble(0));
 }
 
 }  // namespace tpurun

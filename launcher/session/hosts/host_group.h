@@ -4,10 +4,12 @@
 #include <deque>
 
 #include "launcher/session/hosts/fleet.h"
+#include "launcher/supervisor/events.h"
+#include "launcher/sync/source_tree.h"
 
 namespace tpurun {
 
-class HostGroup {
+class HostGroup : Pinned {
  public:
   using OrderFor = std::function<std::optional<Order>(size_t host)>;
   struct Handlers {
@@ -23,8 +25,6 @@ class HostGroup {
   HostGroup(Fleet& fleet, const Plan& plan, LinkKind kind, Handlers handlers);
   /// Returns when every host has been reached or given up. Throws Interrupted.
   HostGroup(Fleet& fleet, const Plan& plan, LinkKind kind = {});
-  HostGroup(const HostGroup&) = delete;
-  HostGroup& operator=(const HostGroup&) = delete;
   ~HostGroup();
 
   size_t size() const { return hosts_.size(); }
@@ -36,9 +36,9 @@ class HostGroup {
   // The rest blocks, within a deadline, and throws Interrupted once a stop signal has been noted.
 
   /// Each host's answer; nothing from one that got no order, is not reached, or refused. With `counts_bytes`,
-  /// the timeout runs from the last byte that the host has sent.
+  /// the timeout runs from the last byte that the host has sent. It is `timeouts.stall` unless one is given.
   template <class Wanted>
-  std::vector<std::optional<Wanted>> ask(const OrderFor& order_for, Duration timeout,
+  std::vector<std::optional<Wanted>> ask(const OrderFor& order_for, std::optional<Duration> timeout = {},
                                          bool counts_bytes = false) {
     std::vector<std::optional<Wanted>> answers(size());
     std::vector<bool> is_asked(size());
@@ -54,8 +54,7 @@ class HostGroup {
     return answers;
   }
   /// Sends each host whatever orders there are for it, again after each answer, until all are answered.
-  void stream(const OrderFor& order_for, const std::function<void(size_t host, const FilesRead&)>& take,
-              Duration timeout);
+  void stream(const OrderFor& order_for, const std::function<void(size_t host, const FilesRead&)>& take);
   /// Waits for these hosts' logins, for `timeout` at most. One that is lost is dialled again first. Returns
   /// whether none is left to wait for.
   bool await_logins(const std::function<bool(size_t host)>& is_wanted, Duration timeout = kNever);
@@ -64,6 +63,8 @@ class HostGroup {
   /// The first thing that went wrong with the host.
   std::optional<Refused> trouble(size_t host);
 
+  /// The same with the host's name and the hint, for an exception.
+  std::string describe_trouble(size_t host);
   /// If it is set, no answer is awaited from a host that has fallen silent.
   bool skips_silent = false;
   /// For the reports that come while an answer is awaited.
@@ -84,7 +85,7 @@ class HostGroup {
   void release(size_t host);
   void hear(size_t host, const Report& report);
   void on_change(size_t host);
-  void exchange(const OrderFor& order_for, size_t wanted, const Take& take, Duration timeout,
+  void exchange(const OrderFor& order_for, size_t wanted, const Take& take, std::optional<Duration> limit,
                 bool counts_bytes);
   void abandon(size_t host);
   bool is_usable(size_t host);
@@ -97,5 +98,12 @@ class HostGroup {
   size_t wanted_ = 0;
   Take take_;  ///< During an exchange.
 };
+
+// A sync outside an attempt: one tree to one host.
+
+/// `host` is the plan's only one. `tree` may be null. Gives the work folder's full path there. Blocks; throws
+/// std::runtime_error and Interrupted.
+std::string push_tree(Fleet& fleet, HostGroup& host, const Plan& plan, const sync::SourceTree* tree,
+                      const std::string& run_id, const Say& say);
 
 }  // namespace tpurun

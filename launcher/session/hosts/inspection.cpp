@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <map>
 #include <set>
 
 #include "launcher/diagnosis/evidence.h"
@@ -24,9 +22,8 @@ void survey_hosts(HostGroup& group, Inspection& found) {
     host.survey = surveys[i];
     if (!host.survey) continue;
     host.skew = host.survey->clock - std::clamp(host.survey->clock, asked, std::max(asked, answered));
-    const HostProblems more =
-        judge_survey(i, *host.survey, host.prepared ? host.prepared->workdir : "", host.skew);
-    found.problems.insert(found.problems.end(), more.begin(), more.end());
+    append(found.problems,
+           judge_survey(i, *host.survey, host.prepared ? host.prepared->workdir : "", host.skew));
   }
 }
 
@@ -53,7 +50,7 @@ void probe_peers(HostGroup& group, const Plan& plan, const HostFacts& facts, Ins
     for (const auto& [from, to] : targets) {
       const std::vector<Route> routes = answers[from].value_or(Probed{}).routes;
       ++found.hosts[from].peers_tried;
-      if (std::ranges::count(routes, "", &Route::error) > 0) {
+      if (has(routes, "", &Route::error)) {
         ++found.hosts[from].peers_reached;
         continue;
       }
@@ -96,7 +93,7 @@ void measure_links_of(HostGroup& group, const Plan& plan, Inspection& found) {
     }
   }
   found.speeds = speeds_of(plan.hosts.size(), measured);
-  std::ranges::move(find_slow_links(found.speeds), std::back_inserter(found.problems));
+  append(found.problems, find_slow_links(found.speeds));
 }
 
 void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& packages,
@@ -119,13 +116,11 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
 Inspection inspect(const Plan& plan, Fleet& fleet, bool measures_links) {
   const Strings packages{"python", "jax", "jaxlib", "libtpu", "torch", "torch_xla", "tensorflow"};
   HostGroup group(fleet, plan, {.to_workplace = true});
-  const auto prepared = group.ask<Prepared>(
-      [&](size_t i) {
-        Prepare order = look_only_preparation(plan, i, packages);
-        order.is_chief = order.expects_probes = true;
-        return order;
-      },
-      plan.timeouts.stall.value_or(kNever));
+  const auto prepared = group.ask<Prepared>([&](size_t i) {
+    Prepare order = look_only_preparation(plan, i, packages);
+    order.is_chief = order.expects_probes = true;
+    return order;
+  });
 
   Inspection found;
   HostFacts facts;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "launcher/diagnosis/fitness.h"
-#include "launcher/diagnosis/slow_links.h"
 #include "launcher/session/hosts/fleet.h"
 
 namespace tpurun {

@@ -3,9 +3,7 @@
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <netinet/in.h>
-#include <sys/socket.h>
 
-#include "base/network.h"
 #include "launcher/record/journal.h"
 #include "launcher/record/run_directory.h"
 

@@ -48,12 +48,10 @@ class Tunnel {
 /// "port 6006 of gpu1 is at http://localhost:6006"
 std::string describe_port(const ForwardedPort& port, int here, const std::string& trouble);
 
-class PortForwarder {
+class PortForwarder : Pinned {
  public:
   /// `on_open` is called from another thread.
   PortForwarder(std::string run_directory, AgentImages agents, Tunnel::OnOpen on_open, bool takes_any_port);
-  PortForwarder(const PortForwarder&) = delete;
-  PortForwarder& operator=(const PortForwarder&) = delete;
   ~PortForwarder();
 
  private:

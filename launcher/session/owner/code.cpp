@@ -2,11 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <map>
-
-#include "launcher/sync/git.h"
-#include "launcher/sync/snapshots.h"
-
 namespace tpurun {
 namespace {
 
@@ -21,11 +16,11 @@ void warn_of_changes(const sync::Listing& kept, const sync::Listing& now, RunRec
       changed.push_back(entry.path);
   }
   if (changed.empty()) return;
-  record.say({Notice::Level::warning,
-              {.kind = Problem::hook,
-               .message = join_some(changed) + " changed while `hooks.before_attempt` ran, so this run has "
-                                               "other code than it was started with",
-               .hint = "if that was your own edit and not the hook's, start the run again"}});
+  record.say(Notice::warning(Problem::hook,
+                             join_some(changed) +
+                                 " changed while `hooks.before_attempt` ran, so this run has "
+                                 "other code than it was started with",
+                             "if that was your own edit and not the hook's, start the run again"));
 }
 
 }  // namespace
@@ -82,11 +77,10 @@ void Code::store(sync::SourceTree& tree) try {
 } catch (const std::system_error& error) {
   if (!tree.store.empty()) return;
   record_.journal.snapshot.clear();
-  record_.say({Notice::Level::warning,
-               {.kind = Problem::no_snapshot,
-                .message = fmt::format("the code cannot be kept: {}", error.what()),
-                .hint = "the job goes on, but a restart gets the code as it is then, and `tpurun rerun` "
-                        "cannot repeat it"}});
+  record_.say(
+      Notice::warning(Problem::no_snapshot, fmt::format("the code cannot be kept: {}", error.what()),
+                      "the job goes on, but a restart gets the code as it is then, and `tpurun rerun` "
+                      "cannot repeat it"));
 }
 
 void Code::describe(Plan& plan) const {

@@ -1,10 +1,8 @@
-#include "launcher/session/owner/inputs.h"
+#include "launcher/session/owner/code.h"
 
 #include <fmt/core.h>
 
 #include <filesystem>
-
-#include "base/file.h"
 
 namespace tpurun {
 namespace {
@@ -32,7 +30,7 @@ void add_named_files(Inputs& inputs, const Plan& plan, const std::string& comman
     const std::filesystem::path path = std::filesystem::path(plan.local_folder) / name;
     const auto is_output = [&](const DeclaredOutput& output) { return is_named_by(output.pattern, name); };
     std::error_code error;
-    if (name.starts_with(plan.checkpoints.path) || std::ranges::any_of(plan.outputs, is_output)) continue;
+    if (name.starts_with(plan.checkpoints.path) || any_of(plan.outputs, is_output)) continue;
     if (std::filesystem::is_regular_file(path, error) &&
         std::filesystem::file_size(path, error) <= kLargestScript)
       inputs.push_back({name, sync::hash_file(path).value_or(0)});

@@ -1,8 +1,6 @@
 #include "launcher/session/owner/owner.h"
 
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <csignal>
 #include <filesystem>
@@ -10,9 +8,7 @@
 #include "base/interruption.h"
 #include "base/overloaded.h"
 #include "base/owner_lock.h"
-#include "launcher/record/stored_plan.h"
 #include "launcher/session/owner/reaching.h"
-#include "launcher/sync/listing.h"
 
 namespace tpurun {
 
@@ -234,20 +230,19 @@ void Owner::depart(const run::Leave& leave) {
 /// Make takes a target that is newer than its sources for up to date, however the job that wrote it has
 /// ended.
 void Owner::backdate_outputs() {
-  constexpr std::time_t kLongAgo = 315'619'200;  // 1980, the earliest that a zip file can hold.
+  constexpr int64_t kLongAgo = 315'619'200'000'000'000;  // 1980, the earliest that a zip file can hold.
   for (HostFiles* files : {&journal_.outputs, &journal_.earlier_outputs}) {
     for (auto& [host, file] : *files) {
-      const auto output = std::ranges::find(plan_.outputs, file.name, &DeclaredOutput::pattern);
-      if (output == plan_.outputs.end() || !output->fetch) continue;
+      const DeclaredOutput* output = find_by(plan_.outputs, file.name, &DeclaredOutput::pattern);
+      if (output == nullptr || !output->fetch) continue;
       const std::string path = (output->to.empty() ? plan_.local_folder : output->to) + "/" + file.name;
-      struct stat here{};
-      if (lstat(path.c_str(), &here) != 0 || !S_ISREG(here.st_mode) || here.st_size != file.size) continue;
-      const bool is_in_place = here.st_ino == file.inode && sync::modified_at(here) == file.modified;
-      const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {kLongAgo, 0}}};
+      const struct stat here = status_of(path);
+      if (!S_ISREG(here.st_mode) || here.st_size != file.size) continue;
+      const bool is_in_place = here.st_ino == file.inode && modified_at(here) == file.modified;
+
       if (!is_in_place && (file.condition != Condition::whole || here.st_mtime < journal_.run.started))
         continue;
-      if (utimensat(AT_FDCWD, path.c_str(), times.data(), 0) == 0 && is_in_place)
-        file.modified = kLongAgo * 1'000'000'000;
+      if (set_date(path, kLongAgo) && is_in_place) file.modified = kLongAgo;
     }
   }
 }

@@ -4,12 +4,11 @@
 
 #include <set>
 
-#include "launcher/run/controller.h"
 #include "launcher/session/attempt/attempt_driver.h"
 #include "launcher/session/fetch/here_copy.h"
 #include "launcher/session/follow/follower.h"
 #include "launcher/session/owner/code.h"
-#include "launcher/session/owner/notifier.h"
+#include "launcher/session/owner/hooks.h"
 
 namespace tpurun {
 
@@ -24,12 +23,10 @@ struct Departure {
   Strings errors;
 };
 
-class Owner {
+class Owner : Pinned {
  public:
   /// `journal` has no run facts for a new run. The references must outlive it.
   Owner(RunDirectory& directory, Journal journal, Provider& provider, Display& display, AgentImages agents);
-  Owner(const Owner&) = delete;
-  Owner& operator=(const Owner&) = delete;
   ~Owner();
 
   /// Blocks until the controller leaves. A watcher may have the run by then.

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include "base/interruption.h"
 #include "base/process.h"
@@ -48,7 +47,10 @@ bool stop_on_hosts(RunDirectory& directory, RunRequest request, AgentImages agen
   JournalWriter(directory.path()).commit(journal);
   if (!journal.state.outlives_owner() || journal.state.verdict) return false;
   Fleet fleet(agents);
+  const Time end = monotonic_now() + journal.plan.timeouts.grace + 2 * stopping_lease(journal.plan) + 1min;
   for (; journal.state.may_be_on_hosts(); pause_for(kBetweenLooks)) {
+    if (monotonic_now() > end)
+      throw std::runtime_error("the run's hosts have been told to stop, and have not done so");
     const run::Seen seen = glance_at(fleet, journal, request).seen;
     if (seen.sight == run::Sight::unreachable)
       throw std::runtime_error("the run's hosts cannot be reached: " + seen.trouble);

@@ -1,8 +1,6 @@
 // How a command's request gets to a run: through the run's owner, or else by becoming that.
 #pragma once
 
-#include <functional>
-
 #include "launcher/record/journal.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/transport/bootstrap.h"

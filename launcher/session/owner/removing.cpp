@@ -1,9 +1,7 @@
 #include "launcher/session/owner/removing.h"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
-#include <algorithm>
 #include <filesystem>
 
 #include "launcher/record/reading.h"
@@ -20,8 +18,8 @@ using Result = Removal::Result;
 bool holds_results(const Plan& plan) {
   const std::string here =
       replace_all(expand_home(plan.workdir.path + "/", environment_value("HOME")), "//", "/");
-  return std::ranges::any_of(
-      plan.outputs, [&](const DeclaredOutput& output) { return (output.to + "/").starts_with(here); });
+  return any_of(plan.outputs,
+                [&](const DeclaredOutput& output) { return (output.to + "/").starts_with(here); });
 }
 
 /// Empty if the work folder holds no output that is nowhere else.
@@ -59,8 +57,8 @@ std::string RunRemover::own_folder(const Journal& journal) {
       holds_results(journal.plan))
     return {};
   if (!workdirs_) workdirs_ = list_workdirs();
-  const bool is_shared = std::ranges::any_of(
-      *workdirs_, [&](const auto& other) { return other.first != id && contains(other.second, id); });
+  const bool is_shared =
+      any_of(*workdirs_, [&](const auto& other) { return other.first != id && contains(other.second, id); });
   return is_shared ? "" : journal.plan.workdir.path;
 }
 
@@ -68,8 +66,7 @@ Removal RunRemover::clear_hosts(const Journal& journal, const std::string& workd
   Plan plan = with_all_hosts(journal.plan);
   std::erase_if(plan.hosts, [&](const Host& host) { return unreachable_.contains(host.name); });
   HostGroup group(fleet_, plan);
-  const auto answers = group.ask<Removed>([&](size_t) { return RemoveRun{journal.run.id, workdir}; },
-                                          plan.timeouts.stall.value_or(kNever));
+  const auto answers = group.ask<Removed>([&](size_t) { return RemoveRun{journal.run.id, workdir}; });
   Strings troubles;
   for (size_t i = 0; i < answers.size(); ++i) {
     const Removed removed = answers[i].value_or(Removed{});

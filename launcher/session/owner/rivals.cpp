@@ -1,10 +1,8 @@
 #include "launcher/session/owner/rivals.h"
 
-#include <algorithm>
 #include <set>
 
-#include "launcher/protocol/rivalry.h"
-#include "launcher/record/journal.h"
+#include "launcher/protocol/preparation.h"
 #include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
 
@@ -17,7 +15,7 @@ bool share_hosts(const Plan& a, const Plan& b) {
   for (const Host& host : a.hosts) accounts.insert(account(host));
   // With a command as the transport, one name may stand for any machine.
   return a.transport.command == b.transport.command &&
-         std::ranges::any_of(b.hosts, [&](const Host& host) { return accounts.contains(account(host)); });
+         any_of(b.hosts, [&](const Host& host) { return accounts.contains(account(host)); });
 }
 
 bool share_work_folder(const Plan& a, const Plan& b) {
@@ -102,8 +100,8 @@ std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run
     const bool is_live = !is_unfetched(*other);
     if (is_live && (other->state.verdict || !has_owner(run))) continue;
     for (const std::string& own : patterns) {
-      if (std::ranges::none_of(claimed_patterns(other->plan.outputs, other->plan.checkpoints),
-                               [&](const std::string& others) { return overlap(own, others); }))
+      if (none_of(claimed_patterns(other->plan.outputs, other->plan.checkpoints),
+                  [&](const std::string& others) { return overlap(own, others); }))
         continue;
       const Refused refusal =
           (is_live ? refusal_for_live_run : refusal_for_unfetched_run)(other->run.id, own);

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <utility>
 #include "launcher/record/reading.h"
 
 namespace tpurun {
@@ -65,7 +64,7 @@ void RunRecord::close_attempt(const Ending& ending, Duration length) {
   run.earlier_attempts.pop_back();
   --run.attempts;
   replace_file(attempt_report(run.earlier_attempts.size()), report_json(run, ending.verdict, ending.summary));
-  std::ranges::copy(ending.summary.warnings, std::back_inserter(journal.warnings));
+  append(journal.warnings, ending.summary.warnings);
   events.record_restart(since_origin() + length - now(), ending.verdict);
   events.flush();
 }
@@ -89,11 +88,10 @@ bool RunRecord::store(const Output& piece) {
     return true;
   }
   if (!std::exchange(has_warned_of_storage_, true)) {
-    say({Notice::Level::warning,
-         {.kind = Problem::logs_incomplete,
-          .message = fmt::format("cannot write the logs in {}: {}", directory.path(), error_text(errno)),
-          .hint =
-              "the job goes on and the console still gets its lines; free some space, or use --run-dir"}});
+    say(Notice::warning(
+        Problem::logs_incomplete,
+        fmt::format("cannot write the logs in {}: {}", directory.path(), error_text(errno)),
+        "the job goes on and the console still gets its lines; free some space, or use --run-dir"));
   }
   display.on_unstored(piece);
   return false;

@@ -9,11 +9,8 @@
 namespace tpurun {
 
 /// Whoever shows the run to a person. No call may block.
-class Display {
+class Display : Pinned {
  public:
-  Display() = default;
-  Display(const Display&) = delete;
-  Display& operator=(const Display&) = delete;
   virtual ~Display() = default;
 
   virtual void on_launch(const TaskLabel& /*label*/) {}
@@ -43,7 +40,7 @@ class RunRecord {
   Say sayer() {
     return [this](const Notice& notice) { say(notice); };
   }
-  void say(std::string message) { say({Notice::Level::info, {.message = std::move(message)}}); }
+  void say(std::string message) { say(Notice::info(std::move(message))); }
   /// For a notice that has been logged.
   void show(const Notice& notice);
   /// Keeps the report of the history's last attempt, which another follows. `length` is the run's so far.

@@ -3,11 +3,7 @@
 
 #include "base/interruption.h"
 #include "base/owner_lock.h"
-#include "launcher/record/stored_plan.h"
-#include "launcher/session/fetch/collecting.h"
-#include "launcher/session/hosts/pushing.h"
-#include "launcher/session/owner/hooks.h"
-#include "launcher/session/owner/inputs.h"
+#include "launcher/session/fetch/fetching.h"
 #include "launcher/session/owner/owner.h"
 #include "launcher/session/owner/rivals.h"
 
@@ -109,7 +105,7 @@ void Owner::adopt_plan() {
   for (const std::string& change : run::describe_changes(history.roster.seats, run::seats_of(plan_)))
     record_.say(change);
   note_hosts(journal_.run, plan_);
-  journal_.awaits_fetch = std::ranges::any_of(plan_.outputs, &DeclaredOutput::fetch);
+  journal_.awaits_fetch = any_of(plan_.outputs, &DeclaredOutput::fetch);
   journal_.plan = plan_;
   record_.commit();
 }
@@ -124,10 +120,8 @@ run::Event Owner::take(const run::Attempt& /*step*/) {
     pause_for(0ms);
     record_.begin_attempt();
     AttemptDriver driver(plan_, listed_, record_, code_.tree(), fleet_, provider_);
-    const std::shared_ptr<AttemptDriver> in_use(driver_ = &driver, [&](const AttemptDriver* ended) {
-      has_launched = ended->has_launched();
-      driver_ = nullptr;
-    });
+    driver_ = &driver;
+    const AtScopeEnd forget_driver([&] { has_launched = std::exchange(driver_, nullptr)->has_launched(); });
     pending_.erase(RunRequest::detach);
     std::optional<Ending> ending = driver.run();
     if (!ending) return run::HandedOver{driver.was_asked_to_detach()};
@@ -184,7 +178,7 @@ run::Event Owner::take(const run::KeepEnding& /*step*/) {
 /// Before they are fetched, so that `tpurun fetch` can go on if this tpurun does not get to the end.
 void Owner::note_outputs(const HostFiles& files) {
   if (files.empty()) return;
-  std::ranges::move(std::exchange(journal_.outputs, files), std::back_inserter(journal_.earlier_outputs));
+  append(journal_.earlier_outputs, std::exchange(journal_.outputs, files));
   std::set<std::pair<std::string, std::string>> written;
   for (const auto& [host, file] : files) written.emplace(host, file.name);
   std::erase_if(journal_.earlier_outputs,
@@ -197,7 +191,7 @@ void Owner::bring_last_checkpoint(const run::Fetch& step, run::Fetched& fetched)
   if (!step.is_last || !step.has_checkpoint || plan_.hooks.after.empty() || !plan_.checkpoints.here) return;
   const HereCopy::Result result = here_.finish();
   if (result.trouble.empty()) return;
-  std::ranges::copy(result.unreached, std::back_inserter(fetched.silent_hosts));
+  append(fetched.silent_hosts, result.unreached);
   fetched.is_on_hosts = fetched.is_on_hosts || result.unreached.empty();
   if (!fetched.problem) fetched.problem = {.kind = Problem::output_unfetched, .message = result.trouble};
 }

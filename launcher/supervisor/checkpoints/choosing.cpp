@@ -1,9 +1,8 @@
 #include "launcher/supervisor/checkpoints/choosing.h"
 
 #include <set>
-#include <utility>
 
-#include "launcher/supervisor/checkpoints/merging.h"
+#include "launcher/supervisor/checkpoints/judging.h"
 #include "launcher/supervisor/checkpoints/rhythm.h"
 
 namespace tpurun::supervision {
@@ -61,7 +60,7 @@ class Chooser {
         each.basis = newest_.basis = Basis::next_save;
     }
     const auto is_own = [this](const Checkpoint& each) { return each.run_id == wish_.run_id; };
-    if (wish_.is_fresh && std::ranges::none_of(known_, is_own)) return start_afresh();
+    if (wish_.is_fresh && none_of(known_, is_own)) return start_afresh();
     collect_trusted();
     rank_candidates();
     respect_edits();
@@ -101,7 +100,7 @@ class Chooser {
     }
   }
 
-  bool has_view(int seat) const { return std::ranges::count(views_, seat, &FolderView::seat) > 0; }
+  bool has_view(int seat) const { return has(views_, seat, &FolderView::seat); }
 
   /// A copy may have been made between a kill and the news of it.
   void collect_trusted() {
@@ -114,7 +113,7 @@ class Chooser {
     };
     for (const Checkpoint& each : known_) {
       if (each.id <= newest_.id && each.lineage == newest_.lineage && each.is_trusted() &&
-          std::ranges::none_of(each.files, is_stump))
+          none_of(each.files, is_stump))
         choices_.trusted.push_back(each);
     }
   }
@@ -168,7 +167,7 @@ class Chooser {
     const auto points_into_it = [&](const SavedFile& file) {
       return file.modified > begun && !rhythm.is_aside(file) && folder_of(file.name).empty();
     };
-    if (std::ranges::any_of(rest.files, points_into_it) || change_between(before, rest) != Change::save)
+    if (any_of(rest.files, points_into_it) || change_between(before, rest) != Change::save)
       return std::nullopt;
     rest.writes.clear();
     rest.calls.clear();
@@ -192,9 +191,8 @@ class Chooser {
         return each.name == file.name && each.condition == Condition::whole;
       };
       // One that is written in place has destroyed the version before, and a new folder goes as a whole.
-      if (file.condition != Condition::unfinished || slot == file.name ||
-          std::ranges::any_of(before.files, was_whole) ||
-          std::ranges::count(before.folders, folder_of(file.name), &SavedFile::name) == 0)
+      if (file.condition != Condition::unfinished || slot == file.name || any_of(before.files, was_whole) ||
+          !has(before.folders, folder_of(file.name), &SavedFile::name))
         return std::nullopt;
       if (writes == rest.writes.end() || writes->modified != file.modified) continue;
       writes->turn = writes->previous_turn;
@@ -213,7 +211,7 @@ class Chooser {
     for (const SavedFile& file : before.files) leaves.insert(slot_of(leaf_of(file.name)));
     const Rhythm rhythm(left_);
     return before.basis == Basis::rest && before.id.number > 0 &&
-           std::ranges::any_of(left_.files, [&](const SavedFile& file) {
+           any_of(left_.files, [&](const SavedFile& file) {
              return file.is_part_of_save() && !rhythm.is_aside(file) &&
                     !leaves.contains(slot_of(leaf_of(file.name)));
            });
@@ -235,7 +233,7 @@ class Chooser {
   void rank_candidates() {
     const std::vector<Checkpoint>& trusted = choices_.trusted;
     const Checkpoint before = trusted.empty() ? Checkpoint{.ranks = left_.ranks} : trusted[0];
-    const bool has_lost_seat = std::ranges::any_of(
+    const bool has_lost_seat = any_of(
         newest_.files, [&](const SavedFile& file) { return file.is_part_of_save() && !has_view(file.seat); });
     const Judgement judgement = judge_as_left(before, has_lost_seat);
     left_.basis = judgement.basis;
@@ -308,12 +306,11 @@ class Chooser {
     }
     for (const auto& [seat, inventory] : survivors_.hosts) {
       const FolderChanges& own = edits[seat] = edits_that_count(*inventory);
-      has_removed = has_removed || std::ranges::any_of(own.removed, [&](const std::string& name) {
-                      return saved.contains(name);
-                    });
+      has_removed =
+          has_removed || any_of(own.removed, [&](const std::string& name) { return saved.contains(name); });
       has_files = has_files || (inventory->has_files && inventory->view &&
                                 inventory->view->generation == newest_.id.generation);
-      touches_doubt = touches_doubt || std::ranges::any_of(own.written, [&](const SavedFile& file) {
+      touches_doubt = touches_doubt || any_of(own.written, [&](const SavedFile& file) {
                         return !doubted_folder_.empty() && file.name.starts_with(doubted_folder_);
                       });
     }

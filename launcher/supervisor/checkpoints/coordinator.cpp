@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "launcher/supervisor/checkpoints/merging.h"
+#include "launcher/supervisor/checkpoints/judging.h"
 #include "launcher/supervisor/checkpoints/rhythm.h"
 
 namespace tpurun::supervision {
@@ -25,22 +25,16 @@ constexpr int kMostTries = 3;
 Duration patience_of(const Job& job) { return 2 * leases_of(job.plan).silence() + 30s; }
 
 bool have_same_saves(const FolderView& a, const FolderView& b) {
-  const auto saves_of = [](const FolderView& view) {
-    SavedFiles files;
-    std::ranges::copy_if(view.changes.written, std::back_inserter(files),
-                         [](const SavedFile& file) { return !file.is_log; });
-    return files;
-  };
-  const Checkpoint first{.files = saves_of(a), .writes = a.writes};
-  const Checkpoint second{.files = saves_of(b), .writes = b.writes};
+  const Checkpoint first{.files = without(a.changes.written, &SavedFile::is_log), .writes = a.writes};
+  const Checkpoint second{.files = without(b.changes.written, &SavedFile::is_log), .writes = b.writes};
   const auto is_log_in = [](const FolderView& view, const SavedFile& file) {
-    return std::ranges::any_of(view.changes.written,
-                               [&](const SavedFile& each) { return each.is_log && each.name == file.name; });
+    return any_of(view.changes.written,
+                  [&](const SavedFile& each) { return each.is_log && each.name == file.name; });
   };
   const auto has_no_news = [&](const Checkpoint& own, const Checkpoint& other,
                                const FolderView& others_view) {
     const Rhythm rhythm(own);
-    return std::ranges::all_of(changed_since(other, own), [&](const SavedFile& file) {
+    return all_of(changed_since(other, own), [&](const SavedFile& file) {
       return rhythm.is_aside(file) || is_log_in(others_view, file);
     });
   };
@@ -60,7 +54,7 @@ std::optional<std::vector<FolderView>> CheckpointCoordinator::join_views(
     const auto agrees = [&](const FolderView* other) {
       return other == sharers[0] || have_same_saves(*sharers[0], *other);
     };
-    if (!has_looked_last_ && !std::ranges::all_of(sharers, agrees)) return std::nullopt;
+    if (!has_looked_last_ && !all_of(sharers, agrees)) return std::nullopt;
     joined.push_back(joined_view(sharers));
     joined.back().seat = seat_of(job, first);
   }
@@ -82,17 +76,15 @@ Checkpoint CheckpointCoordinator::judged(const Job& job, const std::vector<Folde
   if (change_between(newest_, state) <= Change::logs && newest_.id.number == 0 && state.basis != Basis::torn)
     state.basis = newest_.basis;
   const auto is_whole = [](const SavedFile& file) { return file.condition == Condition::whole; };
-  if (has_succeeded && std::ranges::all_of(changed_since(restored_, state), is_whole))
-    state.basis = Basis::success;
+  if (has_succeeded && all_of(changed_since(restored_, state), is_whole)) state.basis = Basis::success;
   measure_save(state, before);
   return state;
 }
 
 void CheckpointCoordinator::take_news(Job& job) {
   if (!std::exchange(job.has_folder_news, false)) return;
-  std::vector<const FolderView*> views;
-  views.reserve(job.hosts.size());
-  for (const HostState& host : job.hosts) views.push_back(host.folder.view ? &*host.folder.view : nullptr);
+  const auto views = mapped(
+      job.hosts, [](const HostState& host) { return host.folder.view ? &*host.folder.view : nullptr; });
   const std::optional<std::vector<FolderView>> joined = join_views(job, views);
   const std::optional<Checkpoint> earlier = std::exchange(seen_, std::nullopt);
   if (!joined) return;
@@ -113,7 +105,7 @@ void CheckpointCoordinator::take_news(Job& job) {
   const auto is_own_log = [&](const SavedFile& file) {
     return file.is_log && file.generation == seen.id.generation;
   };
-  if (change_ == Change::none && std::ranges::any_of(seen.files, is_own_log)) change_ = Change::logs;
+  if (change_ == Change::none && any_of(seen.files, is_own_log)) change_ = Change::logs;
   if (!earlier || change_between(*earlier, seen) == Change::save) changed_at_ = job.now;
   if (change_ == Change::save && !unsaved_since_) unsaved_since_ = job.now;
   tries_ = 0;
@@ -196,7 +188,7 @@ void CheckpointCoordinator::conclude_keeping(Job& job, Clerk& clerk) {
   Checkpoint inherited;
   for (const HostState& host : job.hosts) {
     views.push_back(host.folder.done ? &host.folder.done->view : nullptr);
-    if (host.folder.done) std::ranges::copy(host.folder.done->inherited, std::back_inserter(inherited.files));
+    if (host.folder.done) append(inherited.files, host.folder.done->inherited);
   }
   const std::optional<std::vector<FolderView>> joined = join_views(job, views);
   if (!joined) return;
@@ -206,7 +198,7 @@ void CheckpointCoordinator::conclude_keeping(Job& job, Clerk& clerk) {
       seen_ && change_between(*seen_, next) != Change::save && seen_->basis == next.basis;
   if (next.basis == Basis::torn || (!next.is_trusted() && !was_expected)) return;
 
-  next.is_copied = std::ranges::all_of(
+  next.is_copied = all_of(
       next.files, [](const SavedFile& file) { return file.hash || file.is_log || !file.target.empty(); });
   next.holders.assign(static_cast<size_t>(seat_of(job, job.host_count() - 1)) + 1, {});
   for (size_t disk = 0; disk < disks_.size(); ++disk) {
@@ -220,7 +212,7 @@ void CheckpointCoordinator::conclude_keeping(Job& job, Clerk& clerk) {
            done.trouble);
     next.is_copied = next.is_copied && is_copied;
     Strings& holders = next.holders.at(static_cast<size_t>(seat_of(job, host))) = {job.host_name(host)};
-    std::ranges::copy(done.holders, std::back_inserter(holders));
+    append(holders, done.holders);
   }
   const Change change = change_between(newest_, next);
   const auto hash_of = [](const SavedFile& file) { return file.hash; };
@@ -275,8 +267,8 @@ void CheckpointCoordinator::take_step(Job& job, Clerk& clerk) {
   if (ended == Stage::gathering_back && !first_failure(job))
     return order_placing(job, clerk, Stage::placing_back);
   if (ended == Stage::placing_back && !first_failure(job)) {
-    clerk.say(Notice::Level::info, "the checkpoint before has not helped, so the newer one is back in " +
-                                       job.plan.checkpoints.path);
+    clerk.say("the checkpoint before has not helped, so the newer one is back in " +
+              job.plan.checkpoints.path);
     newest_ = restored_;
     return note_newest(job, clerk, Stage::noting_last);
   }
@@ -291,10 +283,10 @@ void CheckpointCoordinator::take_step(Job& job, Clerk& clerk) {
       return host.folder.view && host.folder.view->is_last;
     };
     // The next attempt puts together what the hosts have left.
-    if (!std::ranges::all_of(job.hosts, has_looked)) return begin_step(Stage::over);
+    if (!all_of(job.hosts, has_looked)) return begin_step(Stage::over);
     has_looked_last_ = job.has_folder_news = true;
   }
-  const bool is_whole_job = std::ranges::all_of(job.hosts, &HostState::reachable);
+  const bool is_whole_job = all_of(job.hosts, &HostState::reachable);
   const bool is_at_work = job.phase == Phase::running && !job.verdict && !job.failing_since;
   if (has_looked_last_ || is_at_work) take_news(job);
   if (is_at_work) warn_if_unsafe(job, clerk);
@@ -313,7 +305,7 @@ bool CheckpointCoordinator::advance(Job& job, Clerk& clerk) {
     take_step(job, clerk);
   if (stage_ == Stage::keeping && job.verdict && clerk.due(job.emptied_at.value_or(kNever) + 2s) &&
       clerk.first_time("keeping"))
-    clerk.say(Notice::Level::info, "copying the last checkpoint");
+    clerk.say("copying the last checkpoint");
   return stage_ != Stage::over;
 }
 
@@ -323,8 +315,7 @@ void CheckpointCoordinator::describe(const Job& job, Summary& summary) const {
   const Checkpoint* before = find_checkpoint_before(older_, newest_);
   summary.can_step_back = before != nullptr && newest_.inputs == job.plan.inputs && !newest_.instead_of;
   const auto note = [&](const Checkpoint& each) {
-    if (!each.is_trusted() ||
-        std::ranges::none_of(each.files, [](const SavedFile& file) { return file.generation > 0; }))
+    if (!each.is_trusted() || none_of(each.files, [](const SavedFile& file) { return file.generation > 0; }))
       return;
     const CheckpointFacts facts{each.basis, each.is_safe(),
                                 std::max<Duration>(wall_time(job) - each.saved_at, 0ms)};

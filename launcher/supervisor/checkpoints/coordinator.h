@@ -65,7 +65,7 @@ class CheckpointCoordinator {
   /// Stores the list of `newest_`.
   void note_newest(Job& job, Clerk& clerk, Stage stage);
 
-  // keeper.cpp
+  // coordinator.cpp
   /// One for each disk; nothing if a host has none, or if hosts that share a disk see different saves.
   std::optional<std::vector<FolderView>> join_views(const Job& job,
                                                     const std::vector<const FolderView*>& views) const;

@@ -5,9 +5,7 @@
 
 #include <array>
 
-#include "launcher/supervisor/checkpoints/merging.h"
 #include "launcher/supervisor/checkpoints/rhythm.h"
-#include "launcher/supervisor/checkpoints/siblings.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -58,14 +56,14 @@ class Judge {
     const auto lacks_marker = [&](const FolderComparison& each) {
       return !each.lacking.empty() && contains(marker->name, "/") && !marker->name.starts_with(each.folder);
     };
-    if (marker != nullptr && std::ranges::none_of(siblings_, lacks_marker))
+    if (marker != nullptr && none_of(siblings_, lacks_marker))
       return find_stale_host(*marker).value_or(Judgement{Basis::marker});
     if (Doubt inside = find_open_call()) return with_folder(*inside);
     const bool have_returned = have_calls_returned();
     const auto is_by_library = [this](const Writes& each) {
       return each.is_by_library || each.count < 2 || rhythm_.is_status(each);
     };
-    if (have_returned && std::ranges::all_of(now_.writes, is_by_library)) return {Basis::library};
+    if (have_returned && all_of(now_.writes, is_by_library)) return {Basis::library};
     if (Doubt lacking = find_lacking()) return *lacking;
     if (Doubt shrunk = find_shrunk()) return with_folder(*shrunk);
     return {have_returned || (now_.calls.empty() && has_last_file()) ? Basis::library : Basis::rest};
@@ -80,7 +78,7 @@ class Judge {
 
   /// A folder that can be compared says more than a count, which misses one that came and went.
   bool is_in_compared_folders(const Writes& writes) const {
-    return std::ranges::any_of(siblings_, [&](const FolderComparison& each) {
+    return any_of(siblings_, [&](const FolderComparison& each) {
       const std::string parent = slot_of(folder_of(each.folder));
       return each.lacking.empty() && writes.slot.starts_with(parent) &&
              contains(writes.slot.substr(parent.size()), "/") &&
@@ -91,10 +89,9 @@ class Judge {
   /// Two random names may share a slot, which then seems to be ahead of all the others.
   bool was_in_removed_folder(const Writes& writes) const {
     const auto is_its = [&](const SavedFile& each) { return slot_of(each.name) == folder_of(writes.slot); };
-    return writes.count == 1 && contains(writes.slot, "/") && std::ranges::none_of(now_.folders, is_its) &&
-           std::ranges::any_of(saved_, [&](const SavedFile& file) {
-             return slot_of(leaf_of(file.name)) == leaf_of(writes.slot);
-           });
+    return writes.count == 1 && contains(writes.slot, "/") && none_of(now_.folders, is_its) &&
+           any_of(saved_,
+                  [&](const SavedFile& file) { return slot_of(leaf_of(file.name)) == leaf_of(writes.slot); });
   }
 
   /// Names the save's folder, if the last save before it lies elsewhere.
@@ -147,7 +144,7 @@ class Judge {
 
   const SavedFile* find_new_marker() const {
     const SavedFile* newest = nullptr;
-    const bool has_text = std::ranges::any_of(
+    const bool has_text = any_of(
         before_.files, [this](const SavedFile& file) { return file.size > 0 && is_marker(file.name); });
     for (const SavedFile& file : changed_) {
       if (has_text && file.size == 0) continue;  // A kill has come between its opening and its text.
@@ -173,8 +170,8 @@ class Judge {
     const auto lacks_marker = [&](const FolderComparison& each) {
       return !each.lacking.empty() && is_marker(slot_of(each.folder) + each.lacking);
     };
-    return std::ranges::any_of(siblings_, lacks_marker) ||
-           (!marked.contains("") && std::ranges::any_of(saved_, [&](const SavedFile& file) {
+    return any_of(siblings_, lacks_marker) ||
+           (!marked.contains("") && any_of(saved_, [&](const SavedFile& file) {
              return !marked.contains(top_of(file.name)) && leaves.contains(leaf_of(file.name));
            }));
   }
@@ -246,8 +243,7 @@ class Judge {
     const auto is_level = [this](const SaveCalls& call) {
       return !call.is_inside() && call.returns == now_.calls[0].returns;
     };
-    return do_all_call() && std::ranges::all_of(now_.calls, is_level) &&
-           count_by_library() == std::ssize(saved_);
+    return do_all_call() && all_of(now_.calls, is_level) && count_by_library() == std::ssize(saved_);
   }
 
   Doubt find_lacking() const {
@@ -274,7 +270,7 @@ class Judge {
         return each.slot == writes->slot && each.size == file.size;
       };
       if (writes != nullptr && file.modified == writes->modified && file.size * 3 < writes->smallest * 2 &&
-          std::ranges::none_of(now_.habit, was_as_small))
+          none_of(now_.habit, was_as_small))
         return Judgement{Basis::doubtful, file.name + " is much smaller than in earlier saves"};
     }
     return std::nullopt;
@@ -282,7 +278,7 @@ class Judge {
 
   /// Such a file only speaks for its own folder, and that must be the whole save.
   bool has_last_file() const {
-    return std::ranges::any_of(saved_, [this](const SavedFile& last) {
+    return any_of(saved_, [this](const SavedFile& last) {
       if (!has(kLastFiles, leaf_of(last.name))) return false;
       const std::string folder = folder_of(last.name);
       const std::string parent = folder_of(folder);
@@ -295,10 +291,9 @@ class Judge {
       const bool is_of_all = leaf_of(last.name) != kLastFiles[0] || now_.ranks == 1 || before_.has_save();
       return is_of_all &&
              (parent.empty() || (slot_of(folder.substr(parent.size())) != folder.substr(parent.size()) &&
-                                 std::ranges::any_of(before_.folders, is_parent))) &&
-             std::ranges::all_of(saved_, [&](const SavedFile& file) {
-               return is_inside(file) || !is_of_same_save(file, last);
-             });
+                                 any_of(before_.folders, is_parent))) &&
+             all_of(saved_,
+                    [&](const SavedFile& file) { return is_inside(file) || !is_of_same_save(file, last); });
     });
   }
 
@@ -345,8 +340,7 @@ bool have_all_gone_on(const Checkpoint& saved, const Checkpoint& now, const Rhyt
   }
   // One that has only written its settings takes no part in the saves.
   for (const int seat : saved.save > 2 ? std::set(waiting) : std::set<int>()) {
-    if (std::ranges::none_of(saved.writes,
-                             [&](const Writes& each) { return each.seat == seat && each.count > 1; }))
+    if (none_of(saved.writes, [&](const Writes& each) { return each.seat == seat && each.count > 1; }))
       waiting.erase(seat);
   }
   return waiting.empty();
@@ -358,7 +352,7 @@ bool has_mistaken_log(const Checkpoint& saved, const SavedFiles& written) {
   for (const SavedFile& file : saved.files) {
     if (file.is_log) logs.insert(file.name);
   }
-  return std::ranges::any_of(written, [&](const SavedFile& file) { return logs.contains(file.name); });
+  return any_of(written, [&](const SavedFile& file) { return logs.contains(file.name); });
 }
 
 }  // namespace
@@ -387,7 +381,7 @@ bool has_begun_next(const Checkpoint& saved, const Checkpoint& now) {
     const auto is_its_folder = [&](const std::string& folder) {
       return slot_of(folder) == folder_of(writes.slot);
     };
-    if (earlier == nullptr ? !rhythm.is_status(writes) && std::ranges::any_of(folders, is_its_folder)
+    if (earlier == nullptr ? !rhythm.is_status(writes) && any_of(folders, is_its_folder)
                            : writes.count > earlier->count && awaited.contains({writes.seat, writes.slot}))
       return false;
   }
@@ -397,13 +391,12 @@ bool has_begun_next(const Checkpoint& saved, const Checkpoint& now) {
     const std::string slot = slot_of(file.name);
     const std::string folder = folder_of(file.name);
     const Writes* earlier = then.find(file.seat, slot);
-    const bool is_in_next_folder = !folders.contains(folder) && saved.save > 1 &&
-                                   std::ranges::any_of(siblings, [&](const FolderComparison& each) {
-                                     return file.name.starts_with(each.folder);
-                                   });
+    const bool is_in_next_folder =
+        !folders.contains(folder) && saved.save > 1 &&
+        any_of(siblings, [&](const FolderComparison& each) { return file.name.starts_with(each.folder); });
     const bool adds_to_folder =
         folders.contains(folder) && (may_number_parts(slot) || slot_of(folder) != folder) &&
-        std::ranges::none_of(saved.files, [&](const SavedFile& each) { return each.name == file.name; });
+        none_of(saved.files, [&](const SavedFile& each) { return each.name == file.name; });
     if (awaited.contains({file.seat, slot}) ||
         (adds_to_folder && (earlier == nullptr || may_number_parts(slot) || !saved.is_trusted())) ||
         (earlier == nullptr && !is_in_next_folder))
@@ -417,7 +410,7 @@ bool has_begun_next(const Checkpoint& saved, const Checkpoint& now) {
 Change change_between(const Checkpoint& before, const Checkpoint& now) {
   const SavedFiles changed = changed_since(before, now);
   if (!saved_since(before, now, Rhythm(now)).empty()) return Change::save;
-  if (!std::ranges::all_of(changed, &SavedFile::is_log) || now.files.size() < before.files.size())
+  if (!all_of(changed, &SavedFile::is_log) || now.files.size() < before.files.size())
     return Change::small_things;
   return changed.empty() ? Change::none : Change::logs;
 }

@@ -1,9 +1,6 @@
-#include "launcher/supervisor/checkpoints/merging.h"
+#include "launcher/supervisor/checkpoints/judging.h"
 
-#include <map>
-#include <set>
 #include <span>
-#include <utility>
 
 namespace tpurun::supervision {
 namespace {
@@ -82,7 +79,7 @@ Checkpoint merge_views(Checkpoint state, const std::vector<FolderView>& views) {
     for (const std::string& name : view.changes.removed) touched[name].insert(view.seat);
     for (const SavedFile& file : view.changes.written) touched[file.name].insert(view.seat);
     removed_folders.insert(view.changes.removed_folders.begin(), view.changes.removed_folders.end());
-    std::ranges::copy(view.changes.folders, std::back_inserter(folders));
+    append(folders, view.changes.folders);
   }
   drop_touched(state.files, touched);
   const auto is_restated = [&](const auto& each) { return seats.contains(each.seat); };

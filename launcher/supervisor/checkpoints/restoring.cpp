@@ -2,7 +2,7 @@
 #include <fmt/core.h>
 
 #include "launcher/supervisor/checkpoints/coordinator.h"
-#include "launcher/supervisor/checkpoints/merging.h"
+#include "launcher/supervisor/checkpoints/judging.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -25,7 +25,7 @@ Strings differences(const Inputs& before, const Inputs& now) {
   std::set<std::string> names;
   for (const auto& [own, other] : {std::pair(&before, &now), {&now, &before}}) {
     for (const InputHash& each : *own) {
-      if (std::ranges::count(*other, each) == 0) names.insert(each.name);
+      if (!has(*other, each)) names.insert(each.name);
     }
   }
   return {names.begin(), names.end()};
@@ -77,7 +77,7 @@ Checkpoint CheckpointCoordinator::as_restored(const Job& job, Checkpoint chosen,
   // A first save teaches more than the settings that a fruitless attempt has written again.
   const auto has_repeated = [](const Writes& writes) { return writes.count > 1; };
   if (chosen.is_trusted() &&
-      (chosen.writes.size() >= chosen.habit.size() || std::ranges::any_of(chosen.writes, has_repeated)))
+      (chosen.writes.size() >= chosen.habit.size() || any_of(chosen.writes, has_repeated)))
     chosen.habit = chosen.writes;
   // A draft that a kill has closed would have been renamed.
   for (const SavedFile& file : chosen.files) {
@@ -86,8 +86,7 @@ Checkpoint CheckpointCoordinator::as_restored(const Job& job, Checkpoint chosen,
                   [&](const Writes& each) { return each.count == 1 && each.slot == slot_of(file.name); });
   }
   const auto is_gone = [&](const Writes& writes) { return !seats.contains(writes.seat); };
-  if (chosen.ranks != job.layout.world_size || std::ranges::any_of(chosen.habit, is_gone))
-    chosen.habit.clear();
+  if (chosen.ranks != job.layout.world_size || any_of(chosen.habit, is_gone)) chosen.habit.clear();
   chosen.writes.clear();
   chosen.calls.clear();
   chosen.kept.clear();
@@ -172,8 +171,7 @@ void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) 
     clerk.warn({.kind = kind, .message = std::move(message), .hint = std::move(hint), .notes = aside});
   };
   const bool is_as_left = change_between(restored_, choices_.as_left) != Change::save;
-  const bool is_of_job =
-      std::ranges::any_of(restored_.files, [](const SavedFile& file) { return file.generation > 0; });
+  const bool is_of_job = any_of(restored_.files, [](const SavedFile& file) { return file.generation > 0; });
   if (plan.steps_back && restored_.instead_of) {
     warn(Problem::checkpoint_torn,
          "the job has failed twice as it resumed, so the checkpoint before is tried",
@@ -198,7 +196,7 @@ void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) 
              path),
          "`checkpoints.here: true` keeps a copy on the machine that runs tpurun");
   } else {
-    for (const std::string& note : aside) clerk.say(Notice::Level::info, note);
+    for (const std::string& note : aside) clerk.say(note);
   }
   if (!is_of_job) return;
   const bool is_of_other_run = !restored_.saved_by.empty() && restored_.saved_by != job.layout.run_id;
@@ -212,8 +210,7 @@ void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) 
                 .hint = "to train from the start, run it with --fresh"});
     return;
   }
-  clerk.say(Notice::Level::info,
-            fmt::format("{} holds the checkpoint from {} ago{} on every host{}", path, age,
+  clerk.say(fmt::format("{} holds the checkpoint from {} ago{} on every host{}", path, age,
                         is_of_other_run ? ", which " + restored_.saved_by + " saved," : "",
                         is_of_other_run && plan.attempt == 0 ? "; --fresh starts without it" : ""));
 }
@@ -232,11 +229,11 @@ Findings CheckpointCoordinator::restore(Job& job, Clerk& clerk) {
   if (stage_ == Stage::unbegun) begin_restore(job, clerk);
   if (!is_step_over(job, clerk, job.plan.timeouts.stall.value_or(kNever))) {
     if (clerk.due(job.phase_began + 2s) && clerk.first_time("restoring"))
-      clerk.say(Notice::Level::info, "restoring the checkpoint");
+      clerk.say("restoring the checkpoint");
     return {.is_pending = true};
   }
   if (stage_ == Stage::starting) {
-    if (std::ranges::any_of(job.hosts, [](const HostState& host) { return !host.folder.view; }))
+    if (any_of(job.hosts, [](const HostState& host) { return !host.folder.view; }))
       return found(Outcome::stalled,
                    {.kind = Problem::stall,
                     .message = "a host cannot list " + job.plan.checkpoints.path + " (`timeouts.stall`)"});

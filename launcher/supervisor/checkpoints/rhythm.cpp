@@ -42,7 +42,7 @@ Rhythm::Rhythm(const Checkpoint& state) {
       const bool is_alone = by_count[each->count].size() == 1 && !by_count.contains(each->count - 1) &&
                             !by_count.contains(each->count + 1);
       if (is_small(*each) && (is_trifle || (size_of(*each) <= kOneLine && is_alone)) &&
-          std::ranges::any_of(group, is_rarer))
+          any_of(group, is_rarer))
         statuses_.insert(each);
     }
   }
@@ -85,7 +85,7 @@ bool Rhythm::follows_save(const Writes& writes, const Group& behind) const {
 
 /// The job has saved twice since, so it was no save that waited for the other file.
 bool Rhythm::is_stale(const Writes& ahead, const Writes& behind) const {
-  return std::ranges::any_of(by_seat_.at(ahead.seat), [&](const Writes* other) {
+  return any_of(by_seat_.at(ahead.seat), [&](const Writes* other) {
     return other->previous_turn > ahead.turn && (behind.count < 2 || !is_status(*other));
   });
 }

@@ -1,4 +1,4 @@
-#include "launcher/supervisor/checkpoints/siblings.h"
+#include "launcher/supervisor/checkpoints/judging.h"
 
 #include <map>
 #include <set>
@@ -28,7 +28,7 @@ bool is_like(const Contents& newer, const Contents& older, const Checkpoint& sta
   if (slot_of(newer.name) == slot_of(older.name)) return true;
   const std::string parent = folder_of(newer.name);
   const bool is_part = slot_of(parent) != parent || has_digit(slot_of(own_name(newer.name)));
-  const bool is_rewritten = std::ranges::any_of(state.writes, [&](const Writes& writes) {
+  const bool is_rewritten = any_of(state.writes, [&](const Writes& writes) {
     return writes.count > 1 && writes.slot.starts_with(newer.name);
   });
   const bool is_other_kind = ends_in_its_only_number(older.name) && !has_digit(own_name(newer.name));
@@ -66,7 +66,7 @@ std::string find_lacking(const Contents& newest, const std::vector<const Content
     const auto has_more = [&](const Contents* each) {
       return count_in(*each, entry.first) > count_in(newest, entry.first);
     };
-    if (std::ranges::all_of(before, has_more)) return entry.first;
+    if (all_of(before, has_more)) return entry.first;
   }
   return {};
 }

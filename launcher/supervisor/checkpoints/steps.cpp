@@ -1,4 +1,4 @@
-// The keeper goes in steps. Each is an order to some of the hosts, and is over once all of them have
+// The coordinator goes in steps. Each is an order to some of the hosts, and is over once all of them have
 // answered.
 #include "launcher/supervisor/checkpoints/coordinator.h"
 
@@ -19,7 +19,7 @@ void CheckpointCoordinator::order(Job& job, Clerk& clerk, int host, const Order&
 }
 
 bool CheckpointCoordinator::is_step_over(const Job& job, Clerk& clerk, Duration patience) const {
-  return std::ranges::all_of(awaited_, [&](int index) {
+  return all_of(awaited_, [&](int index) {
     const HostState& host = job.host(index);
     const std::optional<FolderView>& view = host.folder.view;
     const bool has_answered = stage_ == Stage::starting ? view.has_value()
@@ -61,8 +61,7 @@ void CheckpointCoordinator::note_newest(Job& job, Clerk& clerk, Stage stage) {
   begin_step(stage);
   is_noted_ = true;
   older_ = worth_keeping(newest_, std::move(older_));
-  newest_.kept.clear();
-  for (const Checkpoint& each : older_) newest_.kept.push_back(each.id);
+  newest_.kept = mapped(older_, &Checkpoint::id);
   NoteCheckpoint note{step_, newest_};
   std::set<std::string> holders;
   for (const Strings& of_seat : newest_.holders) holders.insert(of_seat.begin(), of_seat.end());

@@ -1,10 +1,8 @@
 // The ranks of a launcher such as torchrun. It may start them again, so their failures only explain its own.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <csignal>
 
-#include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/policies/suspects.h"
 
 namespace tpurun::supervision {

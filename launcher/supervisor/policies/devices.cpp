@@ -1,11 +1,9 @@
 // The truth about the device: what the workers have really opened, against what their hosts have.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 #include <set>
 #include <span>
-#include <utility>
 
 #include "launcher/supervisor/policies/shared.h"
 
@@ -112,11 +110,10 @@ void announce_device(const Job& job, Clerk& clerk) {
   const auto workers = job.workers();
   const auto& first = workers[0].opened;
   const std::string device = first ? first->what.device : "";
-  const bool all = std::ranges::all_of(
-      workers, [&](const TaskState& w) { return w.opened && w.opened->what.device == device; });
+  const bool all =
+      all_of(workers, [&](const TaskState& w) { return w.opened && w.opened->what.device == device; });
   if (!all || !clerk.first_time("device")) return;
-  clerk.say(Notice::Level::info,
-            workers.size() == 1 ? "the worker is on " + upper(device)
+  clerk.say(workers.size() == 1 ? "the worker is on " + upper(device)
                                 : fmt::format("all {} workers are on {}", workers.size(), upper(device)));
 }
 
@@ -127,11 +124,11 @@ void mark_noise(const Job& job, Clerk& clerk) {
     if (device.empty() || (!worker.opened && has_accelerator(job, worker))) continue;
     for (const std::string& line : worker.noise) {
       if (clerk.first_time("noise " + line)) {
-        clerk.say(Notice::Level::info,
-                  fmt::format("as a log line, `{}` is harmless: the framework tries each "
-                              "kind of device in turn. {} is on {}{}",
-                              line, job.name_of(worker), upper(device),
-                              worker.opened ? "" : ", and its host has nothing else"));
+        clerk.say(
+            fmt::format("as a log line, `{}` is harmless: the framework tries each "
+                        "kind of device in turn. {} is on {}{}",
+                        line, job.name_of(worker), upper(device),
+                        worker.opened ? "" : ", and its host has nothing else"));
       }
     }
   }

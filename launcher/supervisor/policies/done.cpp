@@ -1,6 +1,5 @@
 // What a `done` excuses: the failure of the process that said it, of those below it, and of ancestors that
 // only pass its status on. It never speaks for a sibling, or for the next command of a script.
-#include <algorithm>
 
 #include "launcher/supervisor/policies/shared.h"
 
@@ -19,8 +18,7 @@ bool is_own_failure(const PythonEnded& python) {
 bool others_failed_since(const TaskState& task, Time since) {
   const auto is_python = [&](const auto& error) { return error.at >= since && is_own_failure(error.what); };
   const auto is_rank = [&](const auto& child) { return child.at >= since && child.what.done == Done::no; };
-  return std::ranges::any_of(task.child_errors, is_python) ||
-         std::ranges::any_of(task.failed_children, is_rank) ||
+  return any_of(task.child_errors, is_python) || any_of(task.failed_children, is_rank) ||
          (task.python_failure && is_python(*task.python_failure));
 }
 

@@ -5,10 +5,8 @@
 // verdict waits until every host has answered or is lost.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
-#include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/suspects.h"
 #include "launcher/supervisor/policies/tangle.h"
 
@@ -34,7 +32,7 @@ Fault with_echoes(const Job& job, Fault fault, const Suspects& suspects) {
   if (!ranks.empty()) {
     fault.cause.notes.push_back(fmt::format("{} then lost {} connection to it; all are being stopped",
                                             name_ranks(ranks), ranks.size() == 1 ? "its" : "their"));
-  } else if (std::ranges::any_of(job.workers(), runs_on)) {
+  } else if (any_of(job.workers(), runs_on)) {
     fault.cause.notes.emplace_back("the other workers are being stopped");
   }
   return fault;
@@ -49,7 +47,7 @@ std::string describe_own_absence(const Job& job, const HostState& host, const Re
         "workers",
         format_duration(job.longest_absence));
   }
-  const bool none_is_heard = std::ranges::count(job.hosts, LinkState::up, &HostState::link) == 0;
+  const bool none_is_heard = !has(job.hosts, LinkState::up, &HostState::link);
   if (job.hosts.size() == 1 || !none_is_heard || trouble.kind != Problem::host_lost) return {};
   return fmt::format(
       "tpurun was away from all {} hosts at once, so it is probably this machine that was cut off; they stop "
@@ -101,7 +99,7 @@ Findings blame_lost_host(const Job& job, const Suspects& suspects) {
 /// has failed nor waits.
 std::optional<Finding> find_absentee(const Job& job, const Suspects& echoes, const Answers& stacks) {
   const Tangle tangle = find_tangle(job, &stacks);
-  const auto has_failed = [&](TaskId task) { return std::ranges::count(echoes, task, &Suspect::task) > 0; };
+  const auto has_failed = [&](TaskId task) { return has(echoes, task, &Suspect::task); };
   std::optional<Finding> cause = describe_tangle(job, tangle);
   const bool is_recorded = cause && tangle.holdups[0].source != Holdup::Source::stacks;
   if (is_recorded && !tangle.culprits.empty()) return cause;
@@ -138,8 +136,7 @@ bool may_miss_a_peer(const Job& job, const Suspect& echo) {
   const std::string& said = echo.finding.message;
   const bool is_general =
       contains(said, "[Errno ") || contains(said, "ConnectionResetError") || contains(said, "curl");
-  return !job.task(echo.task).exited_ok() &&
-         (!is_general || std::ranges::any_of(job.workers(), &TaskState::has_joined));
+  return !job.task(echo.task).exited_ok() && (!is_general || any_of(job.workers(), &TaskState::has_joined));
 }
 
 /// Every failure so far is an echo, so the cause may be something that has not shown as one.
@@ -189,7 +186,7 @@ class FailurePolicy final : public Policy {
     if (suspects.empty()) return {};
 
     const Time since = job.failing_since.value_or(job.now);
-    const bool others_run = std::ranges::any_of(
+    const bool others_run = any_of(
         job.tasks, [&](const TaskState& task) { return task.running() && !failed_.contains(task.id); });
     const bool is_hurried = job.stop_signal || clerk.due(job.time_limit());
     if (const Suspect& best = strongest(suspects); best.order != Order::echo) {
@@ -229,9 +226,7 @@ class FailurePolicy final : public Policy {
                                failures[0].finding.message + ", but had said that it was done"));
       }
     }
-    Suspects suspects;
-    for (const auto& [task, suspect] : failed_) suspects.push_back(suspect);
-    return suspects;
+    return values_of(failed_);
   }
 
   /// Once a task has failed, nothing that follows undoes that.

@@ -2,8 +2,6 @@
 // Idleness alone never makes a success. It only says when such a worker may go.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/tangle.h"
 
@@ -23,7 +21,7 @@ bool may_have_failed(const Job& job, const TaskState& worker) {
   const auto& python = worker.python_failure;
   const auto is_awaited = [](const Timed<PoolFailed>& failure) { return failure.what.is_awaited; };
   return (python && worker.hangs_after_failure() && !is_excused(job, worker, *python)) ||
-         std::ranges::any_of(worker.pool_failures, is_awaited);
+         any_of(worker.pool_failures, is_awaited);
 }
 
 Time may_go_at(const Job& job, const TaskState& worker, Time last_member_exit) {
@@ -89,10 +87,9 @@ class FinishingPolicy final : public Policy {
     if (stacks == nullptr) return true;
     const Answer& answer = (*stacks)[static_cast<size_t>(worker.host)];
     const auto own = std::ranges::find(answer.tasks, worker.id, &TaskAnswer::task);
-    const bool waits =
-        own != answer.tasks.end() && std::ranges::any_of(own->stacks, [&](const ProcessStack& process) {
-          return sight(own->stacks, process.pid).waits_for_accelerator;
-        });
+    const bool waits = own != answer.tasks.end() && any_of(own->stacks, [&](const ProcessStack& process) {
+                         return sight(own->stacks, process.pid).waits_for_accelerator;
+                       });
     waits ? void(on_accelerator_.insert(worker.id)) : void(on_accelerator_.erase(worker.id));
     if (waits) clerk.due(*looked_at_ + std::max<Duration>(job.plan.finish.linger, 1s));
     return waits;

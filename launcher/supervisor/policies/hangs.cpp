@@ -2,8 +2,8 @@
 // anything moves.
 #include <fmt/core.h>
 
-#include "launcher/supervisor/policies/movement.h"
 #include "launcher/supervisor/policies/shared.h"
+#include "launcher/supervisor/policies/tangle.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -88,7 +88,7 @@ class HangPolicy final : public Policy {
     const auto talks = [](const TaskState& worker) {
       return worker.running() && (worker.activity.has_news || worker.activity.beating);
     };
-    if (episode_.looked_at && std::ranges::any_of(job.workers(), talks)) has_talked_ = true;
+    if (episode_.looked_at && any_of(job.workers(), talks)) has_talked_ = true;
 
     if (!asked_at_ && clerk.due(next_look(job))) asked_at_ = job.now;
     const Answers* stacks =

@@ -1,7 +1,6 @@
 // Ending a job that has neither finished nor failed: on a signal to tpurun, or at `timeouts.job`.
 #include <csignal>
 
-#include "launcher/supervisor/endings.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/tangle.h"
 

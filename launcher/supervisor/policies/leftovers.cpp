@@ -4,8 +4,6 @@
 // get `finish.linger`. Any other may be an upload that is about to begin, and is awaited for `finish.limit`.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/process_tree.h"
 
@@ -36,7 +34,7 @@ bool goes_round_in_circles(const Activity& activity, const std::vector<const Pro
 /// Since when the user has vouched for these processes.
 Time released_at(const Job& job, const TaskState& worker, const std::vector<const ProcessView*>& awaited) {
   const auto has_said_done = [&](const ProcessView* process) { return is_excused(job, process->done); };
-  if (std::ranges::all_of(awaited, has_said_done)) return worker.exited_at;
+  if (all_of(awaited, has_said_done)) return worker.exited_at;
   // The chief's exit speaks for the others, and not for what the chief itself has left at work.
   if (!job.declared || (job.declared->is_chiefs_exit && worker.rank() == job.chief)) return kNever;
   return job.declared->at;
@@ -69,8 +67,7 @@ Notice name_leftovers(const Job& job, const Dismissal& dismissal) {
   Strings left;
   for (const Dismissal::Worker& each : dismissal.workers) {
     const TaskState& worker = job.worker(each.rank);
-    Strings names;
-    for (const ProcessView& process : worker.activity.processes) names.push_back(name_of(process));
+    const Strings names = mapped(worker.activity.processes, name_of);
     left.push_back(fmt::format("{} of {}", join_some(names), job.name_of(worker)));
   }
   return {Notice::Level::warning,
@@ -111,10 +108,9 @@ class LeftoversPolicy final : public Policy {
  private:
   void tell_of_waiting(const Job& job, Clerk& clerk, const TaskState& worker, const Parting& parting) const {
     if (!clerk.due(all_exited_.end(kNoticeAfter)) || !clerk.first_time("awaiting leftovers")) return;
-    clerk.say(
-        Notice::Level::info,
-        fmt::format("{} has exited, but left {} at work; waiting for up to {} (`finish.limit`)",
-                    job.name_of(worker), join_some(parting.awaited), format_duration(job.plan.finish.limit)));
+    clerk.say(fmt::format("{} has exited, but left {} at work; waiting for up to {} (`finish.limit`)",
+                          job.name_of(worker), join_some(parting.awaited),
+                          format_duration(job.plan.finish.limit)));
   }
 
   Spell all_exited_;

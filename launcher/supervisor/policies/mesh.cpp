@@ -5,9 +5,7 @@
 // outputs instead. Any other such wait that has lost a peer is a stall after `linger`.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
-#include <ranges>
 #include <set>
 
 #include "launcher/diagnosis/stacks.h"
@@ -64,14 +62,14 @@ bool only_waits(const Job& job, const TaskState& worker) {
   Processes processes = worker.activity.processes;
   for (ProcessView& process : processes) process.busy = process.busy && !process.polls;
   const auto may_work = [](const ProcessView& process) { return is_at_work(process) || process.unseen; };
-  return !worker.activity.beating && std::ranges::none_of(processes, may_work) &&
+  return !worker.activity.beating && none_of(processes, may_work) &&
          nothing_matters_but(processes, is_waiter, job.plan.launcher != Launcher::tpurun);
 }
 
 /// Everyone who comes to a rendezvous prints the line. So if those who have gone printed it as often as the
 /// waiter did, the rendezvous was met, and the waiter only rests after it.
 bool was_met(const TaskState& worker, const Census& own, int lines_of_finished_ranks) {
-  if (std::ranges::any_of(worker.activity.processes, &ProcessView::in_mesh_call)) return false;
+  if (any_of(worker.activity.processes, &ProcessView::in_mesh_call)) return false;
   const int lines = worker.activity.mesh_lines;
   if (own.gone() > 0) return lines > 0 && lines % (own.waiting + own.gone()) == 0;
   return lines_of_finished_ranks > 0 && lines <= lines_of_finished_ranks;
@@ -79,13 +77,12 @@ bool was_met(const TaskState& worker, const Census& own, int lines_of_finished_r
 
 bool has_only_restful_leftovers(const TaskState& worker) {
   const auto may_work = [](const auto& entry) { return entry.second == Prospect::work; };
-  return worker.activity.after_exit &&
-         std::ranges::none_of(prospects_of(worker.activity.processes), may_work);
+  return worker.activity.after_exit && none_of(prospects_of(worker.activity.processes), may_work);
 }
 
 /// Nothing unless all that is left of the job waits for the mesh.
 std::optional<Census> take_census(const Job& job) {
-  if (std::ranges::none_of(job.workers(), waits_for_mesh)) return std::nullopt;
+  if (none_of(job.workers(), waits_for_mesh)) return std::nullopt;
   int lines_of_finished_ranks = 0;
   for (const TaskState& worker : job.workers()) {
     if (worker.exit && worker.empty)
@@ -105,7 +102,7 @@ std::optional<Census> take_census(const Job& job) {
     census.failed += own.failed;
     census.unaccounted += own.unaccounted;
     census.had_peers = census.had_peers || own.had_peers;
-    census.spins = census.spins || std::ranges::any_of(worker.activity.processes, &ProcessView::spins);
+    census.spins = census.spins || any_of(worker.activity.processes, &ProcessView::spins);
     census.ranks.push_back(worker.rank());
   }
   return census;
@@ -139,7 +136,7 @@ bool has_failed(const Job& job, const Census& census, const Traces& traces) {
     return w.hangs_after_failure() || (w.alive() && !w.pool_failures.empty());
   };
   return census.failed > 0 || (census.unaccounted > 0 && traces.crash_in_log) ||
-         std::ranges::any_of(job.workers(), holds_failure);
+         any_of(job.workers(), holds_failure);
 }
 
 bool is_training_over(const Job& job, const Census& census, const Traces& traces) {
@@ -217,8 +214,7 @@ class MeshPolicy final : public Policy {
     }
     // Workers whose work is known to be over go by that rule, unless a peer of theirs has failed.
     const auto is_done = [&](Rank rank) { return done_since(job, job.worker(rank)) < kNever; };
-    const bool is_released =
-        (job.declared || std::ranges::all_of(census->ranks, is_done)) && census->failed == 0;
+    const bool is_released = (job.declared || all_of(census->ranks, is_done)) && census->failed == 0;
     if (is_released || !clerk.due(waiting_.end(linger, job.all_heard_since))) return {};
     return found_with_stacks([waiters = *census, traces](const Job& later, const Answers& stacks) {
       return give_up(later, waiters, traces, describe_wait(later, waiters, stacks));
@@ -232,7 +228,7 @@ class MeshPolicy final : public Policy {
 }  // namespace
 
 bool waits_for_mesh(const TaskState& task) {
-  return task.alive() && !task.kill_at && std::ranges::any_of(task.activity.processes, is_waiter);
+  return task.alive() && !task.kill_at && any_of(task.activity.processes, is_waiter);
 }
 
 PolicyPtr mesh_policy() { return std::make_unique<MeshPolicy>(); }

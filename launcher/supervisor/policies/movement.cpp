@@ -1,6 +1,4 @@
-#include "launcher/supervisor/policies/movement.h"
-
-#include "launcher/diagnosis/stacks.h"
+#include "launcher/supervisor/policies/tangle.h"
 
 namespace tpurun::supervision {
 namespace {
@@ -76,13 +74,12 @@ bool Movement::look(const Job& job, const Tangle& tangle, const Answers& stacks)
   }
   // A rank that spins in MPI at every look may be in another call each time, unless the others are idle.
   const auto is_busy = [&](Rank rank) { return !job.task(tangle.parties.at(rank).task).waiting.since; };
-  has_moved = has_moved || (has_unsure_waiter &&
-                            (tangle.culprits.empty() || std::ranges::any_of(tangle.culprits, is_busy)));
+  has_moved =
+      has_moved || (has_unsure_waiter && (tangle.culprits.empty() || any_of(tangle.culprits, is_busy)));
   has_moved = std::exchange(entered_, entered) != entered || has_moved;
   for (const TaskAnswer& worker : answers_of(stacks, [&](TaskId task) { return job.is_worker(task); })) {
     const bool does_all_wait = waiting_pids.contains(worker.task) && !at_large.contains(worker.task);
-    const bool is_unseen =
-        std::ranges::any_of(job.task(worker.task).activity.processes, &ProcessView::unseen);
+    const bool is_unseen = any_of(job.task(worker.task).activity.processes, &ProcessView::unseen);
     has_moved = look_at(worker, waiting_pids[worker.task], does_all_wait, elapsed) || is_unseen || has_moved;
   }
   return has_moved;

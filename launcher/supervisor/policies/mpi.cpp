@@ -1,10 +1,8 @@
 // The ways in which a rank fails an MPI job while its status says nothing.
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <set>
 
-#include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/policies/suspects.h"
 
 namespace tpurun::supervision {
@@ -90,7 +88,7 @@ void warn_of_unserved_mpi(const Job& job, Clerk& clerk) {
     return worker.reached(Milestone::Kind::loaded_mpi) && !worker.has_joined();
   };
   if (job.layout.world_size == 1 || !job.plan.frameworks.any() || !job.plan.starts_each_rank() ||
-      !std::ranges::all_of(job.workers(), ran_alone))
+      !all_of(job.workers(), ran_alone))
     return;
   clerk.warn(
       {.kind = Problem::mpi_unserved,

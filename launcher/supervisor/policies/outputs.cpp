@@ -2,8 +2,6 @@
 // this run, on some host.
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/policies/shared.h"
 
@@ -79,8 +77,7 @@ std::optional<Finding> check_outputs(const Job& job, const Answers& answers) {
     FileState state = FileState::missing;
     for (const Answer& answer : answers)
       state = std::max(state, i < answer.outputs.size() ? answer.outputs[i] : FileState::missing);
-    const bool was_written_earlier =
-        std::ranges::count(job.plan.outputs_written_earlier, static_cast<int>(i)) > 0;
+    const bool was_written_earlier = has(job.plan.outputs_written_earlier, static_cast<int>(i));
     if (state == FileState::written || (state == FileState::stale && was_written_earlier)) continue;
     if (state == FileState::stale && job.plan.has_checkpoints())
       hint =

@@ -2,7 +2,6 @@
 // which the arbiter weighs. It may be asked any number of times.
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "launcher/supervisor/clerk.h"
@@ -37,11 +36,9 @@ inline Findings found(Fault fault) { return {.faults = {std::move(fault)}}; }
 inline Findings found(Outcome outcome, Finding cause) { return found(Fault{outcome, std::move(cause)}); }
 inline Findings found_with_stacks(AwaitsStacks fault) { return {.awaits_stacks = std::move(fault)}; }
 
-class Policy {
+class Policy : Pinned {
  public:
   Policy() = default;
-  Policy(const Policy&) = delete;
-  Policy& operator=(const Policy&) = delete;
   virtual ~Policy() = default;
 
   virtual Findings review(const Job& job, Clerk& clerk) = 0;

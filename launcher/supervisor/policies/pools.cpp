@@ -3,9 +3,6 @@
 // for `finish.linger`, and its other tasks are stuck or wait for their peers. Otherwise it explains a stall.
 #include <fmt/core.h>
 
-#include <algorithm>
-
-#include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/policies/suspects.h"
 
 namespace tpurun::supervision {
@@ -54,7 +51,7 @@ std::optional<Suspect> find_pool_failure(const Job& job, Clerk& clerk, const Tas
     return process.python == Python::child && !process.rests_in_pool && !process.cannot_wake &&
            !waits_for_peers;
   };
-  if (std::ranges::none_of(task.activity.processes, may_end_its_task)) return failure;
+  if (none_of(task.activity.processes, may_end_its_task)) return failure;
   if (clerk.first_time(fmt::format("pool of {}", number(task.id)))) {
     Finding warning =
         job.finding(Problem::crash_passed_over, task, failure->finding.message,

@@ -2,7 +2,6 @@
 // ended once the missing have been idle for `timeouts.rendezvous`.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
 #include "launcher/supervisor/policies/shared.h"
@@ -20,17 +19,13 @@ bool is_inside(const TaskState& worker) {
          !worker.reached(Kind::left_rendezvous);
 }
 
-Ranks ranks_of(const Workers& workers) {
-  Ranks ranks;
-  for (const TaskState* worker : workers) ranks.push_back(worker->rank());
-  return ranks;
-}
+Ranks ranks_of(const Workers& workers) { return mapped(workers, &TaskState::rank); }
 
 std::string doing(const TaskState& worker) {
   if (worker.exit) return "has exited";
   const auto& processes = worker.activity.processes;
-  if (std::ranges::any_of(processes, &ProcessView::suspended)) return "is stopped by a signal";
-  if (std::ranges::any_of(processes, &ProcessView::disk_wait)) return "is in disk wait";
+  if (any_of(processes, &ProcessView::suspended)) return "is stopped by a signal";
+  if (any_of(processes, &ProcessView::disk_wait)) return "is in disk wait";
   if (!worker.motionless.since) return "is busy, and may only be slow";
   return processes.empty() ? "is idle" : fmt::format("is idle in `{}`", processes.back().name);
 }
@@ -111,8 +106,7 @@ std::optional<Trouble> RendezvousPolicy::diagnose(const Job& job, Clerk& clerk, 
 
 Findings RendezvousPolicy::review(const Job& job, Clerk& clerk) {
   // Without the hook, only the sockets tell, and a program may use those for anything.
-  const bool hooked =
-      std::ranges::any_of(job.workers(), [](auto& w) { return w.reached(Kind::entered_rendezvous); });
+  const bool hooked = any_of(job.workers(), [](auto& w) { return w.reached(Kind::entered_rendezvous); });
   Workers waiting;
   Time since = kNever;
   for (const TaskState& worker : job.workers()) {
@@ -129,7 +123,7 @@ Findings RendezvousPolicy::review(const Job& job, Clerk& clerk) {
   if (!trouble) return {};
   if (clerk.due(next_notice_)) {
     next_notice_ = job.now + std::max<Duration>(job.now - since, kFirstNotice);
-    clerk.say(Notice::Level::info, trouble->finding.message);
+    clerk.say(trouble->finding.message);
   }
   bool all_idle = true;
   for (const TaskState* worker : trouble->missing) {
@@ -155,13 +149,12 @@ PolicyPtr rendezvous_policy() { return std::make_unique<RendezvousPolicy>(); }
 void warn_if_never_met(const Job& job, Clerk& clerk) {
   const Frameworks& chosen = job.plan.frameworks;
   const auto workers = job.workers();
-  if (workers.size() < 2 || !(chosen.automatic || chosen.torch) ||
-      std::ranges::any_of(workers, &TaskState::has_joined))
+  if (workers.size() < 2 || !(chosen.automatic || chosen.torch) || any_of(workers, &TaskState::has_joined))
     return;
   const auto plain_torch = [](const TaskState& w) {
     return w.reached(Kind::imported_torch) && !w.reached(Kind::uses_mesh);
   };
-  if (!std::ranges::all_of(workers, plain_torch)) return;
+  if (!all_of(workers, plain_torch)) return;
   clerk.warn({.kind = Problem::never_met,
               .message = fmt::format("the {} PyTorch ranks never met, so each trained alone", workers.size()),
               .hint = "call torch.distributed.init_process_group (with Accelerate on CPUs, set "

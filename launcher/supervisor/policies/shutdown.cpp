@@ -4,7 +4,6 @@
 // that sleeps or is on the network may still be working. It is named, and gets `finish.limit`.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
 #include "launcher/supervisor/policies/suspects.h"
@@ -17,8 +16,8 @@ constexpr const char* kHint = "end that thread or handler, or make it a daemon t
 /// Its peers must be there too: one of them may be what it waits for.
 bool is_in_shutdown(const TaskState& worker) {
   const auto& processes = worker.activity.processes;
-  return std::ranges::any_of(processes, [&](const ProcessView& process) {
-    return process.main_ended && std::ranges::all_of(processes, [&](const ProcessView& other) {
+  return any_of(processes, [&](const ProcessView& process) {
+    return process.main_ended && all_of(processes, [&](const ProcessView& other) {
              return other.main_ended || other.peer_group == 0 || other.peer_group != process.peer_group;
            });
   });
@@ -67,7 +66,7 @@ class ShutdownPolicy final : public Policy {
     const auto may_work = [&](const TaskState& worker) {
       return worker.running() && !is_in_shutdown(worker) && done_since(job, worker) >= kNever;
     };
-    const bool all_have_ended = std::ranges::none_of(job.workers(), may_work);
+    const bool all_have_ended = none_of(job.workers(), may_work);
     for (const TaskState& worker : job.workers()) {
       if (!worker.running() || !is_in_shutdown(worker)) {
         nudgings_.erase(worker.id);

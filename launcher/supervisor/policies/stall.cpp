@@ -2,11 +2,9 @@
 // silent for `timeouts.silence`. A worker that is busy but silent only draws a warning.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <tuple>
 
 #include "launcher/diagnosis/evidence.h"
-#include "launcher/diagnosis/stacks.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/tangle.h"
 
@@ -58,13 +56,12 @@ bool have_few_left(const Job& job) {
 
 /// Whether a rank that has not left is seen to wait for the others.
 bool is_anyone_waiting(const Job& job, const Answers& stacks) {
-  if (describe_waits(job) || std::ranges::any_of(job.workers(), waits_for_mesh)) return true;
+  if (describe_waits(job) || any_of(job.workers(), waits_for_mesh)) return true;
   const auto may_wait = [&](TaskId id) {
     return job.is_worker(id) && job.task(id).has_joined() && !left_at(job.task(id));
   };
-  return std::ranges::any_of(answers_of(stacks, may_wait), [](const TaskAnswer& worker) {
-    return std::ranges::any_of(worker.stacks, waits_in_framework);
-  });
+  return any_of(answers_of(stacks, may_wait),
+                [](const TaskAnswer& worker) { return any_of(worker.stacks, waits_in_framework); });
 }
 
 void quote_repeats(const Job& job, const std::vector<TaskAnswer>& workers, Finding& cause) {
@@ -106,9 +103,9 @@ Finding describe_stall(const Job& job, const Standstill& still, const Answers& s
   if (const std::optional<Finding> waits = describe_waits(job, &stacks)) {
     cause.message = waits->message + "; " + cause.message;
     if (!cause.rank) std::tie(cause.rank, cause.host) = std::tie(waits->rank, waits->host);
-    std::ranges::copy(waits->notes, std::back_inserter(cause.notes));
+    append(cause.notes, waits->notes);
   }
-  if (std::ranges::any_of(job.workers(), waits_for_mesh)) {
+  if (any_of(job.workers(), waits_for_mesh)) {
     cause.notes.emplace_back("the job waits for the mesh master, with no sign that training is over");
     cause.hint = kMeshHint;
   }
@@ -146,8 +143,8 @@ bool has_stood_still(const Job& job, Clerk& clerk, Time time) {
   const auto may_hide_work = [](const TaskState& worker) {
     return worker.alive() && !worker.activity.processes.empty();
   };
-  return clerk.due(time) && (std::ranges::none_of(job.workers(), may_hide_work) ||
-                             clerk.consult(Ask::For::glance, time) != nullptr);
+  return clerk.due(time) &&
+         (none_of(job.workers(), may_hide_work) || clerk.consult(Ask::For::glance, time) != nullptr);
 }
 
 class StallPolicy final : public Policy {
@@ -207,16 +204,15 @@ class StallPolicy final : public Policy {
   void mention_leavers(const Job& job, Clerk& clerk, const Standstill& still) {
     if (has_mentioned_leavers_ || still.stalled_since >= kNever || !have_few_left(job)) return;
     const auto has_met = [](const TaskState& w) { return w.reached(Milestone::Kind::left_rendezvous); };
-    if (!std::ranges::all_of(job.workers(), has_met)) return;
+    if (!all_of(job.workers(), has_met)) return;
     // A job that may only be ending gets time to do that.
     const auto is_held = [](const TaskState& w) { return w.running() && left_at(w); };
-    const Duration delay = std::ranges::any_of(job.workers(), is_held) ? 0ms : job.plan.finish.linger;
+    const Duration delay = any_of(job.workers(), is_held) ? 0ms : job.plan.finish.linger;
     if (!clerk.due(still.stalled_since + delay)) return;
     const Answers* stacks = clerk.consult(Ask::For::glance, still.stalled_since);
     if (stacks == nullptr || !is_anyone_waiting(job, *stacks)) return;
     has_mentioned_leavers_ = true;
-    clerk.say(Notice::Level::info,
-              name_leavers(job, "and the others wait for it").value_or(Finding{}).message);
+    clerk.say(name_leavers(job, "and the others wait for it").value_or(Finding{}).message);
   }
 
   bool has_mentioned_leavers_ = false;

@@ -2,13 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <csignal>
 
-#include "launcher/diagnosis/evidence.h"
 #include "launcher/diagnosis/fitness.h"
-#include "launcher/diagnosis/known_messages.h"
-#include "launcher/diagnosis/launchers.h"
 
 namespace tpurun::supervision {
 namespace {

@@ -1,7 +1,7 @@
 // Everything that has gone wrong, as candidates for the first cause.
 #pragma once
 
-#include "launcher/diagnosis/known_messages.h"
+#include "launcher/diagnosis/evidence.h"
 #include "launcher/supervisor/policies/shared.h"
 
 namespace tpurun::supervision {

@@ -114,9 +114,8 @@ std::optional<Rank> find_odd_waiter(const Tangle& tangle) {
 
 bool has_one_torch_world(const Job& job) {
   std::set<int> ranks;
-  return !job.records.empty() && std::ranges::all_of(job.records, [&](const auto& entry) {
-    return ranks.insert(entry.first.second).second;
-  });
+  return !job.records.empty() &&
+         all_of(job.records, [&](const auto& entry) { return ranks.insert(entry.first.second).second; });
 }
 
 Tangle find_tangle(const Job& job, const Answers* stacks) {
@@ -177,7 +176,7 @@ std::optional<Finding> describe_tangle(const Job& job, const Tangle& tangle) {
     finding = job.finding(Problem::none, job.task(tangle.parties.at(*blamed).task), finding.message);
   const auto is_unrecorded = [](const auto& entry) { return !entry.second.what.has_recorder; };
   if (!job.records.empty() && tangle.holdups[0].source == Source::stacks &&
-      std::ranges::all_of(job.records, is_unrecorded))
+      all_of(job.records, is_unrecorded))
     finding.notes.emplace_back(
         "this goes by stacks alone, since PyTorch's flight recorder is off or shows nothing here");
   return finding;

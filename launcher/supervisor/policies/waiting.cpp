@@ -1,12 +1,11 @@
 // Who waits for whom in the store, the barrier and the groups.
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <map>
 
-#include "launcher/supervisor/meetings.h"
 #include "launcher/supervisor/policies/shared.h"
 #include "launcher/supervisor/policies/tangle.h"
+#include "launcher/supervisor/steps.h"
 #include "runtime/wire.h"
 
 namespace tpurun::supervision {
@@ -44,12 +43,12 @@ class WaitingPolicy final : public Policy {
       const Rank first = *wait.missing.begin();
       if (clerk.due(wait.since + job.plan.finish.linger) &&
           clerk.first_time(fmt::format("waiting for {}", number(first))))
-        clerk.say(Notice::Level::info, describe_holdup(job, wait));
+        clerk.say(describe_holdup(job, wait));
       const Duration patience = job.plan.timeouts.rendezvous.value_or(kNever);
       const auto is_overdue = [&](Rank rank) {
         return clerk.due(job.worker(rank).motionless.end(patience, wait.since));
       };
-      if (!wait.is_rendezvous || !std::ranges::all_of(wait.missing, is_overdue)) continue;
+      if (!wait.is_rendezvous || !all_of(wait.missing, is_overdue)) continue;
       return found_stall(
           job.finding(Problem::rank_missing, job.worker(first), describe_holdup(job, wait), kRendezvousHint),
           {wait.missing.begin(), wait.missing.end()});

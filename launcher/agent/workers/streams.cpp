@@ -1,10 +1,8 @@
-#include "launcher/agent/workers/output_pipe.h"
+#include "launcher/agent/workers/streams.h"
 
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <array>
-#include <utility>
 
 namespace tpurun::agent {
 namespace {

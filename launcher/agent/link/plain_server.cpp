@@ -1,7 +1,8 @@
-#include "launcher/agent/link/link_test.h"
+#include "launcher/agent/link/plain_server.h"
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
+#include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include <span>
@@ -12,7 +13,7 @@ namespace tpurun::agent {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-constexpr size_t kPiece = size_t{1} << 20, kMostCallers = 16;
+constexpr size_t kPiece = size_t{1} << 20, kMostCallers = 1024;
 constexpr int kRoundTrips = 9, kPatienceMs = 2000;
 /// TCP needs a moment to come up to speed.
 constexpr Duration kWarmUp = 200ms, kMeasured = 600ms;
@@ -44,18 +45,24 @@ int64_t flood(const Fd& line, Duration length) {
 
 }  // namespace
 
-void LinkSink::watch(Poller& poller) {
-  std::erase_if(callers_, [](const Fd& caller) { return !caller; });
+PlainServer::PlainServer(Job job)
+    : program_(job == Job::give_agent ? open_to_read("/proc/self/exe") : Fd()) {}
+
+void PlainServer::serve(Caller& caller) const {
+  const int socket = caller.socket.get();
+  const ssize_t count = program_ ? sendfile(socket, program_.get(), &caller.sent, 4 * kPiece)
+                                 : recv(socket, nullptr, 16 * kPiece, MSG_TRUNC);
+  if (count == 1 && !program_) send(socket, "", 1, MSG_NOSIGNAL);
+  if (count == 0 || (count < 0 && errno != EAGAIN)) caller.socket.reset();
+}
+
+void PlainServer::watch(Poller& poller) {
+  std::erase_if(callers_, [](const Caller& caller) { return !caller.socket; });
   while (callers_.size() > kMostCallers) callers_.pop_front();
-  for (Fd& caller : callers_) {
-    poller.on(caller.get(), POLLIN, [&caller] {
-      const ssize_t count = recv(caller.get(), nullptr, 16 * kPiece, MSG_TRUNC);
-      if (count == 1) send(caller.get(), "", 1, MSG_NOSIGNAL);
-      if (count == 0 || (count < 0 && errno != EAGAIN)) caller.reset();
-    });
-  }
+  for (Caller& caller : callers_)
+    poller.on(caller.socket.get(), program_ ? POLLOUT : POLLIN, [this, &caller] { serve(caller); });
   poller.on(listener_.get(), POLLIN, [this] {
-    callers_.emplace_back(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    callers_.push_back({Fd(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK))});
   });
 }
 
