@@ -118,6 +118,18 @@ Json refreshed_status(const std::string& path, Json stored) try {
   return stored;
 }
 
+/// Empty for the report of a release that did not tell them apart.
+std::string describe_losses(const Json& lost) {
+  if (!lost[0].contains("redone")) return {};
+  const auto sum = [&](const char* part) {
+    double total = 0;
+    for (const Json& loss : lost) total += loss.at(part).get<double>();
+    return format_duration(Duration(static_cast<int64_t>(total * 1000)));
+  };
+  return fmt::format("of that, {} noticing, {} restoring, {} starting up, and {} of work done twice\n",
+                     sum("noticing"), sum("restoring"), sum("starting"), sum("redone"));
+}
+
 /// Only where some of it was lost.
 std::string describe_time(const Json& time) {
   if (!time.is_object() || time.at("lost").empty()) return {};
@@ -125,7 +137,8 @@ std::string describe_time(const Json& time) {
   for (const Json& loss : time.at("lost"))
     losses.push_back(fmt::format("{} ({})", duration_of(loss, "seconds"), text_of(loss, "kind")));
   return fmt::format("{} training, {} starting, and lost {}\n", duration_of(time, "training"),
-                     duration_of(time, "starting"), join_some(losses, 8));
+                     duration_of(time, "starting"), join_some(losses, 8)) +
+         describe_losses(time.at("lost"));
 }
 
 std::string describe_checkpoints(const Json& status) {

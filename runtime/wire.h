@@ -26,6 +26,9 @@
 //   stump SIZE DATE PATH      torch.save has raised, and has left this
 //   abandoned | appended PATH    a daemon thread has it open at the exit, for writing or for appending
 //   saving | whole RANK WORLD TIME    a library's call that writes a whole save has begun, or has returned
+//   stepped                   PyTorch has made its first backward pass
+//   warmth TEXT               it was a standby, and says how it has started
+//   absent PATH               it needs this file of the checkpoint; it waits for an empty datagram
 //   orbax PATH                Orbax saves there in a way that needs a disk which all hosts share
 //
 // Messages begin with a NUL byte. Datagrams without one are pieces of a stack dump.

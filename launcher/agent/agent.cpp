@@ -4,6 +4,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 
+#include <sys/wait.h>
 #include <csignal>
 
 #include "base/network.h"
@@ -25,6 +26,13 @@ Fd catch_signals() {
   Fd signals(signalfd(-1, &caught, SFD_NONBLOCK | SFD_CLOEXEC));
   if (!signals) throw_errno("cannot catch signals");
   return signals;
+}
+
+/// Outside an attempt they are the keepers of standbys. Returns whether any is left.
+bool reap_children() {
+  pid_t pid = 1;
+  while (pid > 0) pid = waitpid(-1, nullptr, WNOHANG | __WNOTHREAD);
+  return pid == 0;
 }
 
 /// The address is empty if it cannot listen.
@@ -65,6 +73,7 @@ bool Agent::take_turn(Poller& poller) {
   if (link_sink_) link_sink_->watch(poller);
   if (port_streams_) poller.on(port_streams_->fd(), POLLIN, [&streams = *port_streams_] { streams.pump(); });
   if (attempt_) attempt_->watch(poller);
+  lasting_.standbys.watch(poller);
   uplink().watch(poller);
   disk_.watch(poller);
 
@@ -93,6 +102,9 @@ void Agent::end_attempt() {
 bool Agent::is_finished(Poller& poller) {
   const bool is_voting = voting_ && voting_->has_begun() && !voting_->is_done();
   if (attempt_ || is_removing_ || (!is_to_exit_ && (is_voting || uplink().attached()))) return false;
+  lasting_.standbys.dismiss();
+  if (!standbys_gone_by_) standbys_gone_by_ = poller.now() + kAfterQuit / 2;
+  if (reap_children() && !poller.due(*standbys_gone_by_)) return false;
   if (!exit_by_) {
     exit_by_ = poller.now() + kLastWait;
     uplink().post(Gone{});
@@ -190,10 +202,12 @@ void Agent::rejoin_voters(const RejoinVoters& order) try {
   const VoterAddress own = invitation.voters.at(order.self);
   const Plan& plan = voting_.emplace(invitation, lasting_.agent_path).listed();
   voting_->begin(true);
-  lasting_.store.emplace(
+  const std::string& agent = lasting_.agent_path;
+  const std::string folder =
       plan.has_checkpoints() ? CheckpointFolder(plan.checkpoints, environment_value("HOME"), own.name).path()
-                             : "",
-      spools_folder(lasting_.agent_path), plan.peer_key, own.name, own.server.address.port);
+                             : "";
+  lasting_.store.emplace(checkpoint::Served{folder, spools_folder(agent), compile_caches_folder(agent)},
+                         plan.peer_key, own.name, own.server.address.port);
   if (invitation.voters.size() > 1)
     lasting_.backup.start(copying_for(invitation.voters, order.self, invitation.run_id, plan.peer_key),
                           leases_of(plan).silence());
@@ -213,7 +227,7 @@ void Agent::read_signals() {
       attempt_->leave_because("its agent was sent " + signal_name(signal) +
                               ", as happens when a host shuts down");
   }
-  if (attempt_) attempt_->has_children();
+  attempt_ ? attempt_->has_children() : reap_children();
 }
 
 }  // namespace tpurun::agent

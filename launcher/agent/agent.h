@@ -42,7 +42,7 @@ class Agent {
   std::optional<PlainServer> self_server_, link_sink_;
   std::optional<PortStreams> port_streams_;
   bool is_to_exit_ = false, is_removing_ = false;
-  std::optional<Time> exit_by_;
+  std::optional<Time> standbys_gone_by_, exit_by_;
 };
 
 }  // namespace tpurun::agent

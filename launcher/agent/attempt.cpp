@@ -95,15 +95,25 @@ void Attempt::obey(const Start& order) {
   if (is_cancelled_) return uplink_.post(Emptied{order.task});
   try {
     if (!has_results_in_shared_memory(preparation_)) shared_memory_.begin();
-    ControlSocket control;
-    Program program = workplace_->program_for(order, control.name());
+    workplace_->stop_listening();
+    Program program = workplace_->program_for(order);
+    if (checkpointing_) checkpointing_->name_absent_files(program.environment);
     PmiSockets pmi = mpi_.admit(order.variables, library_folder(agent_path_), kExtraFd, program.environment);
     program.extra_fd = pmi.workers.get();
     Pipe input = order.takes_input ? make_pipe() : Pipe{};
     program.input_fd = input.read.get();
     if (order.takes_input) input_.open(std::move(input.write));
-    Task& task = tasks_.emplace_back(order.task, program, post_);
-    observer_.adopt(task, order, std::move(control));
+    const bool may_be_warm = preparation_.is_warm && !order.is_service;
+    Launched launched = may_be_warm ? lasting_.standbys.start(workers_.size(), worker_for(order, program))
+                                    : start_cold(program);
+    if (!launched.why_cold.empty() && !preparation_.is_first_attempt)
+      uplink_.post(Warmth{order.task, "starts cold: " + launched.why_cold});
+    Task& task = tasks_.emplace_back(order.task, program, post_, std::move(launched.keeper));
+    observer_.adopt(task, order, std::move(launched.control));
+    task.watcher()->on_absent_file = [this](const std::string& path,
+                                            const std::function<void()>& acknowledge) {
+      checkpointing_ ? checkpointing_->fetch_absent(path, acknowledge) : acknowledge();
+    };
     task.before_signal = [this](const ProcessStat& process, int signal) {
       shared_memory_.note(process, signal);
     };
@@ -113,6 +123,20 @@ void Attempt::obey(const Start& order) {
     uplink_.post(Exited{.task = order.task, .status = {.code = 126}, .start_error = error.what()});
     uplink_.post(Emptied{order.task});
   }
+}
+
+Worker Attempt::worker_for(const Start& order, Program program) const {
+  return {std::move(program), order.command, workplace_ ? workplace_->users_variables() : Strings{},
+          checkpointing_ ? checkpointing_->folder().path() : "", preparation_.is_spare};
+}
+
+void Attempt::obey(const ExpectWorkers& order) try {
+  for (size_t slot = 0; workplace_ && preparation_.is_warm && slot < order.workers.size(); ++slot) {
+    const Start& start = order.workers[slot];
+    lasting_.standbys.expect(slot, worker_for(start, workplace_->program_for(start)));
+  }
+} catch (const std::system_error&) {
+  return;  // The workers start cold, if they can at all.
 }
 
 void Attempt::obey(const Forward& order) {
@@ -136,7 +160,8 @@ void Attempt::obey(const Stop& order) {
   for (Task& task : tasks_) {
     if (task.empty() || (order.task != kAllTasks && order.task != task.id())) continue;
     if (!all) all = read_all_processes();
-    order.kill ? task.kill(*all) : task.terminate(*all);
+    // The next attempt may have begun elsewhere, so a frozen worker must not wake for a last save.
+    order.kill || monotonic_now() >= freeze_at() ? task.kill(*all) : task.terminate(*all);
   }
 }
 
@@ -177,7 +202,9 @@ bool Attempt::has_children() {
   while ((pid = waitpid(-1, &status, WNOHANG | __WNOTHREAD)) > 0) {
     if (!tracer_.on_wait(pid, status) && status != 0) has_strays_ = true;
   }
-  return pid == 0;
+  if (pid != 0 || !lasting_.standbys.has_keepers()) return pid == 0;
+  return any_of(lasting_.standbys.without_own(read_all_processes()),
+                [](const ProcessStat& each) { return each.parent == getpid(); });
 }
 
 void Attempt::leave_because(const std::string& reason) {
@@ -195,6 +222,12 @@ void Attempt::leave() {
         std::min(monotonic_now() + preparation_.grace, upstream_.lease_end() + preparation_.kill_timeout);
 }
 
+Time Attempt::freeze_at() const {
+  const bool may_go_on = !upstream_.is_in_effect() && upstream_.has_replica();
+  if (!preparation_.freezes || may_go_on) return kNever;
+  return (upstream_.is_in_effect() ? upstream_.confirmed_at() : uplink_.confirmed_at()) + leases_.running();
+}
+
 /// Others start a new attempt once this host's lease is over. A disk that hangs may hold up this loop for
 /// longer, so the keepers are told when that is.
 void Attempt::renew_leases(Poller& poller) {
@@ -204,7 +237,7 @@ void Attempt::renew_leases(Poller& poller) {
       upstream_.is_in_effect() ? upstream_.lease_end()
                                : uplink_.lease_end() + (upstream_.has_replica() ? leases_.handover() : 0ms);
   const Time end = kill_all_at_.value_or(supervised_until + preparation_.kill_timeout) + leases_.slack();
-  for (const Task& task : tasks_) task.renew_lease(end - poller.now());
+  for (const Task& task : tasks_) task.renew_lease({end - poller.now(), freeze_at()});
 }
 
 /// SIGKILL is repeated, because a process may fork between the look and the kill.
@@ -214,7 +247,7 @@ void Attempt::press_kills(Poller& poller) {
   if (!poller.due(next_kill_)) return;
   next_kill_ = poller.now() + kKillInterval;
   poller.due(next_kill_);
-  ProcessStats all = read_all_processes();
+  ProcessStats all = lasting_.standbys.without_own(read_all_processes());
   for (Task& task : tasks_) {
     if (everything || task.killing()) task.kill(all);
   }
@@ -237,7 +270,8 @@ void Attempt::say_bye(std::optional<WrittenFiles> written) {
   claim_.release(is_settled);
   Bye bye{.written = std::move(written)};
   for (const ProcessStat& process :
-       has_children() ? descendants_of(getpid(), read_all_processes()) : ProcessStats{}) {
+       has_children() ? descendants_of(getpid(), lasting_.standbys.without_own(read_all_processes()))
+                      : ProcessStats{}) {
     if (process.dead() || has(tasks_, process.pid, &Task::keeper)) continue;
     const std::string channel = read_proc(process.pid, "wchan");
     bye.survivors.push_back(describe(process) + (process.state == 'D' ? ", in disk wait at " + channel : ""));
@@ -248,13 +282,14 @@ void Attempt::say_bye(std::optional<WrittenFiles> written) {
 
 bool Attempt::is_over(Poller& poller) {
   if (is_abandoned(poller)) leave();
+  if (kill_all_at_ && !workers_.empty() && poller.due(freeze_at()))
+    kill_all_at_ = std::min(*kill_all_at_, poller.now());
   // Without its looks the agent would call its workers busy for ever.
   if (poller.due(observer_.scanning_since().value_or(kNever) + kLongestScan))
     leave_because("its agent has been stuck reading /proc for " + format_duration(kLongestScan));
   if (kill_all_at_) end(poller, *kill_all_at_);
   if (notices_) notices_->watch(poller);
-  devices_.watch(poller);
-  disk_.watch(poller);
+  for (WorkQueue* queue : {&devices_, &caching_, &pruning_, &disk_}) queue->watch(poller);
   return said_bye_ && (!upstream_.is_in_effect() || (poller.due(*said_bye_ + 1ms) && upstream_.may_end()));
 }
 

@@ -10,6 +10,8 @@
 #include "launcher/agent/prepare/metadata.h"
 #include "launcher/agent/prepare/syncing.h"
 #include "launcher/agent/prepare/workplace.h"
+#include "launcher/agent/queries/queries.h"
+#include "launcher/agent/standby/standbys.h"
 #include "launcher/agent/watch/observer.h"
 #include "launcher/agent/workers/shared_memory.h"
 #include "launcher/detached/upstream.h"
@@ -24,6 +26,9 @@ struct Lasting {
   std::optional<checkpoint::StoreServer> store;
   PortClaims ports;  ///< The replica's and the voter's.
   Backup backup;
+  Standbys standbys;
+  uint64_t synced = 0, set_up = 0;  ///< The code that the host has, and its Prepared::set_up.
+  Fd cache_lock;                    ///< Other runs do not remove the compile caches meanwhile.
 };
 
 class Attempt : Pinned {
@@ -64,6 +69,8 @@ class Attempt : Pinned {
   void obey(const Input& order) { input_.add(order.bytes); }
   void obey(const SyncListing& order);
   void obey(const WatchSaves& order);
+  void obey(const ExpectWorkers& order);
+  void obey(const TakeCaches& order);
   /// The rest are for one of its parts, or for the agent.
   void obey(const auto& order) {
     if constexpr (requires { checkpointing_->take(order); }) {
@@ -73,6 +80,7 @@ class Attempt : Pinned {
     }
   }
   void dispatch(const Order& order);
+  Worker worker_for(const Start& order, Program program) const;
 
   // preparing.cpp
   void begin_sync();
@@ -81,13 +89,20 @@ class Attempt : Pinned {
   void tell_progress(const char* step);
   void advance_preparation(const Exited& last);
   void finish_preparation(const Report& result);
+  void open_caches(Prepared prepared);
   void open_checkpoints(Prepared prepared);
-  void post_prepared(Prepared prepared, const std::string& checkpoints);
+  void post_prepared(Prepared prepared);
+  /// Starts the server of the host's stores, if need be. Throws std::system_error.
+  StoreAddress serve_stores();
+  std::string cache_folder() const {
+    return compile_caches_folder(agent_path_) + "/" + preparation_.cache_name;
+  }
   /// Notes the declared files as they are now, before anything of the job runs.
   void note_files(const std::set<std::string>& restored, std::function<void(const Strings& recovered)> then);
 
   /// Whether nobody supervises the workers any more.
   bool is_abandoned(Poller& poller);
+  Time freeze_at() const;
   void leave();
   void end(Poller& poller, Time kill_at);
   void renew_leases(Poller& poller);
@@ -113,7 +128,7 @@ class Attempt : Pinned {
   Tracer tracer_;
   std::list<Task> tasks_;
   std::vector<const Task*> workers_;
-  WorkQueue disk_, devices_;
+  WorkQueue disk_, devices_, caching_, pruning_;
   std::optional<NoticeWatch> notices_;
   SharedMemory shared_memory_;
   Observer observer_{tasks_, uplink_, tracer_, disk_, agent_path_};

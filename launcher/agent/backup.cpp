@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "launcher/agent/prepare/machine.h"
+#include "launcher/checkpoint/compile_cache.h"
 #include "launcher/checkpoint/remote_store.h"
 #include "launcher/detached/spool.h"
 #include "launcher/record/run_directory.h"
@@ -19,6 +20,8 @@ constexpr Duration kBetweenCopies = 500ms, kAfterRefusal = 10s;
 constexpr uint64_t kMirroredAtOnce = uint64_t{128} << 10;
 /// The copies may take a tenth of the other host's free room.
 constexpr int64_t kRoomOverCopies = 5;
+/// Listing a large cache may take this small a part of the time.
+constexpr int kTimeOverListing = 200;
 
 }  // namespace
 
@@ -28,6 +31,7 @@ struct Backup::Shared {
   uint64_t generation = 0;  ///< A thread ends once this has changed.
   std::optional<WrittenFiles> outputs;
   Strings spools;
+  std::string cache;
 };
 
 class Backup::Copier {
@@ -45,13 +49,15 @@ class Backup::Copier {
          !shared_->stopped.wait_for(lock, pause, [this] { return shared_->generation != generation_; });) {
       if (shared_->outputs) outputs_ = std::exchange(shared_->outputs, std::nullopt);
       const Strings spools = shared_->spools;
+      const std::string cache = shared_->cache;
       lock.unlock();
-      const bool has_worked =
-          all_of(spools, [this](const auto& spool) { return mirror(spool); }) && copy_outputs();
+      const bool has_worked = all_of(spools, [this](const auto& spool) { return mirror(spool); }) &&
+                              copy_outputs() && copy_cache(cache);
       pause = kBetweenCopies;
       if (!has_worked) {
         calls_.clear();
         mirrored_.clear();
+        cache_copied_ = 0;
         if (!outputs_) outputs_ = last_outputs_;
         if (++target_ % order_.targets.size() == 0) pause = kAfterRefusal;
       }
@@ -67,7 +73,7 @@ class Backup::Copier {
     if (!known)
       known = call_store(
           order_.targets[target_ % order_.targets.size()], order_.key, own_address(0).network, timeout_,
-          [] {}, name + kCopySuffix);
+          [] {}, name);
     return known;
   }
 
@@ -82,9 +88,9 @@ class Backup::Copier {
       for (const uint64_t size = size_of_file(file.get()); done < size;) {
         std::string bytes = read_at(file.get(), done, std::min(size - done, kMirroredAtOnce));
         const uint64_t offset = std::exchange(done, done + bytes.size());
-        if (bytes.empty() ||
-            !call(leaf_of(spool))(MirrorFile{name, offset, std::move(bytes), segment_name(last - 2)})()
-                 .error.empty())
+        if (bytes.empty() || !call(leaf_of(spool) + kCopySuffix)(
+                                  MirrorFile{name, offset, std::move(bytes), segment_name(last - 2)})()
+                                  .error.empty())
           return false;
       }
     }
@@ -92,7 +98,8 @@ class Backup::Copier {
     uint64_t& told = mirrored_[spool + detached::kNewestSegment];
     if (std::cmp_equal(told, last)) return true;
     told = static_cast<uint64_t>(last);
-    return call(leaf_of(spool))(MirrorFile{detached::kNewestSegment, 0, newest})().error.empty();
+    return call(leaf_of(spool) + kCopySuffix)(MirrorFile{detached::kNewestSegment, 0, newest})()
+        .error.empty();
   }
 
   /// Nothing if it has changed since it was listed. The next list then has it.
@@ -116,7 +123,7 @@ class Backup::Copier {
     last_outputs_ = *std::move(outputs_);
     outputs_.reset();
     std::ranges::sort(last_outputs_, {}, &WrittenFile::size);
-    const Call& to = call(order_.run_id + "." + replace_all(order_.host, "/", "_"));
+    const Call& to = call(order_.run_id + "." + replace_all(order_.host, "/", "_") + kCopySuffix);
     Checkpoint list{.id = {wall_clock_now().count()}, .holders = {{order_.host}}, .run_id = order_.run_id};
     Store disk("", "/");
     int64_t bytes = 0;
@@ -142,11 +149,28 @@ class Backup::Copier {
     return to(AddCheckpoint{list})().error.empty();
   }
 
+  /// Only process 0 of a JAX job writes its cache, so that would otherwise be lost with the chief.
+  bool copy_cache(const std::string& folder) {
+    const Time began = monotonic_now();
+    if (folder.empty() || began < next_cache_look_) return true;
+    CompileCache cache(folder);
+    // JAX writes in place, so a young file may not be whole.
+    const SavedFiles files = without(cache.list(), [now = file_clock_now()](const SavedFile& file) {
+      return std::chrono::nanoseconds(now - file.modified) < 300ms;
+    });
+    next_cache_look_ = monotonic_now() + (monotonic_now() - began) * kTimeOverListing;
+    const uint64_t digest = digest_of(files);
+    return std::exchange(cache_copied_, digest) == digest ||
+           cache.send_to(call(leaf_of(folder)), files).empty();
+  }
+
   std::shared_ptr<Shared> shared_;
   KeepCopies order_;
   Duration timeout_;
   uint64_t generation_;
   size_t target_ = 0;
+  uint64_t cache_copied_ = 0;
+  Time next_cache_look_{};
   std::map<std::string, Call> calls_;         ///< By the names of the target's folders.
   std::map<std::string, uint64_t> mirrored_;  ///< How much it has of each file.
   std::optional<WrittenFiles> outputs_;       ///< Unless they have been copied.
@@ -172,6 +196,11 @@ void Backup::stop() {
 void Backup::offer(WrittenFiles outputs) {
   const std::scoped_lock lock(shared_->mutex);
   shared_->outputs = std::move(outputs);
+}
+
+void Backup::copy_cache(const std::string& folder) {
+  const std::scoped_lock lock(shared_->mutex);
+  shared_->cache = folder;
 }
 
 void Backup::mirror(const std::string& spool) {

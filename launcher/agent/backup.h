@@ -1,5 +1,5 @@
-// Under `restart`, this host's outputs and spool get a copy on another host as they appear, so that they
-// outlive this one. It works on a thread of its own, which yields to the job.
+// Under `restart`, this host's outputs, spool and compile caches get a copy on another host as they appear,
+// so that they outlive this one. It works on a thread of its own, which yields to the job.
 #pragma once
 
 #include <memory>
@@ -19,6 +19,7 @@ class Backup : Pinned {
   /// All that the attempt has written so far.
   void offer(WrittenFiles outputs);
   void mirror(const std::string& spool);
+  void copy_cache(const std::string& folder);
 
  private:
   struct Shared;

@@ -1,15 +1,18 @@
 // An attempt before any worker starts: the claim to the outputs, the sync, and the steps of the workplace.
 #include <system_error>
 
+#include "base/network.h"
 #include "launcher/agent/attempt.h"
 #include "launcher/agent/queries/queries.h"
+#include "launcher/checkpoint/compile_cache.h"
 
 namespace tpurun::agent {
 
 void Attempt::obey(const Prepare& order) {
   preparation_ = order;
   prepared_since_ = file_clock_now();
-  if (order.syncs) lasting_.syncing.reset();
+  if (lasting_.syncing && order.code != 0 && order.code == lasting_.synced) preparation_.syncs = false;
+  if (preparation_.syncs) lasting_.syncing.reset();
   const std::string home = environment_of(order).get("HOME");
   preparation_.workdir.path = find_work_folder(order.workdir, home);
   if (order.outputs.empty() && order.checkpoints.path.empty()) return begin_sync();
@@ -45,10 +48,12 @@ void Attempt::advance_sync(Poller& poller) {
   if (!lasting_.syncing->has_ended()) return;
   preparation_.syncs = false;
   const std::optional<Refused>& refusal = lasting_.syncing->refusal();
+  lasting_.synced = refusal ? 0 : preparation_.code;
   refusal ? uplink_.post(*refusal) : begin_workplace();
 }
 
 void Attempt::begin_workplace() {
+  preparation_.set_up.push_back(lasting_.set_up);
   workplace_.emplace(preparation_, agent_path_, upstream_.is_in_effect() ? nullptr : &lasting_.ports);
   advance_preparation({});
 }
@@ -73,7 +78,8 @@ void Attempt::advance_preparation(const Exited& last) {
     const std::string name = workplace_->step_name();
     tell_progress(name.c_str());
     tasks_.emplace_back(
-        kPreparingTask, std::get<Program>(step), [this, is_setup = name == "setup"](const Report& report) {
+        kPreparingTask, std::get<Program>(step),
+        [this, is_setup = name == "setup"](const Report& report) {
           const auto* exited = std::get_if<Exited>(&report);
           const auto* output = std::get_if<Output>(&report);
           if (is_setup && output != nullptr && step_told_ == "setup") tell_progress("setup");
@@ -82,7 +88,8 @@ void Attempt::advance_preparation(const Exited& last) {
             uplink_.post(
                 Output{setup_task(preparation_.host), Stream::err, output != nullptr ? output->bytes : ""});
           if (exited != nullptr) advance_preparation(*exited);
-        });
+        },
+        start_keeper(std::get<Program>(step)));
   } catch (const std::system_error& error) {
     advance_preparation({.status = {.code = 126}, .start_error = error.what()});
   }
@@ -105,12 +112,58 @@ void Attempt::note_files(const std::set<std::string>& restored, std::function<vo
 void Attempt::finish_preparation(const Report& result) {
   const auto* prepared = std::get_if<Prepared>(&result);
   if (prepared == nullptr) return uplink_.post(result);
+  lasting_.set_up = prepared->set_up;
   if (preparation_.awaits_notices && !preparation_.run_id.empty())
     notices_.emplace(preparation_.metadata_host, prepared->metadata, post_);
   note_files({}, [this, complete = *prepared](const Strings& recovered) mutable {
     complete.recovered = recovered;
     if (notices_) complete.metadata = notices_->latest();
-    preparation_.checkpoints.path.empty() ? post_prepared(complete, "") : open_checkpoints(complete);
+    open_caches(std::move(complete));
+  });
+}
+
+void Attempt::open_caches(Prepared prepared) {
+  const auto go_on = [this](Prepared complete) {
+    preparation_.checkpoints.path.empty() ? post_prepared(std::move(complete))
+                                          : open_checkpoints(std::move(complete));
+  };
+  if (preparation_.cache_name.empty()) return go_on(std::move(prepared));
+  const checkpoint::CompileCache cache(cache_folder());
+  const auto open = [cache] {
+    cache.keep_bound();
+    Fd lock = cache.hold();
+    return std::pair(std::move(lock), cache.settle());
+  };
+  auto note = [this, cache, go_on, prepared](std::pair<Fd, uint64_t> opened) mutable {
+    std::tie(lasting_.cache_lock, prepared.caches) = std::move(opened);
+    lasting_.backup.copy_cache(cache_folder());
+    if (cache.has_neighbours()) pruning_.run([cache] { return cache.prune_neighbours(); }, [](int64_t) {});
+    go_on(std::move(prepared));
+  };
+  // Most jobs compile nothing, and need no thread for it.
+  cache.is_there() ? disk_.run(open, note) : note(open());
+}
+
+void Attempt::obey(const TakeCaches& order) {
+  const auto take = [order, own = preparation_, folder = cache_folder(), timeout = leases_.silence()] {
+    checkpoint::CompileCache cache(folder, order.replaces ? checkpoint::CompileCache::Taking::all
+                                                          : checkpoint::CompileCache::Taking::new_names);
+    CachesTaken taken;
+    for (const StoreAddress& source : order.sources) {
+      if (taken.trouble.empty())
+        taken.trouble = cache.take_from(
+            checkpoint::call_store(source, own.peer_key, network_name(), timeout, [] {}, own.cache_name));
+    }
+    taken.caches = checkpoint::digest_of(cache.list());
+    return taken;
+  };
+  caching_.run(take, [this](CachesTaken taken) {
+    try {
+      taken.server = serve_stores();
+    } catch (const std::system_error& error) {
+      taken.trouble = error.what();
+    }
+    uplink_.post(taken);
   });
 }
 
@@ -142,16 +195,23 @@ void Attempt::open_checkpoints(Prepared prepared) {
                   "`checkpoints` must name a folder, and tpurun must be able to write beside it"});
     prepared.inventory = std::move(found.inventory);
     checkpointing_.emplace(preparation_, found.folder, observer_.files(), leases_.silence(), post_);
-    post_prepared(std::move(prepared), found.folder.path());
+    post_prepared(std::move(prepared));
   });
 }
 
-void Attempt::post_prepared(Prepared prepared, const std::string& checkpoints) try {
+StoreAddress Attempt::serve_stores() {
   std::optional<checkpoint::StoreServer>& store = lasting_.store;
-  if (!store && (preparation_.has_voter || !checkpoints.empty()))
-    store.emplace(checkpoints, spools_folder(agent_path_), preparation_.peer_key, preparation_.host_name);
+  const checkpoint::Served served{checkpointing_ ? checkpointing_->folder().path() : "",
+                                  spools_folder(agent_path_), compile_caches_folder(agent_path_)};
+  const int port =
+      (store ? *store : store.emplace(served, preparation_.peer_key, preparation_.host_name)).port();
+  return {.host = preparation_.host_name, .address = own_address(port)};
+}
+
+void Attempt::post_prepared(Prepared prepared) try {
   prepared.inventory.server.host = preparation_.host_name;
-  if (store) prepared.inventory.server.address = own_address(store->port());
+  if (preparation_.has_voter || checkpointing_ || prepared.caches != 0)
+    prepared.inventory.server.address = serve_stores().address;
   uplink_.post(prepared);
 } catch (const std::system_error& error) {
   uplink_.post(Refused{Problem::port, error.what()});

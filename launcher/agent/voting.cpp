@@ -74,7 +74,12 @@ void Voting::note_end(const PartEnded& ended) {
   std::optional<run::Stint> stint;
   if (const std::optional<Time>& launched = ended.launched_at) {
     const Time until = std::max(ended.saved_at.value_or(ended.heard_at), *launched);
-    stint = {*launched - origin_, until - origin_, ended.saved_at > launched};
+    stint = {*launched - origin_,
+             until - origin_,
+             ended.saved_at > launched,
+             false,
+             ended.stepped_at.value_or(*launched) - origin_,
+             ended.heard_at - origin_};
   }
   if (voter_) voter_->note_end(ended.result, ended.has_parted, stint);
 }

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include "launcher/checkpoint/compile_cache.h"
 #include "launcher/protocol/fields.h"
 
 namespace tpurun::checkpoint {
@@ -18,9 +19,8 @@ std::string key_of_store(const RunKey& key, const std::string& host) { return ke
 
 class Service {
  public:
-  Service(std::string checkpoints, std::string spools, int port, std::string key, Fd lifeline)
-      : checkpoints_(std::move(checkpoints)),
-        spools_(std::move(spools)),
+  Service(Served served, int port, std::string key, Fd lifeline)
+      : served_(std::move(served)),
         listener_(port, std::move(key),
                   [this](const peer::ConnectionPtr& caller, std::string_view hello) {
                     admit(caller, std::string(hello));
@@ -35,21 +35,29 @@ class Service {
       std::erase_if(callers_, [](const peer::ConnectionPtr& caller) { return !caller->is_open(); });
       for (const peer::ConnectionPtr& caller : callers_) caller->watch(poller);
       listener_.watch(poller);
-      if (!copies_.empty() && free_bytes_at(spools_) < kLeastRoomBesideCopies) drop_copies();
+      if (!copies_.empty() && free_bytes_at(served_.spools) < kLeastRoomBesideCopies) drop_copies();
       poller.wait();
     }
   }
 
  private:
-  void admit(const peer::ConnectionPtr& caller, const std::string& name) {
-    const bool is_for_copies = name.ends_with(kCopySuffix);
-    const std::string folder =
-        is_for_copies ? *copies_.insert(spools_ + "/" + leaf_of(name)).first : store_for(checkpoints_);
-    if (is_for_copies) mkdir(spools_.c_str(), 0700);
-    caller->on_message = [store = std::make_shared<Store>(folder, is_for_copies ? "" : checkpoints_),
+  template <class Answerer>
+  static void serve(const peer::ConnectionPtr& caller, Answerer answerer) {
+    caller->on_message = [own = std::make_shared<Answerer>(std::move(answerer)),
                           line = caller.get()](std::string_view request) {
-      line->post(fields::encode(store->answer(fields::decode<Request>(request))));
+      line->post(fields::encode(own->answer(fields::decode<Request>(request))));
     };
+  }
+
+  void admit(const peer::ConnectionPtr& caller, const std::string& name) {
+    if (name.ends_with(kCacheSuffix)) {
+      serve(caller, CompileCache(served_.compile_caches + "/" + leaf_of(name)));
+    } else if (name.ends_with(kCopySuffix)) {
+      mkdir(served_.spools.c_str(), 0700);
+      serve(caller, Store(*copies_.insert(served_.spools + "/" + leaf_of(name)).first));
+    } else {
+      serve(caller, Store(store_for(served_.checkpoints), served_.checkpoints));
+    }
     callers_.push_back(caller);
     caller->post("welcome");
   }
@@ -59,7 +67,7 @@ class Service {
     for (const std::string& folder : copies_) remove_tree(folder);
   }
 
-  std::string checkpoints_, spools_;
+  Served served_;
   peer::Listener listener_;
   Fd lifeline_;
   std::list<peer::ConnectionPtr> callers_;
@@ -117,20 +125,19 @@ void work_in_background() {
   setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), kNiceness);
 }
 
-StoreServer::StoreServer(std::string checkpoints, std::string spools, const RunKey& key,
-                         const std::string& host, int port)
+StoreServer::StoreServer(Served served, const RunKey& key, const std::string& host, int port)
     : port_(port != 0 ? port : claims_.claim()) {
   Pipe lifeline = make_pipe();
   lifeline_ = std::move(lifeline.write);
-  const auto service = std::make_shared<Service>(std::move(checkpoints), std::move(spools), port_,
-                                                 key_of_store(key, host), std::move(lifeline.read));
+  const auto service =
+      std::make_shared<Service>(std::move(served), port_, key_of_store(key, host), std::move(lifeline.read));
   std::thread([service] { service->run(); }).detach();
 }
 
 Call call_store(const StoreAddress& address, const RunKey& key, const std::string& network, Duration timeout,
-                Progress progress, const std::string& copies) {
+                Progress progress, const std::string& name) {
   const auto client = std::make_shared<Client>(Client{address, timeout, std::move(progress)});
-  client->connect(key, network, copies.empty() ? "checkpoints" : copies);
+  client->connect(key, network, name.empty() ? "checkpoints" : name);
   return [client](const Request& request) -> Pending {
     if (client->connection) client->connection->post(fields::encode(request));
     return [client, number = ++client->asked] { return client->await(number); };

@@ -7,13 +7,18 @@
 
 namespace tpurun::checkpoint {
 
+/// The folders that a host serves.
+struct Served {
+  std::string checkpoints;  ///< The job's, if it has one.
+  std::string spools;       ///< The callers' copies go there.
+  std::string compile_caches;
+};
+
 /// It answers on a thread of its own, so that the agent's loop never waits for the disk.
 class StoreServer {
  public:
-  /// It serves the store of `checkpoints`, which may be empty, and keeps the callers' copies in `spools`.
   /// With the port 0 it picks one. Throws std::system_error.
-  StoreServer(std::string checkpoints, std::string spools, const RunKey& key, const std::string& host,
-              int port = 0);
+  StoreServer(Served served, const RunKey& key, const std::string& host, int port = 0);
 
   int port() const { return port_; }
 
@@ -26,10 +31,10 @@ class StoreServer {
 /// The name of a folder beside the spools that holds copies of another host's files ends with this.
 inline constexpr const char* kCopySuffix = ".copy";
 
-/// Calls another host's store of checkpoints, or else its folder `copies`. `network` is this host's. A
-/// request is given up after `timeout`, and then all later ones fail.
+/// Calls another host's store of checkpoints, or else its copies or compile cache of that `name`. `network`
+/// is this host's. A request is given up after `timeout`, and then all later ones fail.
 Call call_store(const StoreAddress& address, const RunKey& key, const std::string& network, Duration timeout,
-                Progress progress, const std::string& copies = {});
+                Progress progress, const std::string& name = {});
 
 /// Makes this thread yield the processor to the job.
 void work_in_background();

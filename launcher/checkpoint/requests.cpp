@@ -13,7 +13,8 @@ SavedFiles with_distinct_contents(const SavedFiles& files) {
 }
 
 std::optional<std::string> copy_contents(const Call& from, const Call& to, const SavedFiles& files) {
-  constexpr size_t kWindow = 8;
+  // 16 MiB fill a link of 6 Gbit/s whose round trip takes 20 ms.
+  constexpr size_t kWindow = 64;
   sync::Transfer transfer(kWindow);
   for (const SavedFile& file : files) transfer.add(file.size);
   std::deque<Pending> reads;
@@ -32,7 +33,7 @@ std::optional<std::string> copy_contents(const Call& from, const Call& to, const
       Response piece = await_first(reads);
       if (!piece.error.empty()) return piece.error;
       if (std::ssize(piece.bytes) != size) return "a copy is cut short";
-      writes.push_back(to(WritePiece{content_of(files[file]), offset, std::move(piece.bytes)}));
+      writes.push_back(to(WritePiece{files[file], offset, std::move(piece.bytes)}));
     }
     while (writes.size() > (transfer.is_done() ? 0 : kWindow)) {
       if (const Response written = await_first(writes); !written.error.empty()) return written.error;

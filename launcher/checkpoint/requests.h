@@ -28,7 +28,7 @@ struct ReadPiece {
 };
 /// The pieces come in order. With the last, the content is checked against its hash.
 struct WritePiece {
-  Content content;
+  SavedFile file;
   int64_t offset = 0;
   std::string bytes;
 };

@@ -190,10 +190,11 @@ Response Store::take(const WritePiece& request) {
   hasher_.add(request.bytes);
   const auto write_error = [this] { return "cannot write in " + folder_ + ": " + error_text(errno); };
   std::string error = write_all(writing_.get(), request.bytes) ? "" : write_error();
-  if (error.empty() && request.offset + std::ssize(request.bytes) < request.content.size) return {};
+  if (request.offset % sync::kFlushedAtOnce < std::ssize(request.bytes)) begin_flush(writing_.get());
+  if (error.empty() && request.offset + std::ssize(request.bytes) < request.file.size) return {};
   if (close(writing_.release()) != 0 && error.empty()) error = write_error();
-  if (error.empty() && hasher_.finish() != request.content.hash) error = "a copy does not match its hash";
-  if (error.empty()) publish(draft_, request.content);
+  if (error.empty() && hasher_.finish() != request.file.hash) error = "a copy does not match its hash";
+  if (error.empty()) publish(draft_, content_of(request.file));
   unlink(draft_.c_str());
   return {error};
 }

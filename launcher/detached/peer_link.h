@@ -26,6 +26,8 @@ class PeerLink {
   bool attached() const { return connection_ && connection_->is_open(); }
   void post(std::string message) { channel_.post(std::move(message)); }
   void watch(Poller& poller, Duration heartbeat);
+  /// See Channel::confirmed_at.
+  Time confirmed_at() const { return std::max(channel_.confirmed_at(), lease.began()); }
 
   run::Lease lease{{}, {}};  ///< It is set when the replica takes over.
 

@@ -126,6 +126,13 @@ void Replica::keep_result(const Ending& ending) {
   }
 }
 
+Time Replica::confirmed_at() const {
+  Time latest = peers_.size() > 1 ? Time{} : kNever;
+  for (const Peer& peer : peers_ | std::views::drop(1))
+    latest = std::max(latest, peer.state == LinkState::closed ? kNever : peer.link.confirmed_at());
+  return latest;
+}
+
 bool Replica::is_done() const {
   const auto is_attached = [](const Peer& peer) { return peer.link.attached(); };
   return ended_at_ && (monotonic_now() >= *ended_at_ + kResultTimeout || none_of(peers_, is_attached));

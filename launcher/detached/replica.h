@@ -22,6 +22,8 @@ class Replica : Pinned {
   void watch(Poller& poller);
   /// Whether it has its verdict, and the hosts that keep a copy have had their time to take it.
   bool is_done() const;
+  /// When any other host is known to have heard the replica. They only go on without the chief if none has.
+  Time confirmed_at() const;
   const std::string& result() const { return result_.bytes; }
 
  private:

@@ -72,6 +72,9 @@ void Upstream::note(const Report& report) {
   if (const auto* output = std::get_if<Output>(&report);
       output != nullptr && spool_ && number(output->task) >= 0)
     spool_->append(*output);
+  if (const auto* milestone = std::get_if<Milestone>(&report);
+      milestone != nullptr && milestone->kind == Milestone::Kind::stepped)
+    ended_.stepped_at = ended_.stepped_at.value_or(monotonic_now());
   if (!is_wanted_ || !is_fact(report)) return;
   has_said_bye_ = has_said_bye_ || std::holds_alternative<Bye>(report);
   if (is_heard_) return link_.post(encode(report));

@@ -11,7 +11,7 @@ namespace tpurun::detached {
 struct PartEnded {
   std::string result;       ///< The replica's, if this host has been told.
   bool has_parted = false;  ///< Its lease has run out, and so has the replica's.
-  std::optional<Time> launched_at, saved_at;
+  std::optional<Time> launched_at, stepped_at, saved_at;
   Time heard_at{};
 };
 
@@ -34,6 +34,8 @@ class Upstream : Pinned {
   bool is_in_effect() const { return spool_.has_value(); }
   void watch(Poller& poller);
   Time lease_end() const { return link_.lease.end(); }
+  /// When those who could call this host lost are known to have heard it.
+  Time confirmed_at() const { return replica_ ? replica_->confirmed_at() : link_.confirmed_at(); }
   /// There is no supervisor any more, so the workers must be stopped.
   bool has_failed() const { return has_failed_; }
   /// Whether they are to have time for a checkpoint then.

@@ -14,6 +14,7 @@ struct Header {
   uint32_t size = 0;
   uint32_t unpacked_size = 0;  ///< 0 unless it is compressed.
   uint64_t number = 0;
+  Time clock{}, echo{};  ///< The sender's, and the latest that it has had from the receiver.
 };
 
 /// Compressing a log costs less than encrypting what that saves. A short message would save little.
@@ -21,10 +22,12 @@ constexpr size_t kShortestToCompress = 2048;
 /// On a log, a fifth less time for 2% more bytes.
 constexpr int kAcceleration = 4;
 
-void append_frame(std::string& out, uint64_t number, std::string_view message) {
-  const size_t start = out.size();
-  out.resize(start + sizeof(Header) + message.size());
-  char* const body = out.data() + start + sizeof(Header);
+}  // namespace
+
+void Channel::add_frame(uint64_t number, std::string_view message) {
+  const size_t start = out_.size();
+  out_.resize(start + sizeof(Header) + message.size());
+  char* const body = out_.data() + start + sizeof(Header);
   const auto room = static_cast<int>(message.size());  // It gives up, with 0, on what would grow.
   const int packed =
       message.size() < kShortestToCompress
@@ -32,15 +35,13 @@ void append_frame(std::string& out, uint64_t number, std::string_view message) {
           : LZ4_compress_fast(message.data(), body, static_cast<int>(message.size()), room, kAcceleration);
   if (packed == 0) message.copy(body, message.size());
   const Header header{static_cast<uint32_t>(packed > 0 ? packed : room),
-                      static_cast<uint32_t>(packed > 0 ? room : 0), number};
-  std::memcpy(out.data() + start, &header, sizeof header);
-  out.resize(start + sizeof header + header.size);
+                      static_cast<uint32_t>(packed > 0 ? room : 0), number, monotonic_now(), others_clock_};
+  std::memcpy(out_.data() + start, &header, sizeof header);
+  out_.resize(start + sizeof header + header.size);
 }
 
-}  // namespace
-
 void Channel::post(std::string message) {
-  append_frame(out_, ++posted_, message);
+  add_frame(++posted_, message);
   kept_bytes_ += sizeof(Header) + message.size();
   kept_.push_back(std::move(message));
 }
@@ -50,7 +51,7 @@ void Channel::beat(bool acknowledge) {
     acknowledged_ = received_;
     bytes_to_acknowledge_ = 0;
   }
-  append_frame(out_, acknowledged_, {});
+  add_frame(acknowledged_, {});
 }
 
 void Channel::restart() {
@@ -58,7 +59,7 @@ void Channel::restart() {
   out_.clear();
   in_done_ = out_done_ = 0;
   uint64_t number = posted_ - kept_.size();
-  for (const std::string& kept : kept_) append_frame(out_, ++number, kept);
+  for (const std::string& kept : kept_) add_frame(++number, kept);
 }
 
 void Channel::mark_sent(size_t bytes) {
@@ -77,6 +78,8 @@ std::optional<std::string_view> Channel::next() {
     std::memcpy(static_cast<void*>(&header), in_.data() + in_done_, sizeof header);
     if (std::max(header.size, header.unpacked_size) > kLargestMessage)
       throw ProtocolError("a frame is too large");
+    others_clock_ = header.clock;
+    confirmed_at_ = std::max(confirmed_at_, std::min(header.echo, monotonic_now()));
     if (in_.size() - in_done_ < sizeof header + header.size) break;
     const auto message = std::string_view(in_).substr(in_done_ + sizeof header, header.size);
     in_done_ += sizeof header + header.size;

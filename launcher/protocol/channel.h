@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/time.h"
+
 namespace tpurun {
 
 /// One end of the conversation. It owns no socket: bytes go in through `feed` and out through `unsent`.
@@ -31,6 +33,9 @@ class Channel {
   /// Whether a part of a message has come, and the rest has not.
   bool is_midway() const { return in_done_ < in_.size(); }
 
+  /// The other end has heard this one at that time or later, by this end's clock. Unlike the time when bytes
+  /// came, that cannot be misled by a link which delays them, or works one way only.
+  Time confirmed_at() const { return confirmed_at_; }
   const std::deque<std::string>& kept_messages() const { return kept_; }
   // These count the messages as they are uncompressed, which is what it costs to work them off.
   size_t kept_bytes() const { return kept_bytes_; }
@@ -39,6 +44,7 @@ class Channel {
  private:
   std::string_view unpack(std::string_view packed, size_t size);
   void forget_through(uint64_t number);
+  void add_frame(uint64_t number, std::string_view message);
 
   std::deque<std::string> kept_;
   size_t kept_bytes_ = 0;
@@ -51,6 +57,7 @@ class Channel {
   size_t bytes_to_acknowledge_ = 0;
   std::string in_, unpacked_;
   size_t in_done_ = 0;
+  Time confirmed_at_ = monotonic_now(), others_clock_{};
 };
 
 }  // namespace tpurun

@@ -30,6 +30,8 @@ struct SavedFile {
   bool is_same_version(const SavedFile& other) const {
     return name == other.name && size == other.size && modified == other.modified && target == other.target;
   }
+  /// Every host gets such a file, even one that does without the others' shards.
+  bool is_small() const { return size <= int64_t{1} << 20 || is_log; }
   bool is_part_of_save() const { return generation > 0 && !is_log; }
 };
 using SavedFiles = std::vector<SavedFile>;
@@ -145,6 +147,9 @@ struct StoreAddress {
   std::string store;  ///< Equal for those that share the store. It differs if the folder is a mount.
   PeerAddress address;
 };
+
+/// The name of a job's compile caches ends with this.
+inline constexpr const char* kCacheSuffix = ".cache";
 
 /// What a host has before an attempt.
 struct Inventory {

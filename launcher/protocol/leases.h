@@ -22,6 +22,9 @@ struct Leases {
   Duration slack() const { return 3 * heartbeat; }
   /// How long after the last word a link counts as lost.
   Duration silence() const { return host_timeout + slack(); }
+  /// Under Plan::freezes, workers run for so long after their agent is known to have been heard. The margin
+  /// below `silence` is for clocks that drift.
+  Duration running() const { return silence() - std::max(heartbeat, silence() / 25); }
   /// How long an agent that has lost tpurun has to find the replica.
   Duration handover() const { return kRedialLease + slack(); }
   /// How far back an agent and the replica can pick up their conversation.
@@ -37,8 +40,10 @@ inline Leases leases_of(const Plan& plan) {
 }
 
 /// An agent and the replica both stop talking to a partner that has fallen silent. So when one of them gives
-/// the other up, the other has no worker left after this long.
-inline Duration parting_lease(const Plan& plan) { return 2 * leases_of(plan).slack() + plan.timeouts.kill; }
+/// the other up, the other has no worker at work after this long.
+inline Duration parting_lease(const Plan& plan) {
+  return plan.freezes() ? 0ms : 2 * leases_of(plan).slack() + plan.timeouts.kill;
+}
 
 /// After this long without a supervisor, a host has no worker left.
 inline Duration stopping_lease(const Plan& plan) {

@@ -41,6 +41,10 @@ struct Prepare {
   bool awaits_notices = false, needs_gpus = false;
   Duration time_spent{};  ///< By the run's earlier attempts.
   std::string ticket;     ///< With which the run has taken the host.
+  uint64_t code = 0;
+  std::vector<uint64_t> set_up;  ///< `setup` is left out if the host's Prepared::set_up is among these.
+  bool freezes = false, is_warm = false;
+  std::string cache_name;  ///< Of the job's compile caches; empty for none.
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -65,6 +69,18 @@ struct Start {
   std::string service;       ///< Its name, if it is one.
   std::string failing_line;  ///< A pattern.
   int world_size = 1;
+  bool uses_caches = true;  ///< Not if the hosts' compile caches could not be made alike.
+};
+
+/// To a spare: the workers that it is likely to get, for which it starts standbys.
+struct ExpectWorkers {
+  std::vector<Start> workers;
+};
+
+/// Add these hosts' compile caches to the host's own. It is answered by CachesTaken.
+struct TakeCaches {
+  std::vector<StoreAddress> sources;
+  bool replaces = false;  ///< Where a file of one name differs, the source's wins.
 };
 
 struct Forward {
@@ -115,7 +131,7 @@ struct MpiShare {
   bool is_last = false;
 };
 
-// The next five are about checkpoints. All but WatchSaves are answered by CheckpointDone, with their step.
+// The next six are about checkpoints. Those with a step are answered by CheckpointDone.
 
 /// Get what the folder lacks of that checkpoint, and change nothing in it yet.
 struct GatherFiles {
@@ -148,6 +164,12 @@ struct KeepSave {
   int64_t save_bytes = 0;
   std::vector<StoreAddress> targets;
   int copies = 0;
+};
+
+/// Copy these files of a checkpoint to a spare that may soon need them. It has no answer.
+struct SendFiles {
+  SavedFiles files;
+  StoreAddress target;
 };
 
 /// Store the checkpoint's list, and remove what neither it nor those that it keeps need.
@@ -372,11 +394,11 @@ struct Exit {
 
 using Order =
     std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, GatherFiles, PlaceFiles,
-                 WatchSaves, KeepSave, NoteCheckpoint, Quit, AskStore, InspectStore, CleanStore, ListStored,
-                 JoinVoters, Survey, Clear, Input, SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink,
-                 MeasureLink, ReadMetadata, HoldTickets, NameNetwork, PortData, ReadFiles, ListFiles,
-                 RemoveRun, StartReplica, Replicate, ReplicaAddress, HandOver, ReplicaHeard, KeepResult,
-                 RejoinVoters, KeepCopies, Exit>;
+                 WatchSaves, KeepSave, SendFiles, NoteCheckpoint, TakeCaches, Quit, ExpectWorkers, AskStore,
+                 InspectStore, CleanStore, ListStored, JoinVoters, Survey, Clear, Input, SyncListing,
+                 SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, ReadMetadata, HoldTickets,
+                 NameNetwork, PortData, ReadFiles, ListFiles, RemoveRun, StartReplica, Replicate,
+                 ReplicaAddress, HandOver, ReplicaHeard, KeepResult, RejoinVoters, KeepCopies, Exit>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }
 

@@ -64,6 +64,12 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.time_spent = plan.time_spent;
   order.ticket = plan.queue.ticket;
   order.detaches = plan.detach;
+  order.code = plan.code;
+  order.set_up = plan.set_up;
+  order.freezes = plan.freezes();
+  order.is_warm = plan.restart.most > 0 && plan.restart.is_warm;
+  if (plan.frameworks.any())
+    order.cache_name = replace_all(plan.name.substr(0, 100), "/", "_") + kCacheSuffix;
   order.is_scheduled = plan.provider().runs_agents;
   return order;
 }

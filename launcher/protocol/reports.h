@@ -52,6 +52,20 @@ struct Prepared {
   Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
   Metadata metadata;
   std::string crlf_script;  ///< One that the command names, and whose lines end as on Windows.
+  uint64_t set_up = 0;      ///< It stands for this boot, this code and this `setup`, if there is one.
+  uint64_t caches = 0;      ///< Equal for hosts whose compile caches are alike, and 0 for empty ones.
+};
+
+struct CachesTaken {
+  uint64_t caches = 0;
+  StoreAddress server;
+  std::string trouble;
+};
+
+/// Whether a worker has started warm, or why it has not.
+struct Warmth {
+  TaskId task{};
+  std::string text;
 };
 
 /// A step before the workers start has begun, or is getting on.
@@ -213,6 +227,8 @@ struct Milestone {
     needs_shared_disk,  ///< It has begun a save in the checkpoint folder that only works on one.
     lacks_hook,         ///< It runs a Python in which the hook has not loaded.
     lost_pool_process,  ///< A signal has ended one in the middle of a task, and its pool lives on.
+    stepped,            ///< It has sent a heartbeat, or PyTorch has made its first backward pass.
+    counted_step,       ///< It has printed a line that counts steps.
   };
   TaskId task{};
   Kind kind = Kind::awaited;
@@ -523,13 +539,14 @@ struct FilesRead {
   std::optional<std::string> reply;
 };
 
-using Report = std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
-                            PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity,
-                            Called, Opened, Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer,
-                            Emptied, FolderView, CheckpointMoves, CheckpointDone, Leaving, Cancelled,
-                            Metadata, StopAsked, Bye, Gone, Output, Surveyed, InputTaken, ReplicaTried,
-                            SyncWanted, SyncTaken, Synced, AgentOffered, FilesRead, Listed, StoredFiles,
-                            Inventory, Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
+using Report =
+    std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
+                 PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
+                 Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderView,
+                 CheckpointMoves, CheckpointDone, CachesTaken, Warmth, Leaving, Cancelled, Metadata,
+                 StopAsked, Bye, Gone, Output, Surveyed, InputTaken, ReplicaTried, SyncWanted, SyncTaken,
+                 Synced, AgentOffered, FilesRead, Listed, StoredFiles, Inventory, Removed, LinkOpened,
+                 LinkMeasured, QueueSeen, NetworkNamed, PortData>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

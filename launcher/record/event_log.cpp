@@ -68,14 +68,16 @@ Json describe(const MpiCalled& m) {
 }
 Json describe(const Cancelled& /*cancelled*/) { return {{"event", "cancelled"}}; }
 Json describe(const Milestone& m) {
-  constexpr std::array kKinds{"awaited",          "said-done",          "finish-file",       "imported-torch",
-                              "uses-mesh",        "entered-rendezvous", "left-rendezvous",   "ignores-stop",
-                              "loaded-mpi",       "terminated",         "needs-shared-disk", "lacks-hook",
-                              "lost-pool-process"};
+  constexpr std::array kKinds{"awaited",           "said-done",         "finish-file",
+                              "imported-torch",    "uses-mesh",         "entered-rendezvous",
+                              "left-rendezvous",   "ignores-stop",      "loaded-mpi",
+                              "terminated",        "needs-shared-disk", "lacks-hook",
+                              "lost-pool-process", "stepped",           "counted-step"};
   const auto index = static_cast<size_t>(m.kind);
   return index < kKinds.size() ? Json{{"event", "milestone"}, {"task", m.task}, {"kind", kKinds.at(index)}}
                                : Json();
 }
+Json describe(const Warmth& w) { return {{"event", "warmth"}, {"task", w.task}, {"message", w.text}}; }
 Json describe(const Opened& o) {
   return {{"event", "opened"}, {"task", o.task}, {"device", o.device}, {"files", o.files}};
 }

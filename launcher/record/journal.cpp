@@ -56,13 +56,13 @@ STORED(WrittenFile, output, name, path, size, modified, inode, mode, target, con
 STORED(HostFile, host, file)
 STORED(CheckpointFacts, basis, is_safe, age)
 STORED(Summary, warnings, ranks, written, unsafe_for, silent_hosts, recovered, absent, launched_at,
-       useful_until, has_saved, can_step_back, checkpoint, safe_checkpoint)
+       useful_until, has_saved, can_step_back, checkpoint, safe_checkpoint, stepped_at, faulted_at, set_up)
 
 namespace run {
-STORED(Stint, from, until, has_saved, can_step_back)
+STORED(Stint, from, until, has_saved, can_step_back, stepped, faulted, noticed)
 STORED(Silence, host, length, noted_at)
 STORED(Roster, seats, absent, shunned)
-STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints, step_back)
+STORED(History, verdicts, outputs_written, hook_time, unfetched, roster, stints, step_back, set_up)
 STORED(State, phase, is_detached, has_had_turn, history, origin, hosts_taken, ending, verdict, stop,
        owes_fetch, owes_hook, trouble, silences, was_held, later_run)
 STORED(Round, attempt, seats, origin, ending)

@@ -36,21 +36,33 @@ Json time_json(const RunFacts& run, const Ending& last) {
   stints.resize(verdicts.size());
   stints.push_back(run::stint_of(last, run.origin));
   verdicts.push_back(last.verdict);
+  // Each moment is kept in its order, since some are estimates, and earlier releases stored fewer.
+  Time at{};
+  const auto until = [&](Time moment) {
+    const Time before = std::exchange(at, std::clamp(moment, at, std::max(at, run.length)));
+    return at - before;
+  };
+  const auto first_step = [](const run::Stint& stint) { return std::max(stint.stepped, stint.from); };
+  const Duration starting = until(first_step(stints[0]));
   Duration training{};
-  Duration ending{};
   Json lost = Json::array();
   for (size_t i = 0; i < stints.size(); ++i) {
-    training += stints[i].until - stints[i].from;
-    const Duration gap =
-        std::max<Duration>((i + 1 < stints.size() ? stints[i + 1].from : run.length) - stints[i].until, 0ms);
-    if (!verdicts[i].cause()) ending = gap;
-    if (verdicts[i].cause())
-      lost.push_back({{"attempt", i}, {"kind", problem_name(verdicts[i].kind())}, {"seconds", seconds(gap)}});
+    training += until(stints[i].until);
+    if (!verdicts[i].cause()) continue;
+    const run::Stint next = i + 1 < stints.size() ? stints[i + 1] : run::Stint{run.length};
+    const Time began = at;
+    Json& loss = lost.emplace_back(Json{{"attempt", i}, {"kind", problem_name(verdicts[i].kind())}});
+    for (const auto& [part, end] : {std::pair("redone", stints[i].faulted),
+                                    {"noticing", stints[i].noticed},
+                                    {"restoring", next.from},
+                                    {"starting", first_step(next)}})
+      loss[part] = seconds(until(end));
+    loss["seconds"] = seconds(at - began);
   }
-  return {{"starting", seconds(stints[0].from)},
+  return {{"starting", seconds(starting)},
           {"training", seconds(training)},
           {"lost", lost},
-          {"ending", seconds(ending)}};
+          {"ending", seconds(until(run.length))}};
 }
 
 }  // namespace

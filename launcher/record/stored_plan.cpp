@@ -130,7 +130,7 @@ std::string stored_plan_json(const Plan& plan) {
       {"outputs", Json::array()},
       {"sync", text_or_null(plan.sync.from)},
       {"setup", text_or_null(plan.setup)},
-      {"restart", {{"max", plan.restart.most}}},
+      {"restart", {{"max", plan.restart.most}, {"warm", plan.restart.is_warm}}},
       {"on_disconnect", plan.may_detach() ? "continue" : "stop"},
       {"framework", frameworks_json(plan.frameworks)},
       {"require", requirements_json(plan.require)},
@@ -154,11 +154,9 @@ std::string stored_plan_json(const Plan& plan) {
                              {"local", port.local > 0 ? Json(port.local) : Json()}});
   if (plan.min_hosts > 0) json["min_nodes"] = plan.min_hosts;
   if (const Checkpoints& wish = plan.checkpoints; plan.has_checkpoints())
-    json["checkpoints"] = {{"path", wish.path},
-                           {"copies", wish.copies},
-                           {"here", wish.here},
-                           {"marker", text_or_null(wish.marker)},
-                           {"exclude", wish.exclude}};
+    json["checkpoints"] = {{"path", wish.path},       {"copies", wish.copies},
+                           {"here", wish.here},       {"marker", text_or_null(wish.marker)},
+                           {"exclude", wish.exclude}, {"restore", wish.restores_own ? "own" : "all"}};
   for (const Host& host : plan.hosts) json["nodes"].push_back(host_json(host));
   return dump(json, 2);
 }

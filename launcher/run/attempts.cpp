@@ -146,6 +146,7 @@ std::pair<History, RestartChoice> Controller::plan_restart(const Ending& ending)
       roster_after(plan_, next.roster, ending, next.verdicts.empty() ? nullptr : &next.verdicts.back());
   next.verdicts.push_back(ending.verdict);
   next.stints.push_back(stint_of(ending, state_.origin));
+  next.set_up.insert(ending.summary.set_up.begin(), ending.summary.set_up.end());
   const bool can_restart = place_ == Place::host
                                ? plan_.restarts_on_hosts()
                                : !state_.verdict && (place_ == Place::starter || state_.is_detached);

@@ -24,6 +24,8 @@ Summary summary_without_chief(const Plan& plan, const Seen& seen, bool hosts_are
     summary.launched_at = seen.stint->from - origin;
     summary.useful_until = seen.stint->until - origin;
     summary.has_saved = seen.stint->has_saved;
+    summary.stepped_at = seen.stint->stepped - origin;
+    summary.faulted_at = seen.stint->faulted - origin;
   }
   if (!hosts_are_gone) summary.unsafe_for = seen.has_parted ? parting_lease(plan) : stopping_lease(plan);
   if (seen.sight == Sight::chief_lost) summary.silent_hosts = summary.absent = {plan.hosts[0].name};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "launcher/supervisor/verdict.h"
 
@@ -35,15 +36,20 @@ struct Stint {
   Time from{}, until{};
   bool has_saved = false;  ///< It has made a new checkpoint.
   bool can_step_back = false;
-
+  Time stepped{}, faulted{}, noticed{};  ///< Its first step, its fault and its verdict; 0 if unknown.
   bool operator==(const Stint&) const = default;
 };
 /// `origin` is when the attempt began.
 inline Stint stint_of(const Ending& ending, Time origin) {
   const Summary& summary = ending.summary;
   const Time from = origin + summary.launched_at.value_or(ending.verdict.at());
-  return {from, summary.launched_at ? std::max(from, origin + summary.useful_until) : from, summary.has_saved,
-          summary.can_step_back};
+  return {from,
+          summary.launched_at ? std::max(from, origin + summary.useful_until) : from,
+          summary.has_saved,
+          summary.can_step_back,
+          origin + summary.stepped_at.value_or(0ms),
+          origin + summary.faulted_at.value_or(ending.verdict.at()),
+          origin + ending.verdict.at()};
 }
 
 struct History {
@@ -54,6 +60,7 @@ struct History {
   Roster roster;
   std::vector<Stint> stints;        ///< One for each verdict.
   std::optional<size_t> step_back;  ///< The attempt that tries the checkpoint before the newest.
+  std::set<uint64_t> set_up;
 
   bool has_saved() const { return any_of(stints, &Stint::has_saved); }
   /// Tells the next attempt's plan of it.
@@ -61,6 +68,7 @@ struct History {
     plan.time_spent = spent();
     plan.outputs_written_earlier = outputs_written;
     plan.has_saved_earlier = has_saved();
+    plan.set_up.assign(set_up.begin(), set_up.end());
     plan.steps_back = step_back == verdicts.size();
   }
   /// Of `timeouts.job`.

@@ -47,6 +47,7 @@ struct SpareChanged {
   int spare = 0;
   std::optional<Inventory> inventory;  ///< Nothing unless it is ready.
   std::string trouble;
+  uint64_t set_up = 0;
 };
 
 using Event =

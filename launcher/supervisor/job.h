@@ -24,6 +24,7 @@ struct FolderFacts {
 struct SpareState {
   bool is_heard_of = false;
   std::optional<Inventory> inventory;  ///< While it is ready.
+  uint64_t set_up = 0;
 };
 
 struct HostState {
@@ -38,6 +39,7 @@ struct HostState {
   std::optional<Refused> trouble;  ///< Why it cannot start, or why it counts as lost.
   Time stopped_by{};               ///< Once its link is lost, when its workers must have gone.
   FolderFacts folder;
+  std::optional<CachesTaken> caches;
   Metadata metadata;
 
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }

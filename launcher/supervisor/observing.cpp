@@ -37,6 +37,9 @@ struct TaskNotes {
   void note(const Opened& opened) const { task.opened = {opened, job.now}; }
 
   void note(const FailingLine& failing) const { task.failing_line = {failing.line, job.now}; }
+  void note(const Warmth& warmth) const {
+    clerk.say(job.name_of(task) + " " + warmth.text, Notice::Level::detail);
+  }
   void note(const Arrivals& arrivals) const { job.pace.note(arrivals, task.host, job.now); }
 
   void note(Recorded recorded) const {
@@ -219,6 +222,7 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
           },
           [&](const CheckpointMoves&) { state.folder.moved_at = job.now; },
           [&](const CheckpointDone& done) { state.folder.done = done; },
+          [&](const CachesTaken& taken) { state.caches = taken; },
           [&](const Preparing& preparing) {
             std::tie(state.step, state.progress, state.got_on_at) =
                 std::tie(preparing.step, preparing.progress, job.now);
@@ -262,7 +266,7 @@ void observe_spare(Job& job, Clerk& clerk, const SpareChanged& change) {
   const auto index = static_cast<size_t>(change.spare);
   if (index >= job.spares.size() || job.phase >= Phase::closing) return;
   const Host& spare = job.plan.spares[index];
-  job.spares[index] = {true, change.inventory};
+  job.spares[index] = {true, change.inventory, change.set_up};
   if (change.inventory && spare.is_absent) clerk.say(spare.name + " is back, and stands by");
   if (!change.inventory && !spare.is_absent && clerk.first_time("spare " + spare.name))
     clerk.warn({Problem::spare, std::nullopt, spare.name,

@@ -140,7 +140,7 @@ bool lay_out(Job& job, Clerk& clerk) {
   return true;
 }
 
-void launch_workers(Job& job, Clerk& clerk) {
+void launch_workers(Job& job, Clerk& clerk, bool uses_caches) {
   // Where PyTorch, JAX and TensorFlow meet.
   const std::vector ports{job.layout.master_port, job.layout.coordinator_port,
                           job.layout.hosts[0].port_of(0)};
@@ -162,7 +162,8 @@ void launch_workers(Job& job, Clerk& clerk) {
                       .meeting_ports = ports,
                       .tpu_port = job.plan.tpu.is_remote ? job.plan.tpu.slices[0].workers[0].port : 0,
                       .failing_line = job.plan.failing_line,
-                      .world_size = job.layout.world_size}});
+                      .world_size = job.layout.world_size,
+                      .uses_caches = uses_caches}});
   }
 }
 
@@ -207,9 +208,11 @@ Findings Startup::advance(Job& job, Clerk& clerk, CheckpointCoordinator& checkpo
     job.enter(Phase::restoring);
   }
   if (job.phase == Phase::restoring) {
+    const bool has_caches = caches_.advance(job, clerk);
     if (Findings restoring = checkpoints.restore(job, clerk);
         restoring.is_pending || !restoring.faults.empty())
       return restoring;
+    if (!has_caches) return {.is_pending = true};
     job.enter(Phase::probing);
     begin_probing(job, clerk);
   }
@@ -220,7 +223,7 @@ Findings Startup::advance(Job& job, Clerk& clerk, CheckpointCoordinator& checkpo
     launch_services(job, clerk);
   }
   Findings services = await_services(job, clerk);
-  if (!services.is_pending && services.faults.empty()) launch_workers(job, clerk);
+  if (!services.is_pending && services.faults.empty()) launch_workers(job, clerk, caches_.are_alike());
   return services;
 }
 

@@ -22,6 +22,23 @@ void keep_evidence_fresh(Job& job, int host);
 // declaration.cpp
 void note_declaration(Job& job, Clerk& clerk);
 
+// caches.cpp
+class CacheExchange {
+ public:
+  /// Returns whether it is over.
+  bool advance(Job& job, Clerk& clerk);
+  bool are_alike() const { return trouble_.empty(); }
+
+ private:
+  enum class Stage : uint8_t { unbegun, collecting, spreading, over };
+  void collect(Job& job, Clerk& clerk);
+  void spread(Job& job, Clerk& clerk);
+  void order(Job& job, Clerk& clerk, int host, TakeCaches order);
+
+  Stage stage_ = Stage::unbegun;
+  std::string trouble_;
+};
+
 // startup.cpp
 class Startup {
  public:
@@ -31,6 +48,7 @@ class Startup {
  private:
   void tell_progress(const Job& job, Clerk& clerk);
 
+  CacheExchange caches_;
   Time next_notice_{};
   Strings told_;
 };

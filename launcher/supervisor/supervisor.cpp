@@ -32,6 +32,17 @@ bool is_taken_away(const Job& job, int host) {
          (job.hosts_are_gone && job.fate && job.fate->host == job.host_name(host));
 }
 
+/// A line such as "resuming at step 40" may come early, so it only counts where nothing better has.
+std::optional<Time> first_step(const Job& job) {
+  for (const Milestone::Kind sign : {Milestone::Kind::stepped, Milestone::Kind::counted_step}) {
+    Time first = kNever;
+    for (const TaskState& worker : job.workers())
+      first = std::min(first, worker.reached_at(sign).value_or(kNever));
+    if (first != kNever) return first;
+  }
+  return std::nullopt;
+}
+
 bool is_silent(const HostState& host) {
   return host.link == LinkState::lost && host.trouble && !has_lost_only_agent(host);
 }
@@ -235,16 +246,21 @@ Duration Supervisor::unsafe_for() const {
   return longest;
 }
 
+Time Supervisor::faulted_at() const {
+  if (!job_.verdict) return job_.now;
+  // These are only known for faults once they have lasted for a while.
+  const Timeouts& timeouts = job_.plan.timeouts;
+  const bool was_silence = job_.verdict->outcome() == Outcome::host_lost && any_of(job_.hosts, is_silent);
+  const Problem kind = job_.verdict->kind();
+  if (was_silence) return job_.verdict->at() - leases_of(job_.plan).silence();
+  if (kind == Problem::collective_timeout) return job_.verdict->at() - timeouts.collective.value_or(0ms);
+  return job_.verdict->at() - (kind == Problem::stall ? timeouts.stall.value_or(0ms) : 0ms);
+}
+
 Time Supervisor::useful_until() const {
   if (!job_.verdict || !job_.launched_at) return job_.now;
-  Time end = job_.verdict->at();
-  const Outcome outcome = job_.verdict->outcome();
-  if (outcome == Outcome::succeeded) return end;
-  // These are only known for faults once they have lasted for a while.
-  if (outcome == Outcome::host_lost && any_of(job_.hosts, is_silent)) end -= leases_of(job_.plan).silence();
-  if (job_.verdict->kind() == Problem::stall) end -= job_.plan.timeouts.stall.value_or(0ms);
-  if (job_.plan.has_checkpoints()) end = checkpoints_.saved_at().value_or(Time{});
-  return std::max(end, *job_.launched_at);
+  const bool goes_back = job_.verdict->cause() && job_.plan.has_checkpoints();
+  return std::max(goes_back ? checkpoints_.saved_at().value_or(Time{}) : faulted_at(), *job_.launched_at);
 }
 
 RankSummary Supervisor::summarise(const TaskState& worker) const {
@@ -271,9 +287,12 @@ Summary Supervisor::summary() const {
                   .unsafe_for = unsafe_for(),
                   .launched_at = job_.launched_at,
                   .useful_until = useful_until()};
+  summary.stepped_at = first_step(job_);
+  summary.faulted_at = faulted_at();
   checkpoints_.describe(job_, summary);
   for (size_t i = 0; i < job_.spares.size(); ++i) {
     const SpareState& spare = job_.spares[i];
+    if (spare.set_up != 0) summary.set_up.push_back(spare.set_up);
     if (spare.is_heard_of ? !spare.inventory : job_.plan.spares[i].is_absent)
       summary.absent.push_back(job_.plan.spares[i].name);
   }
@@ -284,6 +303,7 @@ Summary Supervisor::summary() const {
     if ((host.trouble && !has_lost_only_agent(host)) || is_taken_away(job_, i))
       summary.absent.push_back(job_.host_name(i));
     if (host.prepared) append(summary.recovered, host.prepared->recovered);
+    if (host.prepared && host.prepared->set_up != 0) summary.set_up.push_back(host.prepared->set_up);
   }
   for (const TaskState& worker : job_.workers()) summary.ranks.push_back(summarise(worker));
   if (!job_.tasks.empty()) return summary;

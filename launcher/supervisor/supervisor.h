@@ -49,6 +49,7 @@ class Supervisor : Pinned {
   void submit(Case facts);
   RankSummary summarise(const supervision::TaskState& worker) const;
   Duration unsafe_for() const;
+  Time faulted_at() const;
   Time useful_until() const;
 
   supervision::Job job_;

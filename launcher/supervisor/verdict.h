@@ -103,6 +103,9 @@ struct Summary {
   bool has_saved = false;           ///< It has made a new checkpoint.
   bool can_step_back = false;       ///< There is a checkpoint before the newest, of the same code.
   std::optional<CheckpointFacts> checkpoint, safe_checkpoint;  ///< The newest of each.
+  std::optional<Time> stepped_at;                              ///< The first sign of a training step.
+  std::optional<Time> faulted_at;  ///< When the fault struck, which may be long before it was noticed.
+  std::vector<uint64_t> set_up;    ///< Each host's Prepared::set_up.
 };
 
 struct Ending {

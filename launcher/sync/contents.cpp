@@ -24,6 +24,7 @@ Content copy_file(int from, int64_t size, const std::string& to, const Progress&
     const std::string_view bytes(buffer.data(), static_cast<size_t>(count));
     hasher.add(bytes);
     if (copy && !write_all(copy.get(), bytes)) throw_errno("cannot write " + to);
+    if (copy && done % kFlushedAtOnce >= kFlushedAtOnce - count) begin_flush(copy.get());
     progress();
   }
   if (copy && close(copy.release()) != 0) throw_errno("cannot write " + to);

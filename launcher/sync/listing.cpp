@@ -26,6 +26,14 @@ uint64_t Hasher::finish() {
 
 uint64_t hash_of(std::string_view bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
+uint64_t hash_of(const Listing& listing) {
+  Hasher hasher;
+  for (const Entry& entry : listing)
+    hasher.add(entry.path + '\0' + entry.target + '\0' + std::to_string(entry.mode) + " " +
+               std::to_string(entry.hash) + '\0');
+  return hasher.finish();
+}
+
 std::optional<uint64_t> hash_file(const std::string& path) {
   const Fd file = open_to_read(path);
   if (!file) return std::nullopt;

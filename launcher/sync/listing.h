@@ -19,6 +19,9 @@ struct Content {
   std::string name() const;
 };
 
+/// A long file goes to the disk as it is written, so that little is left to wait for at its end.
+inline constexpr int64_t kFlushedAtOnce = int64_t{16} << 20;
+
 /// Is called as a long copy gets on. It may throw to end it.
 using Progress = std::function<void()>;
 
@@ -66,6 +69,8 @@ class Hasher {
 /// Nothing if it cannot be read, with the reason in errno.
 std::optional<uint64_t> hash_file(const std::string& path);
 uint64_t hash_of(std::string_view bytes);
+/// Of the names, modes and contents, whatever the dates are.
+uint64_t hash_of(const Listing& listing);
 inline Content content_of(const Entry& entry) { return {entry.hash, entry.size}; }
 
 std::string compress(std::string_view bytes);

@@ -13,6 +13,7 @@ struct Failure {
   Problem kind = Problem::none;
   std::string reason, hint;
   Next next = Next::give_up;
+  bool is_silence = false;  ///< Nothing has come for the whole of Leases::silence.
 };
 
 Failure unknown_name();

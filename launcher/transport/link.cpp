@@ -155,9 +155,10 @@ void Link::tick() {
   }
   if (now >
       last_heard_ + leases_.silence() + (has_gone_ && dialer_.is_contained() ? kContainerRemoval : 0ms)) {
-    return change(LinkState::lost,
-                  {Problem::host_lost, fmt::format("it has been silent for {} (`timeouts.host`)",
-                                                   format_duration(leases_.host_timeout))});
+    return change(LinkState::lost, {Problem::host_lost,
+                                    fmt::format("it has been silent for {} (`timeouts.host`)",
+                                                format_duration(leases_.host_timeout)),
+                                    "", Failure::Next::give_up, true});
   }
   // After its last word, the link stays open until the agent's container has been removed.
   if (state_ == LinkState::up && !has_gone_ && now > last_heard_ + 2 * interval) {

@@ -174,6 +174,7 @@ struct Restart {
   bool after_failure = true, after_stall = true, after_host_lost = true, after_preemption = true;
   std::vector<int> exit_codes;  ///< If there are any, only these failures count.
   std::chrono::milliseconds wait = std::chrono::minutes(10);  ///< For hosts to come back.
+  bool is_warm = true;  ///< The next attempt's Pythons import their packages ahead.
 };
 
 struct Hooks {
@@ -195,7 +196,8 @@ struct Checkpoints {
   bool here = false;
   std::string marker;  ///< A pattern for the name of the file that a save writes last.
   std::vector<std::string> exclude;
-  bool is_fresh = false;  ///< The run starts without those of earlier runs.
+  bool is_fresh = false;      ///< The run starts without those of earlier runs.
+  bool restores_own = false;  ///< A host only gets other hosts' large files when a Python opens them.
 };
 
 /// The machine on which tpurun itself runs.
@@ -284,6 +286,7 @@ struct Plan {
   std::optional<int> stdin_rank;
   int64_t log_limit = int64_t{1} << 30;  ///< In bytes, for each log.
   GitState git;
+  uint64_t code = 0;  ///< A hash of what is synced.
   Inputs inputs;
   std::vector<std::string> settled_runs;  ///< They need no fetch, though a host may not have heard so.
   std::string peer_key;  ///< The hosts' links for checkpoints and restarts are encrypted with it.
@@ -292,6 +295,7 @@ struct Plan {
   int attempt = 0;
   std::chrono::milliseconds time_spent{};
   std::vector<int> outputs_written_earlier;
+  std::vector<uint64_t> set_up;  ///< For each host that has been through `setup`, its Prepared::set_up.
   bool has_saved_earlier = false;
   bool steps_back = false;  ///< The newest checkpoint could not be resumed from, so the one before is tried.
   bool has_code = false;    ///< The hosts need no sync.
@@ -326,6 +330,9 @@ struct Plan {
   bool has_checkpoints() const { return !checkpoints.path.empty(); }
   /// Whether the hosts stay together between the attempts of a detached run.
   bool has_voters() const { return restart.most > 0 && !provider().runs_agents; }
+  /// Whether the next attempt may begin without a host that is cut off. Such a host then freezes its workers
+  /// before it is called lost, so that nobody need wait for them to end.
+  bool freezes() const { return restart.most > 0 && (!spares.empty() || min_hosts > 0 || queue.hosts > 0); }
   /// A hook and a refreshed sync both need the machine that the run was started on.
   bool restarts_on_hosts() const { return hooks.before_attempt.empty() && !sync.refresh; }
 };

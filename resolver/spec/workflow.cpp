@@ -107,6 +107,7 @@ Restart read_restart(const Reader& reader) {
          const Duration wait = r.duration(true);
          restart.wait = wait == kNever ? 0ms : wait;
        }},
+      {"warm", [&](const Reader& r) { restart.is_warm = r.boolean(); }},
   });
   return restart;
 }
@@ -143,6 +144,7 @@ Checkpoints read_checkpoints(const Reader& reader) {
       {"here", [&](const Reader& r) { checkpoints.here = r.boolean(); }},
       {"marker", [&](const Reader& r) { checkpoints.marker = r.text(); }},
       {"exclude", [&](const Reader& r) { checkpoints.exclude = read_patterns(r); }},
+      {"restore", [&](const Reader& r) { checkpoints.restores_own = r.choice({"all", "own"}) == 1; }},
   });
   if (checkpoints.path.empty()) reader.diagnostics().error(reader.place(), "`checkpoints` has no `path`");
   return checkpoints;

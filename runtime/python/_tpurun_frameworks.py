@@ -59,6 +59,19 @@ def _patch_torch(torch: "Any") -> None:
             tell(f"saved {os.path.realpath(path)}")
 
     torch.save = torch.serialization.save = save
+    _watch_first_step(torch.autograd)
+
+
+def _watch_first_step(autograd: "Any") -> None:
+    """Every backward pass calls this function, and nothing else knows it."""
+    original = autograd._make_grads
+
+    def first(*args: "Any", **kwargs: "Any") -> "Any":
+        autograd._make_grads = original
+        tell("stepped")
+        return original(*args, **kwargs)
+
+    autograd._make_grads = first
 
 
 def _tell_stump(file: "Any", path: "Any") -> None:
@@ -185,17 +198,21 @@ def _add_jax_cluster(clusters: "Any") -> None:
     order = os.environ.get("TPURUN_JAX")
     if not order:
         return
-    several_here = os.environ["TPURUN_LOCAL_WORLD_SIZE"] != "1"
+    # They are read when JAX asks, since a standby imports it before its rank and the port are known.
+    env = os.environ
     answers = {
-        "is_env_present": True,
-        "get_coordinator_address": os.environ.get("JAX_COORDINATOR_ADDRESS")
-        or os.environ["TPURUN_JAX_COORDINATOR"],
-        "get_process_count": int(os.environ["TPURUN_WORLD_SIZE"]),
-        "get_process_id": int(os.environ["TPURUN_RANK"]),
-        "get_local_process_id": int(os.environ["TPURUN_LOCAL_RANK"]) if several_here else None,
+        "is_env_present": lambda: True,
+        "get_coordinator_address": lambda: (
+            env.get("JAX_COORDINATOR_ADDRESS") or env["TPURUN_JAX_COORDINATOR"]
+        ),
+        "get_process_count": lambda: int(env["TPURUN_WORLD_SIZE"]),
+        "get_process_id": lambda: int(env["TPURUN_RANK"]),
+        "get_local_process_id": lambda: (
+            None if env["TPURUN_LOCAL_WORLD_SIZE"] == "1" else int(env["TPURUN_LOCAL_RANK"])
+        ),
     }
     methods: "dict[str, Any]" = {
-        name: staticmethod(lambda *_, answer=answer, **__: answer) for name, answer in answers.items()
+        name: staticmethod(lambda *_, answer=answer, **__: answer()) for name, answer in answers.items()
     }
     # Subclassing registers it, behind the others; but Slurm's variables, say, are not about this job.
     type("TpurunCluster", (clusters.ClusterEnv,), dict(methods, name="tpurun"))

@@ -248,7 +248,7 @@ class _ImportWatch:
     pools = {"concurrent.futures.process", "multiprocessing.pool"}
     # PyTorch/XLA has moved its rendezvous from package to package, so these go by the last part of the name.
     meshes = {"xla_model", "pjrt", "xm"}
-    names = {"threading", *frameworks, *pools}
+    names = {"threading", "safetensors", *frameworks, *pools}
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         is_wanted = name in self.names or name.rpartition(".")[2] in self.meshes
@@ -269,6 +269,9 @@ class _ImportWatch:
             try:
                 if name == "threading":
                     _patch_threading(module)
+                elif name == "safetensors":
+                    if "_tpurun_absent" in sys.modules:
+                        sys.modules["_tpurun_absent"].patch_safetensors(_wrap)
                 elif name in self.pools:
                     __import__("_tpurun_pools").PATCHES[name](module)
                 elif name in self.frameworks:
@@ -279,6 +282,11 @@ class _ImportWatch:
                 pass
 
         loader.exec_module = exec_module
+
+
+def watch_absent_files() -> None:
+    if "TPURUN_ABSENT" in os.environ:
+        __import__("_tpurun_absent").install(_wrap)
 
 
 def _install() -> None:
@@ -302,6 +310,7 @@ def _install() -> None:
     if "threading" in sys.modules:
         _patch_threading(sys.modules["threading"])
     sys.meta_path.insert(0, _ImportWatch())
+    watch_absent_files()
 
 
 _install()

@@ -21,7 +21,17 @@ def _hide_hooks_files():
     sys.modules["_imp"]._fix_co_filename(get_code.__code__, "<tpurun/sitecustomize>")
 
 
+def _hold(role):
+    # type: (str) -> None
+    """Whatever goes wrong, a standby must not go on to its script."""
+    try:
+        __import__("_tpurun_standby").hold(role)
+    except BaseException:
+        os._exit(1)
+
+
 _folder = os.path.dirname(__file__)
+_role = os.environ.pop("TPURUN_STANDBY", "")
 if sys.version_info >= (3, 6):
     try:
         _hide_hooks_files()
@@ -40,3 +50,5 @@ except ImportError as _error:
 finally:
     sys.path.insert(_place, _folder)
     sys.modules.setdefault("sitecustomize", _this)
+    if _role:
+        _hold(_role)

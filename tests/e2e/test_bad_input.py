@@ -79,18 +79,18 @@ def test_smart_quotes_inside_a_text_stay(here):
     assert here.job("echo “hello” it’s").expect(0).lines == ["[0 localhost] “hello” it’s"]
 
 
-def frame(message):
-    return struct.pack("<QQ", len(message), 1) + message
+def frame(message, number=1, unpacked_size=0):
+    return struct.pack("<IIQqq", len(message), unpacked_size, number, 0, 0) + message
 
 
 @pytest.mark.parametrize(
     "nonsense",
     [
         b"\xff" * 64,
-        struct.pack("<IIQ", 4, 4096, 1) + b"\xff" * 4,
+        frame(b"\xff" * 4, unpacked_size=4096),
         frame(b"\xfe"),
         frame(b"\x01" + b"\xff" * 9),
-        struct.pack("<QQ", 0, 99),
+        frame(b"", number=99),
     ],
 )
 def test_an_agent_that_sends_nonsense_fails_its_host(here, nonsense):

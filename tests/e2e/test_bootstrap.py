@@ -10,7 +10,11 @@ START_UP_FILES = {"bash": ".bashrc", "zsh": ".zshenv", "fish": ".config/fish/con
 
 
 def agents_in(home):
-    return sorted(path.name for path in home.glob(".cache/tpurun/*/*") if path.is_file())
+    return sorted(
+        path.name
+        for path in home.glob(".cache/tpurun/*/*")
+        if path.is_file() and path.parent.name != "compiled"
+    )
 
 
 @pytest.mark.parametrize("shell", START_UP_FILES)

@@ -16,12 +16,17 @@ def synced_job(bed, command, **keys):
 
 
 def await_copy_of(bed, text, *hosts):
+    def counts(path):
+        """An output's copy only counts once a list names it."""
+        lists = [each for each in path.parent.parent.glob("lists/*") if not each.suffix]
+        if path.parent.name == "contents":
+            return any(each.stat().st_mtime_ns >= path.stat().st_mtime_ns for each in lists)
+        return path.is_file() and path.parent.name != "drafts" and "/agent" not in str(path)
+
     def is_there():
         files = [path for host in hosts for path in (bed.home(host) / ".cache/tpurun").rglob("*")]
         try:
-            return any(
-                text in path.read_bytes() for path in files if path.is_file() and "/agent" not in str(path)
-            )
+            return any(text in path.read_bytes() for path in files if counts(path))
         except FileNotFoundError:
             return False
 

@@ -124,7 +124,7 @@ void Hosts::live_for_a_tick() {
     std::optional<Part>& part = machines_[i].part;
     if (part) live_agent(i, *part);
     if (machines_[i].voter) live_voter(i);
-    if (part && part->has_workers) at_work.insert(part->round);
+    if (part && part->has_workers && !part->is_frozen) at_work.insert(part->round);
   }
   teller_.check(at_work.size() <= 1, "one attempt at a time");
 }
@@ -187,7 +187,10 @@ void Hosts::keep_link(size_t host, Part& part, Replica& replica) {
     if (clock_of(sender) >= from.lease.hang_up_at()) from.connection = 0;
     if (from.connection == 0 || clock_of(sender) < from.beat_at) return;
     from.beat_at = clock_of(sender) + leases_.heartbeat;
-    if (to.connection == from.connection && gets_through(sender, receiver)) to.lease.hear(clock_of(receiver));
+    if (to.connection != from.connection || !gets_through(sender, receiver)) return;
+    to.lease.hear(clock_of(receiver));
+    to.others_clock = clock_of(sender);
+    to.confirmed_at = std::max(to.confirmed_at, from.others_clock);
   };
   beat(part.end, host, far, chief);
   beat(far, chief, part.end, host);
@@ -229,6 +232,14 @@ void Hosts::live_agent(size_t host, Part& part) {
     machine.spools[part.round].has_lease_expired = true;
     stop(host, part);
   }
+  Time confirmed_at = part.end.confirmed_at;
+  if (host == chief && replica != nullptr && replica->members.size() > 1) {
+    confirmed_at = -kNever;
+    for (const size_t other : replica->members | std::views::drop(1))
+      confirmed_at = std::max(confirmed_at, replica->ends.at(other).confirmed_at);
+  }
+  part.is_frozen = plan.freezes() && own >= confirmed_at + leases_.running();
+  if (part.is_frozen && part.ends_at) part.ends_at = own;
   if (own < part.ends_at.value_or(kNever)) return;
   part.has_workers = false;
   const bool has_result =

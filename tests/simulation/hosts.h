@@ -41,6 +41,7 @@ class Hosts {
     run::Lease lease;
     int connection = 0;  ///< 0 once it has hung up.
     Time beat_at{};
+    Time others_clock = -kNever, confirmed_at = lease.began();  ///< As in Channel.
   };
   /// One host's part in one round. Its times are the host's own.
   struct Part {
@@ -48,7 +49,7 @@ class Hosts {
     End end;
     Time dialled_at = -kNever;
     int ringing = 0;  ///< The replica has picked up, and its answer is on the way.
-    bool has_workers = false, has_parted = false, is_to_stop = false;
+    bool has_workers = false, is_frozen = false, has_parted = false, is_to_stop = false;
     std::optional<Time> ends_at;  ///< Its workers ignore SIGTERM.
   };
   struct Replica {

@@ -25,8 +25,26 @@ TEST_CASE("a message survives its bytes, and no part of it passes for one") {
 
 TEST_CASE("a login script's chatter is no frame") {
   Channel channel;
-  channel.feed("You have new mail in /var/mail\n");
+  channel.feed("You have new mail in /var/mail/tester\n");
   CHECK_THROWS_AS(channel.next(), ProtocolError);
+}
+
+TEST_CASE("a side only counts as heard once the other has answered") {
+  Channel agent;
+  Channel owner;
+  const auto carry = [](Channel& from, Channel& to) {
+    from.beat(true);
+    to.feed(from.unsent());
+    from.mark_sent(from.unsent().size());
+    CHECK_FALSE(to.next());
+  };
+  const Time before = agent.confirmed_at() + 1ms;
+  while (monotonic_now() < before) continue;
+  carry(owner, agent);  // As over a link that is cut in the other direction.
+  CHECK(agent.confirmed_at() < before);
+  carry(agent, owner);
+  carry(owner, agent);
+  CHECK(agent.confirmed_at() >= before);
 }
 
 TEST_CASE("messages arrive once and in order over links that break at any byte") {

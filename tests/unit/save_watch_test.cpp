@@ -43,7 +43,7 @@ namespace {
 
 SavedFile store_text(checkpoint::Store& store, const std::string& text) {
   const SavedFile file{.name = text, .size = std::ssize(text), .hash = sync::hash_of(text)};
-  REQUIRE(store.answer(checkpoint::WritePiece{checkpoint::content_of(file), 0, text}).error.empty());
+  REQUIRE(store.answer(checkpoint::WritePiece{file, 0, text}).error.empty());
   return file;
 }
 

@@ -48,8 +48,11 @@ std::optional<FrozenFolder> freeze(Tools& tools, JobNews news, const KeepSave& o
 
 Checkpointing::Checkpointing(const Prepare& order, const CheckpointFolder& folder, const JobFiles& job,
                              Duration timeout, std::function<void(const Report&)> report)
-    : tools_(new Tools{
-          .folder = folder, .key = order.peer_key, .network = own_address(0).network, .timeout = timeout}),
+    : tools_(new Tools{.folder = folder,
+                       .key = order.peer_key,
+                       .network = own_address(0).network,
+                       .timeout = timeout,
+                       .restores_own = order.checkpoints.restores_own}),
       job_(job),
       report_(std::move(report)) {}
 
@@ -71,7 +74,8 @@ void Checkpointing::run(WorkQueue& work_queue, int step, std::function<Checkpoin
 /// The job waits for a restore, so that does not share the thread that yields to the job.
 void Checkpointing::take(const GatherFiles& order) {
   run(looking_, order.step, [order](Tools& tools) {
-    return tools.restoring.emplace(tools.folder, order).gather(store_caller(tools), progress_of(tools));
+    tools.restoring = std::make_shared<Restoring>(tools.folder, order, tools.restores_own);
+    return tools.restoring->gather(store_caller(tools), progress_of(tools));
   });
 }
 
@@ -85,13 +89,14 @@ void Checkpointing::take(const WatchSaves& order) {
   if (order.is_last) return look_last();
   looking_.run(
       [tools = tools_, order, now = news()] {
-        tools->restoring.reset();
         SaveWatch& saves = tools->saves.emplace(tools->folder, order, now.now);
-        return std::pair(saves.view(now), saves.bell());
+        return std::tuple(saves.view(now), saves.bell(), std::exchange(tools->restoring, nullptr));
       },
-      [this](const std::pair<FolderView, int>& begun) {
-        bell_ = begun.second;
-        report_(begun.first);
+      [this](const auto& begun) {
+        const auto& [view, bell, restored] = begun;
+        bell_ = bell;
+        if (restored && !restored->absent_folder().empty()) restored_ = restored;
+        report_(view);
       });
 }
 
@@ -106,6 +111,31 @@ void Checkpointing::take(const KeepSave& order) {
                                  : CheckpointDone{.how = How::changed};
                  });
                });
+}
+
+/// A spare that gets nothing now fetches it when it is needed.
+void Checkpointing::take(const SendFiles& order) {
+  const auto send = [tools = tools_, order] {
+    try {
+      return !copy_lacking(tools->folder.store().call(), store_caller(*tools)(order.target), {order.files});
+    } catch (const std::system_error&) {
+      return false;
+    }
+  };
+  sharing_.run(send, [](bool) {});
+}
+
+void Checkpointing::name_absent_files(Strings& environment) const {
+  if (restored_) environment.push_back("TPURUN_ABSENT=" + restored_->absent_folder());
+}
+
+void Checkpointing::fetch_absent(const std::string& path, const std::function<void()>& then) {
+  if (!restored_) return then();
+  const auto fetch = [tools = tools_, restored = restored_, path] {
+    restored->fetch_absent(path, store_caller(*tools), progress_of(*tools));
+    return true;
+  };
+  sharing_.run(fetch, [then](bool) { then(); });
 }
 
 void Checkpointing::take(const NoteCheckpoint& order) {
@@ -180,8 +210,7 @@ void Checkpointing::watch(Poller& poller) {
     next_word_ = poller.now() + kBetweenWords;
     report_(CheckpointMoves{});
   }
-  copying_.watch(poller);
-  looking_.watch(poller);
+  for (WorkQueue* queue : {&copying_, &looking_, &sharing_}) queue->watch(poller);
 }
 
 }  // namespace tpurun::agent

@@ -21,7 +21,11 @@ class Checkpointing {
   void take(const PlaceFiles& order);
   void take(const WatchSaves& order);
   void take(const KeepSave& order);
+  void take(const SendFiles& order);
   void take(const NoteCheckpoint& order);
+  /// Tells a worker's hook that there are such files, if there are.
+  void name_absent_files(Strings& environment) const;
+  void fetch_absent(const std::string& path, const std::function<void()>& then);
   void watch(Poller& poller);
   /// Records how the workers have left the folder, unless that has been done. Returns whether it has.
   bool leave();
@@ -33,7 +37,8 @@ class Checkpointing {
     RunKey key;
     std::string network;
     Duration timeout{};
-    std::optional<Restoring> restoring;
+    bool restores_own = false;
+    std::shared_ptr<Restoring> restoring;
     std::optional<SaveWatch> saves;
     std::atomic<uint64_t> moves = 0;
     std::atomic<bool> is_cancelled = false;
@@ -49,7 +54,8 @@ class Checkpointing {
   const JobFiles& job_;
   std::function<void(const Report&)> report_;
 
-  WorkQueue copying_, looking_;
+  std::shared_ptr<Restoring> restored_;  ///< While it has absent files to fetch.
+  WorkQueue copying_, looking_, sharing_;
   int bell_ = -1;  ///< While the folder is watched.
   std::vector<SaveCalls> calls_told_;
   Time next_look_{}, soonest_look_{}, paid_until_{}, next_word_{};

@@ -20,9 +20,10 @@ int64_t bytes_of(const SavedFiles& files) {
 
 }  // namespace
 
-Restoring::Restoring(CheckpointFolder folder, GatherFiles order)
+Restoring::Restoring(CheckpointFolder folder, GatherFiles order, bool takes_own)
     : folder_(std::move(folder)),
       order_(std::move(order)),
+      takes_own_(takes_own),
       earlier_(latest_record(folder_).value_or(checkpoint::FolderRecord{})) {}
 
 bool Restoring::is_in_place(const SavedFile& file, const Progress& progress) const {
@@ -36,16 +37,31 @@ bool Restoring::is_in_place(const SavedFile& file, const Progress& progress) con
          checkpoint::copy_file(handle.get(), file.size, "", progress) == content_of(file);
 }
 
+void Restoring::leave_absent(SavedFiles& lacking) {
+  std::erase_if(lacking, [this](const SavedFile& file) {
+    if (file.seat == order_.seat || file.is_small()) return false;
+    // In a folder that is not there yet, so that nothing can be written through the link.
+    const std::string target = fmt::format("{}{}-{}/{}", all_absent_folder(), order_.checkpoint.id.generation,
+                                           absent_.size(), leaf_of(file.name));
+    std::ranges::lower_bound(wanted_, file.name, {}, &SavedFile::name)->target = target;
+    absent_[target] = file;
+    drafts_[file.name];
+    return true;
+  });
+}
+
 /// The other hosts' files must leave room for a save, or else this host does without them. Says what is
 /// short.
 std::string Restoring::make_room(SavedFiles& lacking) {
   const SavedFiles& spared = order_.checkpoint.files;
-  const auto is_foreign = [this](const SavedFile& file) { return file.seat != order_.seat; };
+  const auto is_foreign = [this](const SavedFile& file) {
+    return file.seat != order_.seat && !file.is_small();
+  };
   const bool has_foreign = any_of(lacking, is_foreign);
   const int64_t reserve = has_foreign ? order_.checkpoint.save_bytes : 0;
   const int64_t shortage = bytes_of(lacking) + reserve - store_.free_bytes() - store_.droppable_bytes(spared);
   const bool does_without = shortage > 0 && has_foreign;
-  if (does_without) std::erase_if(lacking, is_foreign);
+  if (does_without) leave_absent(lacking);
   store_.give_way(bytes_of(lacking) + (does_without ? 0 : reserve), spared);
   return does_without ? fmt::format("its disk is {} short of the other hosts' files and one more save",
                                     format_bytes(shortage))
@@ -53,7 +69,8 @@ std::string Restoring::make_room(SavedFiles& lacking) {
 }
 
 std::optional<std::string> Restoring::download(const SavedFile& file, const checkpoint::Call& from) {
-  const std::string draft = store_.new_draft();
+  // While the job runs, each new checkpoint sweeps the store's drafts away.
+  const std::string draft = is_placed_ ? all_absent_folder() + random_word(12) : store_.new_draft();
   Fd copy = checkpoint::create_file(draft);
   sync::Hasher hasher;
   const auto write = [&](const checkpoint::Request& request) {
@@ -106,6 +123,7 @@ CheckpointDone Restoring::gather(const CallStore& call_store, const Progress& pr
       drafts_[file.name];
     }
   }
+  if (takes_own_) leave_absent(lacking);
   CheckpointDone done{.trouble = make_room(lacking)};
   done.lacks_room = !done.trouble.empty();
   for (const SavedFile& file : lacking) {
@@ -136,7 +154,8 @@ void Restoring::take_out(const SavedFile& file) {
   const SavedFile* copy = find_file(earlier_.placed, file.name);
   const bool is_as_placed = copy != nullptr && copy->is_same_version(file);
   const bool is_others = is_as_placed && copy->seat != earlier_.view.seat;
-  if (is_others && find_file(wanted_, file.name) != nullptr)
+  if (file.target.starts_with(all_absent_folder())) emptied_.insert(folder_of(file.name));
+  if (file.target.starts_with(all_absent_folder()) || (is_others && find_file(wanted_, file.name) != nullptr))
     return void(fs::remove(folder_.path_of(file.name)));
   set_aside(file.name);
   emptied_.insert(folder_of(file.name));
@@ -186,6 +205,7 @@ CheckpointDone Restoring::place(const PlaceFiles& order) {
     if (!staying_.contains(file.name)) take_out(file);
   }
   take_out_folders();
+  remove_tree(all_absent_folder());
   for (const SavedFile& file : order.orphans) {
     if (!file.hash || !store_.has(content_of(file))) continue;
     set_aside("");
@@ -214,7 +234,26 @@ CheckpointDone Restoring::place(const PlaceFiles& order) {
   record.view.changes.folders = std::move(listing.folders);
   folder_.write_record(record);
   unlink((store_.folder() + "/folder").c_str());  // The record of format 2.
+  is_placed_ = true;
   return placed_;
+}
+
+void Restoring::fetch_absent(const std::string& path, const CallStore& call_store, const Progress& progress) {
+  const SavedFile* file = find_in(absent_, path);
+  if (file == nullptr || exists(path)) return;
+  make_folders(all_absent_folder());
+  std::optional<std::string> trouble;
+  try {
+    trouble = fetch(*file, call_store, progress);
+    // It is read-only, since what is written there would be no part of the folder.
+    const std::string& draft = drafts_[file->name];
+    if (!trouble &&
+        (chmod(draft.c_str(), 0444) != 0 || !set_date(draft, file->modified) || !move_path(draft, path)))
+      throw_errno("cannot write " + path);
+  } catch (const std::system_error& error) {
+    trouble = error.what();
+  }
+  if (trouble) replace_file(fs::path(path).parent_path().string() + ".trouble", *trouble);
 }
 
 }  // namespace tpurun::agent

@@ -46,6 +46,7 @@ class Uplink {
   Time moved_at() const { return moved_at_; }
   /// When it expires, unless tpurun is heard before.
   Time lease_end() const { return lease_end_; }
+  Time confirmed_at() const { return channel_.confirmed_at(); }
   const Leases& leases() const { return settings_.leases; }
 
  private:

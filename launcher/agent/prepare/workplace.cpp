@@ -8,9 +8,10 @@
 #include "base/process.h"
 #include "launcher/agent/prepare/programs.h"
 #include "launcher/agent/queries/queries.h"
+#include "launcher/agent/watch/processes.h"
 #include "launcher/agent/watch/scripts.h"
+#include "launcher/checkpoint/compile_cache.h"
 #include "launcher/protocol/programs.h"
-#include "runtime/wire.h"
 
 namespace tpurun::agent {
 namespace {
@@ -47,6 +48,27 @@ std::string find_crlf_script(const Command& command) {
   return {};
 }
 
+/// A new container has lost what `setup` installed just as a host may have, and has a new first process.
+uint64_t name_setup(const Prepare& order) {
+  const Strings parts{file_text("/proc/sys/kernel/random/boot_id"),
+                      std::to_string(stat_of(1).started.count()),
+                      read_link("/proc/self/ns/pid"),
+                      order.host_name,
+                      order.workdir.path,
+                      std::to_string(order.code),
+                      order.setup};
+  return order.setup.empty() ? 0 : sync::hash_of(join(parts, "\n"));
+}
+
+/// The user's own settings win. Inductor keeps Triton's files in its folder, unless Triton is told of one.
+void name_compile_caches(const std::string& folder, Environment& environment) {
+  const auto lacks = [&](const char* name) { return environment.get(name).empty(); };
+  if (lacks("TRITON_CACHE_DIR") && lacks("TRITON_HOME") && lacks("TORCHINDUCTOR_CACHE_DIR"))
+    environment.set("TRITON_CACHE_DIR", folder + "/triton");
+  if (lacks("TORCHINDUCTOR_CACHE_DIR")) environment.set("TORCHINDUCTOR_CACHE_DIR", folder + "/inductor");
+  if (lacks("JAX_COMPILATION_CACHE_DIR")) environment.set("JAX_COMPILATION_CACHE_DIR", folder + "/jax");
+}
+
 std::optional<Refused> try_spool(const std::string& spool) {
   std::error_code error;
   std::filesystem::create_directories(spool, error);
@@ -70,6 +92,7 @@ Workplace::Workplace(Prepare order, std::string agent_path, PortClaims* lasting_
       agent_path_(std::move(agent_path)),
       lasting_ports_(lasting_ports),
       environment_(environment_of(order_)),
+      set_up_(name_setup(order_)),
       folder_(order_.workdir.path),
       folder_error_(folder_error(folder_)) {
   if (folder_error_ != 0 && !order_.workdir.required) {
@@ -93,7 +116,7 @@ std::variant<Program, Workplace::Look, Report> Workplace::next_step(const Exited
   if (step_ == Step::begin) {
     [[maybe_unused]] const int entered = chdir(folder_.c_str());
     tools_error_ = unpack_worker_tools(agent_path_);
-    if (!order_.setup.empty()) {
+    if (!order_.setup.empty() && !has(order_.set_up, set_up_)) {
       begin(Step::setup);
       Environment environment = environment_;
       environment.apply(order_.setup_variables);
@@ -161,6 +184,7 @@ Report Workplace::list_stock(const Exited& versions, const DeviceStock& devices)
               : "Python ended with status " + std::to_string(versions.status.as_exit_code());
   }
   prepared.tools_error = tools_error_;
+  prepared.set_up = set_up_;
   prepared.crlf_script = find_crlf_script(order_.command);
   prepared.workdir = folder_;
   prepared.workdir_missing = folder_error_ != 0;
@@ -213,15 +237,22 @@ void Workplace::stop_listening() {
   for (ProbeListener& listener : probe_listeners_) listener.close();
 }
 
-Program Workplace::program_for(const Start& start, const std::string& control_socket) {
-  stop_listening();
+Strings Workplace::users_variables() const {
+  return mapped(users_environment().entries(),
+                [](const std::string& entry) { return entry.substr(0, entry.find('=')); });
+}
+
+Program Workplace::program_for(const Start& start) const {
   Environment environment = environment_;
   Variables variables = start.variables;
   std::erase_if(variables, [&](const Variable& each) {
     return each.mode == Variable::Mode::fallback && is_in_nccl_conf(each.name, home());
   });
   environment.apply(variables);
-  environment.set(wire::kControlVariable, control_socket);
+  if (start.uses_caches && !order_.cache_name.empty())
+    name_compile_caches(
+        checkpoint::CompileCache(compile_caches_folder(agent_path_) + "/" + order_.cache_name).files(),
+        environment);
   add_worker_tools(agent_path_, environment);
   const Strings arguments = environment.arguments_for(start.command);
   if (sets_python_path(arguments, folder_)) keep_hook(agent_path_, environment);

@@ -29,7 +29,9 @@ class Workplace {
   }
   const std::string& folder() const { return folder_; }
   std::string home() const { return environment_.get("HOME"); }
-  Program program_for(const Start& start, const std::string& control_socket);
+  Program program_for(const Start& start) const;
+  /// The names of the variables that the user's spec, login and `activate` give a worker.
+  Strings users_variables() const;
   void watch(Poller& poller);
   /// For probes, whose ports the workers need.
   void stop_listening();
@@ -45,6 +47,7 @@ class Workplace {
   std::string agent_path_;
   PortClaims* lasting_ports_;
   Environment environment_;
+  uint64_t set_up_;
   std::string folder_;
   int folder_error_ = 0;
   std::string tools_error_;

@@ -26,6 +26,7 @@ Report answer_query(const ListStored& order, const std::string& agent_path);
 // Both are in tpurun's cache, which all releases share. Each entry's name is a run's id, a dot and more.
 std::string spools_folder(const std::string& agent_path);
 std::string claims_folder(const std::string& agent_path);
+std::string compile_caches_folder(const std::string& agent_path);
 /// It holds only what live runs hold.
 std::string queue_folder(const std::string& agent_path);
 

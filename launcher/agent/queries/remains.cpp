@@ -18,6 +18,7 @@ fs::path cache_of(const std::string& agent_path) { return fs::path(agent_path).p
 std::string spools_folder(const std::string& agent_path) { return cache_of(agent_path) / "spool"; }
 std::string claims_folder(const std::string& agent_path) { return cache_of(agent_path) / "claims.1"; }
 
+std::string compile_caches_folder(const std::string& agent_path) { return cache_of(agent_path) / "compiled"; }
 std::string queue_folder(const std::string& agent_path) { return cache_of(agent_path) / "queue.1"; }
 
 Strings list_copies(const std::string& run_id, const std::string& agent_path) {

@@ -54,6 +54,7 @@ class LineReader {
   }
   /// Since the last call.
   Printed take_printed();
+  bool has_counted_steps() const { return repeats_.has_counted_steps(); }
   /// The latest line, if it was no progress.
   const std::string& repeated_line() const { return repeated_line_; }
 

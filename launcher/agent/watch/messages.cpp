@@ -49,6 +49,10 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
   if (verb == "meshed" || verb == "task") files_.forget_finish(pid);
   if (verb == "meshed") files_.forget_finish(task_.keeper);
   if (verb == "heartbeat") beat_ = true;
+  if (verb == "heartbeat" || verb == "stepped") reach(Kind::stepped);
+  if (verb == "warmth") task_.report(Warmth{order_.task, printable(std::string(details))});
+  if (verb == "absent")
+    on_absent_file(std::string(details), [this, datagram] { control_.acknowledge(datagram); });
   if (verb == "heartbeat" && !details.empty()) step_ = details.substr(0, 40);
   if (verb == "done") {
     // tpurun-ctl speaks for whatever has called it.

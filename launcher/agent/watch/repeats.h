@@ -24,6 +24,8 @@ class Repeats {
   /// `line` has no line end. `wall_clock` tells a time stamp from any other large number.
   News judge(std::string_view line, Time wall_clock);
 
+  bool has_counted_steps() const { return !counters_.empty(); }
+
  private:
   struct Memory {
     /// Whether it was new.

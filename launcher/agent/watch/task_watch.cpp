@@ -63,6 +63,7 @@ void TaskWatch::on_output(Stream stream, std::string_view bytes) {
     reach(Kind::awaited);
   }
   report_failing(seen.failing);
+  if (lines_.has_counted_steps()) reach(Kind::counted_step);
   if (seen.ignores_stop && stopped_) reach(Kind::ignores_stop);
   mesh_.on_other_output(seen.ordinary ? 0 : bytes.size(), seen.ordinary);
   if (unmatched_lines_ && seen.ordinary) unmatched_lines_->others_follow = true;

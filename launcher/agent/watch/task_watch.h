@@ -67,6 +67,8 @@ class TaskWatch : Pinned {
   std::function<void(pid_t pid, std::string_view verb, std::string_view details,
                      const std::function<void()>& acknowledge)>
       on_collectives;
+  /// A Python waits for a file of the checkpoint that this host was not given.
+  std::function<void(const std::string& path, const std::function<void()>& acknowledge)> on_absent_file;
   /// From the latest snapshot.
   void add_to(TaskAnswer& answer);
 

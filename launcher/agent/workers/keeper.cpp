@@ -74,6 +74,21 @@ bool reap(pid_t command) {
   return pid == 0;
 }
 
+/// Parents come first, so that none sees a child stop. What somebody else has stopped is left out.
+void freeze(ProcessStats& frozen) {
+  for (size_t before = SIZE_MAX; std::exchange(before, frozen.size()) != frozen.size();) {
+    for (const ProcessStat& process : descendants_of(getpid(), read_all_processes())) {
+      if (process.dead() || process.is_stopped()) continue;
+      signal_process(process, SIGSTOP);
+      if (!has(frozen, process.pid, &ProcessStat::pid)) frozen.push_back(process);
+    }
+  }
+}
+
+void thaw(ProcessStats& frozen) {
+  for (; !frozen.empty(); frozen.pop_back()) signal_process(frozen.back(), SIGCONT);
+}
+
 void keep(pid_t command) {
   sigset_t child_ended;
   sigemptyset(&child_ended);
@@ -82,12 +97,15 @@ void keep(pid_t command) {
   std::array<pollfd, 2> waits{{{signals.get(), POLLIN, 0}, {kNewsFd, POLLIN, 0}}};
   // The lease is counted in short waits, so that it does not run while the whole host is frozen.
   const Duration wait = signals ? 250ms : 50ms;
-  for (Duration lease = kNever; lease > 0ms;) {
+  ProcessStats frozen;
+  for (KeeperLease lease; lease.length > 0ms;) {
     read_all(signals.get(), 4096);
     if (!reap(command)) return;
     const Time before = monotonic_now();
-    poll(waits.data(), waits.size(), static_cast<int>(wait.count()));
-    lease -= std::min(monotonic_now() - before, wait);
+    before >= lease.freeze_at ? freeze(frozen) : thaw(frozen);
+    const Duration pause = before < lease.freeze_at ? std::min(wait, lease.freeze_at - before) : wait;
+    poll(waits.data(), waits.size(), static_cast<int>(pause.count()));
+    lease.length -= std::min(monotonic_now() - before, wait);
     if (waits[1].revents != 0 && recv(kNewsFd, &lease, sizeof lease, MSG_DONTWAIT) != sizeof lease) break;
   }
   for (const Time give_up = monotonic_now() + 10s; reap(command) && monotonic_now() < give_up;

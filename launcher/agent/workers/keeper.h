@@ -10,6 +10,7 @@
 #include <span>
 
 #include "base/file.h"
+#include "base/time.h"
 
 namespace tpurun::agent {
 
@@ -32,6 +33,12 @@ struct KeeperNews {
   pid_t pid;
   int value;                      ///< An errno, or a wait status.
   bool was_dead_already = false;  ///< It came to the keeper as a zombie, when the command exited.
+};
+
+/// One packet to the keeper.
+struct KeeperLease {
+  Duration length = kNever;  ///< It kills its tree after so long, unless it gets another.
+  Time freeze_at = kNever;   ///< From then on the tree is stopped, until a later lease thaws it.
 };
 
 struct Keeper {

@@ -27,9 +27,6 @@ bool reads_output_of(pid_t reader, pid_t writer) {
 
 }  // namespace
 
-Task::Task(TaskId id, const Program& program, std::function<void(Report)> report)
-    : Task(id, program, std::move(report), start_keeper(program)) {}
-
 Task::Task(TaskId id, const Program& program, std::function<void(Report)> report, Keeper keeper)
     : id_(id),
       report_(std::move(report)),
@@ -66,8 +63,8 @@ void Task::serve_mpi(MpiWorld& world, Fd socket) {
   });
 }
 
-void Task::renew_lease(Duration length) const {
-  if (news_) send(news_.get(), &length, sizeof length, MSG_NOSIGNAL);
+void Task::renew_lease(KeeperLease lease) const {
+  if (news_) send(news_.get(), &lease, sizeof lease, MSG_NOSIGNAL);
 }
 
 void Task::release_mpi() {

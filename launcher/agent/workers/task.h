@@ -12,8 +12,8 @@ namespace tpurun::agent {
 
 class Task : Pinned {
  public:
-  /// Reports Started, Output, Exited and Emptied. Throws std::system_error.
-  Task(TaskId id, const Program& program, std::function<void(Report)> report);
+  /// Reports Started, Output, Exited and Emptied. `keeper` runs the program.
+  Task(TaskId id, const Program& program, std::function<void(Report)> report, Keeper keeper);
 
   /// From now on it also reports what its processes do.
   void observe(const Start& order, ControlSocket control, Tracer& tracer, JobFiles& files);
@@ -35,8 +35,7 @@ class Task : Pinned {
   /// SIGTERM, in the order of recipients.h.
   void terminate(const ProcessStats& all);
   void kill(const ProcessStats& all);
-  /// Its keeper kills it after so long, unless this is called again.
-  void renew_lease(Duration length) const;
+  void renew_lease(KeeperLease lease) const;
   /// To the topmost processes that handle it, so that it passes a wrapper script and spares data loaders.
   void forward(int signal, const ProcessStats& all) const;
 
@@ -49,7 +48,6 @@ class Task : Pinned {
   Duration tail_age() const { return monotonic_now() - last_output_; }
 
  private:
-  Task(TaskId id, const Program& program, std::function<void(Report)> report, Keeper keeper);
   void on_output(Stream stream, std::string_view bytes);
   void read_news();
   void on_exit(Status status);

@@ -19,6 +19,7 @@ class Lease {
   /// The other end may have heard this one then, though no answer has come.
   void note_call(Time now) { called_at_ = now; }
 
+  Time began() const { return began_; }
   bool was_heard() const { return heard_at_.has_value(); }
   Time heard_at() const { return heard_at_.value_or(began_); }
   Time hang_up_at() const { return heard_at_ ? *heard_at_ + leases_.slack() : kNever; }

@@ -123,7 +123,9 @@ void AttemptDriver::on_link_change(size_t host, LinkState state, const Failure& 
     is_any_heard = is_any_heard || hosts_.link(i).state() == LinkState::up;
   if (state == LinkState::lost && (was_away_ || !is_any_heard) && replica_feed_.yield_to_replica())
     ends_by_ = now();
-  observe(LinkChanged{static_cast<int>(host), state, why.kind, why.reason, why.hint});
+  // Hosts that may go on under the replica do not freeze when they lose tpurun.
+  const bool has_parted = why.is_silence && plan_.freezes() && !plan_.may_detach();
+  observe(LinkChanged{static_cast<int>(host), state, why.kind, why.reason, why.hint, false, has_parted});
 }
 
 void AttemptDriver::on_report(size_t host, const Report& report) {
@@ -184,6 +186,7 @@ void AttemptDriver::decide() {
     carry_out(action);
   }
   record_.events.flush();
+  if (supervisor_.is_running()) warm_spares();
   if (supervisor_.is_running()) replica_feed_.arrange(supervisor_.layout());
   if (const auto deadline = supervisor_.deadline(); deadline && !decision_pending_)
     next_decision_.set(std::max(*deadline, time + supervisor_.pace()) - now(), [this] { decide(); });
@@ -196,6 +199,10 @@ void AttemptDriver::send(size_t host, const Order& order) {
   if (!std::holds_alternative<Quit>(order)) return;
   // If nothing can follow the attempt, that saves a round trip.
   if (has_launched() && plan_.restart.most == 0 && plan_.outputs.empty()) link.send(Exit{});
+  release_spares();
+}
+
+void AttemptDriver::release_spares() {
   if (is_closing_) return;
   is_closing_ = true;
   hosts_.stop_redialling();
@@ -228,6 +235,7 @@ void AttemptDriver::carry_out(const Action& action) {
                           record_.display.on_verdict(decided.verdict);
                         },
                         [&](const Over&) {
+                          release_spares();  // No Quit has been sent if every host was lost.
                           ends_by_ = now() + kAfterQuit;
                           fleet_.loop().stop();
                         }},
@@ -249,6 +257,21 @@ void AttemptDriver::prepare(size_t host, Prepare order) {
   is_busy_[host] = true;
   hosts_.link(host).send(order);
   if (sender_) hosts_.link(host).send(sender_->begin(index));
+}
+
+/// Most of a worker's variables are the same on every host, so each spare expects those of the last.
+void AttemptDriver::warm_spares() {
+  for (size_t spare = plan_.hosts.size(); plan_.restart.is_warm && spare < hosts_.size(); ++spare) {
+    if (!spares_.take_newly_prepared(spare)) continue;
+    const Layout& layout = supervisor_.layout();
+    Plan seated = plan_;
+    seated.hosts.back().env = plan_.host_or_spare(spare).env;
+    ExpectWorkers order;
+    for (int rank = layout.hosts.back().first_rank; rank < layout.world_size; ++rank)
+      order.workers.push_back({TaskId{rank}, plan_.command,
+                               task_variables(seated, layout, plan_.hosts.size() - 1, rank, folded_hosts_)});
+    hosts_.link(spare).send(order);
+  }
 }
 
 void AttemptDriver::pass_on_input() {

@@ -34,6 +34,8 @@ class AttemptDriver : Pinned {
   void launch(const Launch& action);
   void send(size_t host, const Order& order);
   void prepare(size_t host, Prepare order);
+  void warm_spares();
+  void release_spares();
   void pass_on_input();
   void relieve_links();
   /// `work` runs on another thread. `then` is left out if the attempt has ended by then.

@@ -30,7 +30,8 @@ void Spares::on_report(size_t host, const Report& report) {
   if (const auto* prepared = std::get_if<Prepared>(&report)) {
     spare.timer.cancel();
     spare.prepared = *prepared;
-    on_change_({static_cast<int>(index), prepared->inventory});
+    spare.is_new = true;
+    on_change_({static_cast<int>(index), prepared->inventory, "", prepared->set_up});
   }
 }
 

@@ -18,12 +18,17 @@ class Spares {
     return spares_[host - plan_.hosts.size()].prepared;
   }
 
+  /// True once each time that it has been prepared.
+  bool take_newly_prepared(size_t host) {
+    return prepared(host) && std::exchange(spares_[host - plan_.hosts.size()].is_new, false);
+  }
+
  private:
   struct Spare {
     explicit Spare(EventLoop& loop) : timer(loop) {}
     Timer timer;
     std::optional<Prepared> prepared;
-    bool is_reached = false, has_refused = false;
+    bool is_reached = false, has_refused = false, is_new = false;
   };
 
   void await_progress(size_t index);

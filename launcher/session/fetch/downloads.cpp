@@ -14,7 +14,7 @@ namespace {
 
 /// Enough to fill a long, fast link.
 constexpr size_t kWindow = 16;
-constexpr int64_t kBulk = int64_t{64} << 20, kFlushedAtOnce = int64_t{16} << 20;
+constexpr int64_t kBulk = int64_t{64} << 20;
 constexpr Duration kRedialPause = 500ms;
 
 bool is_settled(const Download* download) { return download->is_complete || !download->error.empty(); }
@@ -81,7 +81,7 @@ class Queue {
       return;
     }
     download.bytes += asked;
-    if (draft_ && download.bytes % kFlushedAtOnce < asked) begin_flush(draft_.get());
+    if (draft_ && download.bytes % sync::kFlushedAtOnce < asked) begin_flush(draft_.get());
     if (is_last && download.hash && sync::hash_file(download.draft) != download.hash)
       download.error = "its copy is damaged";
     download.is_complete = is_last;

@@ -85,7 +85,9 @@ void Code::store(sync::SourceTree& tree) try {
 
 void Code::describe(Plan& plan) const {
   plan.git = git_;
-  if (tree_) plan.sync.left_out = tree_->left_out;
+  if (!tree_) return;
+  plan.sync.left_out = tree_->left_out;
+  plan.code = sync::hash_of(tree_->listing);
 }
 
 }  // namespace tpurun

@@ -249,6 +249,33 @@ void CheckpointCoordinator::warn_if_unsafe(const Job& job, Clerk& clerk) {
                "`checkpoints.marker`, and do not overwrite a save before it can be copied"});
 }
 
+/// A host that has been silent for a while may be lost, so the first spare gets the checkpoint meanwhile.
+void CheckpointCoordinator::supply_spare(const Job& job, Clerk& clerk) const {
+  const SpareState* spare =
+      find_first(job.spares, [](const SpareState& each) { return each.inventory.has_value(); });
+  if (spare == nullptr || !job.unheard_since || !clerk.due(*job.unheard_since + job.plan.timeouts.host / 8))
+    return;
+  const Checkpoint& checkpoint = last_trusted();
+  if (!clerk.first_time(fmt::format("supply {}", checkpoint.id.number))) return;
+  std::map<std::string, int> heard;
+  std::set<int> silent_seats;
+  for (int i = 0; i < job.host_count(); ++i)
+    job.host(i).link == LinkState::up ? void(heard[job.host_name(i)] = i)
+                                      : void(silent_seats.insert(seat_of(job, i)));
+  std::map<int, SavedFiles> shares;
+  for (const SavedFile& file : checkpoint.files) {
+    const auto seat = static_cast<size_t>(file.seat);
+    const bool is_needed =
+        !job.plan.checkpoints.restores_own || file.is_small() || silent_seats.contains(file.seat);
+    if (!is_needed || seat >= checkpoint.holders.size()) continue;
+    if (const auto* holder =
+            find_first(checkpoint.holders[seat], [&](const auto& name) { return heard.contains(name); }))
+      shares[heard[*holder]].push_back(file);
+  }
+  for (const auto& [host, files] : shares)
+    clerk.send(host, SendFiles{files, spare->inventory.value_or(Inventory{}).server});
+}
+
 /// If the checkpoint before has not helped either, the newer one is put back.
 void CheckpointCoordinator::leave(Job& job, Clerk& clerk) {
   const Outcome outcome = job.verdict ? job.verdict->outcome() : Outcome::interrupted;
@@ -301,6 +328,7 @@ void CheckpointCoordinator::take_step(Job& job, Clerk& clerk) {
 
 bool CheckpointCoordinator::advance(Job& job, Clerk& clerk) {
   if (stage_ < Stage::watching || job.hurry || job.skips_grace) return false;
+  if (job.phase == Phase::running && !job.verdict) supply_spare(job, clerk);
   for (int before = -1; stage_ != Stage::over && std::exchange(before, step_) != step_;)
     take_step(job, clerk);
   if (stage_ == Stage::keeping && job.verdict && clerk.due(job.emptied_at.value_or(kNever) + 2s) &&

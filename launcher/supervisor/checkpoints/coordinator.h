@@ -77,6 +77,7 @@ class CheckpointCoordinator {
   void conclude_keeping(Job& job, Clerk& clerk);
   void adopt(const Job& job, Checkpoint next);
   void warn_if_unsafe(const Job& job, Clerk& clerk);
+  void supply_spare(const Job& job, Clerk& clerk) const;
   void leave(Job& job, Clerk& clerk);
   void take_step(Job& job, Clerk& clerk);
 

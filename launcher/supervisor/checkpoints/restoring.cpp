@@ -140,8 +140,11 @@ Findings CheckpointCoordinator::conclude_gathering(Job& job, Clerk& clerk) {
     if (done.lacks_room && clerk.first_time("no room"))
       clerk.warn(
           {Problem::checkpoint_unsafe, std::nullopt, job.host_name(host),
-           fmt::format("{} only gets its own files of the checkpoint: {}", job.host_name(host), done.trouble),
-           "that will do if each rank reads only what it has written; otherwise free some space there"});
+           fmt::format(
+               "{} only gets the other hosts' large files of the checkpoint when a Python opens them: {}",
+               job.host_name(host), done.trouble),
+           "if each rank reads only what it has written, say `checkpoints.restore: own`; otherwise free some "
+           "space there"});
   }
   // Starting from nothing would outbid the saves on a host that may yet come back.
   std::set<std::string> absent;
@@ -225,7 +228,7 @@ Findings CheckpointCoordinator::start_watching(Job& job, Clerk& clerk) {
 }
 
 Findings CheckpointCoordinator::restore(Job& job, Clerk& clerk) {
-  if (!job.plan.has_checkpoints()) return {};
+  if (!job.plan.has_checkpoints() || stage_ >= Stage::watching) return {};
   if (stage_ == Stage::unbegun) begin_restore(job, clerk);
   if (!is_step_over(job, clerk, job.plan.timeouts.stall.value_or(kNever))) {
     if (clerk.due(job.phase_began + 2s) && clerk.first_time("restoring"))
