@@ -31,7 +31,7 @@ struct SavedFile {
     return name == other.name && size == other.size && modified == other.modified && target == other.target;
   }
   /// Every host gets such a file, even one that does without the others' shards.
-  bool is_small() const { return size <= int64_t{1} << 20 || is_log; }
+  bool is_small() const { return size <= int64_t{1} << 20; }
   bool is_part_of_save() const { return generation > 0 && !is_log; }
 };
 using SavedFiles = std::vector<SavedFile>;

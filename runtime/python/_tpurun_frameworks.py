@@ -50,6 +50,8 @@ def _patch_torch(torch: "Any") -> None:
     @functools.wraps(original)
     def save(obj: "Any", f: "Any", *args: "Any", **kwargs: "Any") -> None:
         path = f if isinstance(f, (str, os.PathLike)) else getattr(f, "name", None)
+        if "_tpurun_absent" in sys.modules:
+            sys.modules["_tpurun_absent"].take_over(f)
         try:
             original(obj, f, *args, **kwargs)
         except BaseException:

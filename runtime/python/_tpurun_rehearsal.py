@@ -4,8 +4,10 @@ An import that is about to act on the world is stopped before it does, and is le
 follow it.
 """
 
+import _thread
 import os
 import re
+import stat
 import sys
 import tempfile
 
@@ -28,6 +30,14 @@ DEVICE_CALLS = {
     "jax._src.xla_bridge": ["backends"],
 }
 CHANGING_EVENTS = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "os.link", "os.truncate"}
+PATH_HELPERS = (
+    "genericpath.py",
+    "<frozen genericpath>",
+    "pathlib.py",
+    "pathlib/_local.py",
+    "pathlib/_abc.py",
+)
+MODULE_FINDERS = re.compile(r"importlib|zipimport|pkg_resources|pkgutil|_tpurun_")
 # PyTorch loads this for its first optimizer, and it takes as long as PyTorch itself.
 LATE_IMPORT = "import torch._dynamo"
 SETS_UNKNOWN_VARIABLE = re.compile(r"""environ(\.update|\[[^'"]|\.setdefault\([^'"]| *\|=)|putenv|dotenv""")
@@ -44,8 +54,13 @@ class Rehearsal:
         self.checkpoints = os.path.realpath(os.environ.pop("TPURUN_CHECKPOINTS", "") or os.devnull) + "/"
         self.scratch = (os.path.realpath(tempfile.gettempdir()) + "/", "/dev/shm/", "/proc/")
         self.home, self.folder = os.path.realpath(os.path.expanduser("~")), os.getcwd()
-        self.has_tpu = any(name.startswith(("accel", "vfio")) for name in os.listdir("/dev"))
+        has_tpu = any(name.startswith(("accel", "vfio")) for name in os.listdir("/dev"))
+        self.acting = ACTING | {"tensorflow"} if has_tpu else ACTING
         self.guarded: "set[str]" = set()
+        self.consulted: "set[str]" = (
+            set()
+        )  # Settings and data. A standby is only good while they stay the same.
+        self.written: "set[str]" = set()
 
     def conclude(self, why: str = "") -> "NoReturn":
         """It ends the process, since a package may catch any exception."""
@@ -55,6 +70,7 @@ class Rehearsal:
         else:
             paths = [
                 *self.opening.texts,
+                *(self.consulted - self.written),
                 *(each for each in sys.path if is_installed(each) and "-packages" in each),
             ]
             note = f"; `{step}` {why}" if why else ""
@@ -68,11 +84,47 @@ class Rehearsal:
             return True
         return path.startswith(self.scratch) and not path.startswith(self.folder + "/")
 
+    def consult(self, name: "Any") -> None:
+        """Python's own search for modules does not count, or every file that the job writes would."""
+        frame: "Any" = sys._getframe(2)
+        while frame and frame.f_code.co_filename.endswith(PATH_HELPERS):
+            frame = frame.f_back
+        if isinstance(name, int) or not frame or MODULE_FINDERS.search(frame.f_code.co_filename):
+            return
+        path = os.path.abspath(os.fsdecode(name or "."))
+        is_passing = path.startswith((*self.scratch, "/sys/", "/dev/")) and not f"{path}/".startswith(
+            self.folder + "/"
+        )
+        if not is_passing and not is_installed(path):
+            self.consulted.add(path)
+
+    def watch_looks(self) -> None:
+        original = os.stat
+
+        def look(path: "Any", **keys: "Any") -> os.stat_result:
+            is_folder = False
+            try:
+                status = original(path, **keys)
+                is_folder = stat.S_ISDIR(status.st_mode)
+                return status
+            finally:
+                if self.step and not is_folder:
+                    self.consult(path)
+
+        os.stat = look  # type: ignore[assignment]
+
     def audit(self, event: str, arguments: "tuple[Any, ...]") -> None:
         if not self.step:
             return
+        if event == "exec":  # Not find_spec, with which packages only ask whether another is installed.
+            folder, file = os.path.split(getattr(arguments[0], "co_filename", ""))
+            name = os.path.basename(folder)
+            if file == "__init__.py" and folder.endswith("-packages/" + name) and name in self.acting:
+                self.conclude(f"loads {name}, which may act at once")
         if event == "socket.connect" and not str(arguments[1]).startswith("\0tpurun/"):
             self.conclude("opens a connection")
+        if event in ("os.listdir", "os.scandir"):
+            self.consult(arguments[0])
         if (event != "open" and event not in CHANGING_EVENTS) or isinstance(arguments[0], int):
             return
         path = os.path.realpath(os.fsdecode(arguments[0]))
@@ -84,10 +136,9 @@ class Rehearsal:
         is_relative_to_descriptor = event != "open" and isinstance(arguments[-1], int) and arguments[-1] > 2
         if changes and not is_relative_to_descriptor and not self.may_change(path):
             self.conclude("writes " + path)
+        self.written.add(path) if changes else self.consult(arguments[0])
 
-    def find_spec(self, name: str, path: "Any" = None, _target: "Any" = None) -> None:
-        if name in ACTING or (name == "tensorflow" and self.has_tpu):
-            self.conclude(f"loads {name}, which may act at once")
+    def find_spec(self, *_: object) -> None:
         self.guard_devices()
 
     def guard_devices(self) -> None:
@@ -127,6 +178,8 @@ class Rehearsal:
             origin = getattr(getattr(sys.modules[name], "__spec__", None), "origin", None) or ""
             if origin.startswith("/") and not is_installed(origin):
                 return f"loads {origin}, which is the job's own"
+        if _thread._count() > 0:
+            return "starts a thread, which could act at any time"
         for descriptor in os.listdir("/proc/self/fd"):
             if DEVICES.match(os.path.realpath("/proc/self/fd/" + descriptor)):
                 return "opens a device"
@@ -153,8 +206,9 @@ class Rehearsal:
         self.gains = self.gains or any("-packages/" in path for path in files)
 
     def run(self) -> "NoReturn":
-        self.watch_variables()
         sys.meta_path[1:1] = [self, Pacer()]
+        self.watch_variables()
+        self.watch_looks()
         sys.addaudithook(self.audit)
         for step in self.opening.steps:
             self.try_step(step)

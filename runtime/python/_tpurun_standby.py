@@ -64,9 +64,13 @@ def enter_script() -> "list[str]":
     folder = os.getcwd() if is_module else os.path.dirname(os.path.realpath(words[0]))
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, folder)
-    sys.argv[:] = ["-m", *words[2:]] if is_module else words
+    script = words[0]
+    if is_module:
+        script = os.path.join(folder, *words[1].split("."))
+        script += "/__main__.py" if os.path.isdir(script) else ".py"
+    sys.argv[:] = [script, *words[2:]] if is_module else words
     # Without it, packages take the session for an interactive one.
-    sys.modules["__main__"].__file__ = os.path.abspath(words[0])
+    sys.modules["__main__"].__file__ = os.path.abspath(script)
     return words
 
 
@@ -77,12 +81,12 @@ class Pacer:
     the processes of another session.
     """
 
-    TIME_OVER_WORK = 50
-
     def __init__(self) -> None:
         self.line = _socket.socket(fileno=os.dup(LINE))
+        # Pausing only spreads the cost. Once a run has had a fault, it is worth paying sooner.
+        self.time_over_harm = 5 if os.environ.get("TPURUN_ATTEMPT", "0") == "0" else 2
         self.processors = len(os.sched_getaffinity(0))
-        self.worked = time.process_time()
+        self.worked, self.resumed = time.process_time(), time.monotonic()
 
     def is_released(self, patience: float) -> bool:
         self.line.settimeout(patience)
@@ -93,15 +97,19 @@ class Pacer:
 
     def find_spec(self, *_: object) -> None:
         work = time.process_time() - self.worked
-        if work < 0.005:
+        if work < 0.02:
             return
-        end = time.monotonic() + self.TIME_OVER_WORK * work
-        while (
-            time.monotonic() < end and int(_read("/proc/loadavg").split()[3].split(b"/")[0]) > self.processors
-        ):
+        # As long as it has waited for a processor, so long it has kept others waiting.
+        waited = time.monotonic() - self.resumed - work
+        end = time.monotonic() + self.time_over_harm * min(waited, work)
+        while time.monotonic() < end and self.count_running() > self.processors:
             if self.is_released(0.05):
                 break
-        self.worked = time.process_time()
+        self.worked, self.resumed = time.process_time(), time.monotonic()
+
+    @staticmethod
+    def count_running() -> int:
+        return int(_read("/proc/loadavg").split()[3].split(b"/")[0])
 
 
 def _set_niceness(niceness: int) -> bool:
@@ -119,7 +127,7 @@ def _find_change(stamps: "dict[str, object]") -> str:
 
 def _import(steps: "list[str]", pacer: Pacer) -> str:
     """Gives what went wrong."""
-    path = list(sys.path)
+    path, first_word = list(sys.path), sys.argv[0]
     enter_script()
     folder = sys.path[0] if sys.path != path else None
     sys.meta_path.insert(1, pacer)
@@ -132,6 +140,7 @@ def _import(steps: "list[str]", pacer: Pacer) -> str:
     if folder in sys.path:
         sys.path.remove(folder)
     del sys.modules["__main__"].__file__
+    sys.argv[0] = first_word
     return ""
 
 

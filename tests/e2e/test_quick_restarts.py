@@ -147,6 +147,53 @@ def test_under_own_a_host_gets_another_shard_when_a_python_opens_it(network):
     assert run.warnings == []
 
 
+def test_under_own_an_absent_file_is_listed_copied_and_saved_over_like_any_other(network):
+    bed = network(4)
+    source = """
+        if RANK == 0:
+            assert sum(entry.stat().st_size for entry in os.scandir("ckpt") if entry.is_file() and "1.bin" in entry.name) == 3 << 20
+            for _ in range(2): shutil.copy("ckpt/shard1.bin", "export"); shutil.copy2("ckpt/shard1.bin", "export")
+            for rank, mode in [(1, "wb"), (2, "wb"), (3, "ab")]:
+                with open(f"ckpt/shard{rank}.bin", mode) as file: file.write(b"new")
+                assert not os.path.islink(file.name) and open(file.name, "rb").read() == shard(rank) * (mode == "ab") + b"new"
+        """
+    prelude = SHARDS.replace('say("safe"); forever()', "sys.exit(3)")
+    saving_job(bed, source, prelude, restart=1, checkpoints={"path": "ckpt", "restore": "own"})
+    bed.run("fit.yaml").expect(0)
+
+
+def test_under_own_a_renamed_link_does_not_hide_the_file(network):
+    bed = network(2)
+    source = """
+        if ATTEMPT == 1:
+            for rank in range(2): os.rename(f"ckpt/shard{rank}.bin", f"ckpt/older{rank}.bin")
+            tpurun.barrier(); pathlib.Path(f"ckpt/note{RANK}.txt").write_text("next")
+            pathlib.Path(f"ckpt/shard{RANK}.bin").write_bytes(shard(RANK + 5))
+            await_copy(f"ckpt/shard{RANK}.bin"); tpurun.barrier(); sys.exit(4)
+        assert all(open(f"ckpt/older{rank}.bin", "rb").read() == shard(rank) for rank in range(2))
+        """
+    prelude = SHARDS.replace('say("safe"); forever()', "sys.exit(3)")
+    saving_job(bed, source, prelude, restart=2, checkpoints={"path": "ckpt", "restore": "own"})
+    bed.run("fit.yaml").expect(0)
+
+
+def test_under_own_a_large_file_that_passes_for_a_log_is_absent_too(network):
+    bed = network(3)
+    source = """
+        import pathlib
+        name = f"ckpt/shard{RANK}.bin"
+        if ATTEMPT == 0:
+            os.makedirs("ckpt", exist_ok=True)
+            slow = open(name, "ab"); slow.write(bytes([RANK]) * (3 << 20)); slow.flush()
+            tpurun.barrier(); open("ckpt/DONE", "w").close()
+            await_copy(name); tpurun.barrier(); sys.exit(3)
+        assert [os.path.islink(f"ckpt/shard{rank}.bin") for rank in range(3)] == [rank != RANK for rank in range(3)]
+        assert all(pathlib.Path(f"ckpt/shard{rank}.bin").read_bytes() == bytes([rank]) * (3 << 20) for rank in range(3))
+        """
+    saving_job(bed, source, restart=1, checkpoints={"path": "ckpt", "restore": "own", "marker": "DONE"})
+    bed.run("fit.yaml").expect(0)
+
+
 def test_a_spare_gets_the_checkpoint_while_a_host_is_silent(network):
     bed = network(3)
     saving_job(bed, "", SHARDS, nodes="h[1-2]", spares="h3", timeouts={"host": "24s"})

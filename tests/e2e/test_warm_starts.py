@@ -96,7 +96,11 @@ LATE = {
     "it connects": ("import acts", "import socket; socket.socket().connect_ex(('127.0.0.1', 9))"),
     "it opens a device": ("import acts", "try: open('/dev/nvidia0')\nexcept BaseException: pass"),
     "it reads the checkpoint": ("import acts", "try: open('ckpt/last.pt')\nexcept OSError: pass"),
-    "it joins MPI": ("import acts", "try: import mpi4py\nexcept ImportError: pass"),
+    "it starts a thread": (
+        "import acts",
+        "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()",
+    ),
+    "it joins MPI": ("import acts", "import mpi4py"),
     "it adds to the script's variable": (
         "import os\nos.environ['A'] = 'a'\nimport acts",
         "import os; os.environ['A'] += 'b'",
@@ -109,7 +113,8 @@ def test_what_follows_a_doubtful_step_is_imported_by_the_worker(network, case):
     bed = network(1)
     step, acts = LATE[case]
     packages = {
-        "harmless": "",
+        "harmless": "import importlib.util; importlib.util.find_spec('mpi4py')",
+        "mpi4py/__init__": "",
         "acts": acts,
         "heavy": HEAVY + "IS_EARLY = not hasattr(__import__('__main__'), 'harmless')",
     }
@@ -164,6 +169,33 @@ def test_a_standby_whose_files_have_changed_starts_afresh(network, changed):
     assert (
         "attempt 1 rank 0 early=False mode=new" in restart(bed, run).out and "has changed" in warmth(run)[0]
     )
+
+
+@pytest.mark.parametrize(
+    "look",
+    [
+        "open('conf/mode').read()",
+        "os.path.exists('conf/new')",
+        "pathlib.Path('conf/new').is_file()",
+        "len(os.listdir('conf'))",
+    ],
+)
+def test_a_standby_is_dropped_when_a_file_that_an_import_has_consulted_changes(network, look):
+    bed = network(1)
+    bed.write("conf/mode", "old")
+    run = start(bed, packages={"heavy": HEAVY + f"import pathlib; MODE = {look}"})
+    (standby,) = await_standbys(bed, 1)
+    wait_until(lambda: is_waiting(standby), "it to wait")
+    bed.write("conf/mode", "newer")
+    bed.write("conf/new", "")
+    assert len(set(re.findall(r"mode=(\w+)", restart(bed, run).out))) == 2 and "has changed" in warmth(run)[0]
+
+
+def test_an_import_knows_the_module_that_is_run(network):
+    bed = network(1)
+    run = start(bed, command="python3 -m job", packages={"heavy": HEAVY + "import sys; MODE = sys.argv[0]"})
+    await_standbys(bed, 1)
+    assert f"early=True mode={bed.work}/job.py" in restart(bed, run).out
 
 
 def test_a_standby_is_the_first_to_be_killed_and_is_never_a_cause(network):

@@ -98,7 +98,11 @@ FolderChanges changes_between(const SavedFiles& before, const SavedFiles& now) {
   FolderChanges changes;
   for (const SavedFile& file : now) {
     const SavedFile* earlier = find_file(before, file.name);
-    if (earlier == nullptr || !earlier->is_same_version(file)) changes.written.push_back(file);
+    if (earlier != nullptr && earlier->is_same_version(file)) continue;
+    // The link of an absent file that the job has renamed must not hide the file that another host has.
+    const bool is_absent = contains(file.target, "/checkpoints.1/") && contains(file.target, "/absent/");
+    if (!is_absent) changes.written.push_back(file);
+    if (is_absent && earlier != nullptr) changes.removed.push_back(file.name);
   }
   for (const SavedFile& file : before) {
     if (find_file(now, file.name) == nullptr) changes.removed.push_back(file.name);
