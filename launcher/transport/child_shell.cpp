@@ -1,6 +1,8 @@
 #include "launcher/transport/shells.h"
 
+#include <fcntl.h>
 #include <array>
+#include <atomic>
 
 #include "base/child.h"
 
@@ -38,6 +40,14 @@ class ChildShell final : public Shell {
     Timer exit_poll;
   };
 
+  /// With a wide pipe, ssh goes on while tpurun writes to the disk. All of a user's pipes share 64 MiB, so
+  /// only the first few are widened.
+  void widen_pipe() {
+    static std::atomic<int> widened = 0;
+    if (!std::exchange(is_busy_, true) && ++widened <= 16)
+      fcntl(running_->child.out.get(), F_SETPIPE_SZ, 1 << 20);
+  }
+
   void flush() override {
     const std::string_view bytes = running_ ? outbox_.next() : "";
     if (bytes.empty()) return;
@@ -51,6 +61,7 @@ class ChildShell final : public Shell {
     const auto self = shared_from_this();
     std::array<char, 65536> buffer;
     const ssize_t count = read(running_->child.out.get(), buffer.data(), buffer.size());
+    if (count == std::ssize(buffer)) widen_pipe();
     if (count == 0) return await_exit(monotonic_now() + 500ms);
     running_->out.when_readable([this] { read_output(); });
     const auto handler = on_data;
@@ -80,6 +91,7 @@ class ChildShell final : public Shell {
   std::unique_ptr<Running> running_;
   ExplainExit explain_;
   std::string errors_;
+  bool is_busy_ = false;
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "launcher/agent/link/uplink.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -146,7 +147,8 @@ void Uplink::flush() {
     const std::string_view bytes = channel_.unsent();
     const ssize_t count = write(out_.get(), bytes.data(), bytes.size());
     if (count < 0) {
-      if (errno != EAGAIN) detach();
+      // With a wide pipe, sshd has work while the agent reads a file.
+      errno == EAGAIN ? void(fcntl(out_.get(), F_SETPIPE_SZ, kOutputWindow)) : detach();
       return;
     }
     channel_.mark_sent(static_cast<size_t>(count));
