@@ -184,15 +184,37 @@ def _prefer_tqdm(connector: "Any") -> None:
         connector.RichProgressBar = connector.TQDMProgressBar
 
 
+def _await_store(rendezvous: "Any") -> None:
+    """A rank that is refused by rank 0 sleeps for up to a second, and warm ranks all come at the same moment."""
+    original = rendezvous._create_c10d_store
+    socket, time = __import__("socket"), __import__("time")
+
+    @functools.wraps(original)
+    def create(hostname: str, port: int, rank: int, *args: "Any", **kwargs: "Any") -> "Any":
+        end = time.monotonic() + 3
+        while rank != 0 and time.monotonic() < end:
+            try:
+                socket.create_connection((hostname, port), 1).close()
+                break
+            except OSError:
+                time.sleep(0.01)
+        return original(hostname, port, rank, *args, **kwargs)
+
+    rendezvous._create_c10d_store = create
+
+
 def _patch_torch_distributed(distributed: "Any") -> None:
     def create(*args: "Any") -> "Any":
         return __import__("tpurun.torch_backend").torch_backend.create(*args)
 
     _watch(distributed, "init_process_group")
     _watch_recorder(distributed)
-    if "MASTER_ADDR" not in os.environ:
+    # Asking for it by name would count as an import's read, and then no spare could start warm.
+    if "MASTER_ADDR" not in list(os.environ):
         _supply_master_address(distributed)
     distributed.Backend.register_backend("tpurun", create, extended_api=True, devices=["cpu"])
+    if "_tpurun_standby" in sys.modules:
+        _await_store(sys.modules["torch.distributed.rendezvous"])
 
 
 def _add_jax_cluster(clusters: "Any") -> None:

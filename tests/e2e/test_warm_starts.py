@@ -259,10 +259,12 @@ sys.exit(3 * (os.environ["TPURUN_ATTEMPT"] == "0"))
 
 
 def test_ddp_trains_the_same_weights_warm_and_its_imports_are_no_training(network):
-    bed = network(2)
-    run = start(bed, "", body=DDP, env={"PATH": path_with_new_torch()}).wait_for("weights", 2)
-    await_standbys(bed, 2)
-    restart(bed, run)
+    bed = network(3)
+    run = start(bed, "", body=DDP, env={"PATH": path_with_new_torch()}, nodes="h[1-2]", spares="h3")
+    run.wait_for("weights", 2)
+    await_standbys(bed, 3)
+    bed.crash("h1")
+    assert "[W" not in run.wait().expect(0).err
     assert warmth(run) == ["starts warm"] * 2 and len(set(re.findall(r"weights (\w+)", run.out))) == 1
     assert run.report["time"]["starting"] > 1 and run.report["time"]["lost"][0]["starting"] > 0
 
