@@ -111,7 +111,7 @@ class Rehearsal:
                 if self.step and not is_folder:
                     self.consult(path)
 
-        os.stat = look  # type: ignore[assignment]
+        os.stat = look
 
     def audit(self, event: str, arguments: "tuple[Any, ...]") -> None:
         if not self.step:

@@ -3,6 +3,7 @@
 import sys
 
 from bench import (
+    checkpoints,
     collectives,
     faults,
     hangs,
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "overhead": overhead.main,
     "faults": faults.main,
     "recovery": recovery.main,
+    "checkpoints": checkpoints.main,
     "hangs": hangs.main,
     "queueing": queueing.main,
     "lookup": lookup.main,

@@ -81,6 +81,12 @@ class Process:
             / 1e9
         )
 
+    def has_open(self, path):
+        try:
+            return any(os.readlink(each) == str(path) for each in Path(f"/proc/{self.pid}/fd").iterdir())
+        except OSError:
+            return False
+
     def status(self, field):
         lines = Path(f"/proc/{self.pid}/status").read_text().splitlines()
         return next(line.split()[1] for line in lines if line.startswith(field + ":"))

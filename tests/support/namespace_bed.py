@@ -142,16 +142,20 @@ class NamespaceBed(Bed):
         """Where its own mounts can be seen from outside."""
         return f"/proc/{self._pids[host]}/root"
 
-    def listen(self, port, host="h0"):
-        """A socket of the test's own, in that host's network."""
+    def in_network_of(self, host, make):
+        """What `make` opens belongs to that host's network."""
 
-        def enter_and_listen():
+        def enter_and_make():
             with open(f"/proc/{self._pids[host]}/ns/net") as network:
                 assert ctypes.CDLL(None).setns(network.fileno(), 0) == 0
-            return socket.create_server(("", port), backlog=256)
+            return make()
 
         with ThreadPoolExecutor(1) as thread:  # Only that thread enters the namespace.
-            return thread.submit(enter_and_listen).result()
+            return thread.submit(enter_and_make).result()
+
+    def listen(self, port, host="h0"):
+        """A socket of the test's own."""
+        return self.in_network_of(host, lambda: socket.create_server(("", port), backlog=256))
 
     def cut(self, host):
         """Drops its packets silently."""
@@ -201,11 +205,14 @@ class NamespaceBed(Bed):
         table = f"table inet test {{ chain input {{ type filter hook input priority 0; {rule}; }}; }}"
         subprocess.run(self._in_network(host, "nft", table if rule else "flush ruleset"), check=True)
 
-    def bytes_sent(self, host):
+    def bytes_sent(self, host, way="tx"):
         (link,) = json.loads(
             subprocess.check_output(self._in_network(host, "ip", "-s", "-j", "link", "show", "eth0"))
         )
-        return link["stats64"]["tx"]["bytes"]
+        return link["stats64"][way]["bytes"]
+
+    def bytes_carried(self, host):
+        return self.bytes_sent(host) + self.bytes_sent(host, "rx")
 
     def shut_down(self):
         for holder in self._holders.values():

@@ -7,6 +7,7 @@ import time
 
 from support.namespace_bed import NamespaceBed
 from support.saving import EXCLUSIVE, saving_job
+from support.waiting import wait_until
 
 RANKS, STEPS = 3, 120
 # Each rank's weight depends on every earlier step of every rank, so any torn or mixed save shows in the end.
@@ -18,6 +19,7 @@ first, weight = 0, RANK
 if last or os.path.exists(path_of(0)):
     first, weight, end = open(path_of(last)).read().split()
     first, weight = int(first), int(weight)
+if b"TPURUN_STANDBY" in open("/proc/self/environ", "rb").read(): mark(f"warm-{{RANK}}-{{ATTEMPT}}")
 tpurun.barrier(); mark(f"training-{{ATTEMPT}}")
 for step in range(first + 1, {STEPS} + 1):
     total = array.array("q", [weight]); tpurun.all_reduce(total)
@@ -71,13 +73,25 @@ def faults_of(seed):
     return [FAULTS[seed % len(FAULTS)], FAULTS[seed // len(FAULTS) % len(FAULTS)]]
 
 
+def worker_of(bed, rank, attempt):
+    """By its lock, since the first variables of a warm worker are its standby's."""
+    lock = bed.work / f"lock-{rank}-{attempt}"
+    return wait_until(
+        lambda: [each for each in bed.processes("python3") if each.has_open(lock)], "the worker"
+    )[0]
+
+
 def trial(seed):
-    """Two runs in three are detached, with the workstation off. Fails an assertion unless all is right."""
+    """Two runs in three are detached, with the workstation off. Fails an assertion unless all is right.
+
+    Returns how many of the restarted workers were warm.
+    """
     dice = random.Random(seed)
     is_detached = seed % 3 != 0
     with contextlib.closing(NamespaceBed(RANKS + 2)) as bed:
         source = f"IN_PLACE = {dice.random() < 0.5}" + EXCLUSIVE + TRAINING
         saving_job(bed, source, nodes=bed.hosts[:RANKS], spares=bed.hosts[RANKS:], timeouts=TIMEOUTS)
+        bed.write("code/job.py", "import numpy\n" + (bed.work / "code/job.py").read_text())
         run = bed.start("fit.yaml", *["-d"] * is_detached)
         if is_detached:
             run.wait(clean=False).expect(0)
@@ -85,9 +99,8 @@ def trial(seed):
         cut_off = []
         for attempt, fault in enumerate(faults_of(seed)):
             bed.await_file(f"training-{attempt}")
-            time.sleep(dice.uniform(0, 4))
-            workers = bed.rank_processes(dice.randrange(RANKS), "python3")
-            cut_off.append(fault(bed, next(w for w in workers if w.env["TPURUN_ATTEMPT"] == str(attempt))))
+            time.sleep(dice.uniform(0, 5))
+            cut_off.append(fault(bed, worker_of(bed, dice.randrange(RANKS), attempt)))
         bed.await_file("lock-0-2")
         for host in filter(None, cut_off):
             bed.heal(host)
@@ -99,3 +112,4 @@ def trial(seed):
         )
         assert run.report["attempts"] == 3 and not (bed.work / "overlap").exists(), repr(ended)
         bed.wait_until_clean()
+        return len(list(bed.work.glob("warm-*")))
