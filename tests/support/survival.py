@@ -16,7 +16,9 @@ import array
 def path_of(step, rank=RANK): return f"ckpt/rank{{rank}}.pt" if IN_PLACE else f"ckpt/step-{{step}}/rank{{rank}}.pt"
 last = max((int(name[5:]) for name in os.listdir("ckpt") if "step" in name), default=0) if os.path.isdir("ckpt") else 0
 first, weight = 0, RANK
-if last or os.path.exists(path_of(0)):
+saves = [open(path).read() if os.path.exists(path) else "" for path in (path_of(last, rank) for rank in range(WORLD))]
+# Nothing tells a torn first save from a whole one, on a shared disk either. Every later one is trusted.
+if all(each.endswith("end") for each in saves) or any(each and not each.startswith("5 ") for each in saves):
     first, weight, end = open(path_of(last)).read().split()
     first, weight = int(first), int(weight)
 if b"TPURUN_STANDBY" in open("/proc/self/environ", "rb").read(): mark(f"warm-{{RANK}}-{{ATTEMPT}}")
