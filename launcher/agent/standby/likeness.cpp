@@ -20,7 +20,8 @@ size_t count_words_before_script(const Strings& all, bool is_for_shell) {
     return word == "exec" || (contains(word, "=") && word.find_first_of("'\"") == std::string::npos);
   };
   while (is_for_shell && i < all.size() && is_prefix(all[i])) ++i;
-  if (i == all.size() || !is_python(all[i++])) return 0;
+  if (i == all.size() || !is_python(all[i])) return 0;
+  ++i;
   while (i < all.size() && programs::is_one_of(all[i], {"-u", "-B", "-O", "-OO"})) ++i;
   return i < all.size() && (all[i] == "-m" || !all[i].starts_with('-')) ? i : 0;
 }
