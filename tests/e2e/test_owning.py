@@ -21,9 +21,15 @@ def deleted(bed):
 
 def switch_off(bed, host):
     """Only what tpurun has written stays."""
-    for process in sorted(bed.processes(host=host), key=lambda each: not each.name.startswith("tpurun")):
-        process.kill()
-    wait_until(lambda: not bed.processes(host=host), f"{host} to be off")
+
+    def is_off():
+        # Again and again, since a process may start another before it is killed.
+        left = sorted(bed.processes(host=host), key=lambda each: not each.name.startswith("tpurun"))
+        for process in left:
+            process.kill()
+        return not left
+
+    wait_until(is_off, f"{host} to be off")
 
 
 def kill_while_it_trains(bed, **keys):
