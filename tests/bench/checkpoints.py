@@ -6,7 +6,6 @@ import statistics
 import threading
 
 from bench.delay import far_apart
-from bench.timing import seconds
 
 from support.namespace_bed import NamespaceBed
 from support.saving import saving_job
@@ -90,39 +89,46 @@ def own_shards():
 
 
 STEPPING = """
-import os, time, torch
+import os, sys, time, torch
 torch.set_num_threads(1)
 model, rows, weights = torch.nn.Linear(512, 512), torch.randn(256, 512), bytearray(os.urandom(100 << 20))
-optimizer, steps = torch.optim.SGD(model.parameters(), lr=0.01), 0
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 os.makedirs("ckpt", exist_ok=True)
-for weights[0] in range(2):
+def save(number):
+    weights[0] = number
     with open("ckpt/model.pt", "wb") as file: file.write(weights)
-    end = time.time() + 10
+    open("ckpt/DONE", "w").close()
+def train(name, seconds):
+    end, steps = time.time() + seconds, 0
     while time.time() < end: optimizer.zero_grad(); model(rows).square().mean().backward(); optimizer.step(); steps += 1
-print("steps", steps)
+    print(name, steps / seconds)
+train("opening", 10)
+for number in range(12): save(number); train("saved", 2); train("calm", 2)
 """
 
 
 def cost_to_the_job():
-    """The 20 s include the rehearsals and the standbys' imports, which a long job only meets once."""
-    counts = {False: [], True: []}
+    """Runs differ by a tenth, so each is held against its own calm stretches, in which standbys only wait."""
+    rows = []
     with contextlib.closing(NamespaceBed(2)) as bed:
         bed.write("job.py", STEPPING)
-        for keeps in [False, True, True, False, False, True]:
-            keys = {"checkpoints": "ckpt", "restart": 1, "spares": "h2"} if keeps else {}
-            seconds(bed, ["ssh", "h1", "rm -rf ckpt"])
-            command = f"python3 {bed.work}/job.py"
-            run = bed.job(command, nodes="h1", workdir="~", env={"PATH": path_with("torch")}, **keys)
-            counts[keeps] += figures(run.expect(0), "steps")
-    bare, kept = (statistics.median(counts[keeps]) for keeps in (False, True))
-    row = [
-        f"{bare:.0f}",
-        f"{kept:.0f}",
-        f"{1 - kept / bare:.1%}",
-        f"{1 - min(counts[False]) / max(counts[False]):.1%}",
+        kept = {"checkpoints": {"path": "ckpt", "marker": "DONE"}, "restart": 1, "spares": "h2"}
+        for name, keys in {"with standbys and copying": kept, "bare": {}}.items():
+            command, env = f"python3 {bed.work}/job.py", {"PATH": path_with("torch")}
+            run = bed.job(command, nodes="h1", workdir="~", env=env, **keys).expect(0)
+            opening, saved, calm = (
+                statistics.mean(figures(run, part)) for part in ("opening", "saved", "calm")
+            )
+            rows.append(
+                [name, f"{calm:.0f}", f"{1 - opening / calm:.1%}", f"{(1 - saved / calm) * 2 / 10:.1%}"]
+            )
+    columns = [
+        "job",
+        "steps a second, when calm",
+        "lost in its first 10 s",
+        "lost to 100 MiB every 10 s (target 2%)",
     ]
-    columns = ["bare", "with standbys and copying", "slower by (target 2%)", "spread of the bare runs"]
-    print_table("Steps in 20 s, with a core free", columns, [row])
+    print_table("Steps, with a core free", columns, rows)
 
 
 def main():
