@@ -147,6 +147,13 @@ def test_under_own_a_host_gets_another_shard_when_a_python_opens_it(network):
     assert run.warnings == []
 
 
+def resume_from_shards(bed, source, restart):
+    """The first attempt saves a shard for each rank and fails. The later ones run `source`, under `own`."""
+    prelude = SHARDS.replace('say("safe"); forever()', "sys.exit(3)")
+    saving_job(bed, source, prelude, restart=restart, checkpoints={"path": "ckpt", "restore": "own"})
+    return bed.run("fit.yaml")
+
+
 def test_under_own_an_absent_file_is_listed_copied_and_saved_over_like_any_other(network):
     bed = network(4)
     source = """
@@ -157,9 +164,7 @@ def test_under_own_an_absent_file_is_listed_copied_and_saved_over_like_any_other
                 with open(f"ckpt/shard{rank}.bin", mode) as file: file.write(b"new")
                 assert not os.path.islink(file.name) and open(file.name, "rb").read() == shard(rank) * (mode == "ab") + b"new"
         """
-    prelude = SHARDS.replace('say("safe"); forever()', "sys.exit(3)")
-    saving_job(bed, source, prelude, restart=1, checkpoints={"path": "ckpt", "restore": "own"})
-    bed.run("fit.yaml").expect(0)
+    resume_from_shards(bed, source, restart=1).expect(0)
 
 
 def test_under_own_a_renamed_link_does_not_hide_the_file(network):
@@ -172,9 +177,7 @@ def test_under_own_a_renamed_link_does_not_hide_the_file(network):
             await_copy(f"ckpt/shard{RANK}.bin"); tpurun.barrier(); sys.exit(4)
         assert all(open(f"ckpt/older{rank}.bin", "rb").read() == shard(rank) for rank in range(2))
         """
-    prelude = SHARDS.replace('say("safe"); forever()', "sys.exit(3)")
-    saving_job(bed, source, prelude, restart=2, checkpoints={"path": "ckpt", "restore": "own"})
-    bed.run("fit.yaml").expect(0)
+    resume_from_shards(bed, source, restart=2).expect(0)
 
 
 def test_under_own_a_large_file_that_passes_for_a_log_is_absent_too(network):
