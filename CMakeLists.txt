@@ -88,11 +88,12 @@ tpurun_library(record launcher/record base fmt_headers nlohmann_json::nlohmann_j
 tpurun_library(peer launcher/peer protocol ${SODIUM_LIBRARY})
 tpurun_library(sync launcher/sync peer record ${ZSTD_LIBRARY} ${XXHASH_LIBRARY})
 tpurun_library(checkpoint launcher/checkpoint sync Threads::Threads)
-tpurun_library(detached launcher/detached checkpoint run frameworks)
+tpurun_library(bucket launcher/bucket checkpoint supervisor)
+tpurun_library(detached launcher/detached bucket run frameworks)
 tpurun_library(agent "launcher/agent;launcher/agent/*" runtime detached Threads::Threads)
 
 # Every host is sent the agent, and little of it is hot.
-foreach(part IN ITEMS run agent peer detached record diagnosis supervisor checkpoint)
+foreach(part IN ITEMS run agent peer detached record diagnosis supervisor checkpoint bucket)
   target_compile_options(${part} PRIVATE $<$<CONFIG:Release>:-Os>)
 endforeach()
 
@@ -139,6 +140,7 @@ add_executable(tpurun cli/main.cpp agent_image.cpp)
 target_link_libraries(tpurun PRIVATE commands)
 set_target_properties(tpurun PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+include(cmake/rclone.cmake)
 include(cmake/packaging.cmake)
 
 option(BUILD_TESTING "Build the tests" ON)

@@ -13,11 +13,11 @@
 
 namespace tpurun {
 
-Child::Child(const Strings& arguments, bool may_prompt) : may_prompt_(may_prompt) {
+Child::Child(const Strings& arguments, bool may_prompt, Strings environment) : may_prompt_(may_prompt) {
   Pipe input = make_pipe();
   Pipe output = make_pipe();
   Pipe errors = make_pipe();
-  Strings environment = current_environment();
+
   if (!may_prompt) environment.insert(environment.begin(), "SSH_ASKPASS_REQUIRE=never");
   const std::vector<char*> argv = c_strings(arguments);
   const std::vector<char*> envp = c_strings(environment);

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "base/file.h"
+#include "base/process.h"
 #include "base/time.h"
 
 namespace tpurun {
@@ -13,11 +14,12 @@ class Child {
  public:
   /// Without `may_prompt` it has no terminal, so it cannot ask anything and Ctrl-C does not reach it.
   /// Throws std::system_error.
-  Child(const Strings& arguments, bool may_prompt);
+  Child(const Strings& arguments, bool may_prompt, Strings environment = current_environment());
   ~Child();
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
 
+  pid_t pid() const { return pid_; }
   /// Its exit code, as a shell gives it, once it has ended.
   std::optional<int> exit_code() const;
 

@@ -26,6 +26,7 @@ namespace tpurun {
   /* A host cannot be made ready. */ \
   X(spec) X(system) X(hook) X(sync) X(sync_conflict) X(output_conflict) X(workdir) X(setup) \
   X(activate) X(port) X(queue_timeout) X(checkpoint) X(checkpoint_lost) \
+  X(bucket) X(bucket_unreachable) X(bucket_in_use) X(data) \
   X(no_device) X(device_held) X(version) X(too_many_ranks) X(disk) X(shared_memory) X(clock) X(stray) \
   /* Google's services. */ \
   X(api_error) X(api_disabled) X(api_unreachable) X(credentials) X(gcloud_config) X(iap) X(no_libcurl) \

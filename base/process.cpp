@@ -10,6 +10,7 @@
 #include <array>
 #include <csignal>
 #include <cstdint>
+#include "base/file.h"
 
 namespace tpurun {
 
@@ -43,6 +44,8 @@ void start_daemon(const Strings& command, const std::vector<int>& kept) {
   execv(arguments[0], arguments.data());
   _exit(1);
 }
+
+std::string boot_id() { return file_text("/proc/sys/kernel/random/boot_id"); }
 
 void set_process_name(const char* name) { prctl(PR_SET_NAME, name); }
 

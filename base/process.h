@@ -15,6 +15,9 @@ Strings current_environment();
 /// Starts a program that outlives this one, with no terminal and no output. It gets `kept` as its descriptors
 /// from 3 on.
 void start_daemon(const Strings& command, const std::vector<int>& kept);
+/// It changes when this machine restarts.
+std::string boot_id();
+
 /// The name that `ps` shows.
 void set_process_name(const char* name);
 

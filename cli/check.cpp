@@ -4,8 +4,10 @@
 #include "base/interruption.h"
 #include "cli/table.h"
 #include "cli/via/commands.h"
+#include "launcher/protocol/preparation.h"
 #include "launcher/provider/provider.h"
 #include "launcher/session/hosts/inspection.h"
+#include "launcher/session/supply/supplying.h"
 
 namespace tpurun {
 namespace {
@@ -60,6 +62,21 @@ struct Entry {
   Strings hosts;
 };
 
+/// Those that are no one host's go straight into `entries`.
+HostProblems check_buckets(const Plan& plan, Fleet& fleet, std::vector<Entry>& entries) {
+  if (buckets_of(plan).empty()) return {};
+  Lender lender;
+  Couriers couriers(fleet, plan, "check", lender);
+  HostProblems problems;
+  for (const Finding& found : try_buckets(couriers)) {
+    const HostProblem problem{
+        static_cast<size_t>(std::ranges::find(plan.hosts, found.host, &Host::name) - plan.hosts.begin()),
+        found.kind, found.message, found.hint};
+    found.host.empty() ? entries.push_back({problem}) : problems.push_back(problem);
+  }
+  return problems;
+}
+
 /// Hosts with the same problem share an entry.
 void fold(const Plan& plan, const HostProblems& problems, std::vector<Entry>& entries) {
   for (const HostProblem& problem : problems) {
@@ -90,6 +107,7 @@ int check_command(const Request& request, bool measures_links) {
   const Inspection found = inspect(plan, fleet, measures_links);
   if (found.hosts[0].prepared) provider->fit_hosts(fleet, plan, false, say);
   fold(plan, found.problems, entries);
+  fold(plan, check_buckets(plan, fleet, entries), entries);
   std::ranges::stable_partition(entries, [](const Entry& entry) { return entry.problem.is_fatal; });
 
   std::vector<Strings> rows{

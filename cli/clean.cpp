@@ -8,9 +8,12 @@
 #include "base/interruption.h"
 #include "cli/table.h"
 #include "cli/via/commands.h"
+#include "launcher/bucket/prefix.h"
 #include "launcher/diagnosis/fitness.h"
+#include "launcher/protocol/preparation.h"
 #include "launcher/provider/provider.h"
 #include "launcher/session/fetch/fetching.h"
+#include "launcher/session/supply/lending.h"
 
 namespace tpurun {
 namespace {
@@ -109,6 +112,36 @@ bool free_checkpoints(Fleet& fleet, const Plan& plan, bool frees_copies, bool& i
   return cleaning.bytes > 0 || cleaning.keeps_copies;
 }
 
+/// Returns whether it has had anything to say.
+bool free_data(const Plan& plan, HostGroup& hosts) {
+  const auto answers = hosts.ask<ErrandDone>([](size_t) { return Errand{FreeCache{}}; });
+  bool has_said = false;
+  for (size_t i = 0; i < answers.size(); ++i) {
+    const ErrandDone done = answers[i].value_or(ErrandDone{});
+    if (done.freed > 0)
+      fmt::print("{}: freed {} in the cache of data\n", plan.hosts[i].name, format_bytes(done.freed));
+    if (done.held > 0)
+      fmt::print("{}: {} stay in the cache of data, for live runs\n", plan.hosts[i].name,
+                 format_bytes(done.held));
+    has_said = has_said || done.freed + done.held > 0;
+  }
+  return has_said;
+}
+
+bool free_bucket(const Plan& plan, bool& is_fine) try {
+  const std::string& url = plan.checkpoints.to;
+  if (url.empty() || contains(url, kRunMark)) return false;
+  bucket::Bucket bucket = open_bucket(url, true, bucket_patience(plan));
+  const int64_t bytes = bucket::remove_aside(bucket);
+  if (bytes > 0) fmt::print("freed {} that was set aside in {}\n", format_bytes(bytes), url);
+  return bytes > 0;
+} catch (const bucket::Error& error) {
+  is_fine = is_fine && error.kind == Problem::bucket_in_use;
+  fmt::print(stderr, "tpurun: {}{}: {}\n",
+             error.kind == Problem::bucket_in_use ? "" : "error: ", plan.checkpoints.to, error.what());
+  return true;
+}
+
 bool user_agrees() {
   std::fflush(stdout);
   fmt::print(stderr, "tpurun: end your processes among these, and remove your stale locks? [y/N] ");
@@ -142,14 +175,15 @@ int clean_command(const CleanOptions& options) {
   bool cleared = clear(plan, hosts, strays);
   const Targets holders = options.devices ? list_holders(plan, survey()) : Targets{};
   const bool reached = report_troubles(plan, hosts);
-  const bool has_checkpoints = free_checkpoints(fleet, plan, options.checkpoints, cleared);
+  const std::array said{free_checkpoints(fleet, plan, options.checkpoints, cleared), free_data(plan, hosts),
+                        free_bucket(plan, cleared)};
   if (!all_of(holders, is_empty)) {
     if (!options.yes && !user_agrees()) {
       fmt::print(stderr, "tpurun: they were left as they are; --yes ends them without asking\n");
       return exit_status::kFailed;
     }
     cleared = clear(plan, hosts, holders) && cleared;
-  } else if (reached && !has_checkpoints && all_of(strays, is_empty)) {
+  } else if (reached && !has(said, true) && all_of(strays, is_empty)) {
     fmt::print("nothing of yours to clean on {}\n", counted(plan.hosts.size(), "host"));
   }
   return !reached ? exit_status::kNotStarted : cleared ? 0 : exit_status::kFailed;

@@ -221,6 +221,7 @@ class CommandLine : Pinned {
     std::string path = find_run_or_nothing(words.empty() ? "" : words[0]);
     const bool names_run = !words.empty() && (!path.empty() || relayed.command != "fetch" ||
                                               (via_ && !contains(words[0], "/") && !contains(words[0], ".")));
+    if (!via_ && !words.empty() && contains(words[0], "://")) return std::nullopt;
     if (!names_run && !words.empty()) path = find_run_or_nothing("");
     if (names_run) relayed.run = words[0];
     if (!via_) relayed.host = path.empty() ? "" : load_journal(path).via_host;
@@ -258,7 +259,7 @@ class CommandLine : Pinned {
     add_request_flags(ssh, request_);
     ssh.add_option("host", word_, "A name or an index; the chief by default")->type_name("HOST");
     CLI::App& clean =
-        add("clean", "End what your dead runs have left on the hosts, and free what was set aside",
+        add("clean", "End what your dead runs have left on the hosts, and free what was set aside or cached",
             [this] { return clean_command(clean_); });
     add_request_flags(clean, clean_.request);
     clean.footer("");
@@ -311,7 +312,8 @@ class CommandLine : Pinned {
     CLI::App& fetch = add("fetch", "Bring a run's outputs here, or any paths of its work folder",
                           [this] { return fetch_command(fetch_); });
     add_words(fetch, fetch_.words, "[RUN] [PATH]",
-              "The latest run by default, and its outputs without a path");
+              "The latest run by default, and its outputs without a path; or the checkpoint in s3://... or "
+              "gs://...");
     add_text(fetch, "--run-dir", fetch_.run_directory, "DIR", "The run in this folder");
     add_text(fetch, "--to", fetch_.to, "DIR", "Put the files into this folder");
 

@@ -6,7 +6,9 @@
 #include "base/interruption.h"
 #include "cli/running.h"
 #include "cli/table.h"
+#include "launcher/protocol/preparation.h"
 #include "launcher/run/results.h"
+#include "launcher/session/fetch/buckets.h"
 #include "launcher/session/fetch/fetching.h"
 #include "launcher/session/owner/reaching.h"
 
@@ -27,9 +29,25 @@ std::string choose_run(const std::optional<std::string>& directory, Strings& wor
   }
 }
 
+int fetch_from_bucket(const FetchCommandOptions& given) {
+  const std::optional<BucketUrl> url = BucketUrl::parse(given.words[0]);
+  if (!url)
+    throw UsageError(
+        fmt::format("`{}` is neither s3://BUCKET/PREFIX nor gs://BUCKET/PREFIX", given.words[0]));
+  if (given.to == "") throw UsageError("--to is empty");
+  note_signals();
+  const std::string folder =
+      (fs::absolute(given.to.value_or("checkpoint")) / "").lexically_normal().parent_path();
+  const std::optional<Finding> problem =
+      fetch_checkpoint(url->text(), folder, bucket_patience({}), print_notice);
+  if (problem) print_finding("error: ", *problem);
+  return problem ? exit_status::kFailed : 0;
+}
+
 }  // namespace
 
 int fetch_command(FetchCommandOptions given) {
+  if (given.words.size() == 1 && contains(given.words[0], "://")) return fetch_from_bucket(given);
   const std::string run = choose_run(given.run_directory, given.words);
   FetchOptions options{.is_asked_for = true};
   for (const std::string& word : given.words) {
@@ -49,7 +67,14 @@ int fetch_command(FetchCommandOptions given) {
     return run::exit_status_of(load_journal(run).state, RunRequest::fetch);
   }
   Fleet fleet(embedded_agents());
-  const std::optional<Finding> problem = collect_files(run, options, fleet, print_notice);
+  std::optional<Finding> problem = collect_files(run, options, fleet, print_notice);
+  if (const Plan plan = load_journal(run).plan;
+      problem && !plan.checkpoints.to.empty() && options.paths == Strings{plan.checkpoints.path}) {
+    print_finding("", {.message = problem->message + "; trying " + plan.checkpoints.to});
+    problem = fetch_checkpoint(plan.checkpoints.to,
+                               (given.to ? options.folder : plan.local_folder) + "/" + plan.checkpoints.path,
+                               bucket_patience(plan), print_notice);
+  }
   if (problem) print_finding("error: ", *problem);
   if (const run::State state = load_journal(run).state; state.verdict && state.owes_hook)
     print_finding("warning: ", {.message = run::describe_owed_hook(run_id_of(run), state.later_run)});

@@ -7,6 +7,8 @@
 
 #include "base/interruption.h"
 #include "cli/via/remote.h"
+#include "launcher/protocol/preparation.h"
+#include "launcher/provider/keys.h"
 #include "launcher/record/json.h"
 #include "launcher/record/run_directory.h"
 #include "resolver/spec/choose_hosts.h"
@@ -165,11 +167,23 @@ Variables variables_there(const Plan& plan, const std::string& root) {
            each.name.starts_with("XDG_") || each.name.starts_with("SSH_");
   });
   variables.push_back({kRootVariable, root});
+  // The machine there only uses these if it has none of its own.
+  std::set<std::string> schemes;
+  for (const std::string& url : buckets_of(plan)) schemes.insert(scheme_of(url));
+  for (const std::string& scheme : schemes)
+    variables.push_back(
+        {kViaKeysVariable + scheme, join(find_keys(scheme, plan.timeouts.connect).variables, " ")});
+  if (!schemes.empty()) append(variables, find_bucket_settings());
   if (const GitState git = sync::read_git_state(plan.local_folder); !git.commit.empty())
     variables.push_back({kGitVariable, git.commit + (!git.is_dirty   ? ""
                                                      : *git.is_dirty ? " dirty"
                                                                      : " clean")});
   return variables;
+}
+
+Remote reach(const Draft& draft) {
+  const Strings buckets = buckets_of(draft.plan);
+  return {draft.plan.via.host, draft.spec.tpu || has(buckets, "gs", scheme_of), !buckets.empty()};
 }
 
 /// This machine only forgets the runs that the other says it has removed.
@@ -216,7 +230,7 @@ int start(const RunOptions& options, const Draft& draft) {
   refuse_what_stays_here(options);
   note_signals();
   const sync::SourceTree project = read_project(draft);
-  Remote remote(draft.plan.via.host, draft.spec.tpu.has_value());
+  Remote remote = reach(draft);
   Strings words{"run", "--detach"};
   if (options.quiet) words.emplace_back("--quiet");
   if (options.verbose) words.emplace_back("--verbose");
@@ -227,7 +241,7 @@ int start(const RunOptions& options, const Draft& draft) {
 int pass_on(const Draft& draft, Strings words) {
   note_signals();
   fmt::print(stderr, "tpurun: through {}, which `via` names\n", draft.plan.via.host);
-  Remote remote(draft.plan.via.host, draft.spec.tpu.has_value());
+  Remote remote = reach(draft);
   return remote.run(place_project(remote, draft, read_project(draft), std::move(words))).exit_code;
 }
 

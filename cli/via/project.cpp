@@ -99,6 +99,14 @@ sync::SourceTree read_project(const Draft& draft) {
     for (const sync::Entry& entry : sync::read_source_tree(plan).listing)
       entries.add(plan.sync.from + "/" + entry.path, entry);
   }
+  // Data that lies elsewhere is looked for there.
+  for (const DataSet& set : plan.data) {
+    Plan data;
+    data.sync = {.from = set.from, .include = {"*"}, .follow = {"*"}};
+    if (!set.from.starts_with(root.string() + "/") || !exists(set.from)) continue;
+    for (const sync::Entry& entry : sync::read_source_tree(data).listing)
+      entries.add(set.from + "/" + entry.path, entry);
+  }
   for (const std::string& folder : folders) entries.add(folder, {.mode = S_IFDIR | 0755U});
   for (const std::string& path : files) entries.add_file(path);
   return entries.tree(list_key_files(draft));

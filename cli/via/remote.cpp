@@ -13,6 +13,7 @@
 #include "cli/table.h"
 #include "launcher/provider/provider.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/session/supply/couriers.h"
 #include "launcher/transport/shells.h"
 
 namespace tpurun::via {
@@ -27,9 +28,11 @@ TPURUN_SCRIPT=$0 exec "${0%/*}/tpurun-loader" --library-path "${0%/*}" "${0%/*}/
 )";
 
 /// This program, its loader and its libraries, as links in a folder of the state folder.
-sync::SourceTree own_program(bool with_libcurl) {
+sync::SourceTree own_program(bool with_libcurl, bool with_client) {
   if (with_libcurl) dlopen("libcurl.so.4", RTLD_LAZY);
   std::map<std::string, std::string> files{{"program", fs::read_symlink("/proc/self/exe")}};
+  if (const std::string client = find_carried_client(); with_client && !client.empty())
+    files[leaf_of(client)] = client;
   dl_iterate_phdr(
       [](dl_phdr_info* library, size_t, void* data) {
         const fs::path path = library->dlpi_name;
@@ -69,7 +72,10 @@ Plan plan_of(const std::string& host) {
 std::string script_for(const std::string& program, const Remote::Command& command) {
   std::string script = fmt::format("{{\nexport {}=1\n", kPortsVariable);
   for (const Variable& variable : command.variables)
-    script += fmt::format("export {}\n", shell_quote(variable.name + "=" + variable.value));
+    script +=
+        fmt::format("{}export {}\n",
+                    variable.mode == Variable::Mode::fallback ? "[ -n \"$" + variable.name + "\" ] || " : "",
+                    shell_quote(variable.name + "=" + variable.value));
 
   // Without a terminal, only the end of stdin tells that the caller has gone. The guard that waits for it
   // starts no program, which would outlive it.
@@ -88,11 +94,11 @@ exit
 
 }  // namespace
 
-Remote::Remote(const std::string& host, bool with_libcurl)
+Remote::Remote(const std::string& host, bool with_libcurl, bool with_client)
     : name_(host), plan_(plan_of(host)), fleet_(embedded_agents()) {
   HostGroup group(fleet_, plan_);
   if (group.trouble(0)) throw CutOff(group.describe_trouble(0));
-  const sync::SourceTree tree = own_program(with_libcurl);
+  const sync::SourceTree tree = own_program(with_libcurl, with_client);
   std::string contents;
   for (const sync::Entry& entry : tree.listing) contents += entry.path + content_of(entry).name();
   Plan plan = plan_;

@@ -24,9 +24,9 @@ class Remote {
     std::string out;
   };
 
-  /// `host` is as in `nodes`. tpurun is sent there unless it is there already; `with_libcurl` is for a TPU.
-  /// Throws CutOff if it cannot be reached.
-  Remote(const std::string& host, bool with_libcurl);
+  /// `host` is as in `nodes`. tpurun is sent there unless it is there already; `with_libcurl` is for Google,
+  /// and `with_client` for buckets. Throws CutOff if it cannot be reached.
+  Remote(const std::string& host, bool with_libcurl, bool with_client = false);
 
   /// Gives the folder's full path there.
   std::string push(const sync::SourceTree& tree, const Workdir& folder);

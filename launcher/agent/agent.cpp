@@ -74,6 +74,7 @@ bool Agent::take_turn(Poller& poller) {
   if (port_streams_) poller.on(port_streams_->fd(), POLLIN, [&streams = *port_streams_] { streams.pump(); });
   if (attempt_) attempt_->watch(poller);
   lasting_.standbys.watch(poller);
+  lasting_.errands.watch(poller);
   uplink().watch(poller);
   disk_.watch(poller);
 
@@ -105,6 +106,10 @@ bool Agent::is_finished(Poller& poller) {
   lasting_.standbys.dismiss();
   if (!standbys_gone_by_) standbys_gone_by_ = poller.now() + kAfterQuit / 2;
   if (reap_children() && !poller.due(*standbys_gone_by_)) return false;
+  if (!lasting_.errands.finish() && !poller.due(*standbys_gone_by_ + kAfterQuit / 4)) {
+    poller.due(poller.now() + 2ms);  // Its threads may have been given their last work only now.
+    return false;
+  }
   if (!exit_by_) {
     exit_by_ = poller.now() + kLastWait;
     uplink().post(Gone{});
@@ -125,6 +130,8 @@ void Agent::obey(const Order& order) {
     if (!prepare->ticket.empty()) tickets_->keep_taken(prepare->ticket);
   }
   if (attempt_) attempt_->take(order);
+  if (const auto* errand = std::get_if<Errand>(&order); errand != nullptr && !attempt_)
+    lasting_.errands.take(*errand);
   if (!attempt_ && std::holds_alternative<Quit>(order)) uplink().post(Bye{});
   answer(order);
 }

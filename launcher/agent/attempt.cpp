@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include "launcher/bucket/rclone.h"
 
 namespace tpurun::agent {
 namespace {
@@ -27,6 +28,7 @@ bool has_results_in_shared_memory(const Prepare& order) {
 }  // namespace
 
 Attempt::~Attempt() {
+  lasting_.errands.end_attempt();
   std::optional<Syncing>& syncing = lasting_.syncing;
   if (syncing) syncing->has_ended() ? syncing->stop_relaying() : syncing.reset();
 }
@@ -181,6 +183,7 @@ void Attempt::obey(const Reply& order) {
 }
 
 void Attempt::obey(const Quit& /*order*/) {
+  lasting_.errands.end_attempt();
   kill_all_at_ = monotonic_now();
   was_told_to_quit_ = true;
 }
@@ -195,6 +198,11 @@ bool Attempt::absorbs_sigterm() {
   return is_cancelled_ || (notices_ && notices_->has_notice());
 }
 
+ProcessStats Attempt::read_job_processes() const {
+  return without(lasting_.standbys.without_own(read_all_processes()),
+                 [](const ProcessStat& each) { return bucket::is_rclone(each.pid); });
+}
+
 /// A keeper that did not exit by itself leaves its tree to the agent.
 bool Attempt::has_children() {
   int status = 0;
@@ -203,8 +211,7 @@ bool Attempt::has_children() {
     if (!tracer_.on_wait(pid, status) && status != 0) has_strays_ = true;
   }
   if (pid != 0 || !lasting_.standbys.has_keepers()) return pid == 0;
-  return any_of(lasting_.standbys.without_own(read_all_processes()),
-                [](const ProcessStat& each) { return each.parent == getpid(); });
+  return any_of(read_job_processes(), [](const ProcessStat& each) { return each.parent == getpid(); });
 }
 
 void Attempt::leave_because(const std::string& reason) {
@@ -247,7 +254,7 @@ void Attempt::press_kills(Poller& poller) {
   if (!poller.due(next_kill_)) return;
   next_kill_ = poller.now() + kKillInterval;
   poller.due(next_kill_);
-  ProcessStats all = lasting_.standbys.without_own(read_all_processes());
+  ProcessStats all = read_job_processes();
   for (Task& task : tasks_) {
     if (everything || task.killing()) task.kill(all);
   }
@@ -270,8 +277,7 @@ void Attempt::say_bye(std::optional<WrittenFiles> written) {
   claim_.release(is_settled);
   Bye bye{.written = std::move(written)};
   for (const ProcessStat& process :
-       has_children() ? descendants_of(getpid(), lasting_.standbys.without_own(read_all_processes()))
-                      : ProcessStats{}) {
+       has_children() ? descendants_of(getpid(), read_job_processes()) : ProcessStats{}) {
     if (process.dead() || has(tasks_, process.pid, &Task::keeper)) continue;
     const std::string channel = read_proc(process.pid, "wchan");
     bye.survivors.push_back(describe(process) + (process.state == 'D' ? ", in disk wait at " + channel : ""));

@@ -6,6 +6,7 @@
 
 #include "launcher/agent/backup.h"
 #include "launcher/agent/checkpoints/checkpointing.h"
+#include "launcher/agent/errands/errands.h"
 #include "launcher/agent/prepare/claim.h"
 #include "launcher/agent/prepare/metadata.h"
 #include "launcher/agent/prepare/syncing.h"
@@ -27,6 +28,7 @@ struct Lasting {
   PortClaims ports;  ///< The replica's and the voter's.
   Backup backup;
   Standbys standbys;
+  Errands errands{agent_path, [this](const Report& report) { uplink.post(report); }};
   uint64_t synced = 0, set_up = 0;  ///< The code that the host has, and its Prepared::set_up.
   Fd cache_lock;                    ///< Other runs do not remove the compile caches meanwhile.
 };
@@ -71,6 +73,9 @@ class Attempt : Pinned {
   void obey(const WatchSaves& order);
   void obey(const ExpectWorkers& order);
   void obey(const TakeCaches& order);
+  void obey(const Errand& order) {
+    lasting_.errands.take(order, checkpointing_ ? checkpointing_->folder() : CheckpointFolder());
+  }
   /// The rest are for one of its parts, or for the agent.
   void obey(const auto& order) {
     if constexpr (requires { checkpointing_->take(order); }) {
@@ -100,6 +105,8 @@ class Attempt : Pinned {
   /// Notes the declared files as they are now, before anything of the job runs.
   void note_files(const std::set<std::string>& restored, std::function<void(const Strings& recovered)> then);
 
+  /// Without those that outlast the attempt.
+  ProcessStats read_job_processes() const;
   /// Whether nobody supervises the workers any more.
   bool is_abandoned(Poller& poller);
   Time freeze_at() const;

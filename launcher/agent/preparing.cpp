@@ -68,6 +68,14 @@ void Attempt::advance_preparation(const Exited& last) {
   if (!workplace_ || kill_all_at_) return;
   const auto step = workplace_->next_step(last);
   if (const auto* result = std::get_if<Report>(&step)) return finish_preparation(*result);
+  if (const auto* chore = std::get_if<Workplace::Chore>(&step)) {
+    tell_progress(workplace_->step_name());
+    const auto work = [chore = *chore] {
+      chore.work();
+      return true;
+    };
+    return devices_.run(work, [this, last](bool) { advance_preparation(last); });
+  }
   if (const auto* look = std::get_if<Workplace::Look>(&step)) {
     tell_progress("devices");
     return devices_.run(*look, [this, last](const DeviceStock& devices) {

@@ -52,6 +52,8 @@ class Service {
   void admit(const peer::ConnectionPtr& caller, const std::string& name) {
     if (name.ends_with(kCacheSuffix)) {
       serve(caller, CompileCache(served_.compile_caches + "/" + leaf_of(name)));
+    } else if (name == kDataName) {
+      serve(caller, Store(served_.data));
     } else if (name.ends_with(kCopySuffix)) {
       mkdir(served_.spools.c_str(), 0700);
       serve(caller, Store(*copies_.insert(served_.spools + "/" + leaf_of(name)).first));

@@ -12,6 +12,7 @@ struct Served {
   std::string checkpoints;  ///< The job's, if it has one.
   std::string spools;       ///< The callers' copies go there.
   std::string compile_caches;
+  std::string data;
 };
 
 /// It answers on a thread of its own, so that the agent's loop never waits for the disk.
@@ -27,6 +28,9 @@ class StoreServer {
   int port_;
   Fd lifeline_;  ///< The thread ends when this is closed.
 };
+
+/// What a caller asks for to get the cache of data.
+inline constexpr const char* kDataName = "data";
 
 /// The name of a folder beside the spools that holds copies of another host's files ends with this.
 inline constexpr const char* kCopySuffix = ".copy";

@@ -3,7 +3,7 @@
 
 #include <variant>
 
-#include "launcher/protocol/checkpoint.h"
+#include "launcher/protocol/errands.h"
 #include "launcher/protocol/ids.h"
 #include "launcher/protocol/requests.h"
 
@@ -45,6 +45,9 @@ struct Prepare {
   std::vector<uint64_t> set_up;  ///< `setup` is left out if the host's Prepared::set_up is among these.
   bool freezes = false, is_warm = false;
   std::string cache_name;  ///< Of the job's compile caches; empty for none.
+  std::vector<DataSet> data;
+  std::optional<Strings> setup_inputs;
+  std::string job_name;
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -180,12 +183,6 @@ struct NoteCheckpoint {
 };
 
 struct Survey {};
-
-/// Where a run that may have ended keeps its checkpoints.
-struct StorePlace {
-  Workdir workdir;
-  std::string folder;
-};
 
 /// A request to a store of checkpoints, which launcher/checkpoint/requests.h has. It is answered by
 /// FilesRead.
@@ -394,10 +391,10 @@ struct Exit {
 
 using Order =
     std::variant<Prepare, Probe, Start, Forward, Stop, Ask, Nudge, Reply, MpiShare, GatherFiles, PlaceFiles,
-                 WatchSaves, KeepSave, SendFiles, NoteCheckpoint, TakeCaches, Quit, ExpectWorkers, AskStore,
-                 InspectStore, CleanStore, ListStored, JoinVoters, Survey, Clear, Input, SyncListing,
-                 SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, ReadMetadata, HoldTickets,
-                 NameNetwork, PortData, ReadFiles, ListFiles, RemoveRun, StartReplica, Replicate,
+                 WatchSaves, KeepSave, SendFiles, NoteCheckpoint, TakeCaches, Errand, Quit, ExpectWorkers,
+                 AskStore, InspectStore, CleanStore, ListStored, JoinVoters, Survey, Clear, Input,
+                 SyncListing, SyncBlock, SyncRelay, OfferAgent, OpenLink, MeasureLink, ReadMetadata,
+                 HoldTickets, NameNetwork, PortData, ReadFiles, ListFiles, RemoveRun, StartReplica, Replicate,
                  ReplicaAddress, HandOver, ReplicaHeard, KeepResult, RejoinVoters, KeepCopies, Exit>;
 /// Whether it is one of the supervisor's, which come first in the list.
 inline bool is_decision(const Order& order) { return order.index() <= Order(Quit{}).index(); }

@@ -48,6 +48,9 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.run_id = run_id;
   order.syncs = !plan.sync.from.empty() && !plan.has_code;
   order.setup = plan.setup;
+  order.setup_inputs = plan.setup_inputs;
+  order.job_name = plan.name;
+  order.data = plan.data;
   order.setup_variables = {{"TPURUN_NODE_RANK", std::to_string(host)},
                            {"TPURUN_NUM_NODES", std::to_string(plan.hosts.size())},
                            {"TPURUN_RUN_ID", run_id},
@@ -81,6 +84,18 @@ void add_unfetched(Prepare& order, const HostFiles& unfetched) {
     const bool may_be_here = holder == order.host_name || file.name.starts_with(saved);
     if (may_be_here && order.unfetched.size() < kMostWrittenFiles) order.unfetched.push_back(file);
   }
+}
+
+Strings buckets_of(const Plan& plan, bool only_written) {
+  std::set<std::string> places{plan.checkpoints.to};
+  for (const DeclaredOutput& output : plan.outputs) places.insert(output.to);
+  for (const DataSet& set : only_written ? std::vector<DataSet>{} : plan.data) places.insert(set.from);
+  return without(Strings(places.begin(), places.end()), std::not_fn(is_in_bucket));
+}
+
+/// The runs of a sweep are no newer versions of each other, and nor is a run that has failed.
+int64_t keeps_objects_since(const Plan& plan, bool has_failed) {
+  return has_failed || plan.queue.is_on ? INT64_MIN : plan.began * 1'000'000'000;
 }
 
 Probe probe_of(const Prepared& listener) {

@@ -1,6 +1,7 @@
 // The orders that get a plan's hosts ready.
 #pragma once
 
+#include "base/bucket_url.h"
 #include "launcher/protocol/reports.h"
 
 namespace tpurun {
@@ -10,6 +11,15 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
 Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more_packages = {});
 /// The order that tries every address of a host that expects probes.
 Probe probe_of(const Prepared& listener);
+
+/// The prefixes that the plan names, each once.
+Strings buckets_of(const Plan& plan, bool only_written = false);
+/// How long a bucket may be out of reach before a transfer fails.
+inline Duration bucket_patience(const Plan& plan) {
+  return std::max(plan.timeouts.host, plan.timeouts.connect);
+}
+/// For UploadFiles.
+int64_t keeps_objects_since(const Plan& plan, bool has_failed);
 /// Adds those of the earlier attempts' files that the order's host may have.
 void add_unfetched(Prepare& order, const HostFiles& unfetched);
 

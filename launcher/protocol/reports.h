@@ -543,10 +543,10 @@ using Report =
     std::variant<Preparing, Prepared, Refused, Probed, Started, Exited, DoneEnded, LeftoverFailed,
                  PythonEnded, PoolFailed, ChildFailed, MpiCalled, Held, Milestone, Activity, Called, Opened,
                  Backend, Noise, FailingLine, Recorded, Arrivals, Wrote, Answer, Emptied, FolderView,
-                 CheckpointMoves, CheckpointDone, CachesTaken, Warmth, Leaving, Cancelled, Metadata,
-                 StopAsked, Bye, Gone, Output, Surveyed, InputTaken, ReplicaTried, SyncWanted, SyncTaken,
-                 Synced, AgentOffered, FilesRead, Listed, StoredFiles, Inventory, Removed, LinkOpened,
-                 LinkMeasured, QueueSeen, NetworkNamed, PortData>;
+                 CheckpointMoves, CheckpointDone, ErrandMoves, ErrandDone, CachesTaken, Warmth, Leaving,
+                 Cancelled, Metadata, StopAsked, Bye, Gone, Output, Surveyed, InputTaken, ReplicaTried,
+                 SyncWanted, SyncTaken, Synced, AgentOffered, FilesRead, Listed, StoredFiles, Inventory,
+                 Removed, LinkOpened, LinkMeasured, QueueSeen, NetworkNamed, PortData>;
 /// Whether it is one for the supervisor, which come first in the list.
 inline bool is_fact(const Report& report) { return report.index() <= Report(Bye{}).index(); }
 

@@ -137,6 +137,7 @@ Json describe(const CheckpointKept& a) {
   return {{"event", "checkpoint"},           {"number", a.number}, {"files", a.files}, {"bytes", a.bytes},
           {"rests_on", basis_name(a.basis)}, {"safe", a.is_safe}};
 }
+Json describe(const CheckpointUploaded& a) { return {{"event", "uploaded"}, {"number", a.number}}; }
 Json describe(const Over& /*over*/) { return {{"event", "done"}}; }
 
 Problem kind_in(const Json& notice) {

@@ -56,7 +56,8 @@ STORED(WrittenFile, output, name, path, size, modified, inode, mode, target, con
 STORED(HostFile, host, file)
 STORED(CheckpointFacts, basis, is_safe, age)
 STORED(Summary, warnings, ranks, written, unsafe_for, silent_hosts, recovered, absent, launched_at,
-       useful_until, has_saved, can_step_back, checkpoint, safe_checkpoint, stepped_at, faulted_at, set_up)
+       useful_until, has_saved, can_step_back, checkpoint, safe_checkpoint, stepped_at, faulted_at, set_up,
+       is_uploaded)
 
 namespace run {
 STORED(Stint, from, until, has_saved, can_step_back, stepped, faulted, noticed)
@@ -71,11 +72,12 @@ STORED(Ledger, rounds, history, is_confirmed, is_final, was_stopped)
 
 STORED(Command, shell, arguments)
 STORED(GitState, commit, is_dirty)
-STORED(RunFacts, id, name, started, command, hosts, git)
+STORED(DataSet, from, to, version, hash, files, bytes)
+STORED(RunFacts, id, name, started, command, hosts, git, data)
 STORED(CloudLogin, host_key_alias, host_keys, known_hosts_files, proxy_command, key_hint, unreachable_hint)
 STORED(Login, username, port, key_file, jump, host_keys, cloud)
 STORED(Host, name, address, login, seat, is_absent)
-STORED(Checkpoints, path, here)
+STORED(Checkpoints, path, here, to)
 STORED(Slice, name, project, zone, id, queued_resource, compute_path)
 STORED(Vm, host, path, id)
 STORED(Tpu, slices, vms)
@@ -89,12 +91,12 @@ STORED(Hooks, after)
 STORED(Queue, hosts)
 STORED(Restart, most)
 STORED(Plan, name, hooks, queue, restart, hosts, tpu, transport, timeouts, container, workdir, outputs,
-       local_folder, log_limit, spares, seats, min_hosts, checkpoints, ports)
+       local_folder, log_limit, spares, seats, min_hosts, checkpoints, ports, began)
 STORED(VoterPlace, host, spool)
 STORED(SpoolCursor, folder, segment, offset)
 STORED(Journal, run, state, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot,
        snapshot, queue_place, via_host, via_root, plan, warnings, outputs, earlier_outputs, awaits_fetch,
-       voters, round, spools, events_read, gaps, has_remains)
+       voters, round, spools, events_read, gaps, has_remains, loans)
 
 namespace {
 

@@ -49,6 +49,7 @@ struct Journal {
   std::vector<SpoolCursor> spools;
   int64_t events_read = 0;
   std::map<TaskId, int64_t> gaps;  ///< How far each log is behind its worker's own count.
+  Strings loans;                   ///< Which hosts have been lent keys that run out.
   bool has_remains = false;        ///< A host that could not be reached may still have its spool.
 
   size_t earlier_attempts() const { return state.history.verdicts.size(); }

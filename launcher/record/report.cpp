@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include <fmt/core.h>
 #include "launcher/record/json.h"
 
 namespace tpurun {
@@ -127,6 +128,7 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
               {"git", run.git.commit.empty()
                           ? Json()
                           : Json{{"commit", run.git.commit}, {"dirty", value_or_null(run.git.is_dirty)}}},
+              {"data", Json::array()},
               {"outcome", verdict ? outcome_name(verdict->outcome()) : "running"},
               {"exit_code", verdict ? Json(verdict->exit_code()) : Json()},
               {"started", iso_time(run.started)},
@@ -138,6 +140,12 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
               {"checkpoint", checkpoint_json(summary.checkpoint)},
               {"warnings", Json::array()},
               {"ranks", Json::array()}};
+  for (const DataSet& set : run.data)
+    report["data"].push_back({{"from", set.from},
+                              {"to", set.to},
+                              {"hash", set.hash == 0 ? Json() : Json(fmt::format("{:016x}", set.hash))},
+                              {"files", set.files},
+                              {"bytes", set.bytes}});
   for (const Verdict& earlier : run.earlier_attempts) {
     report["earlier_attempts"].push_back({{"outcome", outcome_name(earlier.outcome())},
                                           {"exit_code", earlier.exit_code()},

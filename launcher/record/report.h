@@ -22,6 +22,7 @@ struct RunFacts {
   GitState git;
   std::vector<run::Stint> stints;  ///< Of the earlier attempts.
   Time origin{};                   ///< When the latest began.
+  std::vector<DataSet> data;
 };
 
 void note_hosts(RunFacts& run, const Plan& plan);

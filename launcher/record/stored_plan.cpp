@@ -154,9 +154,12 @@ std::string stored_plan_json(const Plan& plan) {
                              {"local", port.local > 0 ? Json(port.local) : Json()}});
   if (plan.min_hosts > 0) json["min_nodes"] = plan.min_hosts;
   if (const Checkpoints& wish = plan.checkpoints; plan.has_checkpoints())
-    json["checkpoints"] = {{"path", wish.path},       {"copies", wish.copies},
-                           {"here", wish.here},       {"marker", text_or_null(wish.marker)},
-                           {"exclude", wish.exclude}, {"restore", wish.restores_own ? "own" : "all"}};
+    json["checkpoints"] = {{"path", wish.path},          {"copies", wish.copies},
+                           {"here", wish.here},          {"marker", text_or_null(wish.marker)},
+                           {"exclude", wish.exclude},    {"restore", wish.restores_own ? "own" : "all"},
+                           {"to", text_or_null(wish.to)}};
+  for (const DataSet& set : plan.data) json["data"].push_back({{"from", set.from}, {"to", set.to}});
+  if (plan.setup_inputs) json["setup_when_changed"] = *plan.setup_inputs;
   for (const Host& host : plan.hosts) json["nodes"].push_back(host_json(host));
   return dump(json, 2);
 }

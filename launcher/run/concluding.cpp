@@ -36,6 +36,7 @@ Step Controller::fetch(Ending ending) {
   step.keeps_replaced = ending.verdict.cause() || !history.unfetched.empty();
   step.has_checkpoint = summary.checkpoint || summary.has_saved || history.has_saved();
 
+  step.owes_upload = step.has_checkpoint && !plan_.checkpoints.to.empty() && !summary.is_uploaded;
   step.has_lost_host = !summary.absent.empty() || ending.verdict.outcome() == Outcome::host_lost;
   for (size_t i = 0; i < std::min(summary.written.size(), plan_.hosts.size()); ++i) {
     if (!has(summary.absent, plan_.hosts[i].name)) step.told_hosts.push_back(plan_.hosts[i].name);
@@ -103,7 +104,8 @@ Step Controller::on(const Fetched& event) {
 
 Step Controller::interrupt_fetch() {
   const Fetch& step = std::get<Fetch>(step_);
-  if (step.files.empty() && step.earlier.empty() && !(plan_.checkpoints.here && step.has_checkpoint))
+  if (step.files.empty() && step.earlier.empty() && !step.owes_upload &&
+      !(plan_.checkpoints.here && step.has_checkpoint))
     return step.is_last ? check_hosts() : fetch(own_ending());
   Fault fault = interruption();
   fault.cause.message += " while it fetched the outputs";

@@ -145,7 +145,8 @@ bool Controller::needs_watcher() const {
   if (place_ == Place::watcher || state_.phase == Phase::ended) return false;
   if (state_.phase < Phase::replicated) return state_.is_detached;
   return state_.stop || state_.owes_hook || plan_.restart.most > 0 || plan_.checkpoints.here ||
-         !plan_.hooks.notify.empty() || any_of(plan_.outputs, &DeclaredOutput::fetch);
+         !plan_.checkpoints.to.empty() || !plan_.hooks.notify.empty() ||
+         any_of(plan_.outputs, &DeclaredOutput::fetch);
 }
 
 Step Controller::leave(std::string error) {

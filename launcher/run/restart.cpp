@@ -73,10 +73,11 @@ RestartChoice choose_restart(const Restart& policy, const run::History& history,
 
 bool may_mend_by_waiting(const Verdict& refusal) {
   using enum Problem;
-  constexpr std::array kPassing{
-      unknown_host,  refused,       unreachable, connect_timeout, dropped,       host_lost,
-      agent_gone,    key_rejected,  ssh,         transport,       tpu_not_found, tpu_not_ready,
-      tpu_unhealthy, tpu_preempted, tpu_stopped, api_unreachable, api_error,     checkpoint_lost};
+  constexpr std::array kPassing{unknown_host,  refused,         unreachable,       connect_timeout,
+                                dropped,       host_lost,       agent_gone,        key_rejected,
+                                ssh,           transport,       tpu_not_found,     tpu_not_ready,
+                                tpu_unhealthy, tpu_preempted,   tpu_stopped,       api_unreachable,
+                                api_error,     checkpoint_lost, bucket_unreachable};
   return refusal.outcome() == Outcome::not_started && has(kPassing, refusal.kind());
 }
 

@@ -2,12 +2,10 @@
 #pragma once
 
 #include "launcher/run/steps.h"
+#include "launcher/supervisor/written.h"
 
 namespace tpurun::run {
 
-/// The attempt's files, each of them whole or unfinished. What is left of saves that the chief has deleted is
-/// not among them.
-HostFiles files_of(const Plan& plan, const Ending& ending);
 /// Notes which outputs count as written from now on, and which unfetched files have been found again or
 /// written anew. Those in the folder `checkpoints` have been restored, or else were of no more use.
 void note_files(History& history, const HostFiles& files, const Strings& recovered,

@@ -97,6 +97,7 @@ struct Fetch {
   HostFiles earlier;         ///< What earlier attempts have left on their hosts.
   Strings absent_hosts;      ///< Nor is there any use in calling these for that.
   Strings told_hosts;        ///< `files` has all that these have written.
+  bool owes_upload = false;  ///< The bucket may lack the newest checkpoint.
   bool lists_files = false;  ///< No supervisor has seen the end, so the hosts are asked what was written.
 };
 struct Fetched {

@@ -111,6 +111,11 @@ struct CheckpointKept {
   bool is_safe = false;
 };
 
+/// That checkpoint is in the bucket.
+struct CheckpointUploaded {
+  int64_t number = 0;
+};
+
 /// How the job ended is settled, though its processes may still have to be stopped.
 struct Decided {
   Verdict verdict;
@@ -119,8 +124,8 @@ struct Decided {
 /// Nothing is left to wait for.
 struct Over {};
 
-using Action =
-    std::variant<Send, Launch, HangUp, Notice, AskFate, NewChief, LiveStatus, CheckpointKept, Decided, Over>;
+using Action = std::variant<Send, Launch, HangUp, Notice, AskFate, NewChief, LiveStatus, CheckpointKept,
+                            CheckpointUploaded, Decided, Over>;
 using Actions = std::vector<Action>;
 
 }  // namespace tpurun

@@ -40,6 +40,8 @@ struct HostState {
   Time stopped_by{};               ///< Once its link is lost, when its workers must have gone.
   FolderFacts folder;
   std::optional<CachesTaken> caches;
+  ErrandDone errand;
+  Time errand_moved_at{};
   Metadata metadata;
 
   bool reachable() const { return link == LinkState::up || link == LinkState::quiet; }
@@ -75,6 +77,7 @@ struct Job {
 
   std::optional<Time> launched_at;
   bool has_folder_news = false;
+  int errand_steps = 0;
   std::optional<Declaration> declared;  ///< That the job has finished.
   std::optional<Time> finish_file_seen;
   std::optional<Time> failing_since;  ///< Something has failed, though the cause may still be open.

@@ -222,6 +222,8 @@ void observe_report(Job& job, Clerk& clerk, int host, const Report& report) {
           },
           [&](const CheckpointMoves&) { state.folder.moved_at = job.now; },
           [&](const CheckpointDone& done) { state.folder.done = done; },
+          [&](const ErrandMoves&) { state.errand_moved_at = job.now; },
+          [&](const ErrandDone& done) { state.errand = done; },
           [&](const CachesTaken& taken) { state.caches = taken; },
           [&](const Preparing& preparing) {
             std::tie(state.step, state.progress, state.got_on_at) =

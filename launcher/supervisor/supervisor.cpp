@@ -114,7 +114,8 @@ Actions Supervisor::decide(Time now) {
 
   settle_store(job_, clerk_);
   settle_groups(job_, clerk_);
-  const bool is_copying = checkpoints_.advance(job_, clerk_);
+  const bool is_copying =
+      checkpoints_.advance(job_, clerk_) || early_upload_.advance(job_, clerk_, [this] { return summary(); });
   status_requests_.answer(job_, clerk_);
   await_fate(job_, clerk_);
   if (!is_copying) close_links(job_, clerk_);

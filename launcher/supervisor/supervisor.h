@@ -56,6 +56,7 @@ class Supervisor : Pinned {
   supervision::Clerk clerk_{job_};
   supervision::Startup startup_;
   supervision::CheckpointCoordinator checkpoints_;
+  supervision::EarlyUpload early_upload_;
   supervision::StatusRequests status_requests_;
   supervision::PolicyPtr failure_, interruption_, devices_, results_;
   std::vector<supervision::PolicyPtr> while_running_;

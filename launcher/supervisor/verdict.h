@@ -106,6 +106,7 @@ struct Summary {
   std::optional<Time> stepped_at;                              ///< The first sign of a training step.
   std::optional<Time> faulted_at;  ///< When the fault struck, which may be long before it was noticed.
   std::vector<uint64_t> set_up;    ///< Each host's Prepared::set_up.
+  bool is_uploaded = false;        ///< The bucket, if there is one, has the newest checkpoint.
 };
 
 struct Ending {

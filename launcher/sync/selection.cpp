@@ -21,6 +21,11 @@ IgnoreRules rules_of(Strings patterns) {
 Strings output_patterns(const Plan& plan) {
   Strings patterns;
   if (plan.has_checkpoints()) patterns.push_back(plan.checkpoints.path);
+  for (const DataSet& set : plan.data) {
+    patterns.push_back(set.to);
+    if (set.from.starts_with(plan.sync.from + "/"))
+      patterns.push_back(set.from.substr(plan.sync.from.size() + 1));
+  }
   for (const DeclaredOutput& output : plan.outputs) {
     patterns.push_back(output.pattern);
     if (!output.to.starts_with(plan.sync.from + "/")) continue;

@@ -147,7 +147,18 @@ struct Service {
 struct DeclaredOutput {
   std::string pattern;
   bool fetch = true;
-  std::string to;  ///< The folder here that takes the place of the work folder; empty for `local_folder`.
+  std::string
+      to;  ///< The folder here, or the bucket, that stands for the work folder; empty for `local_folder`.
+};
+
+inline constexpr size_t kMostDataFiles = 500'000;
+
+struct DataSet {
+  std::string from;  ///< A folder here, or a bucket's prefix.
+  std::string to;    ///< Within the work folder.
+  // Once the hosts have it.
+  uint64_t version = 0, hash = 0;
+  int64_t files = 0, bytes = 0;
 };
 
 /// Something here that a sync does not send.
@@ -196,6 +207,7 @@ struct Checkpoints {
   bool here = false;
   std::string marker;  ///< A pattern for the name of the file that a save writes last.
   std::vector<std::string> exclude;
+  std::string to;             ///< A bucket's prefix; empty for none.
   bool is_fresh = false;      ///< The run starts without those of earlier runs.
   bool restores_own = false;  ///< A host only gets other hosts' large files when a Python opens them.
 };
@@ -271,7 +283,9 @@ struct Plan {
   std::vector<DeclaredOutput> outputs;
   std::string local_folder;  ///< What the work folder is on this machine, and so where outputs go.
   Sync sync;
+  std::vector<DataSet> data;
   std::string setup;
+  std::optional<std::vector<std::string>> setup_inputs;  ///< With these, a host remembers it from run to run.
   Restart restart;
   Hooks hooks;
   Checkpoints checkpoints;
@@ -285,6 +299,7 @@ struct Plan {
   bool detach = false, continues_on_disconnect = false;
   std::optional<int> stdin_rank;
   int64_t log_limit = int64_t{1} << 30;  ///< In bytes, for each log.
+  int64_t began = 0;                     ///< The run, in seconds since 1970.
   GitState git;
   uint64_t code = 0;  ///< A hash of what is synced.
   Inputs inputs;

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "base/bucket_url.h"
 #include "resolver/frameworks/launchers.h"
 #include "resolver/hosts/slurm.h"
 #include "resolver/spec/appending.h"
@@ -86,8 +87,13 @@ void place_folders(const Request& request, const std::string& spec_folder, Spec&
   plan.checkpoints.path = replace_all(plan.checkpoints.path, "{name}", name);
   plan.workdir.is_made = !plan.sync.from.empty() || contains(plan.workdir.path, kRunMark);
   for (DeclaredOutput& output : plan.outputs) {
-    if (!output.to.empty()) output.to = local_folder(replace_all(output.to, "{name}", name));
+    output.to = replace_all(output.to, "{name}", name);
+    if (!output.to.empty() && !is_in_bucket(output.to)) output.to = local_folder(output.to);
   }
+  for (DataSet& set : plan.data) {
+    if (!is_in_bucket(set.from)) set.from = local_folder(set.from);
+  }
+  plan.checkpoints.to = replace_all(plan.checkpoints.to, "{name}", name);
   plan.hooks.folder = spec_folder;
   plan.local_folder = request.command.empty() ? spec_folder : request.current_folder;
   if (!plan.sync.from.empty()) {
@@ -109,6 +115,32 @@ void place_folders(const Request& request, const std::string& spec_folder, Spec&
   } else if (!plan.workdir.path.starts_with('~')) {  // That is each host's own home.
     plan.workdir.path = local_path(plan.workdir.path, spec_folder, request);
   }
+}
+
+void check_storage(const Request& request, Spec& spec, Diagnostics& diagnostics) {
+  Plan& plan = spec.plan;
+  const Checkpoints& checkpoints = plan.checkpoints;
+  if (plan.queue.is_on && !checkpoints.to.empty() && !contains(checkpoints.to, kRunMark))
+    diagnostics.error(spec.checkpoints_place,
+                      "the queued runs would resume from each other's checkpoints in " + checkpoints.to,
+                      "put {run} into `checkpoints.to`");
+  for (const DataSet& set : plan.data) {
+    const auto is_inside = [&](const std::string& path) { return (path + "/").starts_with(set.to + "/"); };
+    if (is_inside(checkpoints.path) || set.to.starts_with(checkpoints.path + "/") ||
+        any_of(plan.outputs, is_inside, &DeclaredOutput::pattern))
+      diagnostics.error(spec.data_place,
+                        set.to + " is read-only, so it cannot share a folder with outputs or checkpoints");
+    // A hook may yet make it, and with `via` it may only be on that machine.
+    std::error_code ignored;
+    const bool must_be_here =
+        request.will_log_in && !request.is_for_each_host && !request.hosts_may_be_unknown;
+    if (must_be_here && !is_in_bucket(set.from) && !std::filesystem::is_directory(set.from, ignored))
+      diagnostics.error(spec.data_place, set.from + " is not a folder",
+                        "a relative path starts at the spec's folder");
+  }
+  if (request.local || (!spec.names_hosts() && !request.names_hosts() && !spec.tpu))
+    std::erase_if(plan.data,
+                  [&](const DataSet& set) { return set.from == plan.workdir.path + "/" + set.to; });
 }
 
 void apply_attendance(const Request& request, Spec& spec, Diagnostics& diagnostics) {
@@ -228,8 +260,14 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   // The hostfile and the keys may only exist there.
   if (!plan.via.host.empty() && request.will_log_in) request.hosts_may_be_unknown = true;
   if (request.local) plan.hooks = {};  // They create and delete machines that a smoke test does not use.
+  // Nor may its saves and results take the place of the real job's.
+  if (request.local) plan.checkpoints.to.clear();
+  for (DeclaredOutput& output : plan.outputs) {
+    if (request.local && is_in_bucket(output.to)) output.to.clear();
+  }
   if (request.will_run && !request.follows_hook && !plan.hooks.before_attempt.empty())
     request.hosts_may_be_unknown = true;
+  check_storage(request, spec, diagnostics);
   Draft draft{request, spec_folder, std::move(spec)};
   draft.plan = complete(draft, nullptr, diagnostics);
   return diagnostics.empty() ? std::optional(std::move(draft)) : std::nullopt;

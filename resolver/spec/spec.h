@@ -25,7 +25,7 @@ struct Spec {
   std::optional<Slots> procs_per_node;
   SshSpec ssh;
   Strings forward_env;
-  Place sync_place;
+  Place sync_place, data_place, checkpoints_place;
   std::optional<bool> continues_on_disconnect;
   bool says_when = false;
   std::vector<ServiceSpec> services;

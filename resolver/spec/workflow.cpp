@@ -3,6 +3,7 @@
 #include <array>
 #include <filesystem>
 
+#include "base/bucket_url.h"
 #include "base/file.h"
 
 namespace tpurun {
@@ -31,17 +32,47 @@ void read_occasions(const Reader& reader, Restart& restart) {
   }
 }
 
+/// A bucket's prefix comes out in its plain form.
+std::string read_place(const Reader& reader, bool may_be_folder) {
+  std::string place = reader.text();
+  if (const std::optional<BucketUrl> url = BucketUrl::parse(place)) return url->text();
+  if (!place.empty() && (!may_be_folder || contains(place, "://")))
+    reader.mismatch(std::string(may_be_folder ? "a folder on this machine, or " : "") +
+                        "s3://BUCKET/PREFIX or gs://BUCKET/PREFIX",
+                    may_be_folder ? "" : "for a copy on this machine, say `here: true`");
+  return place;
+}
+
+/// Without a slash at its end.
+std::string plain_path(const std::string& path) {
+  return (std::filesystem::path(path) / "").lexically_normal().parent_path();
+}
+
+DataSet read_data_set(const Reader& item) {
+  DataSet set;
+  if (!item.is_map()) set.from = read_place(item, true);
+  if (item.is_map())
+    item.fields({
+        {"from", [&](const Reader& r) { set.from = read_place(r, true); }},
+        {"to", [&](const Reader& r) { set.to = plain_path(read_path(r)); }},
+    });
+  if (set.to.empty()) set.to = leaf_of(plain_path(set.from));
+  if (set.from.empty()) {
+    item.diagnostics().error(item.place(), "this data has no `from`");
+  } else if (set.to.empty() || set.to == "." || !stays_inside(set.to) || (set.to + "/").starts_with("~/")) {
+    item.diagnostics().error(item.place(), "this data needs a `to` inside the work folder",
+                             "as in `to: data`");
+  }
+  return set;
+}
+
 DeclaredOutput read_output(const Reader& item) {
   if (!item.is_map()) return {read_path(item)};
   DeclaredOutput output;
   item.fields({
       {"path", [&](const Reader& r) { output.pattern = read_path(r); }},
       {"fetch", [&](const Reader& r) { output.fetch = r.boolean(); }},
-      {"to",
-       [&](const Reader& r) {
-         output.to = r.text();
-         if (contains(output.to, "://")) r.mismatch("a folder on this machine");
-       }},
+      {"to", [&](const Reader& r) { output.to = read_place(r, true); }},
   });
   if (output.pattern.empty()) item.diagnostics().error(item.place(), "this output has no `path`");
   return output;
@@ -52,7 +83,9 @@ DeclaredOutput read_output(const Reader& item) {
 std::string read_path(const Reader& reader) {
   std::string path = reader.text();
   if (contains(path, "://"))
-    reader.mismatch("a path on the hosts", "tpurun cannot see what is written to a URL");
+    reader.mismatch(
+        "a path on the hosts",
+        "tpurun cannot see what is written to a URL; have the job write a file, and give that a `to`");
   return path;
 }
 
@@ -60,7 +93,7 @@ std::vector<DeclaredOutput> read_outputs(const Reader& reader) {
   std::vector<DeclaredOutput> outputs;
   for (const Reader& item : reader.items()) {
     DeclaredOutput& output = outputs.emplace_back(read_output(item));
-    output.pattern = (std::filesystem::path(output.pattern) / "").lexically_normal().parent_path();
+    output.pattern = plain_path(output.pattern);
     output.fetch = output.fetch && stays_inside(output.pattern) && !(output.pattern + "/").starts_with("~/");
     if (!output.to.empty() && !output.fetch)
       item.diagnostics().error(item.place(), "this output has a `to`, but stays on the hosts",
@@ -90,6 +123,30 @@ Sync read_sync(const Reader& reader) {
       {"refresh", [&](const Reader& r) { sync.refresh = r.boolean(); }},
   });
   return sync;
+}
+
+std::vector<DataSet> read_data(const Reader& reader) {
+  std::vector<DataSet> sets;
+  for (const Reader& item : reader.items()) {
+    const DataSet set = read_data_set(item);
+    const auto overlaps = [&](const DataSet& other) {
+      return (set.to + "/").starts_with(other.to + "/") || other.to.starts_with(set.to + "/");
+    };
+    if (!set.to.empty() && any_of(sets, overlaps))
+      item.diagnostics().error(item.place(), "other data goes to " + set.to + " too",
+                               "give each its own `to`");
+    sets.push_back(set);
+  }
+  return sets;
+}
+
+void read_setup(const Reader& reader, Plan& plan) {
+  if (!reader.is_map()) return void(plan.setup = reader.lines());
+  reader.fields({
+      {"run", [&](const Reader& r) { plan.setup = r.lines(); }},
+      {"when_changed", [&](const Reader& r) { plan.setup_inputs = mapped(read_patterns(r), plain_path); }},
+  });
+  if (plan.setup.empty()) reader.diagnostics().error(reader.place(), "`setup` has no `run`");
 }
 
 Restart read_restart(const Reader& reader) {
@@ -127,8 +184,7 @@ Checkpoints read_checkpoints(const Reader& reader) {
   const auto read_folder = [&](const Reader& r) {
     const std::string given = read_path(r);
     if (given.empty()) return;
-    std::string& path = checkpoints.path =
-        (std::filesystem::path(given) / "").lexically_normal().parent_path();
+    std::string& path = checkpoints.path = plain_path(given);
     if (path.empty()) path = ".";
     if (path == "." || path == "/" || path == "~" || path.ends_with("..") || contains(path, "*"))
       r.mismatch("a folder that holds nothing but checkpoints",
@@ -141,6 +197,7 @@ Checkpoints read_checkpoints(const Reader& reader) {
   reader.fields({
       {"path", read_folder},
       {"copies", [&](const Reader& r) { checkpoints.copies = read_count_from_0(r, kMostCopies); }},
+      {"to", [&](const Reader& r) { checkpoints.to = read_place(r, false); }},
       {"here", [&](const Reader& r) { checkpoints.here = r.boolean(); }},
       {"marker", [&](const Reader& r) { checkpoints.marker = r.text(); }},
       {"exclude", [&](const Reader& r) { checkpoints.exclude = read_patterns(r); }},

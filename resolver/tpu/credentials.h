@@ -16,6 +16,8 @@ class Credentials {
 
   /// Renewed when it is near its end, or is the one that Google has `rejected`.
   std::string token(const std::string& rejected = {});
+  /// Until that token is near its end.
+  Duration time_left() const { return std::chrono::seconds(renew_at_ - std::time(nullptr)); }
   /// Changes to gcloud's account, if there is one and the user did not name these credentials.
   bool give_way_to_gcloud();
   /// The e-mail address that the token stands for; empty if that cannot be found out.

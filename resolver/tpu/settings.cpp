@@ -20,6 +20,8 @@ std::string read_text(const std::string& path) {
   return make_source(path, read_file(path).value_or(""))->text;
 }
 
+}  // namespace
+
 std::map<std::string, std::string> read_properties(const std::string& path) {
   std::istringstream text(read_text(path));
   boost::property_tree::ptree sections;
@@ -36,8 +38,6 @@ std::map<std::string, std::string> read_properties(const std::string& path) {
   }
   return properties;
 }
-
-}  // namespace
 
 std::string first_of(const Strings& values) {
   const auto found = std::ranges::find(values, false, &std::string::empty);

@@ -36,6 +36,9 @@ class Settings {
   std::string folder_, metadata_host_;
 };
 
+/// The values of an INI file, by "section/name" in lower case. Throws TpuError.
+std::map<std::string, std::string> read_properties(const std::string& path);
+
 /// The first of `values` that is not empty.
 std::string first_of(const Strings& values);
 

@@ -3,6 +3,7 @@
 import sys
 
 from bench import (
+    buckets,
     checkpoints,
     collectives,
     faults,
@@ -28,6 +29,7 @@ BENCHMARKS = {
     "faults": faults.main,
     "recovery": recovery.main,
     "checkpoints": checkpoints.main,
+    "buckets": buckets.main,
     "hangs": hangs.main,
     "queueing": queueing.main,
     "lookup": lookup.main,

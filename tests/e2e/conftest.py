@@ -1,5 +1,6 @@
 import pytest
 
+from support.buckets import S3
 from support.google import FakeGoogle
 from support.loopback_bed import LoopbackBed
 from support.namespace_bed import NamespaceBed, namespaces_allowed
@@ -46,6 +47,20 @@ def pod(network):
     yield make
     for fake in fakes:
         fake.close()
+
+
+@pytest.fixture
+def s3(network):
+    """s3(N) starts an S3 server for a fresh bed of N hosts, which is its `bed`."""
+    servers = []
+
+    def make(count, **options):
+        servers.append(S3(network(count, **options)))
+        return servers[-1]
+
+    yield make
+    for server in servers:
+        server.close()
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ MAY_INCLUDE = {
     "resolver/plan/": ["resolver/plan/"],
     "resolver/": ["base/", "resolver/"],
     "launcher/supervisor/": [
+        "base/bucket_url.h",
         "base/text.h",
         "base/time.h",
         "base/overloaded.h",

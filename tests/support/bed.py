@@ -52,6 +52,9 @@ def supplies():
         subprocess.run(["ssh-keygen", "-q", "-N", "", *flags, "-f", folder / name], check=True)
     (folder / "bin").mkdir()
     shutil.copy(BINARY, folder / "bin/tpurun")
+    (folder / "lib/tpurun").mkdir(parents=True)
+    for client in BUILD.glob("lib/tpurun/rclone-*"):
+        shutil.copy(client, folder / "lib/tpurun")
     return folder
 
 
@@ -134,6 +137,7 @@ class Bed:
             "PasswordAuthentication no",
             "KbdInteractiveAuthentication no",
             f"SetEnv TEST_BED={self.root} TEST_HOST={host} HOME={self.home_as_seen(host)} "
+            + "AWS_EC2_METADATA_DISABLED=true "
             + " ".join(f"{name}={value}" for name, value in (self.sanitizer_options() | FOR_TORCH).items()),
             *settings,
         ]
@@ -152,6 +156,7 @@ class Bed:
             "XDG_STATE_HOME": str(self.work / ".state"),
             "TEST_BED": str(self.root),
             "TEST_HOST": "h0",
+            "AWS_EC2_METADATA_DISABLED": "true",
             **self.sanitizer_options(),
             **FOR_TORCH,
             **self.extra_environment,

@@ -40,7 +40,7 @@ class VmMetadata:
                 self._changed.wait_for(
                     lambda: etag() != request.query["last_etag"], int(request.query["timeout_sec"])
                 )
-            request.etag = etag()
+            request.reply_headers["ETag"] = etag()
             return (200, self.values[key]) if key in self.values else (404, "not found")
 
 

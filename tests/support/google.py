@@ -52,11 +52,20 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def read_content(self):
+        if self.headers.get("Transfer-Encoding") != "chunked":
+            return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        chunks = []
+        while not chunks or chunks[-1]:
+            chunks.append(self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2])
+        return b"".join(chunks)
+
     def answer(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
+        self.content = self.read_content()
+        self.body = self.content.decode(errors="replace")
         url = urlsplit(self.path)
         self.route, self.query = unquote(url.path), {k: v[0] for k, v in parse_qs(url.query).items()}
-        self.etag = None
+        self.reply_headers = {}
         try:
             code, body = self.server.respond(self)
         except Refusal as refusal:
@@ -64,11 +73,12 @@ class Handler(BaseHTTPRequestHandler):
         if code is None:
             self.close_connection = True
             return
-        data = (body if isinstance(body, str) else json.dumps(body)).encode()
+        data = json.dumps(body) if isinstance(body, dict | list) else body
+        data = data.encode() if isinstance(data, str) else data
         self.send_response(code)
         self.send_header("Content-Length", str(len(data)))
-        if self.etag:
-            self.send_header("ETag", self.etag)
+        for name, value in self.reply_headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(data)
 
@@ -92,14 +102,14 @@ class FakeGoogle:
         self.before_api_call = lambda request: None
         self.requests = []
         self._servers = []
-        self.url = f"https://127.0.0.1:{self._serve(self._google, secure=True)}/"
-        self.plain_url = f"http://127.0.0.1:{self._serve(self._google)}/"
-        metadata_host = f"127.0.0.1:{self._serve(self._metadata)}"
-        self._serve(self._switcher, port=8475)
+        self.url = f"https://127.0.0.1:{self.serve(self._google, secure=True)}/"
+        self.plain_url = f"http://127.0.0.1:{self.serve(self._google)}/"
+        metadata_host = f"127.0.0.1:{self.serve(self._metadata)}"
+        self.serve(self._switcher, port=8475)
         self.compute = FakeCompute(bed, PROJECT, ZONE)
         self.vms = {host: VmMetadata() for host in bed.hosts}
         for host, metadata in self.vms.items():
-            self._serve(metadata.respond, port=int(metadata_host.split(":")[1]), host=host)
+            self.serve(metadata.respond, port=int(metadata_host.split(":")[1]), host=host)
         bed.extra_environment.update(
             {f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": self.url for api in ["TPU", "COMPUTE", "OSLOGIN"]}
             | dict.fromkeys(["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"], metadata_host),
@@ -201,7 +211,7 @@ class FakeGoogle:
             server.shutdown()
             server.server_close()
 
-    def _serve(self, respond, port=0, secure=False, host="h0"):
+    def serve(self, respond, port=0, secure=False, host="h0"):
         server = ThreadingHTTPServer(("", 0), Handler, bind_and_activate=False)
         server.socket.close()
         server.socket = self.bed.listen(port, host)

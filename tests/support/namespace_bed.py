@@ -66,15 +66,18 @@ class NamespaceBed(Bed):
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, start_new_session=True
         )
 
+    def _make_home(self, host):
+        self.furnish_home(self.home(host))
+        for path in [self.home(host), *self.home(host).rglob("*")]:
+            os.chown(path, UID, UID)
+
     def _boot(self, host):
         folder = self.root / host
         folder.mkdir()
         if self.shared_home and host not in ("h0", "h1"):
             (folder / "home").symlink_to(self.root / "h1/home")
         else:
-            self.furnish_home(self.home(host))
-            for path in [self.home(host), *self.home(host).rglob("*")]:
-                os.chown(path, UID, UID)
+            self._make_home(host)
         names = "".join(f"{self.address(other)} {other}\n" for other in ["h0", *self.hosts])
         (folder / "hosts").write_text("127.0.0.1 localhost\n" + names)
         (folder / "passwd").write_text(
@@ -192,6 +195,14 @@ class NamespaceBed(Bed):
         self._crashed.discard(host)
         for other in self._pids.keys() - self._crashed:
             self.ip(other, "neigh flush all")
+
+    def replace(self, host):
+        """A new machine of that name, with an empty disk."""
+        self.crash(host)
+        self._holders[host].wait()
+        subprocess.run(["rm", "-rf", self.home(host)], check=True)
+        self._make_home(host)
+        self.reboot(host)
 
     def shape(self, host, rate):
         """Limits what it sends; None ends that."""

@@ -77,7 +77,7 @@ TEST_CASE("doubt only counts in a failure, and then on every host that shares th
   WrittenFile doubted = shared;
   doubted.condition = doubtful;
   const auto of_second = [&](Outcome outcome, const WrittenFile& second) {
-    return run::files_of(plan, ending_with(outcome, {{doubted}, {second}})).at(1).file.condition;
+    return files_of(plan, ending_with(outcome, {{doubted}, {second}})).at(1).file.condition;
   };
   CHECK(of_second(Outcome::succeeded, shared) == whole);
   CHECK(of_second(Outcome::failed, shared) == unfinished);
@@ -90,7 +90,7 @@ TEST_CASE("of saves that the chief has deleted, the other hosts' shares are no o
     std::vector<WrittenFiles> written(2);
     for (const std::string_view name : words(chiefs)) written[0].push_back({.name = std::string(name)});
     for (const std::string_view name : words(others)) written[1].push_back({.name = std::string(name)});
-    return run::files_of(plan, ending_with(Outcome::succeeded, written)).size() - written[0].size();
+    return files_of(plan, ending_with(Outcome::succeeded, written)).size() - written[0].size();
   };
   CHECK(count_of("c-9/model c-10/model", "c-1/rng_1 c-2/rng_1 c-9/rng_1 c-10/rng_1") == 2);
   CHECK(count_of("part2/rows part4/rows", "part1/rows part3/rows") == 2);

@@ -5,13 +5,14 @@
 
 #include <filesystem>
 #include <map>
+#include "base/process.h"
 
 namespace tpurun::agent {
 
 namespace fs = std::filesystem;
 
 CheckpointFolder::CheckpointFolder(const Checkpoints& wish, const std::string& home, std::string host)
-    : boot(file_text("/proc/sys/kernel/random/boot_id")),
+    : boot(boot_id()),
       path_(fs::weakly_canonical(fs::absolute(expand_home(wish.path, home)))),
       host_(std::move(host)),
       exclude_(wish.exclude) {

@@ -6,6 +6,7 @@
 #include <system_error>
 
 #include "base/process.h"
+#include "launcher/agent/errands/data_cache.h"
 #include "launcher/agent/prepare/programs.h"
 #include "launcher/agent/queries/queries.h"
 #include "launcher/agent/watch/processes.h"
@@ -48,14 +49,8 @@ std::string find_crlf_script(const Command& command) {
   return {};
 }
 
-/// A new container has lost what `setup` installed just as a host may have, and has a new first process.
 uint64_t name_setup(const Prepare& order) {
-  const Strings parts{file_text("/proc/sys/kernel/random/boot_id"),
-                      std::to_string(stat_of(1).started.count()),
-                      read_link("/proc/self/ns/pid"),
-                      order.host_name,
-                      order.workdir.path,
-                      std::to_string(order.code),
+  const Strings parts{name_host_life(order.host_name), order.workdir.path, std::to_string(order.code),
                       order.setup};
   return order.setup.empty() ? 0 : sync::hash_of(join(parts, "\n"));
 }
@@ -102,12 +97,55 @@ Workplace::Workplace(Prepare order, std::string agent_path, PortClaims* lasting_
   environment_.set("PWD", folder_);
 }
 
-std::variant<Program, Workplace::Look, Report> Workplace::next_step(const Exited& last) {
-  const auto begin = [&](Step step) {
-    step_ = step;
-    step_result_.reset(memfd_create("result", MFD_CLOEXEC));
-    return step_result_.get();
-  };
+int Workplace::begin(Step step) {
+  step_ = step;
+  step_result_.reset(memfd_create("result", MFD_CLOEXEC));
+  return step_result_.get();
+}
+
+std::optional<Refused> Workplace::link_data() try {
+  for (const DataSet& set : order_.data) {
+    std::variant<Fd, Refused> linked =
+        DataCache(data_folder(agent_path_))
+            .link(set.version, folder_ + "/" + set.to, set.from, order_.run_id);
+    if (const auto* refused = std::get_if<Refused>(&linked)) return *refused;
+    data_.push_back(std::get<Fd>(std::move(linked)));
+  }
+  return std::nullopt;
+} catch (const std::system_error& error) {
+  return Refused{Problem::data, std::string("the data cannot be put in the work folder: ") + error.what()};
+}
+
+std::optional<Workplace::Next> Workplace::next_of_setup(const Exited& last) {
+  if (order_.setup.empty() || has(order_.set_up, set_up_)) return std::nullopt;
+  if (step_ == Step::begin && order_.setup_inputs) {
+    step_ = Step::recall;
+    memory_ = std::make_shared<Memory>(Memory{{order_, folder_, agent_path_}});
+    return Chore{[memory = memory_] { memory->is_done = memory->records.recall(); }};
+  }
+  if (const auto* refused = memory_ ? std::get_if<Refused>(&memory_->is_done) : nullptr)
+    return Report(*refused);
+  const bool is_skipped = memory_ && std::get<bool>(memory_->is_done);
+  // A person may have removed what it had made.
+  const bool is_needed_after_all = is_skipped && step_ == Step::activate && !last.status.ok();
+  if (is_needed_after_all) memory_->is_done = false;
+  if (is_needed_after_all || (step_ <= Step::recall && !is_skipped)) {
+    step_ = Step::setup;
+    Environment environment = environment_;
+    environment.apply(order_.setup_variables);
+    environment.apply(order_.user_variables);
+    return Program{environment.arguments_for({order_.setup}), environment.entries(), folder_};
+  }
+  if (step_ == Step::setup && !last.status.ok())
+    return Report(Refused{Problem::setup,
+                          "`setup` failed with status " + std::to_string(last.status.as_exit_code()),
+                          "try it at a prompt on that host, in " + folder_, last.tail + last.start_error});
+  if (step_ != Step::setup || !memory_) return std::nullopt;
+  step_ = Step::remember;
+  return Chore{[memory = memory_] { memory->records.remember(); }};
+}
+
+Workplace::Next Workplace::next_step(const Exited& last) {
   if (folder_error_ != 0 && order_.workdir.required) {
     return Refused{Problem::workdir,
                    "cannot use the work folder " + folder_ + ": " + error_text(folder_error_),
@@ -116,17 +154,9 @@ std::variant<Program, Workplace::Look, Report> Workplace::next_step(const Exited
   if (step_ == Step::begin) {
     [[maybe_unused]] const int entered = chdir(folder_.c_str());
     tools_error_ = unpack_worker_tools(agent_path_);
-    if (!order_.setup.empty() && !has(order_.set_up, set_up_)) {
-      begin(Step::setup);
-      Environment environment = environment_;
-      environment.apply(order_.setup_variables);
-      environment.apply(order_.user_variables);
-      return Program{environment.arguments_for({order_.setup}), environment.entries(), folder_};
-    }
+    if (const std::optional<Refused> refused = link_data()) return *refused;
   }
-  if (step_ == Step::setup && !last.status.ok())
-    return Refused{Problem::setup, "`setup` failed with status " + std::to_string(last.status.as_exit_code()),
-                   "try it at a prompt on that host, in " + folder_, last.tail + last.start_error};
+  if (std::optional<Next> next = next_of_setup(last)) return *std::move(next);
   if (step_ < Step::activate && !order_.activate.empty())
     return activation_program(order_.activate, environment_, folder_, agent_path_, begin(Step::activate));
   if (const auto refused = step_ == Step::activate ? adopt_activation(last) : std::nullopt) return *refused;

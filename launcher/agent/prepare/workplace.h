@@ -3,9 +3,11 @@
 
 #include <list>
 
+#include <memory>
 #include "base/ports.h"
 #include "launcher/agent/link/probe.h"
 #include "launcher/agent/prepare/machine.h"
+#include "launcher/agent/prepare/setup_memory.h"
 #include "launcher/agent/workers/keeper.h"
 
 namespace tpurun::agent {
@@ -19,13 +21,19 @@ class Workplace {
   Workplace(Prepare order, std::string agent_path, PortClaims* lasting_ports);
 
   using Look = std::function<DeviceStock()>;
+  /// Work for a thread, whose result the next step finds.
+  struct Chore {
+    std::function<void()> work;
+  };
+  using Next = std::variant<Program, Look, Chore, Report>;
+
   /// A program to run and wait for, a look to take off the loop, or the end: Prepared or Refused. `last` is
   /// how the program before ended.
-  std::variant<Program, Look, Report> next_step(const Exited& last);
+  Next next_step(const Exited& last);
   Report take_stock(const Exited& versions, const DeviceStock& devices);
   /// What the last program is for.
   const char* step_name() const {
-    return step_ == Step::setup ? "setup" : step_ == Step::activate ? "activate" : "require";
+    return step_ <= Step::remember ? "setup" : step_ == Step::activate ? "activate" : "require";
   }
   const std::string& folder() const { return folder_; }
   std::string home() const { return environment_.get("HOME"); }
@@ -37,7 +45,17 @@ class Workplace {
   void stop_listening();
 
  private:
-  enum class Step : uint8_t { begin, setup, activate, versions };
+  enum class Step : uint8_t { begin, recall, setup, remember, activate, versions };
+
+  struct Memory {
+    SetupMemory records;
+    std::variant<bool, Refused> is_done = false;
+  };
+
+  int begin(Step step);
+  std::optional<Refused> link_data();
+  /// Nothing once `setup` is behind it.
+  std::optional<Next> next_of_setup(const Exited& last);
 
   std::optional<Refused> adopt_activation(const Exited& activated);
   Environment users_environment() const;
@@ -53,6 +71,8 @@ class Workplace {
   std::string tools_error_;
   Step step_ = Step::begin;
   Fd step_result_;
+  std::vector<Fd> data_;
+  std::shared_ptr<Memory> memory_;
   PortClaims ports_;
   std::list<ProbeListener> probe_listeners_;
 };

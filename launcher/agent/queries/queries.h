@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/file.h"
+#include "launcher/agent/checkpoints/folder.h"
 #include "launcher/protocol/reports.h"
 
 namespace tpurun::agent {
@@ -16,6 +17,8 @@ FilesRead answer_query(const ReadFiles& order, const std::string& agent_path);
 Listed answer_query(const ListFiles& order, const std::string& agent_path);
 
 // stores.cpp
+/// Throws std::system_error.
+CheckpointFolder folder_at(const StorePlace& place, const Strings& exclude = {});
 Report answer_query(const AskStore& order, const std::string& agent_path);
 Report answer_query(const InspectStore& order, const std::string& agent_path);
 Report answer_query(const CleanStore& order, const std::string& agent_path);
@@ -27,6 +30,8 @@ Report answer_query(const ListStored& order, const std::string& agent_path);
 std::string spools_folder(const std::string& agent_path);
 std::string claims_folder(const std::string& agent_path);
 std::string compile_caches_folder(const std::string& agent_path);
+std::string data_folder(const std::string& agent_path);
+std::string setups_folder(const std::string& agent_path);
 /// It holds only what live runs hold.
 std::string queue_folder(const std::string& agent_path);
 

@@ -19,6 +19,8 @@ std::string spools_folder(const std::string& agent_path) { return cache_of(agent
 std::string claims_folder(const std::string& agent_path) { return cache_of(agent_path) / "claims.1"; }
 
 std::string compile_caches_folder(const std::string& agent_path) { return cache_of(agent_path) / "compiled"; }
+std::string data_folder(const std::string& agent_path) { return cache_of(agent_path) / "data.1"; }
+std::string setups_folder(const std::string& agent_path) { return cache_of(agent_path) / "setups.1"; }
 std::string queue_folder(const std::string& agent_path) { return cache_of(agent_path) / "queue.1"; }
 
 Strings list_copies(const std::string& run_id, const std::string& agent_path) {

@@ -9,14 +9,6 @@
 namespace tpurun::agent {
 namespace {
 
-CheckpointFolder folder_at(const StorePlace& place, const Strings& exclude = {}) {
-  const std::string home = environment_value("HOME");
-  if (chdir(find_work_folder(place.workdir, home).c_str()) != 0 &&
-      (place.workdir.required || chdir(home.c_str()) != 0))
-    throw_errno("cannot use the work folder");
-  return {{.path = place.folder, .exclude = exclude}, home, ""};
-}
-
 /// `prefix` is the checkpoint folder's, and empty for a store of outputs.
 void list_files(const checkpoint::Store& store, const std::string& run_id, const std::string& prefix,
                 StoredFiles& stored) {
@@ -42,6 +34,14 @@ void list_files(const checkpoint::Store& store, const std::string& run_id, const
 }
 
 }  // namespace
+
+CheckpointFolder folder_at(const StorePlace& place, const Strings& exclude) {
+  const std::string home = environment_value("HOME");
+  if (chdir(find_work_folder(place.workdir, home).c_str()) != 0 &&
+      (place.workdir.required || chdir(home.c_str()) != 0))
+    throw_errno("cannot use the work folder");
+  return {{.path = place.folder, .exclude = exclude}, home, ""};
+}
 
 Report answer_query(const AskStore& order, const std::string& /*agent_path*/) try {
   // It lasts as long as the agent, since a content is read and written in pieces.

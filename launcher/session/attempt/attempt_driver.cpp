@@ -223,23 +223,24 @@ void AttemptDriver::carry_out(const Action& action) {
     record_.directory.ownership.answer(live.request(),
                                        describe_live_status(run, live, supervisor_.summary()));
   };
-  std::visit(Overloaded{ask_fate, answer,
-                        [&](const Send& sent) { send(static_cast<size_t>(sent.host), sent.order); },
-                        [&](const Launch& launched) { launch(launched); },
-                        [&](const HangUp& hang_up) { hosts_.hang_up(static_cast<size_t>(hang_up.host)); },
-                        [&](const Notice& notice) { record_.show(notice); },
-                        [&](const CheckpointKept&) { record_.on_checkpoint(); },
-                        [&](const NewChief& chief) { record_.display.on_chief(chief.task); },
-                        [&](const Decided& decided) {
-                          replica_feed_.cancel();
-                          record_.display.on_verdict(decided.verdict);
-                        },
-                        [&](const Over&) {
-                          release_spares();  // No Quit has been sent if every host was lost.
-                          ends_by_ = now() + kAfterQuit;
-                          fleet_.loop().stop();
-                        }},
-             action);
+  std::visit(
+      Overloaded{ask_fate, answer,
+                 [&](const Send& sent) { send(static_cast<size_t>(sent.host), sent.order); },
+                 [&](const Launch& launched) { launch(launched); },
+                 [&](const HangUp& hang_up) { hosts_.hang_up(static_cast<size_t>(hang_up.host)); },
+                 [&](const Notice& notice) { record_.show(notice); },
+                 [&](const CheckpointKept&) { record_.on_checkpoint(); }, [](const CheckpointUploaded&) {},
+                 [&](const NewChief& chief) { record_.display.on_chief(chief.task); },
+                 [&](const Decided& decided) {
+                   replica_feed_.cancel();
+                   record_.display.on_verdict(decided.verdict);
+                 },
+                 [&](const Over&) {
+                   release_spares();  // No Quit has been sent if every host was lost.
+                   ends_by_ = now() + kAfterQuit;
+                   fleet_.loop().stop();
+                 }},
+      action);
 }
 
 void AttemptDriver::prepare(size_t host, Prepare order) {

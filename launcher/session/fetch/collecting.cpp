@@ -83,7 +83,7 @@ bool add_detached_result(Journal& journal, const std::string& run_directory, Fle
   if (run::is_with_hosts(journal.state, has_owner(run_directory)))
     result = glance_at(fleet, journal).seen.ending;
   if (!result) return false;
-  append(journal.earlier_outputs, std::exchange(journal.outputs, run::files_of(journal.plan, *result)));
+  append(journal.earlier_outputs, std::exchange(journal.outputs, files_of(journal.plan, *result)));
   return true;
 }
 

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include "base/bucket_url.h"
 #include "launcher/protocol/fields.h"
 #include "launcher/record/journal.h"
 #include "launcher/record/reading.h"
@@ -18,6 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 uint64_t local_fingerprint(const std::string& path) {
+  if (is_in_bucket(path)) return sync::hash_of(path);
   const struct stat status = status_of(path);
   return fingerprint(
       {.name = path, .size = status.st_size, .modified = modified_at(status), .inode = status.st_ino});
@@ -83,6 +85,7 @@ bool Destination::is_own(const std::string& target) const {
 }
 
 std::string Destination::draft_for(const HostFile& source, const std::string& target) {
+  if (is_in_bucket(target)) return {};
   const std::string name = fmt::format("{:016x}", source_fingerprint(source, target));
   fs::path above = fs::path(target).parent_path();
   struct stat folder{};
@@ -153,11 +156,16 @@ std::string Destination::land(const HostFile& source, const std::string& draft, 
     if (rename(near.c_str(), path.c_str()) != 0) throw_errno("cannot write here");
     outside_drafts_.pop_back();
   }
+  note_arrival(source, target, path);
+  return path;
+}
+
+void Destination::note_arrival(const HostFile& source, const std::string& target, const std::string& path) {
   const Arrival arrival{source_fingerprint(source, target), local_fingerprint(path), path};
   arrivals_[arrival.source] = arrival;
   own_files_.insert(arrival.local);
+  taken_.insert(path);
   has_news_ = true;
-  return path;
 }
 
 void Destination::withdraw(const std::string& path) {

@@ -27,6 +27,10 @@ class Destination : Pinned {
   /// the others have their host's name added. Throws std::system_error.
   std::string land(const HostFile& source, const std::string& draft, const std::string& target,
                    bool keeps_replaced);
+  /// Whether no other file may get that name.
+  bool is_taken(const std::string& target) const { return taken_.contains(target); }
+  /// For a file that was meant for `target`, and is at `path` now. Both may be in a bucket.
+  void note_arrival(const HostFile& source, const std::string& target, const std::string& path);
   /// Removes a file that this run has brought, unless it has been changed since.
   void withdraw(const std::string& path);
   /// Also those that earlier fetches have left.

@@ -7,6 +7,7 @@
 #include "launcher/protocol/preparation.h"
 #include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/session/fetch/buckets.h"
 #include "launcher/session/fetch/destination.h"
 
 namespace tpurun {
@@ -19,6 +20,7 @@ struct Item {
   std::string folder, target;
   HostFile source;             ///< As its writer has it.
   bool is_loss_known = false;  ///< Its host was lost during the run, which the controller tells of.
+  bool was_sent = false;       ///< To its bucket, with or without success.
 };
 
 class Fetching {
@@ -33,6 +35,7 @@ class Fetching {
         via_results_(run_directory + run_file::kViaResults) {}
 
   void choose(const run::Fetch& order) {
+    keeps_replaced_ = order.keeps_replaced;
     std::set<std::pair<uint64_t, std::string>> seen;
     // Hosts that share a disk list the same files, and a silent one's may be had from another.
     for (const bool from_silent : {false, true}) {
@@ -53,10 +56,12 @@ class Fetching {
   void download(Fleet& fleet) {
     std::vector<Download*> downloads;
     for (Item& item : items_) {
-      if (item.download.file.target.empty() && !item.download.is_complete && !has_failed(item))
+      if (item.download.file.target.empty() && !item.download.is_complete && !has_failed(item) &&
+          !is_in_bucket(item.folder))
         downloads.push_back(&item.download);
     }
     download_all(plan_, fleet, downloads, say_);
+    upload(fleet);
   }
 
   /// What a lost host has written may be in another host's store, or in its checkpoint folder.
@@ -113,18 +118,19 @@ class Fetching {
   }
 
   /// Links come last, so that nothing is written through them.
-  void land(bool keeps_replaced) {
-    keeps_replaced = keeps_replaced || any_of(items_, has_failed);
+  void land() {
+    const bool keeps_replaced = keeps_replaced_ || any_of(items_, has_failed);
     Strings drafts;
     for (const Item& item : items_) {
       destination_.reserve(item.target);
-      if (!has_failed(item) && item.download.file.target.empty()) drafts.push_back(item.download.draft);
+      if (!has_failed(item) && item.download.file.target.empty() && !is_in_bucket(item.folder))
+        drafts.push_back(item.download.draft);
     }
     if (!flush_paths(drafts)) throw_errno("cannot write here");
     std::ranges::stable_partition(items_, [](const Item& item) { return item.download.file.target.empty(); });
     for (Item& item : items_) {
       try {
-        if (!has_failed(item)) land(item, keeps_replaced);
+        if (!has_failed(item) && !is_in_bucket(item.folder)) land(item, keeps_replaced);
       } catch (const std::system_error& error) {
         item.download.error = error.what();
       }
@@ -136,7 +142,13 @@ class Fetching {
 
   run::Fetched conclude() {
     for (const auto& [folder, names] : fetched_)
-      say_(Notice::info(fmt::format("fetched {} into {}", join_some(names), folder)));
+      say_(Notice::info(
+          fmt::format(fmt::runtime(is_in_bucket(folder) ? "uploaded {} to {}" : "fetched {} into {}"),
+                      join_some(names), folder)));
+    warn(Problem::link_left_out, unsent_links_,
+         "not uploaded, since a bucket has no links: " + join_some(unsent_links_));
+    warn(Problem::file_replaced, kept_objects_,
+         "what was there before is now " + join_some(kept_objects_, 2));
     if (items_.empty() && here_already_ > 0 && options_.is_asked_for)
       say_(Notice::info("all of it is here already"));
     const char* why =
@@ -164,6 +176,33 @@ class Fetching {
     if (!names.empty()) say_(Notice::warning(kind, std::move(message)));
   }
 
+  void upload(Fleet& fleet) {
+    std::vector<Upload> uploads;
+    std::vector<const Item*> sent;
+    for (Item& item : items_) {
+      if (!is_in_bucket(item.folder) || std::exchange(item.was_sent, true)) continue;
+      if (!item.download.file.target.empty()) unsent_links_.push_back(item.download.file.name);
+      if (!item.download.file.target.empty()) continue;
+      uploads.push_back(
+          {&item.download, item.source.host, item.folder, item.target.substr(item.folder.size() + 1)});
+      sent.push_back(&item);
+    }
+    Lender own_lender;
+    const UploadWish wish{run_id_, keeps_objects_since(plan_, keeps_replaced_),
+                          [this](const std::string& object) { return destination_.is_own(object); },
+                          [this](const std::string& object) { return destination_.is_taken(object); }};
+    append(kept_objects_, upload_all(plan_, fleet, options_.lender != nullptr ? *options_.lender : own_lender,
+                                     uploads, wish));
+    for (size_t i = 0; i < uploads.size(); ++i) {
+      const std::string object = uploads[i].url + "/" + uploads[i].name;
+      if (has_failed(*sent[i])) continue;
+      destination_.note_arrival(sent[i]->source, sent[i]->target, object);
+      if (!landed_.insert(object).second) continue;
+      fetched_[uploads[i].url].push_back(uploads[i].name);
+      if (sent[i]->download.file.condition != Condition::whole) unfinished_.push_back(uploads[i].name);
+    }
+  }
+
   /// A host only gets to name files that have been asked for.
   std::optional<std::string> folder_for(const WrittenFile& file) const {
     const auto names_it = [&](const std::string& pattern) { return is_asked_for(pattern, file.name); };
@@ -176,6 +215,8 @@ class Fetching {
     if (!stays_inside(file.name) || (chosen == nullptr && none_of(options_.paths, names_it)))
       return std::nullopt;
     if (!options_.folder.empty()) return options_.folder;
+    // Whoever names a path wants it here.
+    if (chosen != nullptr && is_in_bucket(chosen->to) && !options_.paths.empty()) return plan_.local_folder;
     return chosen != nullptr && !chosen->to.empty() ? chosen->to : plan_.local_folder;
   }
 
@@ -291,7 +332,8 @@ class Fetching {
   run::Fetched result_;
   std::map<std::string, Strings> fetched_;  ///< By their folders.
   std::set<std::string> considered_, landed_, unflushed_;
-  Strings unfinished_, outside_links_, far_links_;
+  Strings unfinished_, outside_links_, far_links_, unsent_links_, kept_objects_;
+  bool keeps_replaced_ = false;
   size_t here_already_ = 0;
 };
 
@@ -322,7 +364,7 @@ run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, con
   fetching.choose(order);
   fetching.download(fleet);
   fetching.download_survivors(order, fleet);
-  fetching.land(order.keeps_replaced);
+  fetching.land();
   return fetching.conclude();
 }
 

@@ -27,12 +27,15 @@ struct Download {
 /// Interrupted.
 void download_all(const Plan& plan, Fleet& fleet, const std::vector<Download*>& downloads, const Say& say);
 
+class Lender;
+
 struct FetchOptions {
   bool is_asked_for = false;  ///< By `tpurun fetch`.
   Strings paths;              ///< What was asked for in place of the outputs.
   std::string folder;         ///< It takes the place of every local folder that the spec names.
   bool is_live = false;       ///< The job is still writing its unfinished files.
   std::string via_root;       ///< Behind `--via`, the project's folder.
+  Lender* lender = nullptr;   ///< The run's own, which renews the keys that it lends.
 };
 
 /// Whether a pattern of `outputs`, or a path that was asked for, names the file.

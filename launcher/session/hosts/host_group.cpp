@@ -159,12 +159,6 @@ void HostGroup::exchange(const OrderFor& order_for, size_t wanted, const Take& t
   pause_for(0ms);
 }
 
-void HostGroup::stream(const OrderFor& order_for, const std::function<void(size_t, const FilesRead&)>& take) {
-  exchange(
-      order_for, Report(FilesRead{}).index(),
-      [&](size_t host, const Report& answer) { take(host, std::get<FilesRead>(answer)); }, {}, true);
-}
-
 void HostGroup::set_listener(std::function<void(size_t, const Report&)> listener) {
   const Fleet::Turn turn(fleet_);
   handlers_.on_report = std::move(listener);

@@ -54,7 +54,13 @@ class HostGroup : Pinned {
     return answers;
   }
   /// Sends each host whatever orders there are for it, again after each answer, until all are answered.
-  void stream(const OrderFor& order_for, const std::function<void(size_t host, const FilesRead&)>& take);
+  template <class Wanted = FilesRead>
+  void stream(const OrderFor& order_for,
+              const std::function<void(size_t host, const std::type_identity_t<Wanted>&)>& take) {
+    exchange(
+        order_for, Report(Wanted{}).index(),
+        [&](size_t host, const Report& answer) { take(host, std::get<Wanted>(answer)); }, {}, true);
+  }
   /// Waits for these hosts' logins, for `timeout` at most. One that is lost is dialled again first. Returns
   /// whether none is left to wait for.
   bool await_logins(const std::function<bool(size_t host)>& is_wanted, Duration timeout = kNever);

@@ -8,6 +8,7 @@
 #include "base/interruption.h"
 #include "base/overloaded.h"
 #include "base/owner_lock.h"
+#include "launcher/session/fetch/buckets.h"
 #include "launcher/session/owner/reaching.h"
 
 namespace tpurun {
@@ -46,6 +47,7 @@ void Owner::take_up_plan() {
   plan_.seats = stored.seats;
   plan_.tpu = stored.tpu;
   plan_.ports = stored.ports;
+  if (plan_.data.size() == journal_.run.data.size()) plan_.data = journal_.run.data;
   stored = plan_;
 }
 
@@ -53,6 +55,8 @@ void Owner::place_folders() {
   const std::string& id = record_.directory.id();
   plan_.workdir.path = replace_all(plan_.workdir.path, kRunMark, id);
   plan_.checkpoints.path = replace_all(plan_.checkpoints.path, kRunMark, id);
+  plan_.checkpoints.to = replace_all(plan_.checkpoints.to, kRunMark, id);
+  plan_.began = journal_.run.started;
   for (DeclaredOutput& output : plan_.outputs) output.to = replace_all(output.to, kRunMark, id);
   // A run stays in its work folder, even if the project here is renamed.
   if (const std::string& first = journal_.plan.workdir.project; !first.empty()) plan_.workdir.project = first;
@@ -75,6 +79,7 @@ Departure Owner::run(run::Place place, RunRequest request) {
   if (place == run::Place::starter)
     replace_file(record_.directory.path() + run_file::kSpec, stored_plan_json(plan_));
   if (place != run::Place::starter) take_up_plan();
+  if (state_.may_be_on_hosts()) lender_.adopt(plan_, journal_.loans);
   {
     const Fleet::Turn turn(fleet_);
     if (const int listener = record_.directory.ownership.fd(); listener >= 0)
@@ -201,6 +206,16 @@ void Owner::release_hosts() {
   if (state_.phase != run::Phase::queued) unlink(journal_.queue_place.c_str());
 }
 
+/// A run that has been refused its bucket, or has never started, has nothing to put there.
+void Owner::keep_records(const Ending& ending) {
+  if (ending.verdict.outcome() == Outcome::not_started && journal_.earlier_attempts() == 0) return;
+  record_.events.flush();
+  const std::optional<std::string> trouble = upload_records(plan_, record_.directory.path());
+  if (!trouble) return;
+  record_.say(Notice::warning(Problem::logs_incomplete, *trouble, "they are in " + record_.directory.path()));
+  write_report(ending);
+}
+
 void Owner::depart(const run::Leave& leave) {
   std::optional<Ending>& ending = (departure_.leave = leave).ending;
   if (ending && ending->verdict.cause()) backdate_outputs();
@@ -209,8 +224,10 @@ void Owner::depart(const run::Leave& leave) {
     note_settled_run(record_.directory.id());
   if (state_.phase == run::Phase::queued) queue_place_ = hold_file(journal_.queue_place);
   release_hosts();
+  lender_.close();
   try {
     if (ending && !was_interrupted_) here_.finish_and_warn();
+    if (ending && !was_interrupted_ && state_.has_had_turn) keep_records(*ending);
   } catch (const Interrupted&) {
     take_stop_signal();
   }

@@ -9,6 +9,7 @@
 #include "launcher/session/follow/follower.h"
 #include "launcher/session/owner/code.h"
 #include "launcher/session/owner/hooks.h"
+#include "launcher/session/supply/lending.h"
 
 namespace tpurun {
 
@@ -48,6 +49,7 @@ class Owner : Pinned {
   Summary with_all_warnings(Summary summary) const;
   void dismiss_agents();
   void release_hosts();
+  void keep_records(const Ending& ending);
   void depart(const run::Leave& leave);
   void backdate_outputs();
 
@@ -66,6 +68,8 @@ class Owner : Pinned {
   run::Event take(const run::CheckHosts& step);
   const std::string& queue_place(const Plan& plan);
   void adopt_plan();
+  /// Gives what keeps the attempt from starting.
+  std::optional<Finding> supply();
   Follower& follower();
   std::optional<bool> invite(const Host& host, const RejoinVoters& order);
   void note_outputs(const HostFiles& files);
@@ -82,6 +86,7 @@ class Owner : Pinned {
   Notifier notifier_{plan_, record_};
   AgentImages agents_;
   HereCopy here_{record_, agents_};
+  Lender lender_{record_.directory.id(), agents_};
   Fd queue_place_, hook_turn_;
   Departure departure_;
   bool was_interrupted_ = false;

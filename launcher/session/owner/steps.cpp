@@ -3,9 +3,12 @@
 
 #include "base/interruption.h"
 #include "base/owner_lock.h"
+#include "launcher/protocol/preparation.h"
+#include "launcher/session/fetch/buckets.h"
 #include "launcher/session/fetch/fetching.h"
 #include "launcher/session/owner/owner.h"
 #include "launcher/session/owner/rivals.h"
+#include "launcher/session/supply/supplying.h"
 
 namespace tpurun {
 namespace {
@@ -110,11 +113,26 @@ void Owner::adopt_plan() {
   record_.commit();
 }
 
+std::optional<Finding> Owner::supply() {
+  if (plan_.data.empty() && buckets_of(plan_).empty()) return std::nullopt;
+  Couriers couriers(fleet_, plan_, record_.directory.id(), lender_);
+  std::optional<Finding> trouble = supply_hosts(couriers, plan_, journal_.run.data, record_.sayer());
+  if (!trouble && none_of(plan_.data, [](const DataSet& set) { return set.hash == 0; }))
+    journal_.run.data = plan_.data;
+  for (const DataSet& set : plan_.has_checkpoints() ? plan_.data : std::vector<DataSet>{})
+    plan_.inputs.push_back({set.to + "/", set.hash});
+  listed_.data = plan_.data;
+  listed_.inputs = plan_.inputs;
+  journal_.loans = lender_.loans();
+  return trouble;
+}
+
 run::Event Owner::take(const run::Attempt& /*step*/) {
   bool has_launched = false;
   try {
     adopt_plan();
     if (const auto rival = find_older_rival(plan_, record_.directory.id())) return run::AttemptBroke{*rival};
+    if (const auto trouble = supply()) return run::AttemptBroke{*trouble};
     if (const auto trouble = here_.offer(plan_)) return run::AttemptBroke{*trouble};
     const Fleet::Turn turn(fleet_);
     pause_for(0ms);
@@ -149,6 +167,13 @@ std::optional<bool> Owner::invite(const Host& host, const RejoinVoters& order) {
   Fleet fleet(agents_);
   HostGroup group(fleet, plan, {.to_workplace = true});
   try {
+    if (group.reached(0) && (!plan.data.empty() || !buckets_of(plan).empty())) {
+      plan.attempt = 1;  // It is not the start, where an outage would stop the run.
+      Couriers couriers(fleet, plan, record_.directory.id(), lender_);
+      if (const auto trouble = supply_hosts(couriers, plan, journal_.run.data, record_.sayer()))
+        throw std::runtime_error(trouble->message);
+      journal_.loans = lender_.loans();
+    }
     push_tree(fleet, group, plan, code_.is_frozen(plan_) ? code_.tree() : nullptr, record_.directory.id(),
               [](const Notice&) {});
     if (group.ask<Gone>([&](size_t) { return order; }, plan.timeouts.host)[0]) return true;
@@ -186,10 +211,22 @@ void Owner::note_outputs(const HostFiles& files) {
   record_.commit();
 }
 
-/// `hooks.after` may delete the hosts, so for it the copy for `checkpoints.here` counts as an output.
+/// `hooks.after` may delete the hosts, so for it the copies for `checkpoints.here` and `to` count as outputs.
 void Owner::bring_last_checkpoint(const run::Fetch& step, run::Fetched& fetched) {
-  if (!step.is_last || !step.has_checkpoint || plan_.hooks.after.empty() || !plan_.checkpoints.here) return;
-  const HereCopy::Result result = here_.finish();
+  if (!step.is_last || !step.has_checkpoint) return;
+  plan_.attempt = static_cast<int>(journal_.earlier_attempts());
+  HereCopy::Result result =
+      step.owes_upload ? upload_newest(plan_, record_.directory.id(), step.silent_hosts, agents_, lender_)
+                       : HereCopy::Result{};
+  if (!result.trouble.empty())
+    result.trouble.insert(0, "the newest checkpoint may not be in " + plan_.checkpoints.to + ": ");
+  if (plan_.hooks.after.empty()) {
+    if (!result.trouble.empty())
+      record_.say(Notice::warning(Problem::checkpoint_unsafe, result.trouble,
+                                  "the next run on the same hosts uploads it"));
+    return;
+  }
+  if (result.trouble.empty()) result = here_.finish();
   if (result.trouble.empty()) return;
   append(fetched.silent_hosts, result.unreached);
   fetched.is_on_hosts = fetched.is_on_hosts || result.unreached.empty();
@@ -210,7 +247,7 @@ run::Event Owner::take(const run::Fetch& step) {
   try {
     if (order.lists_files) list_written_files(journal_, fleet_, order);
     fetched = fetch_files(plan_, record_.directory.path(), order, fleet_, record_.sayer(),
-                          {.via_root = journal_.via_root});
+                          {.via_root = journal_.via_root, .lender = &lender_});
   } catch (const std::system_error& error) {
     fetched = {Finding{.kind = Problem::output_unfetched,
                        .message = fmt::format("the outputs could not be fetched: {}", error.what())}};

@@ -166,6 +166,7 @@ void CheckpointCoordinator::adopt(const Job& job, Checkpoint next) {
   if (is_new) older_.insert(older_.begin(), std::move(newest_));
   newest_ = std::move(next);
   is_noted_ = false;
+  bucket_.offer(job, newest_);
 }
 
 void CheckpointCoordinator::conclude_keeping(Job& job, Clerk& clerk) {
@@ -297,6 +298,7 @@ void CheckpointCoordinator::take_step(Job& job, Clerk& clerk) {
     clerk.say("the checkpoint before has not helped, so the newer one is back in " +
               job.plan.checkpoints.path);
     newest_ = restored_;
+    bucket_.offer(job, newest_);
     return note_newest(job, clerk, Stage::noting_last);
   }
   if (ended >= Stage::gathering_back) return begin_step(Stage::over);
@@ -314,7 +316,10 @@ void CheckpointCoordinator::take_step(Job& job, Clerk& clerk) {
     has_looked_last_ = job.has_folder_news = true;
   }
   const bool is_whole_job = all_of(job.hosts, &HostState::reachable);
-  const bool is_at_work = job.phase == Phase::running && !job.verdict && !job.failing_since;
+  // Hosts that are being taken away may go before their workers have, and only a bucket outlives them all.
+  const bool is_last_chance = job.hosts_are_gone && !job.plan.checkpoints.to.empty() && !job.emptied_at;
+  const bool is_at_work =
+      is_last_chance || (job.phase == Phase::running && !job.verdict && !job.failing_since);
   if (has_looked_last_ || is_at_work) take_news(job);
   if (is_at_work) warn_if_unsafe(job, clerk);
   if (!is_noted_) return note_newest(job, clerk, Stage::noting);
@@ -334,12 +339,13 @@ bool CheckpointCoordinator::advance(Job& job, Clerk& clerk) {
   if (stage_ == Stage::keeping && job.verdict && clerk.due(job.emptied_at.value_or(kNever) + 2s) &&
       clerk.first_time("keeping"))
     clerk.say("copying the last checkpoint");
-  return stage_ != Stage::over;
+  return bucket_.advance(job, clerk, stage_ == Stage::over) || stage_ != Stage::over;
 }
 
 void CheckpointCoordinator::describe(const Job& job, Summary& summary) const {
   if (stage_ < Stage::watching) return;
   summary.has_saved = has_saved_;
+  summary.is_uploaded = bucket_.has_newest();
   const Checkpoint* before = find_checkpoint_before(older_, newest_);
   summary.can_step_back = before != nullptr && newest_.inputs == job.plan.inputs && !newest_.instead_of;
   const auto note = [&](const Checkpoint& each) {

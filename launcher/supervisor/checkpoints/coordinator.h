@@ -5,6 +5,7 @@
 // It only counts once its list is stored, which is after all copies are.
 #pragma once
 
+#include "launcher/supervisor/checkpoints/bucket_copy.h"
 #include "launcher/supervisor/checkpoints/choosing.h"
 #include "launcher/supervisor/policies/policy.h"
 
@@ -26,6 +27,7 @@ class CheckpointCoordinator {
  private:
   enum class Stage : uint8_t {
     unbegun,
+    downloading,
     gathering,
     placing,
     noting_restored,
@@ -48,6 +50,8 @@ class CheckpointCoordinator {
   void begin_restore(Job& job, Clerk& clerk);
   Checkpoint as_restored(const Job& job, Checkpoint chosen, int64_t generation) const;
   void order_gathering(Job& job, Clerk& clerk, Stage stage, bool tolerates_loss);
+  /// Returns whether the bucket may have what the hosts lack.
+  bool order_downloading(Job& job, Clerk& clerk);
   void order_placing(Job& job, Clerk& clerk, Stage stage);
   Findings conclude_gathering(Job& job, Clerk& clerk);
   Findings try_next_candidate(Job& job, Clerk& clerk, int host, const std::string& trouble);
@@ -88,6 +92,8 @@ class CheckpointCoordinator {
   int step_ = 0;
   std::vector<int> awaited_;
 
+  BucketCopy bucket_;
+  bool has_downloaded_ = false;  ///< For `restored_`.
   Choices choices_;
   size_t tried_ = 0;  ///< Of its candidates.
   Checkpoint restored_, newest_;

@@ -61,13 +61,16 @@ void CheckpointCoordinator::begin_restore(Job& job, Clerk& clerk) {
   for (const SpareState& spare : job.spares) {
     if (spare.inventory) survivors.others.push_back(&*spare.inventory);
   }
+  const bool are_hosts_new =
+      none_of(stores_, [&](int host) { return !job.inventory(host).checkpoints.empty(); });
+  survivors.others.push_back(&bucket_.inventory());
   clock_offset_ = job.inventory(0).clock - job.host(0).folder.moved_at;
   const Plan& plan = job.plan;
   choices_ = choose_checkpoint(survivors, {job.layout.run_id, plan.checkpoints.marker,
                                            plan.checkpoints.is_fresh, plan.attempt == 0, plan.steps_back});
   restored_ = as_restored(job, choices_.candidates[0],
                           std::max(choices_.last_generation + 1, wall_time(job).count()));
-  order_gathering(job, clerk, Stage::gathering, false);
+  if (!are_hosts_new || !order_downloading(job, clerk)) order_gathering(job, clerk, Stage::gathering, false);
 }
 
 Checkpoint CheckpointCoordinator::as_restored(const Job& job, Checkpoint chosen, int64_t generation) const {
@@ -110,6 +113,13 @@ void CheckpointCoordinator::order_gathering(Job& job, Clerk& clerk, Stage stage,
   }
 }
 
+bool CheckpointCoordinator::order_downloading(Job& job, Clerk& clerk) {
+  if (std::exchange(has_downloaded_, true) || !bucket_.begin_download(job, clerk, restored_, disks_))
+    return false;
+  begin_step(Stage::downloading);
+  return true;
+}
+
 void CheckpointCoordinator::order_placing(Job& job, Clerk& clerk, Stage stage) {
   begin_step(stage);
   for (const int host : disks_) order(job, clerk, host, PlaceFiles{step_, choices_.orphans});
@@ -118,12 +128,16 @@ void CheckpointCoordinator::order_placing(Job& job, Clerk& clerk, Stage stage) {
 /// Once no candidate can be had whole, the hosts get as much of the folder as there is.
 Findings CheckpointCoordinator::try_next_candidate(Job& job, Clerk& clerk, int host,
                                                    const std::string& trouble) {
+  if (order_downloading(job, clerk)) return restore(job, clerk);
   const bool is_last = ++tried_ == choices_.candidates.size();
+  // The bucket may have what the hosts lack.
+  if (const std::optional<Fault>& outage = bucket_.outage(); outage && is_last) return {.faults = {*outage}};
+  has_downloaded_ = false;
   if (tried_ == 1)
     clerk.warn({Problem::checkpoint_lost, std::nullopt, job.host_name(host),
                 fmt::format("{} cannot get the newest checkpoint's {}", job.host_name(host), trouble),
                 "a checkpoint outlives the loss of as many hosts as `checkpoints.copies` says, and "
-                "`checkpoints.here` of all"});
+                "`checkpoints.to` or `here` of all"});
   restored_ =
       as_restored(job, is_last ? choices_.as_left : choices_.candidates[tried_], restored_.id.generation);
   order_gathering(job, clerk, Stage::gathering, is_last);
@@ -197,7 +211,7 @@ void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) 
          fmt::format(
              "all that this run has saved in {} was lost with its hosts' disks, so the job starts afresh",
              path),
-         "`checkpoints.here: true` keeps a copy on the machine that runs tpurun");
+         "`checkpoints.to` keeps a copy in a bucket, and `checkpoints.here` on the machine that runs tpurun");
   } else {
     for (const std::string& note : aside) clerk.say(note);
   }
@@ -220,6 +234,7 @@ void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) 
 
 Findings CheckpointCoordinator::start_watching(Job& job, Clerk& clerk) {
   is_copy_owed_ = !restored_.files.empty();
+  bucket_.offer(job, restored_);
   if (restored_.is_trusted() && restored_.has_save()) saved_at_ = restored_.saved_at - clock_offset_;
   begin_step(Stage::starting);
   for (int i = 0; i < job.host_count(); ++i)
@@ -229,12 +244,18 @@ Findings CheckpointCoordinator::start_watching(Job& job, Clerk& clerk) {
 
 Findings CheckpointCoordinator::restore(Job& job, Clerk& clerk) {
   if (!job.plan.has_checkpoints() || stage_ >= Stage::watching) return {};
+  if (Findings opening = bucket_.open(job, clerk); opening.is_pending || !opening.faults.empty())
+    return opening;
   if (stage_ == Stage::unbegun) begin_restore(job, clerk);
-  if (!is_step_over(job, clerk, job.plan.timeouts.stall.value_or(kNever))) {
-    if (clerk.due(job.phase_began + 2s) && clerk.first_time("restoring"))
-      clerk.say("restoring the checkpoint");
-    return {.is_pending = true};
+  if (stage_ <= Stage::placing && !restored_.files.empty() && clerk.due(job.phase_began + 2s) &&
+      clerk.first_time("restoring"))
+    clerk.say("restoring the checkpoint");
+  if (stage_ == Stage::downloading) {
+    if (Findings loading = bucket_.await_download(job, clerk); loading.is_pending || !loading.faults.empty())
+      return loading;
+    order_gathering(job, clerk, Stage::gathering, false);
   }
+  if (!is_step_over(job, clerk, job.plan.timeouts.stall.value_or(kNever))) return {.is_pending = true};
   if (stage_ == Stage::starting) {
     if (any_of(job.hosts, [](const HostState& host) { return !host.folder.view; }))
       return found(Outcome::stalled,
