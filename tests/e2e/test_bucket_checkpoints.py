@@ -284,7 +284,7 @@ def test_a_preemption_notice_puts_the_last_save_first(s3):
         import signal
         stopped = threading.Event(); signal.signal(signal.SIGTERM, lambda *_: stopped.set())
         if load() == 0: store(1); stopped.wait(); store(2); forever()"""
-    job(bed, source, tpu="my-pod", restart=None)
+    job(bed, source, tpu="my-pod", restart=None, env={"WORLD_SIZE": "2"})
     bed.write(
         "fit.yaml",
         json.dumps({key: value for key, value in bed.read_json("fit.yaml").items() if key != "nodes"}),

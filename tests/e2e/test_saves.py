@@ -139,7 +139,8 @@ def test_the_last_save_counts_whatever_it_looks_like(network, save):
         for step in range(1, 5) if RANK == 0 else []: {save}
         die()
         """
-    job(bed, source)
+    # All four saves take a millisecond, and writes are only counted once a new folder is being watched.
+    job(bed, source, setup="mkdir -p ckpt")
     assert everywhere(bed, "from 4").warnings == []
 
 
