@@ -122,6 +122,10 @@ void SaveWatch::on_event(const FolderEvents::Event& event) {
   entry.changed_at = now_;
   entry.is_heard = true;
   if (event.kind == Kind::modified) {
+    // A new file can be listed before the call that makes it has returned, and that call then looks like a
+    // second one.
+    if (entry.is_guess && entry.closed_size == 0 && now_ - entry.closed_before < kShortLife)
+      entry.reopenings = 0;
     note_open(entry);
     return;
   }
