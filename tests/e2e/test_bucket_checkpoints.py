@@ -188,11 +188,40 @@ def test_starting_afresh_sets_the_buckets_checkpoint_aside_until_clean(s3, how):
     bed.run("fit.yaml", "-e", "SAVES=1").expect(0)
     if how == "emptied":
         shutil.rmtree(work_folder(bed, "h1") / "ckpt")
-    assert starts(bed.run("fit.yaml", *[how][: how == "--fresh"]).expect(0)) == ["0"]
+    run = bed.run("fit.yaml", *[how][: how == "--fresh"]).expect(0)
+    assert starts(run) == ["0"] and "in s3://bkt/fit is set aside there" in run.err
     replace_all(bed)
     assert starts(bed.run("fit.yaml").expect(0)) == ["0"] and len(server.names(CONTENTS)) == 2
     assert "2 MiB that was set aside in s3://bkt/fit" in bed.run("clean", "fit.yaml").expect(0).out
     assert server.names(CONTENTS) == []
+
+
+def test_another_training_on_the_hosts_never_displaces_the_buckets(s3):
+    bed = s3(2).bed
+    job(bed, "load(); store(int(os.environ['STEP']))")
+    bed.run("fit.yaml", "-H", "h2", "-e", "STEP=1000").expect(0)
+    bed.run("fit.yaml", "-H", "h1", "-e", "STEP=1", "--set", "checkpoints=ckpt/").expect(0)
+    again = ["fit.yaml", "-H", "h1", "-e", "STEP=1001"]
+    run = bed.run(*again).expect(125)
+    assert "s3://bkt/fit holds another training" in run.err and starts(run) == []
+    shutil.rmtree(work_folder(bed, "h1") / "ckpt")
+    assert starts(bed.run(*again).expect(0)) == ["1000"]
+
+
+def test_clearing_out_an_old_folder_keeps_the_later_checkpoint_of_other_hosts(s3):
+    bed = s3(2).bed
+    job(bed, ONE_MORE)
+    for host in ["h1", "h2"]:
+        bed.run("fit.yaml", "-H", host).expect(0)
+    shutil.rmtree(work_folder(bed, "h1") / "ckpt")
+    assert starts(bed.run("fit.yaml", "-H", "h1").expect(0)) == ["2"]
+
+
+def test_keys_that_may_not_delete_are_refused_from_the_first_run(s3):
+    server = s3(1)
+    job(server.bed, ONE_MORE)
+    server.bed.extra_environment |= server.temporary_keys(["s3:GetObject", "s3:ListBucket", "s3:PutObject"])
+    assert "nothing may be deleted there" in server.bed.run("fit.yaml").expect(125).err
 
 
 def test_an_outage_is_a_warning_that_holds_up_no_restart_and_the_copy_catches_up(s3):

@@ -133,6 +133,8 @@ ErrandDone run(const TryWriting& /*task*/, const Context& context) {
 ErrandDone run(const ListObjects& /*task*/, const Context& context) {
   sync::Listing listing;
   for (const bucket::Object& object : open(context, false).list()) {
+    // A run that has written to this prefix has left its records there, which are no data.
+    if (contains("/" + object.name, "/.tpurun/") || contains("/" + object.name, "/tpurun.1/")) continue;
     const uint64_t version = sync::hash_of(fmt::format("{}/{} {} {} {}", context.url, object.name,
                                                        object.size, object.modified, object.checksum));
     listing.push_back({object.name, S_IFREG | 0644U, object.size, static_cast<int64_t>(version)});
@@ -150,12 +152,26 @@ bucket::Lease& lease_of(const Context& context) {
   return tools.shared_prefix->lease;
 }
 
+/// Without it, the lease would stay and the checkpoints would pile up.
+void require_deleting(Bucket& bucket) {
+  const std::string name = std::string(bucket::kLeases) + "trial-" + random_word(8);
+  bucket.write(name, "\n");
+  try {
+    bucket.remove(name);
+  } catch (const bucket::Error& error) {
+    if (error.is != bucket::Error::Is::refusal) throw;
+    throw bucket::Error(error.kind, std::string("nothing may be deleted there: ") + error.what(),
+                        "`checkpoints.to` needs that right, since new checkpoints replace old ones");
+  }
+}
+
 /// A chief that stays the chief knows what is there, so a restart does not wait for the bucket.
 ErrandDone run(const OpenPrefix& task, const Context& context) {
   Errands::Tools& tools = context.tools;
   if (const std::optional<int> last = std::exchange(tools.listed_for, std::nullopt);
       !last || *last < task.attempt - 1) {
     Bucket bucket = open(context, true);
+    if (task.attempt == 0) require_deleting(bucket);
     lease_of(context).take(bucket, task.attempt);
     tools.lists = bucket::read_checkpoints(bucket);
   }

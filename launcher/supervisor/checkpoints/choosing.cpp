@@ -36,9 +36,9 @@ void drop_empty_saves(Checkpoint& state) {
 class Chooser {
  public:
   Chooser(const Survivors& survivors, const Wish& wish) : survivors_(survivors), wish_(wish) {
-    all_ = survivors.others;
     for (const auto& host : survivors.hosts) all_.push_back(host.second);
-    std::ranges::stable_partition(all_, [&](const Inventory* each) { return !has(survivors.others, each); });
+    append(all_, survivors.others);
+    if (survivors.bucket != nullptr) all_.push_back(survivors.bucket);
     std::map<CheckpointId, const Checkpoint*, std::greater<>> by_id;
     for (const Inventory* inventory : all_) {
       for (const Checkpoint& each : inventory->checkpoints) {
@@ -61,6 +61,9 @@ class Chooser {
     }
     const auto is_own = [this](const Checkpoint& each) { return each.run_id == wish_.run_id; };
     if (wish_.is_fresh && none_of(known_, is_own)) return start_afresh();
+    if (const Checkpoint* stored = bucket_newest();
+        stored != nullptr && wish_.is_first_attempt && stored->lineage != newest_.lineage)
+      choices_.rival = *stored;
     collect_trusted();
     rank_candidates();
     respect_edits();
@@ -70,6 +73,13 @@ class Chooser {
   }
 
  private:
+  const Checkpoint* bucket_newest() const {
+    const Inventory* bucket = survivors_.bucket;
+    const bool has_save =
+        bucket != nullptr && !bucket->checkpoints.empty() && bucket->checkpoints[0].has_save();
+    return has_save ? bucket->checkpoints.data() : nullptr;
+  }
+
   /// An attempt that found no save and made none, on other hosts, does not outbid one that did.
   void find_last_attempt() {
     std::set<int64_t> tried;
@@ -289,7 +299,8 @@ class Chooser {
       return date != dates.end() &&
              (!wish_.is_first_attempt || file.generation == kBySetup || file.modified <= date->second);
     });
-    const bool is_only_survivor = views_.empty() && inventory.view;
+    // Whoever clears out an old folder does not mean a later checkpoint that is safe in the bucket.
+    const bool is_only_survivor = views_.empty() && inventory.view && bucket_newest() == nullptr;
     if (!is_only_survivor) edits.removed.clear();
     if (!is_only_survivor) edits.removed_folders.clear();
     return edits;
@@ -370,7 +381,18 @@ class Chooser {
 }  // namespace
 
 Choices choose_checkpoint(const Survivors& survivors, const Wish& wish) {
-  return Chooser(survivors, wish).choose();
+  Choices choices = Chooser(survivors, wish).choose();
+  if (!choices.rival || choices.as_left.has_save()) return choices;
+  // Nothing is left of the other training, so the hosts count as new.
+  std::vector<Inventory> blanks(survivors.hosts.size());
+  Survivors newcomers{.bucket = survivors.bucket};
+  for (size_t i = 0; i < blanks.size(); ++i) {
+    blanks[i].edits = survivors.hosts[i].second->edits;
+    newcomers.hosts.emplace_back(survivors.hosts[i].first, &blanks[i]);
+  }
+  Choices stored = Chooser(newcomers, wish).choose();
+  stored.last_generation = choices.last_generation;
+  return stored;
 }
 
 const Checkpoint* find_checkpoint_before(const std::vector<Checkpoint>& trusted, const Checkpoint& current) {

@@ -14,11 +14,14 @@ struct Choices {
   std::vector<Checkpoint> trusted;  ///< Those of the same lineage that the stores have, the newest first.
   int64_t last_generation = 0;      ///< The highest that any host knows of.
   SavedFiles orphans;               ///< Under `--fresh`, the files that only a store has.
+  /// The bucket's newest, if the hosts have one of another training. Only a person knows which is meant.
+  std::optional<Checkpoint> rival;
 };
 
 struct Survivors {
   std::vector<std::pair<int, const Inventory*>> hosts;  ///< One on each disk, with its seat.
   std::vector<const Inventory*> others;  ///< Spares, and hosts that share a disk with one of those.
+  const Inventory* bucket = nullptr;
 };
 
 struct Wish {

@@ -47,7 +47,7 @@ class CheckpointCoordinator {
   Time wall_time(const Job& job) const { return job.now + clock_offset_; }
 
   // restoring.cpp
-  void begin_restore(Job& job, Clerk& clerk);
+  Findings begin_restore(Job& job, Clerk& clerk);
   Checkpoint as_restored(const Job& job, Checkpoint chosen, int64_t generation) const;
   void order_gathering(Job& job, Clerk& clerk, Stage stage, bool tolerates_loss);
   /// Returns whether the bucket may have what the hosts lack.

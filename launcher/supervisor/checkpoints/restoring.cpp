@@ -44,7 +44,7 @@ Strings where_set_aside(const Job& job) {
 
 }  // namespace
 
-void CheckpointCoordinator::begin_restore(Job& job, Clerk& clerk) {
+Findings CheckpointCoordinator::begin_restore(Job& job, Clerk& clerk) {
   std::map<std::string, int> disks;
   std::set<std::string> stores;
   Survivors survivors;
@@ -63,14 +63,25 @@ void CheckpointCoordinator::begin_restore(Job& job, Clerk& clerk) {
   }
   const bool are_hosts_new =
       none_of(stores_, [&](int host) { return !job.inventory(host).checkpoints.empty(); });
-  survivors.others.push_back(&bucket_.inventory());
+  survivors.bucket = &bucket_.inventory();
   clock_offset_ = job.inventory(0).clock - job.host(0).folder.moved_at;
   const Plan& plan = job.plan;
   choices_ = choose_checkpoint(survivors, {job.layout.run_id, plan.checkpoints.marker,
                                            plan.checkpoints.is_fresh, plan.attempt == 0, plan.steps_back});
+  if (choices_.rival)
+    return found(
+        Outcome::not_started,
+        {.kind = Problem::checkpoint,
+         .message = fmt::format("the hosts' {} holds what {} saved, but {} holds another training, which "
+                                "{} saved",
+                                plan.checkpoints.path, choices_.as_left.saved_by, plan.checkpoints.to,
+                                choices_.rival->saved_by),
+         .hint = "to resume the bucket's, empty that folder on the hosts; to go on with the hosts', give "
+                 "`checkpoints.to` a new prefix; --fresh sets both aside"});
   restored_ = as_restored(job, choices_.candidates[0],
                           std::max(choices_.last_generation + 1, wall_time(job).count()));
   if (!are_hosts_new || !order_downloading(job, clerk)) order_gathering(job, clerk, Stage::gathering, false);
+  return {};
 }
 
 Checkpoint CheckpointCoordinator::as_restored(const Job& job, Checkpoint chosen, int64_t generation) const {
@@ -215,6 +226,10 @@ void CheckpointCoordinator::tell_what_is_restored(const Job& job, Clerk& clerk) 
   } else {
     for (const std::string& note : aside) clerk.say(note);
   }
+  if (const std::vector<Checkpoint>& there = bucket_.inventory().checkpoints;
+      !there.empty() && there[0].has_save() && there[0].lineage != restored_.lineage)
+    clerk.say(fmt::format("what {} saved in {} is set aside there, until `tpurun clean`", there[0].saved_by,
+                          plan.checkpoints.to));
   if (!is_of_job) return;
   const bool is_of_other_run = !restored_.saved_by.empty() && restored_.saved_by != job.layout.run_id;
   const Strings changed =
@@ -246,7 +261,9 @@ Findings CheckpointCoordinator::restore(Job& job, Clerk& clerk) {
   if (!job.plan.has_checkpoints() || stage_ >= Stage::watching) return {};
   if (Findings opening = bucket_.open(job, clerk); opening.is_pending || !opening.faults.empty())
     return opening;
-  if (stage_ == Stage::unbegun) begin_restore(job, clerk);
+  if (Findings begun = stage_ == Stage::unbegun ? begin_restore(job, clerk) : Findings{};
+      !begun.faults.empty())
+    return begun;
   if (stage_ <= Stage::placing && !restored_.files.empty() && clerk.due(job.phase_began + 2s) &&
       clerk.first_time("restoring"))
     clerk.say("restoring the checkpoint");
