@@ -3,6 +3,7 @@
 
 #include "base/network.h"
 #include "launcher/agent/attempt.h"
+#include "launcher/agent/errands/data_cache.h"
 #include "launcher/agent/queries/queries.h"
 #include "launcher/checkpoint/compile_cache.h"
 
@@ -26,6 +27,12 @@ void Attempt::obey(const Prepare& order) {
 
 void Attempt::begin_sync() {
   if (kill_all_at_) return;
+  // A link to data that the spec no longer names would be read by the job, and followed by the sync.
+  const std::string& folder = preparation_.workdir.path;
+  if (!preparation_.run_id.empty())
+    DataCache(data_folder(agent_path_))
+        .unlink_others(folder,
+                       mapped(preparation_.data, [&](const DataSet& set) { return folder + "/" + set.to; }));
   if (!preparation_.syncs) return begin_workplace();
   lasting_.syncing.emplace(preparation_, [&uplink = uplink_](const Report& report) { uplink.post(report); });
   if (listing_) lasting_.syncing->take(*listing_);

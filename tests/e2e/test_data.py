@@ -109,6 +109,16 @@ def test_data_never_takes_the_place_of_a_hosts_folder_or_of_a_live_runs_data(clu
     assert "is there already" in bed.run("fit.yaml").expect(125).err and not place.is_symlink()
 
 
+def test_data_that_the_spec_no_longer_names_leaves_the_work_folder(cluster):
+    bed = cluster(1)
+    job(bed)
+    bed.run("fit.yaml").expect(0)
+    bed.write("code/in/data/deep/a", "synced\n")
+    job(bed, data=[])
+    assert "synced" in bed.run("fit.yaml").expect(0).out
+    assert not (work_folder(bed, "h1") / "in/data").is_symlink()
+
+
 def test_a_restart_keeps_the_data_that_the_run_began_with(cluster):
     bed = cluster(1)
     job(
@@ -189,6 +199,8 @@ def test_setup_only_runs_when_its_text_or_its_files_have_changed(cluster):
         bed.write("code/requirements.txt", content)
         assert count_setups(bed, install) == 2
     assert [count_setups(bed, text) for text in [install + " # new", install, install]] == [2, 2, 0]
+    count_setups(bed, "", setup="echo plain > ~/installed")
+    assert count_setups(bed, install) == 2
     assert [count_setups(bed, "echo $V", "-e", f"V={value}") for value in "112"] == [2, 0, 2]
     assert [count_setups(bed, "false", code=125) for _ in range(2)] == [2, 2]
     (bed.work / "code/requirements.txt").unlink()

@@ -116,9 +116,13 @@ class S3:
                     caller.sendall(data)
                 caller.shutdown(socket.SHUT_RDWR)
 
-        with caller, contextlib.suppress(OSError), self.bed.in_network_of(
-            "h0", lambda: socket.create_connection(("127.0.0.1", DIRECT_PORT))
-        ) as server:
+        with (
+            caller,
+            contextlib.suppress(OSError),
+            self.bed.in_network_of(
+                "h0", lambda: socket.create_connection(("127.0.0.1", DIRECT_PORT))
+            ) as server,
+        ):
             for end in (caller, server):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             threading.Thread(target=pass_replies, args=[server], daemon=True).start()

@@ -224,6 +224,24 @@ int64_t DataCache::shrink_to(int64_t bytes) {
   return size();
 }
 
+bool DataCache::is_link_to_tree(const std::string& path) const {
+  return contains(read_link(path), "/" + leaf_of(folder_) + "/trees/");
+}
+
+void DataCache::unlink_others(const std::string& work_folder, const Strings& wanted) const {
+  for (const std::string& place : list_directory(folder_ + "/links")) {
+    const std::string record = folder_ + "/links/" + place;
+    const std::string path = read_link(record);
+    const bool is_link = is_link_to_tree(path);
+    const auto reads_it = [&](const std::string& user) { return contains(user, "." + place + "."); };
+    if (is_link &&
+        (!path.starts_with(work_folder + "/") || has(wanted, path) || any_of(list_users(), reads_it)))
+      continue;
+    if (is_link) unlink(path.c_str());
+    unlink(record.c_str());
+  }
+}
+
 std::variant<Fd, Refused> DataCache::link(uint64_t version, const std::string& path,
                                           const std::string& source, const std::string& run_id) const {
   const std::string place = name_of(sync::hash_of(path));
@@ -234,7 +252,7 @@ std::variant<Fd, Refused> DataCache::link(uint64_t version, const std::string& p
   if (!exists(folder_ + "/lists/" + name_of(version)))
     return Refused{Problem::data, "it has not got the data for " + path, "run the job again"};
   if (present == tree_folder(version)) return held;
-  if (status_of(path).st_mode != 0 && !contains(present, "/" + leaf_of(folder_) + "/trees/"))
+  if (status_of(path).st_mode != 0 && !is_link_to_tree(path))
     return Refused{Problem::data, path + " is there already, so the data cannot go there",
                    "move it away, or give that entry of `data` another `to`"};
   for (const std::string& user : present.empty() ? Strings{} : list_users()) {
@@ -249,6 +267,9 @@ std::variant<Fd, Refused> DataCache::link(uint64_t version, const std::string& p
   fs::create_directories(draft.parent_path());
   fs::create_symlink(tree_folder(version), draft);
   fs::rename(draft, path);
+  make_folders(folder_ + "/links");
+  std::error_code known;
+  fs::create_symlink(path, folder_ + "/links/" + place, known);
   return held;
 }
 

@@ -4,6 +4,7 @@
 //   trees/VERSION/        a data set, whose files are hard links to those; nobody may write there
 //   lists/VERSION         its listing, which is written last, and is as old as its last use
 //   users/VERSION.*       held by each agent that needs it
+//   links/PLACE           leads to a link to a tree that has been made in a work folder
 //
 // Every call blocks, and may throw std::system_error.
 #pragma once
@@ -46,11 +47,14 @@ class DataCache {
   /// `path`.
   std::variant<Fd, Refused> link(uint64_t version, const std::string& path, const std::string& source,
                                  const std::string& run_id) const;
+  /// Removes the links that earlier runs have left in a work folder, but for `wanted` and those of live runs.
+  void unlink_others(const std::string& work_folder, const Strings& wanted) const;
 
  private:
   Fd hold(uint64_t version, const std::string& user) const;
   /// The names of the held files in `users/`. The others are removed.
   Strings list_users() const;
+  bool is_link_to_tree(const std::string& path) const;
   void recall_hashes();
   void publish(const std::string& draft, const sync::Entry& entry) const;
   void place_entry(const sync::Entry& entry, const std::string& path) const;

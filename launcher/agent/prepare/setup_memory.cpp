@@ -51,6 +51,17 @@ std::string name_host_life(const std::string& host_name) {
       "\n");
 }
 
+void displace_earlier_setup(const Prepare& order, const std::string& agent_path) {
+  const std::string folder = setups_folder(agent_path);
+  const std::string job = folder + "/" + hash_text({order.host_name, order.job_name}) + ".job";
+  const std::string text = order.setup_inputs ? hash_text({order.host_name, order.setup}) : "";
+  const std::string earlier = file_text(job);
+  if (earlier == text) return;
+  if (!earlier.empty()) unlink((folder + "/" + leaf_of(earlier)).c_str());
+  make_folders(folder);
+  replace_file(job, text);
+}
+
 SetupMemory::SetupMemory(const Prepare& order, const std::string& work_folder, const std::string& agent_path)
     : order_(order),
       work_folder_(work_folder),
@@ -91,12 +102,6 @@ std::variant<bool, Refused> SetupMemory::recall() {
   make_folders(folder_);
   turn_.reset(open((text_record() + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   flock(turn_.get(), LOCK_EX);
-  // The job's earlier text has probably filled the same environment, which this one changes.
-  const std::string job = folder_ + "/" + hash_text({order_.host_name, order_.job_name}) + ".job";
-  if (const std::string earlier = file_text(job); earlier != text_) {
-    if (!earlier.empty()) unlink((folder_ + "/" + leaf_of(earlier)).c_str());
-    replace_file(job, text_);
-  }
   const Strings record = file_lines(text_record());
   // An editable install may write nothing there, and still ties the environment to the folder.
   const bool is_editable = contains(order_.setup, " install -e ") || contains(order_.setup, "--editable");

@@ -16,6 +16,10 @@ namespace tpurun::agent {
 /// It changes when the host restarts, and with each new container. Both may have lost what `setup` installed.
 std::string name_host_life(const std::string& host_name);
 
+/// The job's earlier `setup` has probably filled the same environment, which this one changes. So that is
+/// forgotten. Call it before any `setup`, a plain one too.
+void displace_earlier_setup(const Prepare& order, const std::string& agent_path);
+
 class SetupMemory {
  public:
   SetupMemory(const Prepare& order, const std::string& work_folder, const std::string& agent_path);

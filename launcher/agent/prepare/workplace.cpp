@@ -118,6 +118,7 @@ std::optional<Refused> Workplace::link_data() try {
 
 std::optional<Workplace::Next> Workplace::next_of_setup(const Exited& last) {
   if (order_.setup.empty() || has(order_.set_up, set_up_)) return std::nullopt;
+  if (step_ == Step::begin) displace_earlier_setup(order_, agent_path_);
   if (step_ == Step::begin && order_.setup_inputs) {
     step_ = Step::recall;
     memory_ = std::make_shared<Memory>(Memory{{order_, folder_, agent_path_}});

@@ -60,7 +60,9 @@ std::optional<Finding> fetch_checkpoint(const std::string& url, const std::strin
   for (std::optional<CheckpointId> tried;;) {
     const std::vector<Checkpoint> lists = bucket::read_checkpoints(bucket);
     if (lists.empty() || lists[0].files.empty())
-      return Finding{.kind = Problem::output_missing, .message = "there is no checkpoint in " + url};
+      return Finding{.kind = Problem::output_missing,
+                     .message = "there is no checkpoint in " + url,
+                     .hint = "it takes a `checkpoints.to`; any client of the bucket gets an output"};
     const std::string target = list_directory(folder).empty() ? folder : unused_name(folder);
     try {
       bucket::download_folder(bucket, lists[0], target);

@@ -181,7 +181,8 @@ class Fetching {
     std::vector<const Item*> sent;
     for (Item& item : items_) {
       if (!is_in_bucket(item.folder) || std::exchange(item.was_sent, true)) continue;
-      if (!item.download.file.target.empty()) unsent_links_.push_back(item.download.file.name);
+      if (!item.download.file.target.empty() && !has(unsent_links_, item.download.file.name))
+        unsent_links_.push_back(item.download.file.name);
       if (!item.download.file.target.empty()) continue;
       uploads.push_back(
           {&item.download, item.source.host, item.folder, item.target.substr(item.folder.size() + 1)});

@@ -83,7 +83,8 @@ std::optional<Tree> read_tree(Couriers& couriers, DataSet& set) {
   set.bytes = 0;
   for (const sync::Entry& entry : tree->listing) set.bytes += entry.size;
   if (set.files == 0)
-    refuse("there is no file in " + set.from, "`data` takes a folder, or a prefix that stands for one");
+    refuse("there is no file in " + set.from,
+           "`data` takes a folder or a prefix, and not the name of one file");
   if (tree->listing.size() > kMostDataFiles)
     refuse(fmt::format("{} has over {} files and folders", set.from, kMostDataFiles),
            "pack them, as WebDataset does");
