@@ -17,8 +17,8 @@ std::string name_of_descriptor(int fd) { return path_of_descriptor(fd).substr(1)
 
 int64_t nanoseconds_of(const std::string& timestamp) {
   std::string fraction;
-  for (size_t at = timestamp.find('.'); at != std::string::npos && is_digit(timestamp[++at]);)
-    fraction += timestamp[at];
+  for (size_t at = timestamp.find('.'); at != std::string::npos && is_digit(timestamp[at + 1]); ++at)
+    fraction += timestamp[at + 1];
   fraction.resize(9, '0');
   return std::chrono::nanoseconds(parse_timestamp(timestamp).value_or(0ms)).count() + number_in(fraction);
 }

@@ -24,11 +24,10 @@ void renew_or_release(const std::shared_ptr<Errands::Tools>& tools, bool release
       if (own->is_finishing && monotonic_now() > end.emplace(end.value_or(monotonic_now() + kLongestRelease)))
         throw_cancelled();
     };
+    std::optional<bucket::Bucket>& opened = tools->leasing;
     if (std::exchange(tools->leasing_version, tools->access.version()) != tools->access.version())
-      tools->leasing.reset();
-    bucket::Bucket& bucket = tools->leasing
-                                 ? *tools->leasing
-                                 : tools->leasing.emplace(tools->access.open(prefix->url, true, watch));
+      opened.reset();
+    bucket::Bucket& bucket = opened ? *opened : opened.emplace(tools->access.open(prefix->url, true, watch));
     releases ? prefix->lease.release(bucket) : prefix->lease.renew(bucket);
   }
   if (releases) tools->leasing.reset();
@@ -47,7 +46,7 @@ void Errands::note(const Errand& errand) {
 }
 
 void Errands::take(const Errand& errand, const CheckpointFolder& folder) {
-  if (!tools_)
+  if (!tools_)  // NOLINTNEXTLINE(modernize-make-shared): that cannot name the fields.
     tools_.reset(new Tools{.agent_path = agent_path_, .cache = DataCache(data_folder(agent_path_))});
   note(errand);
   const auto is_cut = [tools = tools_, cuts = tools_->cuts.load(), step = errand.step] {
@@ -80,7 +79,8 @@ void Errands::take_renewed_keys() {
   setsockopt(line.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   const std::optional<Errand> errand =
       fields::try_decode<Errand>(read_all(line.get(), size_t{1} << 20).value_or(""));
-  if (const auto* lent = errand ? std::get_if<LendKeys>(&errand->task) : nullptr)
+  if (!errand) return;
+  if (const auto* lent = std::get_if<LendKeys>(&errand->task))
     tools_->access.lend(scheme_of(errand->url), lent->keys);
 }
 

@@ -31,11 +31,11 @@ Strings find_written(const std::string& folder, int64_t since) {
   const Time end = monotonic_now() + kLongestSearch;
   for (std::deque<std::string> names{"."}; !names.empty() && written.size() < kMostNoted; names.pop_front()) {
     const std::string name = names.front();
-    const struct stat status = status_of(folder + "/" + name);
+    const std::string path = join({folder, name}, "/");
+    const struct stat status = status_of(path);
     if (monotonic_now() > end) return written.empty() ? Strings{"."} : written;
     if ((status.st_ctim.tv_sec * 1'000'000'000) + status.st_ctim.tv_nsec >= since) written.push_back(name);
-    for (const std::string& leaf :
-         S_ISDIR(status.st_mode) ? list_directory(folder + "/" + name) : Strings{}) {
+    for (const std::string& leaf : S_ISDIR(status.st_mode) ? list_directory(path) : Strings{}) {
       if (leaf != sync::kOwnFolder && !contains(leaf, "\n"))
         names.push_back(std::string(name).append("/").append(leaf));
     }

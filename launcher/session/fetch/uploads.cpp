@@ -160,7 +160,7 @@ std::optional<std::string> upload_records(const Plan& plan, const std::string& r
     try {
       bucket::Bucket bucket = open_bucket(url, true, bucket_patience(plan));
       const auto upload = [&](const std::string& name) {
-        if (const Fd file = open_to_read(run_directory + "/" + name))
+        if (const Fd file = open_to_read(join({run_directory, name}, "/")))
           bucket.upload(file.get(), bucket::records_folder(run_id_of(run_directory)) + "/" + name);
       };
       for_each_at_once(logs.size(), bucket::kAtOnce, [&](size_t i) { upload(logs[i]); });

@@ -81,7 +81,7 @@ Couriers::Answers Couriers::ask(const std::string& url, const TaskFor& task_for)
     if (needs_keys(host)) borrowers.push_back(plan_.hosts[host]);
   }
   if (borrowers.empty()) return answers;
-  const LendKeys keys{lender_.lend(scheme_of(url), plan_, borrowers)};
+  LendKeys keys{lender_.lend(scheme_of(url), plan_, borrowers)};
   ask_those(needs_keys, [&](size_t) { return keys; });
   Answers again = ask_those(needs_keys, task_for);
   for (size_t host = 0; host < size(); ++host) {

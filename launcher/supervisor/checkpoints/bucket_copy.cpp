@@ -108,6 +108,7 @@ bool BucketCopy::begin_download(Job& job, Clerk& clerk, Checkpoint& checkpoint,
   }
   if (shares.empty()) return false;
   std::vector<const Inventory*> holders;
+  holders.reserve(job.hosts.size() + job.spares.size());
   for (int i = 0; i < job.host_count(); ++i) holders.push_back(&job.inventory(i));
   for (const SpareState& spare : job.spares) {
     if (spare.inventory) holders.push_back(&*spare.inventory);
