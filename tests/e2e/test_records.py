@@ -39,6 +39,7 @@ def test_the_run_directory_is_private_and_complete(here):
         "earlier_attempts": [],
         "cause": None,
         "checkpoint": None,
+        "data": [],
         "warnings": [],
         "ranks": [rank],
     }
