@@ -90,7 +90,7 @@ tpurun_library(sync launcher/sync peer record ${ZSTD_LIBRARY} ${XXHASH_LIBRARY})
 tpurun_library(checkpoint launcher/checkpoint sync Threads::Threads)
 tpurun_library(bucket launcher/bucket checkpoint supervisor)
 tpurun_library(detached launcher/detached bucket run frameworks)
-tpurun_library(agent "launcher/agent;launcher/agent/*" runtime detached Threads::Threads)
+tpurun_library(agent "launcher/agent;launcher/agent/*" runtime detached resolv Threads::Threads)
 
 # Every host is sent the agent, and little of it is hot.
 foreach(part IN ITEMS run agent peer detached record diagnosis supervisor checkpoint bucket)
@@ -115,9 +115,9 @@ tpurun_library(tpu resolver/tpu hosts Boost::headers nlohmann_json::nlohmann_jso
                ${CMAKE_DL_LIBS})
 # Only its headers: libcurl is loaded when a job names a TPU.
 target_include_directories(tpu SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})
-tpurun_library(spec resolver/spec frameworks tpu PkgConfig::yaml-cpp)
+tpurun_library(spec "resolver/spec;resolver/kubernetes" frameworks tpu PkgConfig::yaml-cpp)
 tpurun_library(transport launcher/transport protocol fmt::fmt PkgConfig::libssh2 OpenSSL::Crypto Threads::Threads)
-tpurun_library(session "launcher/session/*;launcher/provider" detached transport spec)
+tpurun_library(session "launcher/session/*;launcher/provider;launcher/provider/kubernetes" detached transport spec)
 tpurun_library(console cli/console session)
 tpurun_library(commands "cli;cli/via" console spec CLI11::CLI11)
 file(READ docs/troubleshooting.md page)

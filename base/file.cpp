@@ -148,6 +148,10 @@ bool flush_paths(const Strings& paths) {
   });
 }
 
+std::string path_of_descriptor(int fd) {
+  return "/proc/" + read_link("/proc/self") + "/fd/" + std::to_string(fd);
+}
+
 void begin_flush(int fd) { sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE); }
 
 int64_t free_bytes_at(const std::string& path) {

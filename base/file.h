@@ -74,6 +74,8 @@ int64_t date_of(const std::string& path);
 /// Less at the file's end, and nothing after an error.
 std::string read_at(int fd, uint64_t offset, size_t most_bytes);
 uint64_t size_of_file(int fd);
+/// The name under which a child can open a descriptor of this process.
+std::string path_of_descriptor(int fd);
 /// Whether `path` still names this open file.
 bool is_still_at(int fd, const std::string& path);
 

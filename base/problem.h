@@ -28,6 +28,8 @@ namespace tpurun {
   X(activate) X(port) X(queue_timeout) X(checkpoint) X(checkpoint_lost) \
   X(bucket) X(bucket_unreachable) X(bucket_in_use) X(data) \
   X(no_device) X(device_held) X(version) X(too_many_ranks) X(disk) X(shared_memory) X(clock) X(stray) \
+  /* Schedulers. */ \
+  X(kubernetes) X(no_machines) \
   /* Google's services. */ \
   X(api_error) X(api_disabled) X(api_unreachable) X(credentials) X(gcloud_config) X(iap) X(no_libcurl) \
   X(no_project) X(not_a_tpu_vm) X(os_login) X(tpu_address) X(tpu_ambiguous) X(tpu_deleted) X(tpu_failed) \

@@ -25,6 +25,9 @@ inline std::string leaf_of(std::string_view path) { return std::string(path.subs
 inline bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
+inline bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+  return any_of(parts, [&](std::string_view part) { return contains(text, part); });
+}
 inline std::string_view last_bytes(std::string_view text, size_t most) {
   return text.substr(text.size() - std::min(text.size(), most));
 }

@@ -87,6 +87,19 @@ void fold(const Plan& plan, const HostProblems& problems, std::vector<Entry>& en
   }
 }
 
+/// Gives the exit status.
+int print_entries(const std::vector<Entry>& entries, const std::string& checked) {
+  size_t fatal = 0;
+  for (const auto& [problem, hosts] : entries) {
+    fatal += problem.is_fatal ? 1 : 0;
+    fmt::print("{}: {}{}\n", problem.is_fatal ? "problem" : "warning",
+               hosts.empty() ? "" : join_some(hosts, 32) + ": ", problem.reason);
+    if (!problem.hint.empty()) fmt::print("  remedy: {}\n", problem.hint);
+  }
+  fmt::print("{}: {}, {}\n", checked, counted(fatal, "problem"), counted(entries.size() - fatal, "warning"));
+  return fatal == 0 ? 0 : exit_status::kNotStarted;
+}
+
 }  // namespace
 
 int check_command(const Request& request, bool measures_links) {
@@ -103,6 +116,11 @@ int check_command(const Request& request, bool measures_links) {
         : entries.push_back({{0, said.kind, said.message, said.hint, false}});
   };
   Fleet fleet(embedded_agents());
+  if (const Provider::Trial trial = provider->try_scheduler(fleet); !trial.has_hosts) {
+    for (const Finding& found : trial.problems)
+      entries.push_back({{0, found.kind, found.message, found.hint}});
+    return print_entries(entries, "no host is up, so only the request was checked");
+  }
   const Plan plan = provider->find_all_hosts(fleet, say);
   const Inspection found = inspect(plan, fleet, measures_links);
   if (found.hosts[0].prepared) provider->fit_hosts(fleet, plan, false, say);
@@ -115,16 +133,7 @@ int check_command(const Request& request, bool measures_links) {
   for (size_t i = 0; i < plan.hosts.size(); ++i) rows.push_back(row_of(plan.hosts[i].name, found.hosts[i]));
   fmt::print("{}\n", format_table(rows));
   if (measures_links) fmt::print("{}\n", describe_links(plan, found.speeds));
-  size_t fatal = 0;
-  for (const auto& [problem, hosts] : entries) {
-    fatal += problem.is_fatal ? 1 : 0;
-    fmt::print("{}: {}{}\n", problem.is_fatal ? "problem" : "warning",
-               hosts.empty() ? "" : join_some(hosts, 32) + ": ", problem.reason);
-    if (!problem.hint.empty()) fmt::print("  remedy: {}\n", problem.hint);
-  }
-  fmt::print("{} checked: {}, {}\n", counted(plan.hosts.size(), "host"), counted(fatal, "problem"),
-             counted(entries.size() - fatal, "warning"));
-  return fatal == 0 ? 0 : exit_status::kNotStarted;
+  return print_entries(entries, counted(plan.hosts.size(), "host") + " checked");
 }
 
 }  // namespace tpurun

@@ -142,6 +142,17 @@ bool free_bucket(const Plan& plan, bool& is_fine) try {
   return true;
 }
 
+/// A scheduler's hosts go with their run.
+int clean_without_hosts(const Plan& plan, const Strings& done, bool frees_copies) {
+  for (const std::string& line : done) fmt::print("{}\n", line);
+  const int64_t bytes = plan.has_checkpoints() ? clean_here_copy(plan, frees_copies) : 0;
+  if (bytes > 0)
+    fmt::print("freed {} in the copies of {} here\n", format_bytes(bytes), plan.checkpoints.path);
+  bool is_fine = true;
+  if (!free_bucket(plan, is_fine) && done.empty() && bytes == 0) fmt::print("nothing of yours to clean\n");
+  return is_fine ? 0 : exit_status::kFailed;
+}
+
 bool user_agrees() {
   std::fflush(stdout);
   fmt::print(stderr, "tpurun: end your processes among these, and remove your stale locks? [y/N] ");
@@ -167,6 +178,8 @@ int clean_command(const CleanOptions& options) {
   if (const Draft& draft = provider->draft(); !draft.plan.via.host.empty()) return via::pass_on(draft, words);
   note_signals();
   Fleet fleet(embedded_agents());
+  if (const std::optional<Strings> done = provider->clean())
+    return clean_without_hosts(provider->draft().plan, *done, options.checkpoints);
   const Plan plan = provider->find_all_hosts(fleet, print_notice);
   HostGroup hosts(fleet, plan);
   const auto survey = [&] { return hosts.ask<Surveyed>([](size_t) { return Survey{}; }, kHostTimeout); };

@@ -156,7 +156,8 @@ class CommandLine : Pinned {
     add_result_commands();
     for (const char* name :
          {"ls", "status", "logs", "stacks", "attach", "stop", "detach", "fetch", "rerun", "rm"})
-      add_text(*app_.get_subcommand(name), "--via", via_, "HOST", "The runs of the tpurun on that machine");
+      add_text(*app_.get_subcommand(name), "--via", via_, "HOST",
+               "The runs of the tpurun on that machine, or of `kubernetes`");
     for (const char* name : {"check", "exec"}) add_via_flag(*app_.get_subcommand(name), request_);
     add_via_flag(*app_.get_subcommand("clean"), clean_.request);
     add_helpers();

@@ -67,6 +67,8 @@ int watch_command(const std::string& path);
 inline constexpr const char* kAbandonArgument = "--abandon-run";
 int abandon_command(const std::string& path);
 int ls_command(bool json, bool refreshes);
+/// `runs` is what `ls --json` gives.
+void print_runs(const std::string& runs, bool json);
 int status_command(const RunChoice& run, bool json, bool once);
 int stacks_command(const RunChoice& run);
 

@@ -73,7 +73,7 @@ std::vector<int> ranks_of(const Placement& placement) {
 
 /// A host or a rank on each line, as it is computed: a large job's plan is far larger than the job's own
 /// memory.
-void print_json(const Plan& plan, const Layout& layout) {
+void print_json(const Plan& plan, const Layout& layout, const std::string& asked) {
   const std::string hosts = folded_hosts(plan);
   const auto compact = [](const Json& json) { return std::string(trim(dump(json))); };
   fmt::print("{{\"name\": {}, \"world_size\": {},\n \"hosts\": [", compact(plan.name),
@@ -101,7 +101,7 @@ void print_json(const Plan& plan, const Layout& layout) {
                           {"env", environment_json(seat, hosts)}}));
     }
   }
-  fmt::print("]}}\n");
+  fmt::print("]{}}}\n", asked.empty() ? "" : ",\n \"request\": " + asked);
 }
 
 std::string describe_ranks(const Host& host, const Placement& placement) {
@@ -151,7 +151,10 @@ int plan_command(const PlanOptions& options) {
   Fleet fleet(embedded_agents());
   Plan plan = provider->find_plan(fleet, print_notice);
   hide_forwarded_values(plan);
-  (options.json ? print_json : print_text)(plan, blind_layout(plan));
+  const std::string asked = provider->describe_request(fleet, options.json);
+  options.json ? print_json(plan, blind_layout(plan), asked) : print_text(plan, blind_layout(plan));
+  if (!options.json && !asked.empty())
+    fmt::print("\nwhat {} is asked for:\n{}\n", plan.provider().name, asked);
   return std::fflush(stdout) == 0 ? 0 : exit_status::kFailed;
 }
 

@@ -4,10 +4,12 @@
 #include <filesystem>
 
 #include "base/interruption.h"
+#include "cli/background.h"
 #include "cli/result_file.h"
 #include "cli/running.h"
 #include "cli/via/commands.h"
 #include "cli/via/remote.h"
+#include "launcher/provider/kubernetes/pod_group.h"
 
 namespace tpurun {
 namespace {
@@ -22,14 +24,21 @@ namespace {
   if (options.junit) ResultFile(*options.junit, "--junit");
   note_signals();
   const Draft& draft = provider.draft();
-  RunDirectory directory(draft.plan.name, options.run_directory);
+  RunDirectory directory(draft.plan.name, options.run_directory, environment_value(via::kRunVariable));
+  if (options.request.detach && !draft.plan.detach) go_into_background(directory);
+  provider.on_wait = [path = directory.path() + run_file::kWait](const std::string& why) { replace_file(path, why); };
 
   // A hook may start runs of its own.
-  for (const char* name : {via::kRootVariable, via::kGitVariable, via::kPortsVariable}) unsetenv(name);
+  for (const char* name : {via::kRootVariable, via::kGitVariable, via::kPortsVariable, via::kRunVariable})
+    unsetenv(name);
   journal.folder = draft.request.current_folder;
   journal.folder_inode = inode_of_current_folder();
   journal.spec_text = draft.request.spec_text.value_or("");
   own_run(run::Place::starter, RunRequest::attach, options, provider, directory, std::move(journal), shown);
+}
+
+bool needs_controller(const Draft& draft) {
+  return draft.spec.has_controller && draft.request.variable(kubernetes::kGroupVariable).empty();
 }
 
 /// With whole paths, since the run starts in the folder of the one that it repeats.
@@ -56,6 +65,7 @@ int run_command(const RunOptions& options) {
   const std::unique_ptr<Provider> provider = Provider::open(options.request);
   if (!provider) return exit_status::kUsage;
   if (!provider->draft().plan.via.host.empty()) return via::start(options, provider->draft());
+  if (needs_controller(provider->draft())) return via::start_in_cluster(options, provider->draft());
   Journal journal{.arguments = options.arguments, .via_root = environment_value(via::kRootVariable)};
   const std::string git = environment_value(via::kGitVariable);
   if (const std::vector<std::string_view> parts = words(git); !parts.empty())

@@ -1,6 +1,9 @@
 // tpurun ssh
 #include <fmt/core.h>
 
+#include <sys/wait.h>
+#include <csignal>
+#include "base/interruption.h"
 #include "base/process.h"
 #include "cli/commands.h"
 #include "cli/table.h"
@@ -49,12 +52,23 @@ int ssh_command(Request request, const std::string& wanted) {
   request.via = "";
   const std::unique_ptr<Provider> provider = Provider::open(std::move(request));
   if (!provider) return exit_status::kUsage;
+  note_signals();
   Fleet fleet(embedded_agents());
   const Plan plan = provider->find_all_hosts(fleet, print_notice);
   const Strings arguments = login_arguments(plan, choose_host(plan, wanted), command);
+  // A scheduler's hosts only last while their provider does.
+  if (plan.provider().ends_with_tpurun) {
+    for (const int signal : {SIGINT, SIGQUIT}) std::signal(signal, SIG_IGN);
+    int status = 0;
+    const pid_t child = fork();
+    if (child < 0) throw_errno("cannot run " + arguments[0]);
+    if (child > 0 && waitpid(child, &status, 0) == child)
+      return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  }
   reset_signals();
   execvp(arguments[0].c_str(), c_strings(arguments).data());
-  throw_errno("cannot run " + arguments[0]);
+  write_all(STDERR_FILENO, "tpurun: error: cannot run " + arguments[0] + ": " + error_text(errno) + "\n");
+  _exit(exit_status::kNotStarted);
 }
 
 }  // namespace tpurun

@@ -37,7 +37,9 @@ Json stored_status(const std::string& path) {
   } else if (state.is_detached || run::is_with_hosts(state, is_owned)) {
     json["outcome"] = "detached";
   } else if (is_owned) {
-    json["outcome"] = "running";
+    const std::string wait = file_text(path + run_file::kWait);
+    json["outcome"] = wait.empty() ? "running" : "queued";
+    if (!wait.empty()) json["waits"] = wait;
   }
   if (!journal->via_host.empty()) json["via"] = journal->via_host;
   if (state.stop) json["stop_waits"] = true;
@@ -206,20 +208,29 @@ std::string describe(const Json& status) {
          describe_gpus(status.value("gpus", Json::array()));
 }
 
-}  // namespace
-
-int ls_command(bool json, bool refreshes) {
-  Json runs = Json::array();
+std::string tabulate_runs(const Json& runs) {
   std::vector<Strings> rows{{"run", "state", "exit", "age", "took", "hosts", "commit", "command", "cause"}};
-  for (const std::string& path : list_runs()) {
-    Json status = refreshes ? refreshed_status(path, stored_status(path)) : stored_status(path);
+  for (const Json& status : runs)
     rows.push_back({text_of(status, "run_id"), state_of(status), text_of(status, "exit_code"), age_of(status),
                     duration_of(status, "seconds"), hosts_of(status, 2), commit_of(status),
                     command_of(status, 40), printable(headline_of_report(status).substr(0, 70))});
-    status.erase("ranks");
-    runs.push_back(std::move(status));
+  return runs.empty() ? "" : format_table(rows);
+}
+
+}  // namespace
+
+void print_runs(const std::string& runs, bool json) {
+  const Json all = Json::parse(runs);
+  fmt::print("{}", json ? dump(all, 2) : tabulate_runs(all));
+}
+
+int ls_command(bool json, bool refreshes) {
+  Json runs = Json::array();
+  for (const std::string& path : list_runs()) {
+    runs.push_back(refreshes ? refreshed_status(path, stored_status(path)) : stored_status(path));
+    runs.back().erase("ranks");
   }
-  fmt::print("{}", json ? dump(runs, 2) : runs.empty() ? "" : format_table(rows));
+  fmt::print("{}", json ? dump(runs, 2) : tabulate_runs(runs));
   return 0;
 }
 

@@ -6,11 +6,14 @@
 #include <filesystem>
 
 #include "base/interruption.h"
+#include "cli/table.h"
 #include "cli/via/remote.h"
 #include "launcher/protocol/preparation.h"
 #include "launcher/provider/keys.h"
+#include "launcher/provider/kubernetes/pod_group.h"
 #include "launcher/record/json.h"
 #include "launcher/record/run_directory.h"
+#include "launcher/session/fetch/here_copy.h"
 #include "resolver/spec/choose_hosts.h"
 
 namespace tpurun::via {
@@ -52,14 +55,57 @@ Stub make_stub(const std::string& id, const std::string& host, const std::string
   return {id, directory, root};
 }
 
+constexpr const char* kHereThere = "~/tpurun-here";
+
+/// Where this machine keeps the checkpoint that a controller has kept during the run.
+std::string here_folder(const Plan& plan, const std::string& directory) {
+  return plan.name.empty() || contains(plan.workdir.path + plan.checkpoints.path, kRunMark)
+             ? directory + run_file::kCheckpoints
+             : shared_here_folder(plan);
+}
+
+/// Once the run owes nothing, all that its controller has comes here, and the pod goes.
+std::optional<Finding> dismiss_controller(Remote& remote, const Controller& controller, const Stub& stub) {
+  const Workdir there{remote.find_run(stub.id), true};
+  const std::string copy = stub.directory + "/run.controller";
+  const AtScopeEnd remove_copy([&] { remove_tree(copy); });
+  std::optional<Finding> problem = remote.bring_folder(
+      there, stub.directory, copy, [](const std::string& name) { return "/" + name == run_file::kJournal; });
+  const Journal theirs = load_journal(copy);
+  if (problem || !theirs.state.is_settled() || theirs.state.owes_fetch) return problem;
+  Journal journal = load_journal(stub.directory);
+  const auto is_stored = [](const std::string& name) {
+    return name.starts_with("contents/") || name.starts_with("lists/");
+  };
+  problem = remote.bring_folder({kHereThere, true}, stub.directory, here_folder(journal.plan, stub.directory),
+                                is_stored);
+  const auto is_record = [](const std::string& name) {
+    return !name.starts_with("run.") && "/" + name != run_file::kOwner;
+  };
+  if (!problem) problem = remote.bring_folder(there, stub.directory, copy, is_record);
+  if (problem) return problem;
+  for (const std::string& name : without(list_directory(copy), std::not_fn(is_record)))
+    fs::rename(fs::path(copy) / name, fs::path(stub.directory) / name);
+  journal.run = theirs.run;
+  journal.state = theirs.state;
+  journal.via_host.clear();
+  journal.via_root.clear();
+  if (!JournalWriter(stub.directory).commit(journal)) throw_errno("cannot write in " + stub.directory);
+  controller.remove();
+  return std::nullopt;
+}
+
 /// A success whose results are not here is none.
 int bring_results(Remote& remote, const Stub& stub, int exit_code) {
-  const std::optional<Finding> problem = remote.bring_results(stub.id, stub.directory, stub.root);
+  std::optional<Finding> problem = remote.bring_results(stub.id, stub.directory, stub.root);
   if (Journal journal = load_journal(stub.directory);
       !journal.via_host.empty() && read_verdict(stub.directory)) {
     journal.state = {.phase = run::Phase::ended, .verdict = read_verdict(stub.directory)};
     JournalWriter(stub.directory).commit(journal);
   }
+  if (const std::optional<Controller>& controller = remote.controller();
+      controller && !problem && read_verdict(stub.directory))
+    problem = dismiss_controller(remote, *controller, stub);
   if (!problem) return exit_code;
   fmt::print(stderr, "tpurun: error: {}\n  hint: `tpurun attach {}` tries again\n", problem->message,
              stub.id);
@@ -83,11 +129,12 @@ Remote::Command command_on(const std::string& name, const std::string& run, cons
 /// A run is always detached there, so that it does not depend on this machine. To the tpurun that has started
 /// it in the foreground, Ctrl-C still means stop.
 int launch(Remote& remote, Remote::Command command, const RunOptions& options, const std::string& root,
-           const Command& job) {
+           const Command& job, const std::function<void(const Stub&)>& on_started = {}) {
   command.keeps_output = true;
   const Remote::Result started = remote.run(command);
   if (started.exit_code != 0) return started.exit_code;
   const Stub stub = make_stub(std::string(trim(started.out)), remote.name(), root, job);
+  if (on_started) on_started(stub);
   if (options.request.detach) return write_all(STDOUT_FILENO, stub.id + "\n") ? 0 : exit_status::kFailed;
   int exit_code = 0;
   try {
@@ -158,14 +205,18 @@ Strings arguments_there(const Draft& draft, Strings arguments, const std::string
   return arguments;
 }
 
-Variables variables_there(const Plan& plan, const std::string& root) {
+Variables variables_there(const Plan& plan, const std::string& root, bool is_in_pod) {
   Variables variables = plan.forwarded_by_pattern;
   append(variables, plan.forwarded_by_name);
   // These would mislead the tpurun there.
-  std::erase_if(variables, [](const Variable& each) {
+  const auto misleads = [](const Variable& each) {
     return each.name == "HOME" || each.name == "PATH" || each.name == "PWD" ||
            each.name.starts_with("XDG_") || each.name.starts_with("SSH_");
-  });
+  };
+  for (Variable& each : variables) {
+    if (is_in_pod && misleads(each)) each.name.insert(0, kCallersPrefix);
+  }
+  std::erase_if(variables, misleads);
   variables.push_back({kRootVariable, root});
   // The machine there only uses these if it has none of its own.
   std::set<std::string> schemes;
@@ -186,11 +237,40 @@ Remote reach(const Draft& draft) {
   return {draft.plan.via.host, draft.spec.tpu || has(buckets, "gs", scheme_of), !buckets.empty()};
 }
 
+struct NoController : CutOff {
+  using CutOff::CutOff;
+};
+
+/// The machine or the pod that has that run.
+Remote reach(const std::string& host, const std::string& run, bool with_libcurl) {
+  if (!is_cluster(host)) return {host, with_libcurl};
+  if (const std::optional<Controller> controller = find_controller(host, run)) return Remote(*controller);
+  throw NoController(
+      fmt::format("{} has no controller{}: that goes once its results have been fetched, after seven days, "
+                  "or with its node",
+                  host, run.empty() ? "" : " of " + run));
+}
+
+/// Each controller has one run.
+int list_in_cluster(const Relayed& given) {
+  Json runs = Json::array();
+  for (const Controller& controller : list_controllers(given.host)) {
+    const Json theirs =
+        Json::parse(Remote(controller).run({{"ls", "--json"}, "", {}, true}).out, nullptr, false);
+    if (theirs.is_array()) runs.insert(runs.begin(), theirs.begin(), theirs.end());
+  }
+  print_runs(dump(runs), has(given.flags, "--json"));
+  return 0;
+}
+
 /// This machine only forgets the runs that the other says it has removed.
 int remove_there(Remote& remote, Remote::Command command) {
   command.keeps_output = true;
   const Remote::Result result = remote.run(command);
   write_all(STDOUT_FILENO, result.out);
+  if (const std::optional<Controller>& controller = remote.controller();
+      controller && contains(result.out, "removed"))
+    controller->remove();
   for (const std::string_view id : words(result.out)) {
     const std::string stub = runs_folder() + "/" + leaf_of(id);
     if (id == "removed" || load_journal(stub).via_host.empty()) continue;
@@ -221,7 +301,7 @@ Remote::Command place_project(Remote& remote, const Draft& draft, const sync::So
   const fs::path folder =
       fs::path(root) / fs::path(draft.request.current_folder).lexically_relative(project.folder);
   return {arguments_there(draft, std::move(words), key_there), folder.lexically_normal(),
-          variables_there(plan, root)};
+          variables_there(plan, root, remote.controller().has_value())};
 }
 
 }  // namespace
@@ -238,6 +318,45 @@ int start(const RunOptions& options, const Draft& draft) {
                 draft.plan.command);
 }
 
+int start_in_cluster(const RunOptions& options, const Draft& draft) {
+  refuse_what_stays_here(options);
+  note_signals();
+  const Plan& plan = draft.plan;
+  const sync::SourceTree project = read_project(draft);
+  for (const DataSet& set : plan.data) {
+    if (set.from.starts_with('/') && !set.from.starts_with(project.folder + "/"))
+      throw UsageError(
+          fmt::format("a detached run on Kubernetes cannot read the data in {}, which is outside {}\n  help: "
+                      "move it there or into a bucket, or mount it with `kubernetes.template`",
+                      set.from, project.folder));
+  }
+  const std::string id = new_run_id(plan.name);
+  kubernetes::PodGroup group(draft, embedded_agents());
+  group.create(id);
+  group.await(draft.spec.pods.value_or(PodWish{}).wait, print_notice);
+  Remote remote(Controller{group.cluster(), group.controller_pod(), group.name(), id},
+                !buckets_of(plan).empty());
+  Strings words{"run", "--detach"};
+  if (options.quiet) words.emplace_back("--quiet");
+  if (options.verbose) words.emplace_back("--verbose");
+  Remote::Command command = place_project(remote, draft, project, words);
+
+  const std::string here = here_folder(plan, runs_folder() + "/" + id);
+  if (plan.checkpoints.is_fresh && exists(here))
+    move_path(here, unused_name(here + kSetAsideSuffix + "/" + id));
+  const sync::SourceTree saved =
+      plan.checkpoints.here && exists(here) ? sync::read_whole_folder(here) : sync::SourceTree{};
+  append(command.variables, {{kubernetes::kGroupVariable, group.name()},
+                             {kRunVariable, id},
+                             {kHereVariable, remote.push(saved, {kHereThere, true, true})}});
+  return launch(remote, command, options, project.folder, plan.command, [&](const Stub& stub) {
+    group.leave();
+    Journal journal = load_journal(stub.directory);
+    journal.plan = plan;
+    JournalWriter(stub.directory).commit(journal);
+  });
+}
+
 int pass_on(const Draft& draft, Strings words) {
   note_signals();
   fmt::print(stderr, "tpurun: through {}, which `via` names\n", draft.plan.via.host);
@@ -250,13 +369,16 @@ bool remove(const std::string& host, const std::string& run_directory, const RmO
   if (options.force) command.arguments.emplace_back("--force");
   // Only that machine knows when the run has ended.
   if (options.older_than) command.arguments.push_back("--older-than=" + *options.older_than);
-  Remote remote(host, false);
+  Remote remote = reach(host, run_id_of(run_directory), false);
   const int exit_code = remove_there(remote, command);
   const bool is_unknown_there =
       exit_code == exit_status::kUsage &&
       remote.run({{kFindArgument, run_id_of(run_directory)}, "", {}, true}).exit_code == exit_status::kUsage;
   if (is_unknown_there) fs::remove_all(run_directory);
   return exit_code == 0 || is_unknown_there;
+} catch (const NoController&) {
+  fs::remove_all(run_directory);
+  return true;
 } catch (const CutOff& error) {
   fmt::print(stderr, "tpurun: {}: what {} has of {} stays: {}\n", options.force ? "warning" : "error", host,
              run_id_of(run_directory), error.what());
@@ -266,12 +388,15 @@ bool remove(const std::string& host, const std::string& run_directory, const RmO
 
 int relay(const Relayed& given) try {
   note_signals();
-  Remote remote(given.host, given.command == "rerun");
+  if (given.command == "ls" && is_cluster(given.host)) return list_in_cluster(given);
+  if (given.command == "rerun" && is_cluster(given.host))
+    throw UsageError("a controller has only one run; attach this one first, and then repeat it here");
+  Remote remote = reach(given.host, given.run, given.command == "rerun");
   if (given.command == "ls") return remote.run(command_on("ls", given.run, given.flags)).exit_code;
   if (given.command == "rm") return remove_there(remote, command_on("rm", given.run, given.flags));
   const Remote::Result found = remote.run({{kFindArgument, given.run}, "", {}, true});
   if (found.exit_code != 0) return found.exit_code;
-  Stub stub = make_stub(fs::path(trim(found.out)).filename(), given.host, fs::current_path());
+  Stub stub = make_stub(fs::path(trim(found.out)).filename(), remote.name(), fs::current_path());
   if (given.command == "rerun") {
     refuse_what_stays_here(given.run_options);
     return launch(
@@ -281,9 +406,15 @@ int relay(const Relayed& given) try {
         given.run_options, stub.root, load_journal(stub.directory).run.command);
   }
   const int exit_code = remote.run(command_on(given.command, stub.id, given.flags)).exit_code;
+  if (const std::optional<Controller>& controller = remote.controller();
+      controller && (given.command == "status" || (given.command == "attach" && exit_code != 0)))
+    controller->explain_pods();
   if (given.to) stub.root = fs::absolute(*given.to);
   const bool has_results = given.command == "attach" || given.command == "stop" || given.command == "fetch";
   return has_results ? bring_results(remote, stub, exit_code) : exit_code;
+} catch (const NoController& error) {
+  fmt::print(stderr, "tpurun: error: {}\n", error.what());
+  return exit_status::kHostLost;
 } catch (const CutOff& error) {
   if (given.command != "attach" && given.command != "stop") throw;
   fmt::print(stderr, "tpurun: error: {}; the run may be going on there, so try again later\n", error.what());

@@ -9,6 +9,8 @@
 namespace tpurun::via {
 
 int start(const RunOptions& options, const Draft& draft);
+/// The same in a controller's pod, which it makes together with the workers'.
+int start_in_cluster(const RunOptions& options, const Draft& draft);
 /// For another command that logs in to the job's hosts. `words` are its name and its own flags.
 int pass_on(const Draft& draft, Strings words);
 /// Returns false if that has failed.

@@ -101,10 +101,8 @@ sync::SourceTree read_project(const Draft& draft) {
   }
   // Data that lies elsewhere is looked for there.
   for (const DataSet& set : plan.data) {
-    Plan data;
-    data.sync = {.from = set.from, .include = {"*"}, .follow = {"*"}};
     if (!set.from.starts_with(root.string() + "/") || !exists(set.from)) continue;
-    for (const sync::Entry& entry : sync::read_source_tree(data).listing)
+    for (const sync::Entry& entry : sync::read_whole_folder(set.from).listing)
       entries.add(set.from + "/" + entry.path, entry);
   }
   for (const std::string& folder : folders) entries.add(folder, {.mode = S_IFDIR | 0755U});

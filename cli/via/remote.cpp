@@ -52,9 +52,7 @@ sync::SourceTree own_program(bool with_libcurl, bool with_client) {
       throw_errno("cannot write in " + folder.string());
   }
   if (read_file(folder / "tpurun") != kScript) replace_file(folder / "tpurun", kScript, 0700);
-  Plan plan;
-  plan.sync = {.from = folder, .include = {"*"}, .follow = {"*"}};
-  return sync::read_source_tree(plan);
+  return sync::read_whole_folder(folder);
 }
 
 Plan plan_of(const std::string& host) {
@@ -67,6 +65,21 @@ Plan plan_of(const std::string& host) {
   if (!provider || provider->draft().plan.hosts.size() != 1)
     throw UsageError(fmt::format("`via` takes one host, such as user@host:port, not `{}`", host));
   return provider->draft().plan;
+}
+
+Strings shell_command(const Plan& plan) {
+  Strings arguments = plan.transport.command;
+  arguments.emplace_back("sh");
+  if (plan.transport.kind == Transport::Kind::command) return arguments;
+  SshConfiguration configuration;
+  const std::variant<Access, Failure> found =
+      find_access(plan.hosts[0], Transport::Kind::openssh, configuration, plan.timeouts.connect);
+  if (const auto* failure = std::get_if<Failure>(&found))
+    throw std::runtime_error(plan.hosts[0].name + ": " + failure->reason);
+  arguments =
+      openssh_arguments(plan.hosts[0], std::get<Access>(found).ssh, can_prompt(), plan.timeouts.connect);
+  arguments.insert(arguments.begin() + 1, {"-o", "ServerAliveInterval=15", "-o", "ServerAliveCountMax=4"});
+  return arguments;
 }
 
 std::string script_for(const std::string& program, const Remote::Command& command) {
@@ -96,6 +109,15 @@ exit
 
 Remote::Remote(const std::string& host, bool with_libcurl, bool with_client)
     : name_(host), plan_(plan_of(host)), fleet_(embedded_agents()) {
+  install(with_libcurl, with_client);
+}
+
+Remote::Remote(const Controller& controller, bool with_client)
+    : name_(controller.host()), plan_(controller.plan()), fleet_(embedded_agents()), controller_(controller) {
+  install(false, with_client);
+}
+
+void Remote::install(bool with_libcurl, bool with_client) {
   HostGroup group(fleet_, plan_);
   if (group.trouble(0)) throw CutOff(group.describe_trouble(0));
   const sync::SourceTree tree = own_program(with_libcurl, with_client);
@@ -123,7 +145,7 @@ void Remote::relay_port(std::string_view line, std::list<Tunnel>& tunnels) {
   const auto number = [&](size_t i) { return number_in<int>(fields[i]); };
   const ForwardedPort port{number(2), std::string(fields[4])};
   Plan plan = plan_;
-  plan.ports = {{number(1), name_, number(3) != 0 ? number(3) : port.port}};
+  plan.ports = {{number(1), plan_.hosts[0].name, number(3) != 0 ? number(3) : port.port}};
   const Fleet::Turn turn(fleet_);
   // A restart has moved the port, and its number here must be free again.
   tunnels.remove_if([&](const Tunnel& old) { return old.wants(plan.ports[0].local); });
@@ -133,15 +155,7 @@ void Remote::relay_port(std::string_view line, std::list<Tunnel>& tunnels) {
 }
 
 Remote::Result Remote::run(const Command& command) {
-  SshConfiguration configuration;
-  const std::variant<Access, Failure> found =
-      find_access(plan_.hosts[0], Transport::Kind::openssh, configuration, plan_.timeouts.connect);
-  if (const auto* failure = std::get_if<Failure>(&found))
-    throw std::runtime_error(name_ + ": " + failure->reason);
-  Strings arguments =
-      openssh_arguments(plan_.hosts[0], std::get<Access>(found).ssh, can_prompt(), plan_.timeouts.connect);
-  arguments.insert(arguments.begin() + 1, {"-o", "ServerAliveInterval=15", "-o", "ServerAliveCountMax=4"});
-  Child ssh(arguments, can_prompt());
+  Child ssh(shell_command(plan_), can_prompt());
   write_all(ssh.in.get(), script_for(script_, command));
 
   Result result;
@@ -170,9 +184,11 @@ Remote::Result Remote::run(const Command& command) {
     write_all(STDERR_FILENO, last_words.substr(0, may_be_mark ? mark : last_words.size()));
     last_words.erase(0, may_be_mark ? mark : last_words.size());
   };
+  // kubectl hangs without a word when the pod's node dies, which only the agent's link notices.
+  HostGroup link(fleet_, plan_, {}, {});
   for (bool has_exited = false; ssh.read_output(has_exited ? 0ms : 20ms, pass_on) || !has_exited;
        pause_for(0ms))
-    has_exited = ssh.exit_code().has_value();
+    has_exited = ssh.exit_code() || (controller_ && link.trouble(0));
   const std::optional<int64_t> status = last_words.starts_with(kExitMark)
                                             ? parse_integer(trim(last_words.substr(kExitMark.size())))
                                             : std::nullopt;
@@ -182,24 +198,36 @@ Remote::Result Remote::run(const Command& command) {
   return result;
 }
 
+std::optional<Finding> Remote::bring_folder(const Workdir& there, const std::string& run_directory,
+                                            const std::string& folder,
+                                            const std::function<bool(const std::string&)>& is_wanted) {
+  Plan plan = plan_;
+  plan.workdir = there;
+  const auto listed = HostGroup(fleet_, plan).ask<Listed>([&](size_t) { return ListFiles{there, {"."}}; })[0];
+  if (!listed)
+    return Finding{.kind = Problem::output_unfetched,
+                   .message = fmt::format("the results cannot be had from {}", name_)};
+  run::Fetch order{.keeps_replaced = !is_wanted};
+  for (const WrittenFile& file : listed->files) {
+    if (!is_wanted || is_wanted(file.name)) order.files.push_back({plan.hosts[0].name, file});
+  }
+  return fetch_files(plan, run_directory, order, fleet_, is_wanted ? Say([](const Notice&) {}) : print_notice,
+                     {.paths = {"."}, .folder = folder})
+      .problem;
+}
+
 std::optional<Finding> Remote::bring_results(const std::string& run_id, const std::string& run_directory,
                                              const std::string& folder) {
-  const std::string there(trim(run({{kFindArgument, run_id}, "", {}, true}).out));
-  Plan plan = plan_;
-  plan.workdir = {there + run_file::kViaResults, true};
-  HostGroup group(fleet_, plan);
-  const auto report = group.ask<FilesRead>(
-      [&](size_t) { return ReadFiles{{{there + run_file::kReport, 0, int64_t{15} << 20}}}; })[0];
-  const auto listed = group.ask<Listed>([&](size_t) { return ListFiles{plan.workdir, {"."}}; })[0];
-  if (there.empty() || !report || !listed)
+  const std::string there = find_run(run_id);
+  const auto report = HostGroup(fleet_, plan_).ask<FilesRead>([&](size_t) {
+    return ReadFiles{{{there + run_file::kReport, 0, int64_t{15} << 20}}};
+  })[0];
+  if (there.empty() || !report)
     return Finding{.kind = Problem::output_unfetched,
                    .message = fmt::format("the results cannot be had from {}", name_)};
   const std::string& text = report->chunks.at(0).bytes;
   if (!text.empty()) replace_file(run_directory + run_file::kReport, text);
-  run::Fetch order{.keeps_replaced = true};
-  for (const WrittenFile& file : listed->files) order.files.push_back({plan.hosts[0].name, file});
-  return fetch_files(plan, run_directory, order, fleet_, print_notice, {.paths = {"."}, .folder = folder})
-      .problem;
+  return bring_folder({there + run_file::kViaResults, true}, run_directory, folder, {});
 }
 
 }  // namespace tpurun::via

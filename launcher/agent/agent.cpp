@@ -102,6 +102,10 @@ void Agent::end_attempt() {
 
 bool Agent::is_finished(Poller& poller) {
   const bool is_voting = voting_ && voting_->has_begun() && !voting_->is_done();
+  // tpurun may still fetch from a pod that is ending, but the pod that replaces it waits for this one.
+  if (lasting_.is_evicted && !attempt_ && !lasting_.errands.is_busy() && !disk_.is_busy() &&
+      poller.due(uplink().moved_at() + 1s))
+    is_to_exit_ = true;
   if (attempt_ || is_removing_ || (!is_to_exit_ && (is_voting || uplink().attached()))) return false;
   lasting_.standbys.dismiss();
   if (!standbys_gone_by_) standbys_gone_by_ = poller.now() + kAfterQuit / 2;
@@ -120,6 +124,8 @@ bool Agent::is_finished(Poller& poller) {
 
 void Agent::obey(const Order& order) {
   const auto* prepare = std::get_if<Prepare>(&order);
+  if (prepare != nullptr && lasting_.is_evicted)
+    return uplink().post(Refused{Problem::dropped, "its pod is ending"});
   if (!attempt_ && (prepare != nullptr || std::holds_alternative<StartReplica>(order)))
     attempt_.emplace(lasting_, uplink().leases());
   if (prepare != nullptr) {

@@ -189,6 +189,10 @@ void Attempt::obey(const Quit& /*order*/) {
 }
 
 bool Attempt::absorbs_sigterm() {
+  if (preparation_.may_be_evicted) {
+    if (!std::exchange(lasting_.is_evicted, true)) uplink_.post(Metadata{.notice = Problem::preempted});
+    return true;
+  }
   if (preparation_.is_scheduled && !is_cancelled_) {
     is_cancelled_ = true;
     uplink_.post(Cancelled{});

@@ -30,7 +30,8 @@ struct Lasting {
   Standbys standbys;
   Errands errands{agent_path, [this](const Report& report) { uplink.post(report); }};
   uint64_t synced = 0, set_up = 0;  ///< The code that the host has, and its Prepared::set_up.
-  Fd cache_lock;                    ///< Other runs do not remove the compile caches meanwhile.
+  bool is_evicted = false;
+  Fd cache_lock;  ///< Other runs do not remove the compile caches meanwhile.
 };
 
 class Attempt : Pinned {

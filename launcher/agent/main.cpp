@@ -4,6 +4,7 @@
 //   resume LINK [CONTAINER]    hand stdin and stdout to that agent
 //   serve LINK                 be the agent in the container that `start` has made
 //   activated                  pass on the environment that `activate` left
+//   door PORT LOCK PATIENCE_S LINGER_S, and gate PORT TIMEOUT_MS    in a pod; see pod/pod.h
 // Under the name tpurun-ctl it is that program.
 #include <fcntl.h>
 #include <sys/wait.h>
@@ -17,6 +18,7 @@
 #include "launcher/agent/prepare/container.h"
 #include "launcher/agent/prepare/programs.h"
 
+#include "launcher/agent/pod/pod.h"
 #include "launcher/protocol/markers.h"
 #include "runtime/ctl.h"
 
@@ -109,6 +111,15 @@ int start(LinkSettings link) {
 
 int run(const Strings& arguments) {
   if (arguments.at(0).ends_with("tpurun-ctl")) return run_ctl({arguments.begin() + 1, arguments.end()});
+  const auto seconds = [&](size_t i) { return std::chrono::seconds(number_in(arguments[i])); };
+  if (arguments.size() == 6 && arguments[1] == "door")
+    return keep_door(number_in<int>(arguments[2]), arguments[3], seconds(4), seconds(5));
+  if (arguments.size() > 1 && (arguments[1] == "start" || arguments[1] == "gate") && !enter_pod()) {
+    write_all(STDERR_FILENO, "its pod is ending\n");
+    return 1;
+  }
+  if (arguments.size() == 4 && arguments[1] == "gate")
+    return run_gate(number_in<int>(arguments[2]), Duration(number_in(arguments[3])));
   if (arguments.size() >= 6) {
     const auto duration = [&](size_t i) { return Duration(number_in(arguments[i])); };
     const LinkSettings link{arguments[2], {duration(3), duration(4)}, duration(5)};

@@ -22,10 +22,6 @@ constexpr Duration kStartTimeout = 30s, kBetweenLooks = 50ms, kBetweenCounts = 5
 std::mutex running_mutex;
 std::set<pid_t> running;
 
-bool has_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-  return any_of(parts, [&](std::string_view part) { return contains(text, part); });
-}
-
 /// Each layer of rclone and of the clouds' libraries puts its own words in front.
 std::string last_reason(std::string text) {
   for (const std::string_view lead :
@@ -39,19 +35,19 @@ Error error_of(const std::string& text) {
   const std::string reason = last_reason(text);
   if (text.ends_with("object not found"))
     return {Problem::bucket, "an object is missing", "", Error::Is::no_object};
-  if (has_any(text, {"directory not found", "NoSuchBucket", "Error 404"}))
+  if (contains_any(text, {"directory not found", "NoSuchBucket", "Error 404"}))
     return {Problem::bucket, "there is no such bucket",
             "tpurun makes no bucket; check its name, and the endpoint"};
-  if (has_any(text,
-              {"StatusCode: 401", "StatusCode: 403", "Error 401", "Error 403", "ExpiredToken", "InvalidToken",
-               "get identity", "oauth2", "metadata:", "failed to configure", "couldn't load configuration"}))
+  if (contains_any(text, {"StatusCode: 401", "StatusCode: 403", "Error 401", "Error 403", "ExpiredToken",
+                          "InvalidToken", "get identity", "oauth2", "metadata:", "failed to configure",
+                          "couldn't load configuration"}))
     return {Problem::bucket, "it refuses the credentials (" + reason + ")",
             "they must allow listing and reading there, and for checkpoints and outputs also writing and "
             "deleting",
             Error::Is::refusal};
-  if (has_any(text, {"no space left", "quota exceeded", "source file is being updated"}))
+  if (contains_any(text, {"no space left", "quota exceeded", "source file is being updated"}))
     return {Problem::system, reason};
-  if (has_any(text, {"StatusCode: 301", "StatusCode: 400", "Error 400", "x509"}) &&
+  if (contains_any(text, {"StatusCode: 301", "StatusCode: 400", "Error 400", "x509"}) &&
       !contains(text, "RequestTimeout"))
     return {Problem::bucket, reason, "check the endpoint, its certificate and AWS_REGION"};
   return {Problem::bucket_unreachable, reason, "check the network, and the endpoint"};
@@ -69,8 +65,6 @@ json read_reply(int socket) {
 }
 
 }  // namespace
-
-std::string path_of_descriptor(int fd) { return fmt::format("/proc/{}/fd/{}", read_link("/proc/self"), fd); }
 
 bool is_rclone(pid_t pid) {
   const std::scoped_lock lock(running_mutex);

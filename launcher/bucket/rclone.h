@@ -57,7 +57,4 @@ class Rclone : Pinned {
 /// Whether that child of this process is such an rclone, and so no part of a job.
 bool is_rclone(pid_t pid);
 
-/// The name under which rclone can open a descriptor of this process.
-std::string path_of_descriptor(int fd);
-
 }  // namespace tpurun::bucket

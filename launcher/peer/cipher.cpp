@@ -38,6 +38,14 @@ struct Cipher::Secrets {
   crypto_secretstream_xchacha20poly1305_state out, in;
 };
 
+std::string lock_of(const std::string& key) {
+  std::array<unsigned char, crypto_generichash_BYTES> hash{};
+  crypto_generichash(hash.data(), hash.size(), reinterpret_cast<const unsigned char*>(key.data()), key.size(),
+                     nullptr, 0);
+  std::array<char, (2 * crypto_generichash_BYTES) + 1> hex{};
+  return sodium_bin2hex(hex.data(), hex.size(), hash.data(), hash.size());
+}
+
 Cipher::Cipher(Side side, const std::string& key) : side_(side), secrets_(std::make_shared<Secrets>()) {
   if (sodium_init() < 0) throw std::runtime_error("libsodium cannot start");
   crypto_generichash(secrets_->of_run.data(), sizeof(Key), bytes_of(key), key.size(), nullptr, 0);

@@ -13,6 +13,9 @@
 
 namespace tpurun::peer {
 
+/// A hash of the key, in hex, which may be public.
+std::string lock_of(const std::string& key);
+
 enum class Side : uint8_t { caller, listener };
 
 class Cipher {

@@ -56,6 +56,11 @@ struct PlaceTree {
 /// Drop all that no live run uses, and forget which `setup` has run.
 struct FreeCache {};
 
+/// In a pod: have it end so long after its last agent has.
+struct SetLinger {
+  Duration linger{};
+};
+
 // Buckets.
 
 /// It comes before any other errand with a bucket.
@@ -113,8 +118,8 @@ struct UploadFiles {
 
 struct Errand {
   using Task = std::variant<FindTrees, BeginTree, WritePieces, TakeObjects, PullFiles, PlaceTree, FreeCache,
-                            UseBuckets, LendKeys, TryWriting, ListObjects, OpenPrefix, DownloadShare,
-                            UploadShare, CommitList, HashFiles, UploadFiles>;
+                            SetLinger, UseBuckets, LendKeys, TryWriting, ListObjects, OpenPrefix,
+                            DownloadShare, UploadShare, CommitList, HashFiles, UploadFiles>;
   Task task;
   std::string url;
   int step = 0;  ///< Only the supervisor's have one. They end with their attempt, and then have no answer.

@@ -48,6 +48,7 @@ struct Prepare {
   std::vector<DataSet> data;
   std::optional<Strings> setup_inputs;
   std::string job_name;
+  bool may_be_evicted = false;
 };
 
 /// Try the chief's addresses, which are listed best first.

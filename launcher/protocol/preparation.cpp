@@ -56,7 +56,8 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
                            {"TPURUN_RUN_ID", run_id},
                            {"TPURUN_ATTEMPT", std::to_string(plan.attempt)}};
   if (!plan.git.commit.empty()) order.setup_variables.push_back({"TPURUN_GIT_COMMIT", plan.git.commit});
-  order.may_detach = !plan.provider().runs_agents;
+  order.may_detach = !plan.provider().ends_with_tpurun;
+  order.may_be_evicted = plan.provider().evicts;
   order.has_voter = plan.has_voters();
   order.checkpoints = plan.checkpoints;
   order.host_name = plan.host_or_spare(host).name;

@@ -31,6 +31,8 @@ std::unique_ptr<Provider> Provider::open(Request request) {
   std::optional<Draft> draft = resolve(request, diagnostics);
   write_all(STDERR_FILENO, diagnostics.render());
   if (!draft) return nullptr;
+  if (draft->spec.pods) return make_kubernetes_provider(*std::move(draft));
+  if (draft->spec.batch) return make_batch_provider(*std::move(draft));
   if (draft->spec.tpu) return make_google_provider(*std::move(draft));
   return draft->plan.in_slurm ? make_slurm_provider(*std::move(draft))
                               : std::make_unique<Provider>(*std::move(draft));

@@ -45,6 +45,24 @@ class Provider : Pinned {
   virtual AskForFate prepare_fate(const Plan& /*plan*/) {
     return [](Duration) { return HostFate{}; };
   }
+  // For a provider that asks a scheduler for the hosts.
+
+  /// What it would ask for, in the scheduler's own words. Empty if there is no scheduler.
+  virtual std::string describe_request(Fleet& /*fleet*/, bool /*as_json*/) const { return {}; }
+  struct Trial {
+    std::vector<Finding> problems;
+    bool has_hosts = false;  ///< They can be looked at without asking for any.
+  };
+  /// Whether the scheduler would take that.
+  virtual Trial try_scheduler(Fleet& /*fleet*/) { return {.has_hosts = true}; }
+  /// Ends what dead runs have left with the scheduler, and says what that was. Nothing if there is no
+  /// scheduler.
+  virtual std::optional<Strings> clean() { return std::nullopt; }
+  /// The owner leaves the run. With `is_needed`, the hosts may have the only copy of something.
+  virtual void finish(bool /*is_needed*/) {}
+  /// It hears why the hosts have not come yet, and an empty text once they have.
+  std::function<void(const std::string&)> on_wait = [](const std::string&) {};
+
   /// Other runs may have the hosts once the fleet has dismissed their agents.
   void release() { queue_.reset(); }
 
@@ -58,5 +76,7 @@ class Provider : Pinned {
 
 std::unique_ptr<Provider> make_google_provider(Draft draft);
 std::unique_ptr<Provider> make_slurm_provider(Draft draft);
+std::unique_ptr<Provider> make_batch_provider(Draft draft);
+std::unique_ptr<Provider> make_kubernetes_provider(Draft draft);
 
 }  // namespace tpurun

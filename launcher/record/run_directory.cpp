@@ -38,7 +38,8 @@ void remove_links_to(const std::string& directory) {
 
 }  // namespace
 
-RunDirectory::RunDirectory(const std::string& job_name, const std::optional<std::string>& chosen) {
+RunDirectory::RunDirectory(const std::string& job_name, const std::optional<std::string>& chosen,
+                           std::string id) {
   if (chosen == "") throw UsageError("--run-dir is empty");
   std::error_code ignored;
   if (chosen) {
@@ -49,7 +50,7 @@ RunDirectory::RunDirectory(const std::string& job_name, const std::optional<std:
   make_folders(runs_folder());
   std::string entry;
   for (bool taken = true; taken;) {
-    id_ = id_stem(job_name) + "-" + random_word(kSuffixLength);
+    id_ = id.empty() ? new_run_id(job_name) : std::exchange(id, {});
     entry = runs_folder() + "/" + id_;
     taken =
         (chosen ? symlink(path_.c_str(), entry.c_str()) : mkdir(entry.c_str(), 0700)) != 0 && errno == EEXIST;
@@ -122,6 +123,8 @@ bool is_run_directory(const Strings& names) {
   const auto holds = [&](std::string_view file) { return has(names, file.substr(1)); };
   return holds(run_file::kOutputIndex) && holds(run_file::kEvents) && holds(run_file::kOwner);
 }
+
+std::string new_run_id(const std::string& name) { return id_stem(name) + "-" + random_word(kSuffixLength); }
 
 std::string id_pattern(const std::string& name) {
   return id_stem(name) + "-" + std::string(kSuffixLength, '?');

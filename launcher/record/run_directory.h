@@ -19,6 +19,7 @@ inline constexpr const char* kArrivals = "/run.arrivals";
 inline constexpr const char* kDrafts = "/run.drafts";
 inline constexpr const char* kViaResults = "/run.via-results";
 inline constexpr const char* kCheckpoints = "/run.checkpoints";
+inline constexpr const char* kWait = "/run.wait";  ///< Why a scheduler has not given the hosts yet.
 /// It holds the user's own files, in a folder for each run that has used the directory.
 inline constexpr const char* kReplaced = "/replaced";
 }  // namespace run_file
@@ -30,8 +31,9 @@ struct UsageError : std::runtime_error {
 
 class RunDirectory {
  public:
-  /// Under the state folder unless a path is `chosen`. Throws UsageError if that path will not do.
-  RunDirectory(const std::string& job_name, const std::optional<std::string>& chosen);
+  /// Under the state folder unless a path is `chosen`. Throws UsageError if that path will not do. It makes
+  /// up an `id` if none is given, or that is taken.
+  RunDirectory(const std::string& job_name, const std::optional<std::string>& chosen, std::string id = {});
 
   /// An earlier run's; nothing while another tpurun owns it, unless that has passed its `lock` on.
   static std::optional<RunDirectory> reopen(const std::string& path, Fd lock = {});
@@ -59,6 +61,7 @@ class RunDirectory {
 std::string runs_folder();
 /// A name as it stands in a run id, which is also a file name and a word in commands.
 std::string id_stem(const std::string& name);
+std::string new_run_id(const std::string& name);
 /// A shell pattern for the ids of all runs of that name.
 std::string id_pattern(const std::string& name);
 /// Whether a folder that holds these names is a run's.

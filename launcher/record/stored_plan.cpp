@@ -100,7 +100,7 @@ Json service_json(const Service& service, const Plan& plan) {
 }  // namespace
 
 std::string stored_plan_json(const Plan& plan) {
-  constexpr std::array kTransports{"auto", "local", "libssh2", "openssh", "command", "srun"};
+  constexpr std::array kTransports{"auto", "local", "libssh2", "openssh", "command", "srun", "pods"};
   const Timeouts& timeouts = plan.timeouts;
   const Transport& transport = plan.transport;
   Json json{

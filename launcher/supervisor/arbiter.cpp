@@ -1,6 +1,7 @@
 #include "launcher/supervisor/arbiter.h"
 
 #include <array>
+#include <csignal>
 #include <stdexcept>
 
 namespace tpurun {
@@ -95,6 +96,9 @@ Verdict Arbiter::condemn(const Fault& fault, Time now) {
 /// A preemption can look like a lost host, a crash, a stall, or workers that all exit 0 on its notice.
 Verdict Arbiter::heed(const HostFate& fate, const Verdict& verdict) {
   std::optional<Finding> first = verdict.cause();
+  if (fate.kind == Problem::cancelled && first && needs_fate(verdict))
+    return condemn({Outcome::interrupted, {.kind = fate.kind, .message = fate.message}, {.signal = SIGTERM}},
+                   verdict.at());
   const bool was_taken_away = fate.kind == Problem::preempted || fate.kind == Problem::maintenance;
   // A TPU that is stopped or deleted after a success takes nothing from it.
   const bool explains = was_taken_away || (fate.kind != Problem::none && first);
@@ -107,6 +111,7 @@ Verdict Arbiter::heed(const HostFate& fate, const Verdict& verdict) {
   cause.host = !fate.host.empty() || !first ? fate.host : first->host;
   cause.notes = {first ? "the first sign: " + first->message
                        : "the workers exited 0, perhaps only on the notice"};
+  if (fate.kind == Problem::oom) return condemn({Outcome::failed, cause, {.signal = SIGKILL}}, verdict.at());
   return condemn({fate.kind == Problem::preempted ? Outcome::preempted : Outcome::host_lost, cause},
                  verdict.at());
 }

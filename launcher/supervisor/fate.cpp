@@ -22,7 +22,10 @@ void note_metadata(Job& job, int host, const Metadata& metadata) {
     state.trouble = {Problem::tpu_not_ready, "it " + what, "with `restart`, a later attempt waits for it"};
   if (job.phase < Phase::serving || job.notice) return;
   const std::string& name = job.host_name(host);
-  job.notice = {metadata.notice, name + " " + what + ", as its metadata says",
+  const ProviderTraits provider = job.plan.provider();
+  job.notice = {metadata.notice,
+                provider.evicts ? name + " is being evicted by " + provider.name
+                                : name + " " + what + ", as its metadata says",
                 "`restart` and `checkpoints` see a job through that", name};
 }
 

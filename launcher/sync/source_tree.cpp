@@ -109,6 +109,10 @@ class Walk {
 
 SourceTree read_source_tree(const Plan& plan) { return Walk(plan).run(); }
 
+SourceTree read_whole_folder(const std::string& folder) {
+  return read_source_tree({.sync = {.from = folder, .include = {"*"}, .follow = {"*"}}});
+}
+
 Strings name_large_skipped(const SourceTree& tree) {
   constexpr int64_t kLarge = int64_t{10} << 20;
   const Time end_of_all = monotonic_now() + 300ms;

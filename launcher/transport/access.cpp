@@ -77,7 +77,8 @@ void find_keys(Access& access) {
 
 std::variant<Access, Failure> find_access(const Host& host, Kind wanted, SshConfiguration& configuration,
                                           Duration timeout) {
-  if (wanted == Kind::local || wanted == Kind::command || wanted == Kind::srun) return Access{wanted};
+  if (wanted == Kind::local || wanted == Kind::command || wanted == Kind::srun || wanted == Kind::pods)
+    return Access{wanted};
   record_published_keys(host.login.cloud);
   auto settings = configuration.settings_for(host, wanted == Kind::openssh, timeout);
   if (const auto* failure = std::get_if<Failure>(&settings)) return *failure;

@@ -29,8 +29,21 @@ Failure ended(const char* program, int exit_code, std::string_view errors, const
 
 }  // namespace
 
+/// An image's user may have no home that it can write in.
+Strings pod_command(Strings kubectl, const std::string& pod, bool with_terminal) {
+  append(kubectl, {"exec", with_terminal ? "-it" : "-i", pod, "--container=tpurun", "--", "sh", "-c",
+                   R"([ -w "$HOME" ] || export HOME=/tmp; exec "$@")", "sh"});
+  return kubectl;
+}
+
 Strings transport_command(const Transport& transport, const Host& host, bool with_terminal) {
-  if (transport.kind == Transport::Kind::srun) return srun_command(host, with_terminal);
+  if (transport.kind == Transport::Kind::srun) {
+    Strings command = srun_command(host, with_terminal);
+    if (!transport.job.empty()) command.push_back("--jobid=" + transport.job);
+    return command;
+  }
+  if (const Pods::Known* pod = find_by(transport.pods.known, host.address, &Pods::Known::address))
+    return pod_command(transport.pods.kubectl, pod->name, with_terminal);
   return mapped(transport.command,
                 [&](const std::string& word) { return replace_all(word, "{host}", host.address); });
 }
@@ -38,6 +51,13 @@ Strings transport_command(const Transport& transport, const Host& host, bool wit
 Failure explain_command_exit(int exit_code, std::string_view errors) {
   return ended("the transport command", exit_code, errors,
                "it must run the words after it on the host, with stdin and stdout connected");
+}
+
+Failure explain_kubectl_exit(int exit_code, std::string_view errors) {
+  Failure failure = ended("kubectl", exit_code, errors, "");
+  if (contains(errors, "Forbidden"))
+    return {Problem::kubernetes, failure.reason, "`tpurun check` names each right that is missing"};
+  return failure;
 }
 
 Failure explain_srun_exit(int exit_code, std::string_view errors) {

@@ -6,6 +6,7 @@
 
 #include "base/child.h"
 #include "launcher/protocol/container.h"
+#include "launcher/transport/gateway.h"
 #include "launcher/transport/shells.h"
 
 namespace tpurun {
@@ -16,6 +17,8 @@ using Kind = Transport::Kind;
 constexpr Duration kPromptTimeout = 2min;
 constexpr Duration kRedialTimeout = 10s;
 constexpr size_t kFewestHostsForSeed = 4;
+/// A pod that has not got the agent from another by then may have no program for that.
+constexpr Duration kDoorTimeout = 3s, kBetweenKnocks = 20ms;
 /// How long the other hosts wait for a seed that is not getting on.
 constexpr Duration kSeedTimeout = 3s, kSeedPoll = 5ms;
 /// TCP backs off for longer and longer, so a fresh connection notices sooner that the network is back.
@@ -37,6 +40,7 @@ void Dialer::dial() {
 }
 
 void Dialer::redial() {
+  doorless_since_.reset();
   busy_ = resuming_ = true;
   set_deadline(kRedialTimeout);
   attempt();
@@ -56,6 +60,7 @@ void Dialer::cancel() {
 std::string Dialer::transport_name() const {
   if (is_local()) return "directly";
   if (access_->kind == Kind::srun) return "through srun";
+  if (access_->kind == Kind::pods) return is_doorless() ? "through kubectl" : "through its door";
   if (access_->kind == Kind::command) return "through " + context_.plan.transport.command.at(0);
   return access_->kind == Kind::libssh2 ? "through libssh2" : "through OpenSSH";
 }
@@ -107,7 +112,14 @@ void Dialer::on_access(Access access) {
   find_access_then_attempt(Kind::openssh);
 }
 
+bool Dialer::is_doorless() const {
+  return doorless_since_ && monotonic_now() > *doorless_since_ + kDoorTimeout &&
+         has(context_.plan.transport.pods.known, host_.address, &Pods::Known::address);
+}
+
 std::shared_ptr<Shell> Dialer::open_shell() {
+  if (access_->kind == Kind::pods && !is_doorless())
+    return context_.gateway->open_shell(context_.plan, host_);
   const Duration connect = context_.plan.timeouts.connect + 1s;  // The dialer's own deadline comes first.
   const Duration timeout = !resuming_             ? connect
                            : access_->ssh.proxied ? kRedialTimeout
@@ -128,7 +140,9 @@ std::shared_ptr<Shell> Dialer::open_shell() {
   Strings arguments = transport_command(context_.plan.transport, host_, false);
   arguments.emplace_back("sh");
   return open_child_shell(context_.loop, arguments, false,
-                          access_->kind == Kind::srun ? explain_srun_exit : explain_command_exit);
+                          access_->kind == Kind::srun   ? explain_srun_exit
+                          : access_->kind == Kind::pods ? explain_kubectl_exit
+                                                        : explain_command_exit);
 }
 
 void Dialer::attempt() {
@@ -143,8 +157,8 @@ void Dialer::attempt() {
   percent_uploaded_.reset();
   const Duration piece_time = std::min<Duration>(context_.plan.timeouts.connect / 8, 1s);
   // In a container the seed's agent would only run once its image has been pulled.
-  const bool may_use_seed =
-      context_.plan.hosts.size() >= kFewestHostsForSeed && !is_contained() && !is_local();
+  const bool may_use_seed = context_.plan.hosts.size() >= kFewestHostsForSeed && !is_contained() &&
+                            !is_local() && access_->kind != Kind::pods;
   shell_->send(bootstrap_.emplace(context_.agent, piece_time).script(agent_arguments(), may_use_seed));
 }
 
@@ -208,6 +222,9 @@ void Dialer::on_attempt_failed(Failure failure) {
   }
   if (failure.next == Failure::Next::retry) {
     last_drop_ = failure;
+    if (failure.reason == pods::kNoDoor && !doorless_since_) doorless_since_ = monotonic_now();
+    if (doorless_since_ && monotonic_now() < *doorless_since_ + 2 * kDoorTimeout)
+      return retry_.set(kBetweenKnocks, [this] { attempt(); });
     return retry_.set(jittered_backoff(retries_++, 40ms), [this] { attempt(); });
   }
   last_drop_.reset();

@@ -10,6 +10,8 @@
 
 namespace tpurun {
 
+class Gateway;
+
 /// The first host that lacks the agent gets it from here, and then serves it to the others.
 struct Seed {
   const Host* host = nullptr;
@@ -28,6 +30,7 @@ struct DialContext {
   std::deque<Callback> prompt_queue;  ///< One host at a time may use the terminal: the first.
   std::optional<Time> upload_moved;   ///< When any host last took a piece of the agent.
   Seed seed;
+  std::shared_ptr<Gateway> gateway;  ///< For pods.
 };
 
 class Dialer {
@@ -63,6 +66,8 @@ class Dialer {
   void attempt();
   std::shared_ptr<Shell> open_shell();
   void on_data(std::string_view bytes);
+  /// Whether its door has had its time, so that the pod is entered through kubectl.
+  bool is_doorless() const;
   void name_seed();
   void on_attempt_failed(Failure failure);
   void set_deadline(Duration timeout);
@@ -80,6 +85,7 @@ class Dialer {
   std::optional<Failure> last_drop_;
   Timer deadline_, retry_;
   int retries_ = 0;
+  std::optional<Time> doorless_since_;
   std::optional<int> percent_uploaded_;
   bool busy_ = false, resuming_ = false, prompting_ = false, has_prompted_ = false;
 };

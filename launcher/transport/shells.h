@@ -22,10 +22,13 @@ std::shared_ptr<Shell> open_child_shell(EventLoop& loop, const Strings& argument
 std::shared_ptr<Shell> open_libssh2_shell(EventLoop& loop, std::shared_ptr<Access> access,
                                           Duration connect_patience);
 
-// Transports that are a program which runs the words after it on a host: srun, or the user's own.
+// Transports that are a program which runs the words after it on a host: srun, kubectl, or the user's own.
 
 /// Empty for this machine itself.
 Strings transport_command(const Transport& transport, const Host& host, bool with_terminal);
+Strings pod_command(Strings kubectl, const std::string& pod, bool with_terminal);
+
+Failure explain_kubectl_exit(int exit_code, std::string_view errors);
 Failure explain_command_exit(int exit_code, std::string_view errors);
 Failure explain_srun_exit(int exit_code, std::string_view errors);
 

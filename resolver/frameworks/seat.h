@@ -30,6 +30,7 @@ inline std::string port_text(int port) { return port > 0 ? std::to_string(port) 
 
 /// The name under which the other hosts know it. Those of a pod's hosts are tpurun's own.
 inline const std::string& name_among_peers(const Plan& plan, const Host& host) {
+  if (plan.transport.kind == Transport::Kind::pods) return host.address;
   const std::optional<PodPlace>& place = host.pod_place;
   return place ? plan.tpu.slices[place->slice].workers[place->worker].internal_address : host.name;
 }

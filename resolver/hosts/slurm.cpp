@@ -28,6 +28,37 @@ std::vector<int> parse_task_counts(std::string_view text, const Place& place, Di
 
 }  // namespace
 
+SlurmWait explain_pending(const std::string& reason) {
+  struct Meaning {
+    const char *part, *sentence;
+    bool is_hopeless;
+  };
+  // The first that is part of the reason counts.
+  constexpr std::array<Meaning, 16> kMeanings{{
+      {"PartitionNodeLimit", "the partition does not have or allow so many nodes", true},
+      {"PartitionTimeLimit", "`time` is over the partition's limit", true},
+      {"PartitionConfig", "it asks for more nodes, time or resources than the partition allows", true},
+      {"BadConstraints", "no node meets its constraints", true},
+      {"DependencyNeverSatisfied", "a job that it depends on has failed", true},
+      {"Invalid", "its account or its QOS is not valid", true},
+      {"PerJob", "it asks for more than one job of yours may have", true},
+      {"Limit", "your jobs have reached a limit of your account or QOS", false},
+      {"Grp", "your group's jobs have reached a limit", false},
+      {"Resources", "it is next, and the nodes are busy", false},
+      {"Priority", "other jobs are ahead of it", false},
+      {"Partition", "the partition is not taking jobs", false},
+      {"Held", "it is held, until `scontrol release`", false},
+      {"Dependency", "it depends on another job", false},
+      {"BeginTime", "it may not begin yet", false},
+      {"ReqNodeNotAvail", "nodes that it needs are down, drained or reserved", false},
+  }};
+  if (reason.empty() || reason == "None" || reason == "Prolog") return {};
+  const Meaning* known =
+      find_first(kMeanings, [&](const Meaning& each) { return contains(reason, each.part); });
+  return known != nullptr ? SlurmWait{fmt::format("{} ({})", known->sentence, reason), known->is_hopeless}
+                          : SlurmWait{reason};
+}
+
 HostEntries read_allocation(const std::function<std::string(const char*)>& variable, const Place& named_at,
                             Diagnostics& diagnostics) {
   const std::string list = variable("SLURM_JOB_NODELIST");

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+#include "resolver/plan/schedulers.h"
 #include "resolver/plan/tpu.h"
 
 namespace tpurun {
@@ -81,9 +82,11 @@ struct Host {
 };
 
 struct Transport {
-  enum class Kind : uint8_t { automatic, local, libssh2, openssh, command, srun };
+  enum class Kind : uint8_t { automatic, local, libssh2, openssh, command, srun, pods };
   Kind kind = Kind::automatic;
   std::vector<std::string> command;
+  std::string job;  ///< For srun, the allocation, unless tpurun runs inside it.
+  Pods pods;
 };
 
 struct Container {
@@ -249,11 +252,14 @@ inline constexpr const char* kTokenVariable = "CLOUDSDK_AUTH_ACCESS_TOKEN";
 /// What the launcher must know of whoever provides the hosts.
 struct ProviderTraits {
   std::string name;
-  bool may_take_hosts = false;  ///< At any time, so it is asked about every verdict.
-  bool knows_hosts = false;     ///< It is asked about a host that is lost.
-  bool assigns_seats = false;   ///< It decides who is which worker, and may decide anew for each attempt.
-  bool signals_job = false;     ///< It ends a job by sending SIGTERM to tpurun.
-  bool runs_agents = false;     ///< They get that signal too, and cannot outlive tpurun.
+  bool may_take_hosts = false;    ///< At any time, so it is asked about every verdict.
+  bool knows_hosts = false;       ///< It is asked about a host that is lost.
+  bool assigns_seats = false;     ///< It decides who is which worker, and may decide anew for each attempt.
+  bool signals_job = false;       ///< It ends a job by sending SIGTERM to tpurun.
+  bool runs_agents = false;       ///< They get that signal too, and cannot outlive tpurun.
+  bool ends_with_tpurun = false;  ///< The hosts do, so they cannot supervise the job by themselves.
+  bool evicts = false;            ///< It sends a host's agent SIGTERM as a notice of preemption.
+  bool requeues = false;  ///< It can be asked for hosts again, so a job that it ends has been preempted.
 };
 
 struct Plan {
@@ -269,7 +275,8 @@ struct Plan {
   Container container;
   Launcher launcher = Launcher::tpurun;
   bool launches_on_chief = false;
-  bool in_slurm = false;  ///< The hosts are those of an allocation.
+  bool in_slurm = false;       ///< The hosts are those of an allocation.
+  bool submits_batch = false;  ///< tpurun asks for that itself.
   Variables env;
   /// Copied from tpurun's own environment, and never stored or printed. Those that a pattern
   /// matched yield to tpurun's variables; those asked for by name do not.
@@ -317,7 +324,15 @@ struct Plan {
 
   ProviderTraits provider() const {
     if (tpu.is_on_google()) return {"Google", true, true, tpu.hosts_the_workers()};
-    if (in_slurm) return {"Slurm", false, true, false, true, transport.kind == Transport::Kind::srun};
+    if (transport.kind == Transport::Kind::pods)
+      return {.name = "Kubernetes",
+              .knows_hosts = !transport.pods.kubectl.empty(),
+              .ends_with_tpurun = true,
+              .evicts = true};
+    const bool has_steps = transport.kind == Transport::Kind::srun;
+    if (in_slurm)
+      return {"Slurm", submits_batch, true, false, !submits_batch, has_steps, has_steps || submits_batch,
+              false,   submits_batch};
     return {};
   }
   bool starts_each_rank() const { return launcher == Launcher::tpurun && !launches_on_chief; }

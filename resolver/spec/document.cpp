@@ -60,6 +60,7 @@ class TreeBuilder final : public YAML::EventHandler {
       diagnostics_.error(place_of(mark), "this is in typographic quotes",
                          "replace them with plain ones: \" or '");
     Node node{Node::Kind::text, place_of(mark), value};
+    node.is_quoted = tag != "?";
     node.expanded_size += value.size() / kBytesInANode;
     add(std::make_shared<const Node>(std::move(node)), anchor, mark);
   }

@@ -27,6 +27,7 @@ struct Node {
   std::string text;
   std::vector<NodePtr> items;
   std::vector<Entry> entries;
+  bool is_quoted = false;
   size_t expanded_size = 1;  ///< Nodes in the tree once every alias is written out.
 };
 

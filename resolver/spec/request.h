@@ -8,6 +8,9 @@
 
 namespace tpurun {
 
+/// In a controller's pod, a variable such as PATH has the caller's value under this and its name.
+inline constexpr const char* kCallersPrefix = "TPURUN_CALLERS_";
+
 struct Request {
   std::optional<std::string> spec_path;
   std::optional<std::string> spec_text;  ///< Once it has been read, the file is not looked at again.

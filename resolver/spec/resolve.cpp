@@ -14,6 +14,7 @@
 #include "resolver/spec/assignment.h"
 #include "resolver/spec/choose_hosts.h"
 #include "resolver/spec/pasted_text.h"
+#include "resolver/spec/schedulers.h"
 
 namespace tpurun {
 namespace {
@@ -45,8 +46,9 @@ void forward(const std::string& pattern, const Request& request, Plan& plan) {
     const std::string name = entry.substr(0, equals);
     if (equals == std::string::npos || fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
     if (name == kTokenVariable && !by_name && plan.tpu.is_on_google()) continue;
+    const std::string callers = request.variable(kCallersPrefix + name);
     (by_name ? plan.forwarded_by_name : plan.forwarded_by_pattern)
-        .push_back({name, entry.substr(equals + 1)});
+        .push_back({name, callers.empty() ? entry.substr(equals + 1) : callers});
   }
 }
 
@@ -169,6 +171,7 @@ void apply_launcher(const Request& request, Spec& spec, Diagnostics& diagnostics
 
 void apply_slurm(const Request& request, Spec& spec, Diagnostics& diagnostics) {
   Plan& plan = spec.plan;
+  if (plan.submits_batch) return;
   Transport::Kind& kind = plan.transport.kind;
   plan.in_slurm = kind == Transport::Kind::srun || (spec.slurm && !request.local && !request.names_hosts());
   if (plan.in_slurm && kind == Transport::Kind::automatic) kind = Transport::Kind::srun;
@@ -199,12 +202,15 @@ Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostic
   Plan& plan = spec.plan;
   if (found != nullptr) plan.tpu = found->tpu;
   plan.metadata_override = draft.request.variable("GCE_METADATA_HOST");
-  choose_hosts(draft.request, draft.spec_folder, spec, found, diagnostics);
+  Request request = draft.request;
+  request.hosts_may_be_unknown =
+      request.hosts_may_be_unknown || ((spec.pods || spec.batch) && !request.names_hosts());
+  choose_hosts(request, draft.spec_folder, spec, found, diagnostics);
   apply_variables(draft.request, spec, diagnostics);
   apply_launcher(draft.request, spec, diagnostics);
   apply_slurm(draft.request, spec, diagnostics);
   if (plan.queue.is_on) plan.queue.line = name_line(spec);
-  if (found == nullptr && (spec.tpu || draft.request.hosts_may_be_unknown)) {
+  if (found == nullptr && (spec.tpu || request.hosts_may_be_unknown)) {
     plan.hosts.clear();
     return std::move(plan);
   }
@@ -224,6 +230,13 @@ Plan complete(const Draft& draft, const FoundTpu* found, Diagnostics& diagnostic
 
 std::optional<Plan> plan_on_tpu(const Draft& draft, const FoundTpu& found, Diagnostics& diagnostics) {
   Plan plan = complete(draft, &found, diagnostics);
+  return diagnostics.empty() ? std::optional(std::move(plan)) : std::nullopt;
+}
+
+std::optional<Plan> plan_on_hosts(Draft draft, const Strings& hosts, Diagnostics& diagnostics) {
+  draft.request.hosts = hosts;
+  draft.request.hosts_may_be_unknown = false;
+  Plan plan = complete(draft, nullptr, diagnostics);
   return diagnostics.empty() ? std::optional(std::move(plan)) : std::nullopt;
 }
 
@@ -257,6 +270,7 @@ std::optional<Draft> resolve(Request request, Diagnostics& diagnostics) {
   place_folders(request, spec_folder, spec, diagnostics);
   apply_attendance(request, spec, diagnostics);
   if (request.via || request.local) plan.via.host = request.via.value_or("");
+  apply_scheduler(request, spec, diagnostics);
   // The hostfile and the keys may only exist there.
   if (!plan.via.host.empty() && request.will_log_in) request.hosts_may_be_unknown = true;
   if (request.local) plan.hooks = {};  // They create and delete machines that a smoke test does not use.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include "resolver/spec/requirements.h"
+#include "resolver/spec/schedulers.h"
 #include "resolver/spec/workflow.h"
 
 namespace tpurun {
@@ -104,6 +105,10 @@ void check_one_source_of_hosts(const Spec& spec, Diagnostics& diagnostics) {
   if (spec.tpu && spec.tpu->is_for_instances && (spec.nodes || !spec.hostfile.empty()))
     diagnostics.error(spec.tpu_place, "`instances` names the hosts, but others are named too",
                       "keep one of them");
+  if ((spec.pods || spec.batch) &&
+      (spec.nodes || !spec.hostfile.empty() || spec.tpu || spec.slurm || (spec.pods && spec.batch)))
+    diagnostics.error(spec.scheduler_place, "this asks a scheduler for the hosts, but others are named too",
+                      "keep one of them");
   if (spec.slurm && (spec.nodes || !spec.hostfile.empty() || spec.tpu))
     diagnostics.error(spec.slurm_place, "`slurm` takes the hosts of the allocation, but others are named too",
                       "keep one of them");
@@ -144,8 +149,14 @@ Fields where_it_runs(Spec& spec) {
        "A Cloud TPU, a queued resource, an instance group, or a list of slices."},
       {"instances", [&](const Reader& r) { read_cloud(r, read_instances, spec); },
        "Compute Engine machines, by name, group or labels."},
-      {"slurm", [&](const Reader& r) { spec.slurm = noting(r, spec.slurm_place).boolean(); },
-       "Take the hosts of the Slurm allocation that tpurun runs in."},
+      {"slurm",
+       [&](const Reader& r) {
+         r.is_map() ? void(spec.batch = read_batch(noting(r, spec.scheduler_place)))
+                    : void(spec.slurm = noting(r, spec.slurm_place).boolean());
+       },
+       "The allocation to ask Slurm for, or true for the one that tpurun runs in."},
+      {"kubernetes", [&](const Reader& r) { spec.pods = read_kubernetes(noting(r, spec.scheduler_place)); },
+       "The pods to ask Kubernetes for."},
       {"spares",
        [&](const Reader& r) {
          if (!r.items().empty()) spec.spares = read_nodes(noting(r, spec.spares_place));
@@ -193,7 +204,11 @@ Fields how_it_runs(Spec& spec) {
       {"outputs", [&](const Reader& r) { plan.outputs = read_outputs(r); },
        "What the job must write; it is fetched."},
       {"checkpoints",
-       [&](const Reader& r) { plan.checkpoints = read_checkpoints(noting(r, spec.checkpoints_place)); },
+       [&](const Reader& r) {
+         plan.checkpoints = read_checkpoints(noting(r, spec.checkpoints_place));
+         spec.says_here =
+             has(r.node().entries, "here", [](const Node::Entry& entry) { return lower(entry.key); });
+       },
        "The folder in which the job saves; it is copied, and restored for each attempt."},
       {"logs", [&](const Reader& r) { read_logs(r, plan); }, "How large each log may grow."},
       {"framework", [&](const Reader& r) { plan.frameworks = read_frameworks(r); },

@@ -15,6 +15,11 @@ struct Spec {
   std::optional<bool> launches_on_chief;
   bool slurm = false;
   Place slurm_place, transport_place;
+  std::optional<PodWish> pods;
+  std::optional<BatchWish> batch;
+  Place scheduler_place;
+  bool has_controller = false;  ///< Its tpurun is to run in a pod.
+  bool says_here = false;
   std::optional<std::vector<NodeSpec>> nodes;
   std::vector<NodeSpec> spares;
   Place spares_place, min_nodes_place;
@@ -32,7 +37,7 @@ struct Spec {
   std::vector<PortSpec> ports;
   Place queue_place;
 
-  bool names_hosts() const { return nodes || !hostfile.empty() || slurm; }
+  bool names_hosts() const { return nodes || !hostfile.empty() || slurm || pods || batch; }
 };
 
 Spec read_spec(const Reader& root);

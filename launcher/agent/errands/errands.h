@@ -18,6 +18,7 @@ class Errands {
   /// Cuts the supervisor's errands short.
   void end_attempt();
   void watch(Poller& poller);
+  bool is_busy() const { return working_.is_busy(); }
   /// Cuts all of them short, and gives up the lease. Returns whether that is done.
   bool finish();
 

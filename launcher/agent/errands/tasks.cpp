@@ -14,6 +14,7 @@
 #include "launcher/bucket/outputs.h"
 #include "launcher/bucket/prefix.h"
 #include "launcher/protocol/fields.h"
+#include "launcher/protocol/pods.h"
 
 namespace tpurun::agent {
 namespace {
@@ -103,6 +104,12 @@ ErrandDone run(const FreeCache& /*task*/, const Context& context) {
   const int64_t before = cache.size();
   const int64_t held = before > 0 ? cache.shrink_to(0) : 0;
   return {.freed = before - held, .held = held};
+}
+
+ErrandDone run(const SetLinger& task, const Context& /*context*/) {
+  replace_file(pods::kLingerFile,
+               std::to_string(std::chrono::ceil<std::chrono::seconds>(task.linger).count()));
+  return {};
 }
 
 ErrandDone run(const UseBuckets& task, const Context& context) {

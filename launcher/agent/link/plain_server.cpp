@@ -45,8 +45,9 @@ int64_t flood(const Fd& line, Duration length) {
 
 }  // namespace
 
-PlainServer::PlainServer(Job job)
-    : program_(job == Job::give_agent ? open_to_read("/proc/self/exe") : Fd()) {}
+PlainServer::PlainServer(Job job, int port)
+    : port_(port != 0 ? port : claims_.claim()),
+      program_(job == Job::give_agent ? open_to_read("/proc/self/exe") : Fd()) {}
 
 void PlainServer::serve(Caller& caller) const {
   const int socket = caller.socket.get();

@@ -19,8 +19,8 @@ class PlainServer {
     be_sink,
   };
 
-  /// Throws std::system_error.
-  explicit PlainServer(Job job);
+  /// With the port 0 it picks one. Throws std::system_error.
+  explicit PlainServer(Job job, int port = 0);
 
   int port() const { return port_; }
   void watch(Poller& poller);
@@ -33,7 +33,7 @@ class PlainServer {
   void serve(Caller& caller) const;
 
   PortClaims claims_;
-  int port_ = claims_.claim();
+  int port_;
   Fd listener_ = listen_everywhere(port_), program_;
   std::list<Caller> callers_;
 };

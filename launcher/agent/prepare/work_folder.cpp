@@ -23,7 +23,9 @@ void take(const std::string& folder, const std::string& project) {
 }  // namespace
 
 std::string find_work_folder(const Workdir& workdir, const std::string& home) {
-  std::string plain = expand_home(workdir.path, home);
+  // In a pod, that is its image's own work folder, in which the agent begins.
+  static const std::string kFirst = read_link("/proc/self/cwd");
+  std::string plain = workdir.path == "." ? kFirst : expand_home(workdir.path, home);
   // Outside a run, as with `tpurun exec`, the run's id is not filled in.
   const bool makes = workdir.is_made && !contains(plain, kRunMark);
   if (makes) make_folders(plain);

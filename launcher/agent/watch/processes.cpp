@@ -21,9 +21,12 @@ std::string find_cgroup_file() {
   for (const std::string_view line : file_lines("/proc/self/cgroup")) {
     const auto fields = split(line, ':');
     if (fields.size() != 3) continue;
-    if (fields[1] == "memory")
-      return "/sys/fs/cgroup/memory" + std::string(fields[2]) + "/memory.oom_control";
-    if (fields[1].empty()) file = "/sys/fs/cgroup" + std::string(fields[2]) + "/memory.events";
+    // A container may be told its whole path, and have only its own part of the tree mounted.
+    const auto folder_in = [&](const std::string& root) {
+      return exists(root + std::string(fields[2])) ? root + std::string(fields[2]) : root;
+    };
+    if (fields[1] == "memory") return folder_in("/sys/fs/cgroup/memory") + "/memory.oom_control";
+    if (fields[1].empty()) file = folder_in("/sys/fs/cgroup") + "/memory.events";
   }
   return file;
 }

@@ -119,8 +119,8 @@ void ReplicaFeed::arrange(const Layout& layout) {
 
 void ReplicaFeed::try_to_detach() {
   if (!has_replica())
-    return refuse_to_detach("a job whose agents " + plan_.provider().name +
-                            " starts cannot go on without tpurun");
+    return refuse_to_detach("its hosts are only had from " + plan_.provider().name +
+                            " while this tpurun lives");
   if (plan_.stdin_rank) return refuse_to_detach("the job reads tpurun's stdin");
   trials_awaited_ = facts_.size();
   trial_trouble_.clear();

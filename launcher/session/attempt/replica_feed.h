@@ -43,7 +43,7 @@ class ReplicaFeed {
   };
 
   static HostFacts facts_of(const std::string& name, const Prepared& prepared);
-  bool has_replica() const { return !plan_.provider().runs_agents; }
+  bool has_replica() const { return !plan_.provider().ends_with_tpurun; }
   /// The job's hosts, and the spares that stand by at this moment.
   std::map<size_t, HostFacts> list_ready() const;
   void tell_address(bool is_trial);

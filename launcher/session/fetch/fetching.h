@@ -77,5 +77,7 @@ struct Cleaning {
 };
 /// Frees what has been set aside. The copies go too with `frees_copies`, or once the folder has been emptied.
 Cleaning clean_stores(const Plan& plan, bool frees_copies, Fleet& fleet);
+/// The part of that which is on this machine. Gives its size.
+int64_t clean_here_copy(const Plan& plan, bool frees_copies);
 
 }  // namespace tpurun

@@ -76,6 +76,7 @@ std::string shared_here_folder(const Plan& plan) {
 }
 
 std::string HereCopy::folder_for(const Plan& plan) const {
+  if (std::string given = environment_value(kHereVariable); !given.empty()) return given;
   const bool is_own = contains(plan.workdir.path + "\n" + plan.checkpoints.path, record_.directory.id());
   return is_own ? record_.directory.path() + run_file::kCheckpoints : shared_here_folder(plan);
 }

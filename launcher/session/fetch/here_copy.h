@@ -10,6 +10,8 @@ namespace tpurun {
 
 /// Where the copy is kept, unless the plan's folders are one run's alone.
 std::string shared_here_folder(const Plan& plan);
+/// In a controller's pod it names the folder, whose content the caller brings and takes back.
+inline constexpr const char* kHereVariable = "TPURUN_VIA_HERE";
 /// `--fresh` adds this to the name of that folder.
 inline constexpr const char* kSetAsideSuffix = ".aside";
 

@@ -80,12 +80,18 @@ Cleaning clean_stores(const Plan& plan, bool frees_copies, Fleet& fleet) {
     if (!removed.error.empty())
       cleaning.troubles.push_back(fmt::format("{}: {}", plan.hosts[host].name, removed.error));
   }
+  cleaning.bytes += clean_here_copy(plan, frees_copies);
+  return cleaning;
+}
+
+int64_t clean_here_copy(const Plan& plan, bool frees_copies) {
+  int64_t bytes = 0;
   const std::string here = shared_here_folder(plan);
   for (const std::string& folder : {here + kSetAsideSuffix, frees_copies ? here : ""}) {
-    cleaning.bytes += bytes_under(folder);
+    bytes += bytes_under(folder);
     remove_tree(folder);
   }
-  return cleaning;
+  return bytes;
 }
 
 }  // namespace tpurun

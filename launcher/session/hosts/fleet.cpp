@@ -4,6 +4,7 @@
 
 #include "launcher/protocol/container.h"
 #include "launcher/session/hosts/host_group.h"
+#include "launcher/transport/gateway.h"
 
 namespace tpurun {
 namespace {
@@ -63,9 +64,9 @@ std::shared_ptr<Fleet::Agent> Fleet::reach(const std::shared_ptr<Context>& conte
   const Host& wanted = plan.host_or_spare(host);
   const Login& login = wanted.login;
   std::shared_ptr<Agent>& agent = agents_[fmt::format(
-      "{} {} {} {} {} {} {} {} {}", wanted.name, wanted.address, login.username, login.port.value_or(0),
-      login.cloud.host_key_alias, kind.to_workplace && !plan.container.image.empty(), kind.carries_bulk,
-      kind.is_aside, leases_of(plan).heartbeat.count())];
+      "{} {} {} {} {} {} {} {} {} {}", plan.transport.job, wanted.name, wanted.address, login.username,
+      login.port.value_or(0), login.cloud.host_key_alias, kind.to_workplace && !plan.container.image.empty(),
+      kind.carries_bulk, kind.is_aside, leases_of(plan).heartbeat.count())];
   // A new login tells sooner than a silent link whether the host is there.
   if (const Agent* known = agent.get(); known != nullptr && known->link) {
     const LinkState state = known->link->state();
@@ -92,6 +93,10 @@ std::shared_ptr<Fleet::Agent> Fleet::reach(const std::shared_ptr<Context>& conte
   std::optional<DialContext>& dial = context->dial;
   DialContext& shared =
       dial ? *dial : dial.emplace(DialContext{loop_, plan, images_, kind.to_workplace, kind.carries_bulk});
+  if (plan.transport.kind == Transport::Kind::pods && !shared.gateway) {
+    std::weak_ptr<Gateway>& known = gateways_[plan.transport.pods.group];
+    known = shared.gateway = known.expired() ? std::make_shared<Gateway>(loop_, images_) : known.lock();
+  }
   own->link.emplace(shared, wanted, random_word(16), Link::Handlers{hear, on_change, has_room, on_progress})
       .open();
   return agent;

@@ -40,6 +40,7 @@ class Fleet : Pinned {
   explicit Fleet(AgentImages images) : images_(images) {}
   ~Fleet();
 
+  AgentImages images() const { return images_; }
   /// Only for a handler, or during a Turn.
   EventLoop& loop() { return loop_; }
   /// Runs the loop until `is_done`, which is asked whenever a handler stops the loop, and now and then.
@@ -70,7 +71,8 @@ class Fleet : Pinned {
   AgentImages images_;
   EventLoop loop_;
   std::map<std::string, std::shared_ptr<Agent>> agents_;
-  std::mutex mutex_;  ///< Whoever holds it has the loop.
+  std::map<std::string, std::weak_ptr<Gateway>> gateways_;  ///< By their groups of pods.
+  std::mutex mutex_;                                        ///< Whoever holds it has the loop.
   std::condition_variable closed_;
   std::atomic<bool> is_wanted_ = false;
   bool is_closed_ = false;

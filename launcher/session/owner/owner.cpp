@@ -46,6 +46,8 @@ void Owner::take_up_plan() {
   plan_.spares = stored.spares;
   plan_.seats = stored.seats;
   plan_.tpu = stored.tpu;
+  plan_.transport.job = stored.transport.job;
+  plan_.transport.pods = stored.transport.pods;
   plan_.ports = stored.ports;
   if (plan_.data.size() == journal_.run.data.size()) plan_.data = journal_.run.data;
   stored = plan_;
@@ -231,6 +233,7 @@ void Owner::depart(const run::Leave& leave) {
   } catch (const Interrupted&) {
     take_stop_signal();
   }
+  provider_.finish(state_.owes_fetch || state_.phase != run::Phase::ended);
   if (notifier_.finish() && ending) write_report(*ending);
   if (ending) ending->summary = with_all_warnings(ending->summary);
   record_.commit();

@@ -14,7 +14,8 @@ bool share_hosts(const Plan& a, const Plan& b) {
   std::set<std::pair<std::string, std::string>> accounts;
   for (const Host& host : a.hosts) accounts.insert(account(host));
   // With a command as the transport, one name may stand for any machine.
-  return a.transport.command == b.transport.command &&
+  return a.transport.command == b.transport.command && a.transport.pods.group == b.transport.pods.group &&
+         a.transport.job == b.transport.job &&
          any_of(b.hosts, [&](const Host& host) { return accounts.contains(account(host)); });
 }
 

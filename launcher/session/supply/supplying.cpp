@@ -59,9 +59,7 @@ std::optional<Tree> list_objects(Couriers& couriers, const std::string& url) {
 }
 
 Tree list_folder(const std::string& folder) try {
-  Plan plan;
-  plan.sync = {.from = folder, .include = {"*"}, .follow = {"*"}};
-  sync::Listing listing = sync::read_source_tree(plan).listing;
+  sync::Listing listing = sync::read_whole_folder(folder).listing;
   // Who may read a file here does not change the data.
   for (sync::Entry& entry : listing)
     entry.mode =

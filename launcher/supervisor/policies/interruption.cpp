@@ -47,7 +47,7 @@ std::optional<Fault> find_cancellation(const Job& job) {
   const bool by_own_signal =
       job.plan.provider().signals_job && job.stop_signal == SIGTERM && !job.stop_requested;
   if (!job.cancelled && !by_own_signal) return std::nullopt;
-  return Fault{Outcome::interrupted,
+  return Fault{job.plan.provider().requeues ? Outcome::preempted : Outcome::interrupted,
                {.kind = Problem::cancelled,
                 .message = "the job was sent SIGTERM, as " + job.plan.provider().name +
                            " does when it is cancelled, at its time limit and on preemption"},
