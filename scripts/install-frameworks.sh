@@ -5,7 +5,7 @@ set -euo pipefail
 environments=${TPURUN_TEST_ENVIRONMENTS:-/opt/tpurun-ci}
 
 if ! command -v micromamba >/dev/null; then
-  echo "Without micromamba, the tests of JAX, TensorFlow, Accelerate, Open MPI 5, buckets and libssh2 1.11 are skipped." >&2
+  echo "Without micromamba, the tests of JAX, TensorFlow, Accelerate, Open MPI 5, buckets, Kubernetes and libssh2 1.11 are skipped." >&2
   exec "$(dirname "$0")/install-packages.sh" python3-torch
 fi
 
@@ -29,5 +29,6 @@ create tensorflow python=3.12 tensorflow-cpu
 create openmpi5 'openmpi>=5'
 create libssh2 'libssh2>=1.11'
 create buckets python=3.12 minio-server awscli google-cloud-storage
+create kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd coredns
 if [ "${1:-}" = google ]; then create google python=3.12 google-cloud-sdk google-api-python-client; fi
 if [ "${1:-}" = lint ]; then create tools ruff; fi

@@ -22,6 +22,7 @@ for set in "$@"; do
       python3-boto3 python3-jsonschema python3-yaml curl elfutils git make openssl
       openssh-server iproute2 nftables procps zsh fish tcsh
       mpich libmpich-dev openmpi-bin libopenmpi-dev python3-mpi4py podman runc docker-registry
+      containerd containernetworking-plugins busybox-static iptables jq
       slurmctld slurmd slurm-client munge qemu-user-static dpkg-dev file man-db) ;;
     lint) wanted+=(ccache clang-format-19 clang-tidy-19 git mypy shellcheck) ;;
     sanitize) wanted+=(clang-19 libclang-rt-19-dev llvm-19) ;;

@@ -78,7 +78,7 @@ def test_the_core_names_no_provider():
     ]
     assert (
         len(core) > 100
-        and [path.name for path in core if re.search("Google|[Ss]lurm|srun", path.read_text())] == []
+        and [path.name for path in core if re.search("Google|[Ss]lurm|srun|[Kk]ube", path.read_text())] == []
     )
 
 

@@ -22,5 +22,6 @@ void patterns(std::string_view input);
 void tools_output(std::string_view input);
 void records(std::string_view input);
 void event_log(std::string_view input);
+void cluster(std::string_view input);
 
 }  // namespace tpurun::fuzz

@@ -27,7 +27,7 @@ class Slurm:
         )
         for host in bed.hosts:
             bed.as_root(host, f"slurmd -f {folder}/slurm.conf {quietly}")
-        wait_until(lambda: self.call("sinfo", "-hN", "-t", "idle").count("idle ") == len(bed.hosts), "Slurm")
+        wait_until(lambda: self.call("sinfo", "-hN", "-p", "all", "-t", "idle").count("idle ") == len(bed.hosts), "Slurm")
 
     def _configuration(self, folder):
         settings = f"""
@@ -38,14 +38,18 @@ class Slurm:
             ProctrackType=proctrack/linuxproc TaskPlugin=task/none MpiDefault=none
             SelectType=select/cons_tres SelectTypeParameters=CR_CPU SlurmdParameters=config_overrides
             SchedulerParameters=batch_sched_delay=0,sched_min_interval=0 KillWait=60
+            PreemptType=preempt/partition_prio PreemptMode=CANCEL
         """.split()
         nodes = f"h[1-{len(self.bed.hosts)}]"
-        return "\n".join(
-            [*settings, f"NodeName={nodes} CPUs=4", f"PartitionName=all Nodes={nodes} Default=YES\n"]
-        )
+        partitions = ["all Default=YES", "urgent PriorityTier=2", "short MaxTime=5"]
+        lines = [f"NodeName={nodes} CPUs=4", *(f"PartitionName={each} Nodes={nodes}" for each in partitions)]
+        return "\n".join([*settings, *lines, ""])
 
     def call(self, *command):
         return self.bed.spawn(*command).wait(clean=False).out
+
+    def jobs(self):
+        return self.call("squeue", "--noheader", "--format=%j").split()
 
     def submit(self, *flags):
         """Its result is that of a batch script which runs fit.yaml."""
