@@ -75,6 +75,8 @@ void execute(Fleet& fleet, const Plan& plan, std::vector<Result>& results) {
       if (result.exit_code != 0)
         result.note =
             exit->start_error.empty() ? fmt::format("exit status {}", result.exit_code) : exit->start_error;
+      if (result.exit_code != 0 && prepared[i].value_or(Prepared{}).awaits_setup)
+        result.note += "; `setup` has not run here yet";
     } else {
       const Refused trouble = group.trouble(i).value_or(Refused{});
       const bool timed_out = prepared[i] && group.reached(i);

@@ -66,9 +66,22 @@ int fetch_command(FetchCommandOptions given) {
     if (!trouble.empty()) print_finding("error: ", {.message = trouble});
     return run::exit_status_of(load_journal(run).state, RunRequest::fetch);
   }
+  const Journal journal = load_journal(run);
+  const Transport& transport = journal.plan.transport;
+  const bool is_in_pods = transport.kind == Transport::Kind::pods;
+  const bool is_given_back =
+      journal.state.verdict && !journal.awaits_fetch && (is_in_pods || !transport.job.empty());
+  const bool wants_more = !options.paths.empty() || given.to;
+  if (is_given_back && !wants_more) {
+    print_finding("", {.message = "the run has fetched its outputs, and has given its machines back"});
+    return 0;
+  }
+  // With `keep`, its pods may still be there.
+  const bool is_gone = is_given_back && (!is_in_pods || journal.plan.hosts.empty());
   Fleet fleet(embedded_agents());
-  std::optional<Finding> problem = collect_files(run, options, fleet, print_notice);
-  if (const Plan plan = load_journal(run).plan;
+  std::optional<Finding> problem = is_gone ? Finding{.message = "the run has given its machines back"}
+                                           : collect_files(run, options, fleet, print_notice);
+  if (const Plan& plan = journal.plan;
       problem && !plan.checkpoints.to.empty() && options.paths == Strings{plan.checkpoints.path}) {
     print_finding("", {.message = problem->message + "; trying " + plan.checkpoints.to});
     problem = fetch_checkpoint(plan.checkpoints.to,

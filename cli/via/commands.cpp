@@ -5,7 +5,9 @@
 #include <csignal>
 #include <filesystem>
 
+#include "base/bucket_url.h"
 #include "base/interruption.h"
+#include "cli/arguments.h"
 #include "cli/table.h"
 #include "cli/via/remote.h"
 #include "launcher/protocol/preparation.h"
@@ -165,7 +167,7 @@ void refuse_what_stays_here(const RunOptions& options) {
 }
 
 Strings arguments_there(const Draft& draft, Strings arguments, const std::string& key) {
-  const Request& request = draft.request;
+  Request request = draft.request;
   const Plan& plan = draft.plan;
   const auto relative = [](const std::string& path, const std::string& base) {
     return fs::path(path).lexically_relative(base).string();
@@ -175,33 +177,14 @@ Strings arguments_there(const Draft& draft, Strings arguments, const std::string
   if (request.spec_path)
     arguments.push_back(
         "./" + relative(plan.hooks.folder + "/" + fs::path(*request.spec_path).filename().string(), here));
-  for (const auto& [flag, values] : {std::pair("--hosts=", request.hosts),
-                                     {"--exclude=", request.exclude},
-                                     {"--env=", request.variables},
-                                     {"--set=", request.assignments}}) {
-    for (const std::string& value : values) arguments.push_back(flag + value);
-  }
-  for (const auto& [flag, value] : {std::pair("--hostfile=", request.hostfile),
-                                    {"--tpu=", request.tpu},
-                                    {"--zone=", request.zone},
-                                    {"--project=", request.project},
-                                    {"--procs-per-node=", request.procs_per_node}}) {
-    if (value) arguments.push_back(flag + *value);
-  }
-  if (request.appends) arguments.emplace_back("--append");
-  if (request.is_fresh) arguments.emplace_back("--fresh");
-  if (request.queues) arguments.emplace_back("--queue");
-
   // What to leave out has been settled here, where git is.
   if (!plan.sync.from.empty())
-    arguments.push_back(
-        fmt::format("--set=sync={}", trim(dump({{"from", relative(plan.sync.from, plan.hooks.folder)},
-                                                {"include", {"*"}},
-                                                {"refresh", plan.sync.refresh}}))));
-  if (!key.empty()) arguments.push_back("--set=ssh.key_file=" + key);
-  const Strings& words = request.appends ? request.appended : request.command;
-  if (!words.empty()) arguments.emplace_back("--");
-  append(arguments, words);
+    request.assignments.push_back(
+        fmt::format("sync={}", trim(dump({{"from", relative(plan.sync.from, plan.hooks.folder)},
+                                          {"include", {"*"}},
+                                          {"refresh", plan.sync.refresh}}))));
+  if (!key.empty()) request.assignments.push_back("ssh.key_file=" + key);
+  append(arguments, spec_flags(request));
   return arguments;
 }
 
@@ -265,16 +248,22 @@ int list_in_cluster(const Relayed& given) {
 
 /// This machine only forgets the runs that the other says it has removed.
 int remove_there(Remote& remote, Remote::Command command) {
+  const std::optional<Controller>& controller = remote.controller();
+  if (controller && !has(command.arguments, "--force")) {
+    fmt::print(stderr,
+               "tpurun: error: {0} stays: its controller has the only copy of its results\n  help: `tpurun "
+               "attach {0}` brings them, and --force removes it regardless\n",
+               controller->run_id);
+    return exit_status::kFailed;
+  }
   command.keeps_output = true;
   const Remote::Result result = remote.run(command);
   write_all(STDOUT_FILENO, result.out);
-  if (const std::optional<Controller>& controller = remote.controller();
-      controller && contains(result.out, "removed"))
-    controller->remove();
+  if (controller && contains(result.out, "removed")) controller->remove();
   for (const std::string_view id : words(result.out)) {
     const std::string stub = runs_folder() + "/" + leaf_of(id);
     if (id == "removed" || load_journal(stub).via_host.empty()) continue;
-    if (!read_verdict(stub))
+    if (!read_verdict(stub) && !controller)
       fmt::print(
           stderr,
           "tpurun: it was never attached; any outputs that it has fetched stay in ~/tpurun-via on {}\n",
@@ -282,6 +271,20 @@ int remove_there(Remote& remote, Remote::Command command) {
     fs::remove_all(stub);
   }
   return result.exit_code;
+}
+
+/// The pods may come an hour later, and the controller's own snapshot goes with it. Gives the code's id.
+std::string keep_code(const Plan& plan, sync::SourceTree& project, const std::string& directory) try {
+  if (plan.sync.from.empty()) return {};
+  fs::create_directories(directory);
+  fs::permissions(directory, fs::perms::owner_all);
+  // Data is too large for a snapshot.
+  if (all_of(plan.data, is_in_bucket, &DataSet::from)) sync::store_snapshot(project, directory);
+  sync::SourceTree code = sync::read_source_tree(plan);
+  return sync::store_snapshot(code, directory);
+} catch (const std::system_error& error) {
+  fmt::print(stderr, "tpurun: warning: the code cannot be kept for `rerun`: {}\n", error.what());
+  return {};
 }
 
 /// Sends the project, and gives the command that does there what the request asks for.
@@ -322,7 +325,7 @@ int start_in_cluster(const RunOptions& options, const Draft& draft) {
   refuse_what_stays_here(options);
   note_signals();
   const Plan& plan = draft.plan;
-  const sync::SourceTree project = read_project(draft);
+  sync::SourceTree project = read_project(draft);
   for (const DataSet& set : plan.data) {
     if (set.from.starts_with('/') && !set.from.starts_with(project.folder + "/"))
       throw UsageError(
@@ -330,7 +333,14 @@ int start_in_cluster(const RunOptions& options, const Draft& draft) {
                       "move it there or into a bucket, or mount it with `kubernetes.template`",
                       set.from, project.folder));
   }
+  if (const DeclaredOutput* output = find_output_outside(plan, project.folder))
+    refuse_output_outside(*output);
   const std::string id = new_run_id(plan.name);
+  const std::string directory = runs_folder() + "/" + id;
+  const AtScopeEnd forget_unstarted([&] {
+    if (!exists(directory + run_file::kOwner)) remove_tree(directory);
+  });
+  const std::string snapshot = keep_code(plan, project, directory);
   kubernetes::PodGroup group(draft, embedded_agents());
   group.create(id);
   group.await(draft.spec.pods.value_or(PodWish{}).wait, print_notice);
@@ -341,7 +351,7 @@ int start_in_cluster(const RunOptions& options, const Draft& draft) {
   if (options.verbose) words.emplace_back("--verbose");
   Remote::Command command = place_project(remote, draft, project, words);
 
-  const std::string here = here_folder(plan, runs_folder() + "/" + id);
+  const std::string here = here_folder(plan, directory);
   if (plan.checkpoints.is_fresh && exists(here))
     move_path(here, unused_name(here + kSetAsideSuffix + "/" + id));
   const sync::SourceTree saved =
@@ -353,6 +363,10 @@ int start_in_cluster(const RunOptions& options, const Draft& draft) {
     group.leave();
     Journal journal = load_journal(stub.directory);
     journal.plan = plan;
+    journal.arguments = options.arguments;
+    journal.folder = draft.request.current_folder;
+    journal.spec_text = draft.request.spec_text.value_or("");
+    journal.first_snapshot = snapshot;
     JournalWriter(stub.directory).commit(journal);
   });
 }
@@ -399,11 +413,10 @@ int relay(const Relayed& given) try {
   Stub stub = make_stub(fs::path(trim(found.out)).filename(), remote.name(), fs::current_path());
   if (given.command == "rerun") {
     refuse_what_stays_here(given.run_options);
-    return launch(
-        remote,
-        command_on("rerun", stub.id,
-                   given.run_options.request.is_fresh ? Strings{"--detach", "--fresh"} : Strings{"--detach"}),
-        given.run_options, stub.root, load_journal(stub.directory).run.command);
+    Strings flags = spec_flags(given.run_options.request);
+    flags.insert(flags.begin(), "--detach");
+    return launch(remote, command_on("rerun", stub.id, flags), given.run_options, stub.root,
+                  load_journal(stub.directory).run.command);
   }
   const int exit_code = remote.run(command_on(given.command, stub.id, given.flags)).exit_code;
   if (const std::optional<Controller>& controller = remote.controller();

@@ -33,6 +33,10 @@ int relay(const Relayed& given);
 /// Its `folder` is the one that holds all of them, and the current folder. No key file is in it. Throws
 /// sync::SourceError and Interrupted.
 sync::SourceTree read_project(const Draft& draft);
+/// The first output that is fetched into a folder outside the project; null if there is none.
+const DeclaredOutput* find_output_outside(const Plan& plan, const std::string& project);
+/// It would go with the controller's pod. Throws UsageError.
+[[noreturn]] void refuse_output_outside(const DeclaredOutput& output);
 /// A tree of one file.
 sync::SourceTree read_single_file(const std::string& path);
 

@@ -110,6 +110,18 @@ sync::SourceTree read_project(const Draft& draft) {
   return entries.tree(list_key_files(draft));
 }
 
+const DeclaredOutput* find_output_outside(const Plan& plan, const std::string& project) {
+  return find_first(plan.outputs, [&](const DeclaredOutput& output) {
+    return output.fetch && output.to.starts_with('/') &&
+           !(output.to + "/").starts_with((fs::path(project) / "").string());
+  });
+}
+
+void refuse_output_outside(const DeclaredOutput& output) {
+  throw UsageError("a detached run on Kubernetes cannot bring " + output.pattern + " to " + output.to +
+                   "\n  help: give `to` a relative path inside the project, or a bucket");
+}
+
 sync::SourceTree read_single_file(const std::string& path) {
   Entries entries(fs::path(path).parent_path());
   entries.add_file(path);

@@ -12,6 +12,7 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 #include "launcher/provider/provider.h"
+#include "launcher/record/reading.h"
 #include "launcher/record/run_directory.h"
 #include "launcher/session/supply/couriers.h"
 #include "launcher/transport/shells.h"
@@ -207,13 +208,18 @@ std::optional<Finding> Remote::bring_folder(const Workdir& there, const std::str
   if (!listed)
     return Finding{.kind = Problem::output_unfetched,
                    .message = fmt::format("the results cannot be had from {}", name_)};
-  run::Fetch order{.keeps_replaced = !is_wanted};
+  const std::optional<Verdict> verdict = read_verdict(run_directory);
+  run::Fetch order{.keeps_replaced = !is_wanted && (!verdict || verdict->cause())};
   for (const WrittenFile& file : listed->files) {
     if (!is_wanted || is_wanted(file.name)) order.files.push_back({plan.hosts[0].name, file});
   }
-  return fetch_files(plan, run_directory, order, fleet_, is_wanted ? Say([](const Notice&) {}) : print_notice,
-                     {.paths = {"."}, .folder = folder})
-      .problem;
+  const run::Fetched fetched =
+      fetch_files(plan, run_directory, order, fleet_, is_wanted ? Say([](const Notice&) {}) : print_notice,
+                  {.paths = {"."}, .folder = folder});
+  for (const auto& [host, file] : order.files) {
+    if (file.modified == kLongAgo && !fetched.problem) set_date(fs::path(folder) / file.name, kLongAgo);
+  }
+  return fetched.problem;
 }
 
 std::optional<Finding> Remote::bring_results(const std::string& run_id, const std::string& run_directory,

@@ -17,7 +17,9 @@ namespace {
 
 constexpr Duration kShortestPause = 100ms, kLongestPause = 10s, kQuickAnswer = 2s;
 
-// It ends once the first node has had no agent of the job's for 10 s, however tpurun has ended, or after a minute if none has come. Slurm would take its end for the job's, so after SIGTERM it stays for as long as the workers save.
+// It ends once the first node has had no agent of the job's for 10 s, however tpurun has ended, or after a
+// minute if none has come. Slurm would take its end for the job's, so after SIGTERM it stays for as long as
+// the workers save.
 constexpr const char* kScript = R"sh(trap : USR1 USR2
 has_agent() {
   for process in /proc/[0-9]*; do
@@ -84,22 +86,19 @@ class Batch final : public Provider {
 
   Trial try_scheduler(Fleet& /*fleet*/) override try {
     submit(true);
-    return {};
+    return {.has_hosts = find_running_job().has_value()};
   } catch (const TpuError& error) {
     return {{{.kind = error.kind, .message = error.what(), .hint = error.hint}}};
   }
 
   std::optional<Strings> clean() override {
     const Duration timeout = draft().plan.timeouts.connect;
-    const std::optional<std::string> jobs =
-        output_of({"squeue", "--me", "--noheader", "--Format=JobID:0|,Comment:0|"}, timeout);
-    if (!jobs) throw TpuError(Problem::api_unreachable, "squeue does not answer");
+
     Strings done;
-    for (const std::string_view line : split(*jobs, '\n')) {
-      const Strings fields = strings_of(split(line, '|'));
-      if (fields.size() < 2 || !fields[1].starts_with(mark()) || !claim(fields[1])) continue;
-      if (output_of({"scancel", fields[0]}, timeout)) done.push_back("cancelled Slurm's job " + fields[0]);
-      unlink(claim_path(fields[1]).c_str());
+    for (const OwnJob& job : list_own_jobs()) {
+      if (!claim(job.comment)) continue;
+      if (output_of({"scancel", job.id}, timeout)) done.push_back("cancelled Slurm's job " + job.id);
+      unlink(claim_path(job.comment).c_str());
     }
     return done;
   }
@@ -111,6 +110,32 @@ class Batch final : public Provider {
   BatchWish wish() const { return draft().spec.batch.value_or(BatchWish{}); }
 
   std::string mark() const { return "tpurun-" + owner_mark(draft().plan) + "-"; }
+
+  struct OwnJob {
+    std::string id, comment, state, nodes;
+  };
+
+  /// Those that tpurun has submitted for this spec.
+  std::vector<OwnJob> list_own_jobs() const {
+    const std::optional<std::string> lines =
+        output_of({"squeue", "--me", "--noheader", "--Format=JobID:0|,Comment:0|,State:0|,NodeList:0|"},
+                  draft().plan.timeouts.connect);
+    pause_for(0ms);
+    if (!lines) throw TpuError(Problem::api_unreachable, "squeue does not answer");
+    std::vector<OwnJob> jobs;
+    for (const std::string_view line : split(*lines, '\n')) {
+      const Strings fields = strings_of(split(line, '|'));
+      if (fields.size() >= 4 && fields[1].starts_with(mark()))
+        jobs.push_back({fields[0], fields[1], fields[2], fields[3]});
+    }
+    return jobs;
+  }
+
+  std::optional<OwnJob> find_running_job() const {
+    const std::vector<OwnJob> jobs = list_own_jobs();
+    const OwnJob* running = find_by(jobs, "RUNNING", &OwnJob::state);
+    return running != nullptr ? std::optional(*running) : std::nullopt;
+  }
 
   Strings sbatch() const {
     const BatchWish asked = wish();
@@ -150,9 +175,8 @@ class Batch final : public Provider {
   void cancel() {
     holder_.reset();
     if (job_.empty()) return;
-    // A signal may be why it ends.
-    set_interrupted(false);
-    take_stop_signal();
+
+    const SignalPutOff put_off;
     if (!output_of({"scancel", "--quiet", job_}, draft().plan.timeouts.connect))
       fmt::print(stderr, "tpurun: warning: Slurm's job {} could not be cancelled; it ends by itself\n", job_);
     job_.clear();
@@ -187,7 +211,7 @@ class Batch final : public Provider {
       if (wait.sentence.empty() || std::exchange(told, wait.sentence) == wait.sentence) continue;
       const bool has_start = now && now->start != "N/A" && !now->start.empty();
       const std::string why = fmt::format("Slurm's job {} waits: {}{}", job_, wait.sentence,
-                                   has_start ? "; it may start at " + now->start : "");
+                                          has_start ? "; it may start at " + now->start : "");
       say(Notice::info(why));
       on_wait(why);
     }
@@ -203,7 +227,16 @@ class Batch final : public Provider {
 
   Plan find_hosts(Fleet& fleet, const Say& say) override {
     if (!draft().request.will_log_in) return plan_on(fmt::format("node[1-{}]", wish().nodes));
+    // Whoever looks at the hosts means those on which the job runs.
+    const bool is_run = draft().request.will_run && !draft().request.is_for_each_host;
+    if (const std::optional<OwnJob> running = is_run ? std::nullopt : find_running_job()) {
+      Plan plan = plan_on(running->nodes);
+      plan.transport.job = running->id;
+      return plan;
+    }
     if (!job_.empty() && is_sound()) return plan_on(nodes_);
+    // The last attempt's agents would keep its nodes from the next job.
+    if (!job_.empty()) fleet.dismiss({});
     cancel();
     claim_ = claim(comment_);
     job_ = submit(false);

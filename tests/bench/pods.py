@@ -22,8 +22,18 @@ def apply(space, pods, command, env=None):
     # The second command keeps the shell as the first process, which no signal from inside can kill.
     script = f"export RANK=$JOB_COMPLETION_INDEX; {command}; exit $?".replace("$(", "$$(")
     variables = [{"name": name, "value": value} for name, value in (env or {}).items()]
-    container = {"name": "main", "image": space.cluster.image, "command": ["sh", "-c", script], "env": variables}
-    pod = {"restartPolicy": "Never", "subdomain": "plain", "terminationGracePeriodSeconds": 1, "containers": [container]}
+    container = {
+        "name": "main",
+        "image": space.cluster.image,
+        "command": ["sh", "-c", script],
+        "env": variables,
+    }
+    pod = {
+        "restartPolicy": "Never",
+        "subdomain": "plain",
+        "terminationGracePeriodSeconds": 1,
+        "containers": [container],
+    }
     job = {"completionMode": "Indexed", "completions": pods, "parallelism": pods, "backoffLimitPerIndex": 9}
     service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": "plain"}}
     items = [
@@ -81,9 +91,12 @@ def recover(space):
     steps = space.cluster.share / "steps"
     wait_until(lambda: len(rows_of(steps)) > 100, "training", LONGEST_RECOVERY)
     wait_until(lambda: 2 < int(rows_of(steps)[-1][1]) % 20 < 10, "a step soon after a save")
-    (worker,) = [each for each in space.bed.processes() if each.env.get("RANK") == "1" and each.has_open("/mnt/steps")]
+    (worker,) = [
+        each for each in space.bed.processes() if each.env.get("RANK") == "1" and each.has_open("/mnt/steps")
+    ]
     struck, last = time.time(), int(rows_of(steps)[-1][1])
     worker.kill()
+
     # A new pod's worker may have the same process id, so a restart is known by the step that it goes back to.
     def first_again():
         rows = [(float(at), int(step)) for at, step, _ in rows_of(steps)]
@@ -106,7 +119,12 @@ def recoveries(space):
         run.wait()
         clear(space)
         (share / "steps").unlink()
-        apply(space, 2, TRAIN, {**env, "WORLD_SIZE": "2", "MASTER_ADDR": "plain-0.plain", "MASTER_PORT": "29500"})
+        apply(
+            space,
+            2,
+            TRAIN,
+            {**env, "WORLD_SIZE": "2", "MASTER_ADDR": "plain-0.plain", "MASTER_PORT": "29500"},
+        )
         samples.append([ours, recover(space)])
         clear(space)
     ours, theirs = map(statistics.median, zip(*samples, strict=True))
@@ -115,6 +133,12 @@ def recoveries(space):
 
 def main():
     with contextlib.closing(OwnCluster()) as cluster, contextlib.closing(Space(cluster)) as space:
-        head = ["pods", "kubectl apply", "tpurun", "after the pods run (target 1 s)", "an edit, with `keep` (target 1 s)"]
+        head = [
+            "pods",
+            "kubectl apply",
+            "tpurun",
+            "after the pods run (target 1 s)",
+            "an edit, with `keep` (target 1 s)",
+        ]
         print_table("Starting in pods", [*head, "calls to the API"], [starts(space, pods) for pods in (2, 8)])
         print_table("A killed rank of DDP", ["tpurun", "Kubernetes", "ratio (target 5)"], [recoveries(space)])

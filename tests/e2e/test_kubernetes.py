@@ -52,7 +52,9 @@ def test_code_goes_in_and_outputs_come_out_of_a_stock_image(space):
     """
     python(bed, source, "code/job.py")
     bed.extra_environment["TOKEN"] = "s3cret"
-    run = space.job("python3 job.py", kubernetes={"pods": 3}, outputs="model.bin", forward_env=["TOKEN"]).expect(0)
+    run = space.job(
+        "python3 job.py", kubernetes={"pods": 3}, outputs="model.bin", forward_env=["TOKEN"]
+    ).expect(0)
     assert run.lines == [f"[{i} pod-{i}] sum 6" for i in range(3)]
     assert (bed.work / "code/model.bin").read_text() == "weights"
     space.wait_until_empty()
@@ -73,7 +75,9 @@ def test_an_image_without_bash_or_python_and_a_user_without_a_home_will_do(own):
     hidden = {"volumeMounts": [{"name": "usr", "mountPath": "/usr"}]}
     pod = {"securityContext": {"runAsUser": 1234}, "containers": [hidden], "volumes": [{"name": "usr"}]}
     template = {"spec": pod}
-    run = own.job("echo $(id -u)", container="localhost/busybox:1", kubernetes={"pods": 3, "template": template})
+    run = own.job(
+        "echo $(id -u)", container="localhost/busybox:1", kubernetes={"pods": 3, "template": template}
+    )
     assert run.expect(0).lines == [f"[{i} pod-{i}] 1234" for i in range(3)]
 
 
@@ -115,7 +119,10 @@ def quota(**hard):
     [
         ({"pods": 4}, "quota is too small for all of the pods"),
         ({"resources": {"example.com/chip": 8}, "wait": "3s"}, "Insufficient example.com/chip"),
-        ({"template": {"spec": {"containers": [{"image": "none", "imagePullPolicy": "Never"}]}}}, "image none"),
+        (
+            {"template": {"spec": {"containers": [{"image": "none", "imagePullPolicy": "Never"}]}}},
+            "image none",
+        ),
         ({"template": {"spec": {"serviceAccountName": "nobody"}}}, '"nobody" not found'),
         ({"queue": "lab"}, "no Kueue"),
     ],
@@ -143,6 +150,9 @@ def test_kept_pods_serve_the_next_run_and_the_other_commands(space):
     assert bed.run("fit.yaml").expect(0).lines == [line.replace(" one", " two") for line in first.lines]
     assert bed.run("exec", "fit.yaml", "--", "cat", "word").expect(0).out.count("two") >= 1
     assert bed.run("ssh", "fit.yaml", "1", "--", "cat ~/tpurun/fit/word; exit 4").expect(4).out == "two"
+    # Each of these opens and closes the pods' doors.
+    for _ in range(10):
+        assert bed.run("fit.yaml").expect(0).lines == [line.replace(" one", " two") for line in first.lines]
     assert "2 hosts checked" in bed.run("check", "fit.yaml").expect(0).out
     assert len(space.get("jobs")) == 1
     assert "deleted the Job" in bed.run("clean", "fit.yaml").expect(0).out
@@ -210,7 +220,7 @@ def test_the_pods_end_by_themselves_when_tpurun_is_killed(space):
     run.signal(signal.SIGKILL).wait(clean=False)
     wait_until(lambda: not space.live_pods(), "the pods' end")
     space.bed.wait_until_clean()
-    space.bed.run("attach").expect(137)
+    assert "was killed" in space.bed.run("attach").expect(125).err
     space.bed.run("rm", "fit").expect(0)
 
 
@@ -226,7 +236,10 @@ def test_clean_finds_a_job_that_never_started_and_no_other(space):
 
 
 def test_a_dead_node_is_noticed_after_the_hosts_timeout(own):
-    apart = {"labelSelector": {"matchLabels": {"tpurun.dev/role": "worker"}}, "topologyKey": "kubernetes.io/hostname"}
+    apart = {
+        "labelSelector": {"matchLabels": {"tpurun.dev/role": "worker"}},
+        "topologyKey": "kubernetes.io/hostname",
+    }
     affinity = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [apart]}}
     wish = {"pods": len(NODES), "template": {"spec": {"affinity": affinity}}}
     run = own.start_job("echo up; sleep 1000", kubernetes=wish, timeouts={"host": "8s"}).wait_for("] up", 3)
@@ -238,7 +251,9 @@ def test_a_dead_node_is_noticed_after_the_hosts_timeout(own):
 
 def test_a_detached_run_is_followed_and_fetched_from_another_machine(space):
     bed = space.bed
-    space.write_spec("echo up; until [ -e /tmp/go ]; do sleep 0.1; done; echo weights >model", outputs="model")
+    space.write_spec(
+        "echo up; until [ -e /tmp/go ]; do sleep 0.1; done; echo weights >model", outputs="model"
+    )
     run_id = bed.run("-d", "fit.yaml").expect(0).out.strip()
     other = {"env": {"XDG_STATE_HOME": str(bed.work / "other-state")}}
     (listed,) = json.loads(bed.run("ls", "--json", "--via", "kubernetes", **other).expect(0).out)
@@ -246,6 +261,7 @@ def test_a_detached_run_is_followed_and_fetched_from_another_machine(space):
     for host in range(2):
         space.inside(host, "touch /tmp/go")
     wait_until(lambda: not space.live_pods("tpurun.dev/role=worker"), "the workers' pods to end")
+    assert "only copy" in bed.run("rm", run_id).expect(1).err
     assert bed.run("attach", "--via", "kubernetes", **other).expect(0).out.count("] up") == 2
     assert (bed.work / "code/model").read_text() == "weights\n"
     space.wait_until_empty()
@@ -259,6 +275,13 @@ def test_stop_ends_a_detached_run_and_a_lost_controller_leaves_no_pod(space):
     bed.run("stop").expect(0)
     space.wait_until_empty()
     assert json.loads(bed.run("status", "--json").expect(0).out)["exit_code"] == 143
+    assert "given its machines back" in bed.run("fetch").expect(0).err
+    assert "no controller" in bed.run("rerun", "-d").expect(2).err
+    bed.write("code/new", "an edit")
+    assert bed.run("rerun", "--", "ls -A | grep -c '^new$' || :").expect(0).lines == [
+        "[0 pod-0] 0",
+        "[1 pod-1] 0",
+    ]
 
     bed.run("-d", "fit.yaml").expect(0)
     space.admin("delete", "pods", "-l", "tpurun.dev/role=controller", "--grace-period=0", "--force")
@@ -266,12 +289,32 @@ def test_stop_ends_a_detached_run_and_a_lost_controller_leaves_no_pod(space):
     wait_until(lambda: not space.live_pods(), "the pods' end")
 
 
+def test_a_detached_run_that_could_not_bring_an_output_home_is_refused(space):
+    for folder in ("../results", space.bed.work / "results"):
+        assert (
+            "cannot bring m"
+            in space.job("echo >m", "-d", outputs={"path": "m", "to": str(folder)}).expect(2).err
+        )
+    space.wait_until_empty()
+
+
+def test_ctrl_c_ends_the_wait_of_a_detached_run(space):
+    run = space.start_job("true", "-d", kubernetes={"resources": {"example.com/chip": 1}}).wait_for(
+        "waiting for"
+    )
+    run.signal(signal.SIGINT).wait().expect(130)
+    space.wait_until_empty()
+
+
 def test_new_pods_resume_from_a_bucket(own):
     bed = own.bed
     with contextlib.closing(S3(bed)) as server:
         bed.extra_environment["AWS_ENDPOINT_URL"] = f"http://{bed.cluster_address}:{DIRECT_PORT}"
         own.cluster.route_to_pods(bed)
-        keys = {"checkpoints": {"path": "ckpt", "to": "s3://bkt/saves"}, "outputs": [{"path": "out", "to": "s3://bkt"}]}
+        keys = {
+            "checkpoints": {"path": "ckpt", "to": "s3://bkt/saves"},
+            "outputs": [{"path": "out", "to": "s3://bkt"}],
+        }
         command = "[ $TPURUN_RANK = 0 ] || exit 0; mkdir -p ckpt; echo step >>ckpt/state; cp ckpt/state out"
         for _ in range(2):
             own.job(command, **keys).expect(0)
@@ -299,15 +342,23 @@ def test_a_real_job_outlives_the_workstation_an_eviction_a_node_and_all_its_pods
     bed = own.bed
     bed.copy_example("overnight")
     python(bed, SAFETY + HOLDING, "holding.py")
-    settings = [f"container={own.cluster.image}", "kubernetes={pods: 2}", f"env.PATH={path_with('transformers')}"]
+    settings = [
+        f"container={own.cluster.image}",
+        "kubernetes={pods: 2}",
+        f"env.PATH={path_with('transformers')}",
+    ]
     flags = ["kubernetes.yaml", *(f"--set={each}" for each in [*settings, "env.STEPS=50"])]
     (weights,) = set(re.findall(r"weights (\w+)", bed.run(*flags, "--set=name=calm").expect(0).out))
     (bed.work / "out/model.safetensors").unlink()
 
-    bed.run("-d", *flags, "--set=timeouts={host: 8s, grace: 2s, kill: 1s}", "--", "python3 holding.py").expect(0)
+    bed.run(
+        "-d", *flags, "--set=timeouts={host: 8s, grace: 2s, kill: 1s}", "--", "python3 holding.py"
+    ).expect(0)
 
     def await_hold(attempt):
-        wait_until((own.cluster.share / f"held-{attempt}").exists, lambda: bed.run("status").out, 4 * PATIENCE)
+        wait_until(
+            (own.cluster.share / f"held-{attempt}").exists, lambda: bed.run("status").out, 4 * PATIENCE
+        )
 
     await_hold(0)
     own.evict(1)
@@ -318,5 +369,8 @@ def test_a_real_job_outlives_the_workstation_an_eviction_a_node_and_all_its_pods
     run = bed.run("attach").expect(0)
     starts = re.findall(r"\[1 pod-1\] starting from (.*)", run.out)
     assert starts == ["None", *(f"ckpt/checkpoint-{step}" for step in (10, 20, 30))]
-    assert re.findall(r"weights (\w+)", run.out) == [weights] * 2 and (bed.work / "out/model.safetensors").exists()
+    assert (
+        re.findall(r"weights (\w+)", run.out) == [weights] * 2
+        and (bed.work / "out/model.safetensors").exists()
+    )
     own.wait_until_empty()

@@ -29,7 +29,9 @@ def await_no_jobs(slurm):
 
 
 def occupy(slurm, *flags):
-    slurm.call("sbatch", "-N3", "--exclusive", "--job-name=other", "--output=/dev/null", *flags, "--wrap=sleep 1000")
+    slurm.call(
+        "sbatch", "-N3", "--exclusive", "--job-name=other", "--output=/dev/null", *flags, "--wrap=sleep 1000"
+    )
 
 
 def test_a_job_is_submitted_followed_and_given_back(slurm):
@@ -63,7 +65,10 @@ def test_an_allocation_that_does_not_come_is_explained(slurm, wish, reason):
 def test_a_detached_job_waits_its_turn_and_stop_cancels_it(slurm):
     bed = slurm.bed
     occupy(slurm)
-    waiting = start(slurm, "echo up; sleep 1000", "-d").wait(clean=False).expect(0)
+    bed.write("code/word", "old")
+    waiting = start(slurm, "echo up; sleep 1000", "-d", sync="code").wait(clean=False).expect(0)
+    bed.write("code/word", "new")
+    assert "+new" in bed.start("diff").wait(clean=False).expect(1).out
     assert "waits:" in waiting.err and "waits" in bed.start("status").wait(clean=False).expect(0).out
     bed.start("stop").wait(clean=False).expect(0)
     assert slurm.jobs() == ["other"]
@@ -71,8 +76,11 @@ def test_a_detached_job_waits_its_turn_and_stop_cancels_it(slurm):
     start(slurm, "echo up; until [ -e go ]; do sleep 0.1; done", "-d").wait(clean=False).expect(0)
     slurm.call("scancel", "--name=other")
     attached = bed.start("attach").wait_for("] up", 2)
+    looked = bed.start("exec", "fit.yaml", "--", "echo job $SLURM_JOB_ID").wait(clean=False).expect(0)
+    assert "job 3" in looked.out and "2 hosts checked" in bed.start("check", "fit.yaml").wait(clean=False).out
     bed.write("go", "")
     attached.wait(clean=False).expect(0)
+    assert "given its machines back" in bed.start("fetch").wait(clean=False).expect(0).err
     await_no_jobs(slurm)
 
 
@@ -112,7 +120,9 @@ def test_a_job_that_slurm_ends_saves_and_is_queued_again(slurm, how):
 
 
 def test_scancel_is_final_and_a_failed_rank_restarts_in_its_allocation(slurm):
-    command = "echo job $SLURM_JOB_ID attempt $TPURUN_ATTEMPT; [ $TPURUN_ATTEMPT$TPURUN_RANK != 01 ]; sleep 1000"
+    command = (
+        "echo job $SLURM_JOB_ID attempt $TPURUN_ATTEMPT; [ $TPURUN_ATTEMPT$TPURUN_RANK != 01 ]; sleep 1000"
+    )
     run = start(slurm, command, restart=5).wait_for("attempt 1", 2)
     assert len(set(re.findall(r"job (\d+) attempt", run.out))) == 1
     slurm.call("scancel", "--name=fit")

@@ -104,7 +104,9 @@ class Space:
         self.bed = bed = cluster.workstation()
         self.name = "tpurun-test-" + os.urandom(4).hex()
         self.user = f"system:serviceaccount:{self.name}:tester"
-        rights = re.search(r"```yaml\n(apiVersion: rbac.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.S)
+        rights = re.search(
+            r"```yaml\n(apiVersion: rbac.*?)```", (REPOSITORY / "docs/kubernetes.md").read_text(), re.S
+        )
         self.admin("create", "namespace", self.name)
         self.create(
             rights[1],
@@ -120,7 +122,12 @@ class Space:
         place = json.loads(self.admin("config", "view", "--minify", "--flatten", "-o", "json"))["clusters"][0]
         config = {
             "current-context": "test",
-            "contexts": [{"name": "test", "context": {"cluster": place["name"], "user": "tester", "namespace": self.name}}],
+            "contexts": [
+                {
+                    "name": "test",
+                    "context": {"cluster": place["name"], "user": "tester", "namespace": self.name},
+                }
+            ],
             "clusters": [place],
             "users": [{"name": "tester", "user": {"token": self.admin("create", "token", "tester").strip()}}],
         }
@@ -146,7 +153,11 @@ class Space:
         return json.loads(self.admin("get", kinds, "-o", "json", *flags))["items"]
 
     def live_pods(self, selector="tpurun.dev/role"):
-        return [pod for pod in self.get("pods", "-l", selector) if pod["status"]["phase"] in ("Pending", "Running")]
+        return [
+            pod
+            for pod in self.get("pods", "-l", selector)
+            if pod["status"]["phase"] in ("Pending", "Running")
+        ]
 
     def pod(self, host):
         (pod,) = self.live_pods(f"batch.kubernetes.io/job-completion-index={host}")
@@ -171,7 +182,11 @@ class Space:
             self.admin("wait", "--for=condition=Ready", f"node/{node}")
 
     def write_spec(self, command, kubernetes=None, **keys):
-        usual = {"container": self.cluster.image, "sync": "code", "kubernetes": {"pods": 2, **(kubernetes or {})}}
+        usual = {
+            "container": self.cluster.image,
+            "sync": "code",
+            "kubernetes": {"pods": 2, **(kubernetes or {})},
+        }
         self.bed.write_spec(command, **{k: v for k, v in {**usual, **keys}.items() if v is not None})
 
     def start_job(self, command, *flags, **keys):
@@ -182,7 +197,9 @@ class Space:
         return self.start_job(command, *flags, **keys).wait()
 
     def wait_until_empty(self):
-        wait_until(lambda: not self.get("jobs,pods,services"), lambda: self.admin("get", "jobs,pods,services"))
+        wait_until(
+            lambda: not self.get("jobs,pods,services"), lambda: self.admin("get", "jobs,pods,services")
+        )
 
     def close(self):
         self.bed.close()

@@ -27,7 +27,10 @@ class Slurm:
         )
         for host in bed.hosts:
             bed.as_root(host, f"slurmd -f {folder}/slurm.conf {quietly}")
-        wait_until(lambda: self.call("sinfo", "-hN", "-p", "all", "-t", "idle").count("idle ") == len(bed.hosts), "Slurm")
+        wait_until(
+            lambda: self.call("sinfo", "-hN", "-p", "all", "-t", "idle").count("idle ") == len(bed.hosts),
+            "Slurm",
+        )
 
     def _configuration(self, folder):
         settings = f"""

@@ -17,8 +17,9 @@ Wait refusal(const std::string& message, int pods) {
 
 Pod pod_whose_container(const Json& state, const Json& conditions = Json::array()) {
   const Json status{{"name", kContainer}, {"image", "lab/train:7"}, {"state", state}};
-  return read_pod({{"status",
-                    {{"podIP", "10.0.0.1"}, {"conditions", conditions}, {"containerStatuses", Json::array({status})}}}});
+  return read_pod(
+      {{"status",
+        {{"podIP", "10.0.0.1"}, {"conditions", conditions}, {"containerStatuses", Json::array({status})}}}});
 }
 
 }  // namespace
@@ -65,7 +66,9 @@ TEST_CASE("any name gives pods whose addresses are valid and distinct, and Jobs 
 TEST_CASE("each slice's hosts are told of their own slice") {
   const PodWish wish{.pods = 4, .slices = 2, .chips_per_pod = 4};
   const Variables variables = tpu_variables(wish, "fit", 3);
-  const auto value = [&](const std::string& name) { return find_by(variables, name, &Variable::name)->value; };
+  const auto value = [&](const std::string& name) {
+    return find_by(variables, name, &Variable::name)->value;
+  };
   CHECK(value("TPU_WORKER_ID") == "1");
   CHECK(value("TPU_WORKER_HOSTNAMES") == "fit-s1-0.fit,fit-s1-1.fit");
   CHECK(value("MEGASCALE_SLICE_ID") == "1");
@@ -88,7 +91,9 @@ TEST_CASE("a quota is only hopeless if the job could not fit into it when it is 
 
 TEST_CASE("a pod's state tells a registry's outage from a wrong image, and an eviction from a lost node") {
   const auto pull = [](const std::string& cause) {
-    return pod_whose_container({{"waiting", {{"reason", "ErrImagePull"}, {"message", "pull \"x\": " + cause}}}}).wait;
+    return pod_whose_container(
+               {{"waiting", {{"reason", "ErrImagePull"}, {"message", "pull \"x\": " + cause}}}})
+        .wait;
   };
   CHECK(pull("not found").is_hopeless);
   CHECK(!pull("i/o timeout").is_hopeless);
@@ -106,14 +111,17 @@ TEST_CASE("a pod's state tells a registry's outage from a wrong image, and an ev
 
 TEST_CASE("Kueue's and Slurm's reasons only end a wait that cannot get better") {
   const auto admission = [](const char* message) {
-    const Json condition{{"type", "QuotaReserved"}, {"status", "False"}, {"reason", "Pending"}, {"message", message}};
+    const Json condition{
+        {"type", "QuotaReserved"}, {"status", "False"}, {"reason", "Pending"}, {"message", message}};
     return must(explain_workload({{"status", {{"conditions", Json::array({condition})}}}}));
   };
   CHECK(admission("LocalQueue lab doesn't exist").is_hopeless);
   CHECK(!admission("insufficient unused quota for cpu in flavor a, 2 more needed").is_hopeless);
-  for (const char* reason : {"Priority", "Resources", "QOSMaxJobsPerUserLimit", "AssocGrpGRES", "PartitionDown", "New"})
+  for (const char* reason :
+       {"Priority", "Resources", "QOSMaxJobsPerUserLimit", "AssocGrpGRES", "PartitionDown", "New"})
     CHECK_MESSAGE(!explain_pending(reason).is_hopeless, reason);
-  for (const char* reason : {"PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit", "DependencyNeverSatisfied"})
+  for (const char* reason :
+       {"PartitionTimeLimit", "QOSMaxWallDurationPerJobLimit", "DependencyNeverSatisfied"})
     CHECK_MESSAGE(explain_pending(reason).is_hopeless, reason);
 }
 

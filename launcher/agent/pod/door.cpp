@@ -19,7 +19,7 @@ constexpr Duration kBetweenLooks = 1s, kBetweenLastLooks = 20ms;
 constexpr size_t kMostUnsent = size_t{1} << 20;
 
 /// A `sh` whose stdin and stdout are a caller's connection.
-class Session {
+class Session : Pinned {
  public:
   explicit Session(peer::ConnectionPtr caller) : caller_(std::move(caller)) {
     std::array<int, 2> ends{};
@@ -39,6 +39,9 @@ class Session {
     caller_->post("welcome");
   }
 
+  /// The poller may still hold the connection, whose messages must not reach this any more.
+  ~Session() { caller_->close(); }
+
   /// False once it is over.
   bool watch(Poller& poller) {
     if (const ssize_t count =
@@ -46,10 +49,11 @@ class Session {
         count > 0)
       input_.erase(0, static_cast<size_t>(count));
     caller_->watch(poller);
+    if (!caller_->is_open() || (!shell_ && caller_->unsent_bytes() == 0)) return false;
     if (!input_.empty() && shell_) poller.on(shell_.get(), POLLOUT, [] {});
     if (shell_ && caller_->unsent_bytes() < kMostUnsent)
       poller.on(shell_.get(), POLLIN, [this] { pass_output(); });
-    return caller_->is_open() && (shell_ || caller_->unsent_bytes() > 0);
+    return true;
   }
 
  private:

@@ -75,9 +75,10 @@ class Gate {
 
   /// False once it is over.
   bool watch(uint32_t id, Shell& shell, Poller& poller) {
-    const bool is_ringing =
-        shell.dial && shell.dial->watch(poller) && !poller.due(shell.dial->heard_at() + kDialTimeout);
+    // One that is over must leave no handler with the poller.
     if (shell.is_dropped) return false;
+    const bool is_ringing = shell.dial && !shell.door && !poller.due(shell.dial->heard_at() + kDialTimeout) &&
+                            shell.dial->watch(poller);
     if (shell.door && output_.size() >= kMostUnsent) return is_full_ = true;
     if (shell.door) shell.door->watch(poller);
     if (shell.door ? shell.door->is_open() : is_ringing || !shell.dial) return true;

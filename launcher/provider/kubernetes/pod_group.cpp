@@ -35,9 +35,8 @@ PodGroup::PodGroup(Draft draft, AgentImages agents)
 PodGroup::~PodGroup() {
   holder_.reset();
   if (!is_own_) return;
-  // A signal may be why it ends.
-  set_interrupted(false);
-  take_stop_signal();
+
+  const SignalPutOff put_off;
   try {
     cluster_.remove(selector_of(kGroupLabel, name_));
     unlink(claim_path(name_).c_str());

@@ -106,10 +106,11 @@ class FromOutside final : public Provider {
       say(Notice::info("the job ends if this tpurun does; with -d it goes on without this machine"));
     // Pods that have never all been there are not worth keeping.
     const bool is_restart = std::exchange(has_run_, false);
-    Plan plan = group.await(is_restart ? std::max(wish().wait, draft().plan.restart.wait) : wish().wait, [&](const Notice& why) {
-      say(why);
-      on_wait(why.finding.message);
-    });
+    Plan plan = group.await(is_restart ? std::max(wish().wait, draft().plan.restart.wait) : wish().wait,
+                            [&](const Notice& why) {
+                              say(why);
+                              on_wait(why.finding.message);
+                            });
     on_wait({});
     has_run_ = true;
     if (!is_run && is_new && wish().keep > 0ms) group.disown();

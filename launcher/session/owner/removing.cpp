@@ -39,6 +39,12 @@ std::string describe_only_copies(const Journal& journal) {
   return {};
 }
 
+/// A scheduler takes its machines back, and ends what runs on them. A pod's disk goes too, but a node's
+/// stays.
+bool ends_by_itself(const Transport& transport, const std::string& own_folder) {
+  return transport.kind == Transport::Kind::pods || (!transport.job.empty() && own_folder.empty());
+}
+
 std::map<std::string, std::string> list_workdirs() {
   std::map<std::string, std::string> workdirs;
   for (const std::string& run : list_runs()) {
@@ -108,11 +114,15 @@ Removal RunRemover::remove(const std::string& run_directory, bool is_abandoned) 
   const std::string workdir = own_folder(journal);
   const std::string only_copies = describe_only_copies(journal);
   if (!workdir.empty() && !is_forced_ && !only_copies.empty()) return {Result::failed, only_copies};
-  Removal removal =
-      !state.verdict || !workdir.empty() || is_abandoned ? clear_hosts(journal, workdir) : Removal{};
+  const bool may_have_leftovers = !state.verdict || !workdir.empty() || is_abandoned;
+  Removal removal = may_have_leftovers && !ends_by_itself(journal.plan.transport, workdir)
+                        ? clear_hosts(journal, workdir)
+                        : Removal{};
   if (removal.result != Result::removed) return removal;
   if (!removal.trouble.empty()) note_settled_run(directory->id());
-  note_as_later_run(journal);
+  if (!unsettled_)
+    unsettled_ = without(list_runs(), [](const std::string& run) { return !load_unsettled_journal(run); });
+  note_as_later_run(journal, *unsettled_);
   unlink(journal.queue_place.c_str());
   directory->remove();
   if (workdirs_) workdirs_->erase(directory->id());

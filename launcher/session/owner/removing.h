@@ -33,6 +33,7 @@ class RunRemover {
 
   Fleet fleet_;
   bool is_forced_;
+  std::optional<Strings> unsettled_;  ///< Listed once, for all the runs that are removed.
   std::optional<std::map<std::string, std::string>>
       workdirs_;  ///< Of all runs by their ids, once they are needed.
   std::map<std::string, std::string>

@@ -76,8 +76,8 @@ run::HostsChecked check_hosts(const Journal& own, const run::CheckHosts& wish) {
   return found;
 }
 
-void note_as_later_run(const Journal& removed) {
-  for (const std::string& run : list_runs()) {
+void note_as_later_run(const Journal& removed, const Strings& unsettled_runs) {
+  for (const std::string& run : unsettled_runs) {
     std::optional<Journal> other = load_unsettled_journal(run);
     if (!other || !other->state.owes_hook || other->run.started > removed.run.started ||
         !has_used_hosts(removed, *other, end_of(other->state)))

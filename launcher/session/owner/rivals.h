@@ -14,6 +14,6 @@ std::optional<Finding> find_older_rival(const Plan& plan, const std::string& run
 run::HostsChecked check_hosts(const Journal& own, const run::CheckHosts& wish);
 /// For a run that is being removed. The earlier runs that owe a hook must still know that it has used their
 /// hosts.
-void note_as_later_run(const Journal& removed);
+void note_as_later_run(const Journal& removed, const Strings& unsettled_runs);
 
 }  // namespace tpurun
