@@ -31,16 +31,22 @@ Strings current_environment() {
 void start_daemon(const Strings& command, const std::vector<int>& kept) {
   const std::vector<char*> arguments = c_strings(command);
   std::vector<int> moved = kept;
+  // glibc only has closefrom from 2.34 on.
+  const auto inherited =
+      mapped(list_directory("/proc/self/fd"), [](const std::string& name) { return number_in<int>(name); });
   if (fork() != 0) return;
   setsid();
   reset_signals();
   int next = STDERR_FILENO + 1;
-  for (int& fd : moved) fd = fcntl(fd, F_DUPFD, next + static_cast<int>(moved.size()));
+  for (int& fd : moved) fd = fcntl(fd, F_DUPFD_CLOEXEC, next + static_cast<int>(moved.size()));
   // Whoever reads this program's output, or holds another pipe to it, would wait for the daemon.
   const int nowhere = open("/dev/null", O_RDWR);
   for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(nowhere, fd);
   for (const int fd : moved) dup2(fd, next++);
-  closefrom(next);
+  for (const int fd : inherited) {
+    if (fd >= next) close(fd);
+  }
+  if (nowhere >= next) close(nowhere);
   execv(arguments[0], arguments.data());
   _exit(1);
 }

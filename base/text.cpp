@@ -106,8 +106,13 @@ std::string shell_quote(std::string_view text) {
 }
 
 std::string signal_name(int signal) {
-  const char* name = sigabbrev_np(signal);
-  return name != nullptr ? std::string("SIG") + name : "signal " + std::to_string(signal);
+  // glibc only has sigabbrev_np from 2.32 on. The numbers are the same on x86-64 and Arm.
+  static const std::vector<std::string_view> kNames = words(
+      "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP TTIN "
+      "TTOU URG XCPU XFSZ VTALRM PROF WINCH POLL PWR SYS");
+  return signal > 0 && signal <= std::ssize(kNames)
+             ? "SIG" + std::string(kNames[static_cast<size_t>(signal) - 1])
+             : "signal " + std::to_string(signal);
 }
 
 std::string error_text(int error_number) { return std::generic_category().message(error_number); }

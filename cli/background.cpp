@@ -20,7 +20,8 @@ constexpr const char* kConsole = "/run.console";
     int status = 0;
     const bool has_ended = waitpid(child, &status, WNOHANG) != 0;
     const LaunchedTasks tasks = read_launched_tasks(directory.path());
-    const bool has_started = tasks.labels.contains(TaskId{0}) || !file_text(directory.path() + run_file::kWait).empty();
+    const bool has_started =
+        tasks.labels.contains(TaskId{0}) || !file_text(directory.path() + run_file::kWait).empty();
     const std::string news = read_at(console.get(), shown, size_of_file(console.get()) - shown);
     shown += news.size();
     write_all(STDERR_FILENO, news);

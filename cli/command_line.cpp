@@ -42,9 +42,7 @@ void add_repeatable(CLI::App& app, const std::string& names, Strings& values, co
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
 }
 
-void add_request_flags(CLI::App& app, Request& request) {
-  add_text(app, "spec", request.spec_path, "FILE", "The job's YAML spec")
-      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+void add_spec_flags(CLI::App& app, Request& request) {
   add_repeatable(app, "-H,--hosts", request.hosts, "HOSTS",
                  "Hosts, as in a,b or n[01-16]; host:N gives N slots");
   add_text(app, "--hostfile", request.hostfile, "FILE",
@@ -63,6 +61,12 @@ void add_request_flags(CLI::App& app, Request& request) {
   app.add_flag("--append", request.appends, "Add the words after -- to the spec's command");
   app.footer(
       "After `--` comes a command that replaces the spec's: one word is a shell string, several are a list.");
+}
+
+void add_request_flags(CLI::App& app, Request& request) {
+  add_text(app, "spec", request.spec_path, "FILE", "The job's YAML spec")
+      ->multi_option_policy(CLI::MultiOptionPolicy::Throw);
+  add_spec_flags(app, request);
 }
 
 template <class Options>
@@ -91,10 +95,9 @@ void add_via_flag(CLI::App& app, Request& request) {
            "Run tpurun itself, with its lookups and hooks, on that machine");
 }
 
-void add_run_flags(CLI::App& app, RunOptions& options) {
-  add_request_flags(app, options.request);
+/// Those of `run` and `rerun` alone.
+void add_start_flags(CLI::App& app, RunOptions& options) {
   add_attendance_flags(app, options);
-  add_via_flag(app, options.request);
   app.add_flag("--queue", options.request.queues, "Wait until the hosts are free of your other queued runs");
   add_text(app, "--stdin", options.request.stdin_rank, "RANK", "Give this rank tpurun's stdin, as for pdb");
 }
@@ -206,6 +209,7 @@ class CommandLine : Pinned {
     via::Relayed relayed{via_.value_or(""), command.get_name(), "", flags_to_relay(command), run_, fetch_.to};
     const CLI::Option* positional = command.get_option_no_throw("run");
     Strings words = positional != nullptr ? positional->results() : Strings{};
+    if (ls_.made && !relayed.host.empty()) throw UsageError("--made only looks at this machine's runs");
     if (relayed.command == "rm" && !words.empty() && via_ && !via_->empty()) {
       int status = 0;
       for (const std::string& word : words) {
@@ -225,7 +229,9 @@ class CommandLine : Pinned {
     if (!via_ && !words.empty() && contains(words[0], "://")) return std::nullopt;
     if (!names_run && !words.empty()) path = find_run_or_nothing("");
     if (names_run) relayed.run = words[0];
-    if (!via_) relayed.host = path.empty() ? "" : load_journal(path).via_host;
+    // A run that has its logs here is this machine's, and its journal may be long.
+    if (!via_ && !path.empty() && !exists(path + run_file::kOutputIndex))
+      relayed.host = load_journal(path).via_host;
     if (relayed.host.empty()) return std::nullopt;
     if (!via_) relayed.run = run_id_of(path);
     relayed.flags.insert(relayed.flags.end(), words.begin() + (names_run ? 1 : 0), words.end());
@@ -238,7 +244,10 @@ class CommandLine : Pinned {
   }
 
   void add_job_commands() {
-    add_run_flags(add("run", "Run a job", [this] { return run_command(run_); }), run_);
+    CLI::App& run = add("run", "Run a job", [this] { return run_command(run_); });
+    add_request_flags(run, run_.request);
+    add_start_flags(run, run_);
+    add_via_flag(run, run_.request);
     CLI::App& plan = add("plan", "Print a job's hosts, ranks and environment, without logging in",
                          [this] { return plan_command(plan_); });
     add_request_flags(plan, plan_.request);
@@ -272,10 +281,10 @@ class CommandLine : Pinned {
   }
 
   void add_run_commands() {
-    CLI::App& ls =
-        add("ls", "List the runs, the latest first", [this] { return ls_command(json_, refreshes_); });
-    ls.add_flag("--json", json_, "Print them as JSON");
-    ls.add_flag("--refresh", refreshes_, "Ask the hosts of detached runs how those stand");
+    CLI::App& ls = add("ls", "List the runs, the latest first", [this] { return ls_command(ls_); });
+    add_text(ls, "--made", ls_.made, "FILE", "Only the runs that have made a file with this content");
+    ls.add_flag("--json", ls_.json, "Print them as JSON");
+    ls.add_flag("--refresh", ls_.refreshes, "Ask the hosts of detached runs how those stand");
     CLI::App& status = add_run_choice(add("status", "Show what each rank of a run is doing",
                                           [this] { return status_command(choice_, json_, once_); }),
                                       choice_);
@@ -285,6 +294,7 @@ class CommandLine : Pinned {
         add("logs", "Print what a run's workers printed", [this] { return logs_command(logs_); }), logs_.run);
     add_text(logs, "--rank", logs_.ranks, "RANKS", "Only these ranks; a single one is printed byte for byte");
     logs.add_flag("--no-prefix", logs_.no_prefix, "Leave out the [RANK HOST] tags");
+    logs.add_flag("-t,--timestamps", logs_.timestamps, "Show when each line came");
     logs.add_flag("-f,--follow", logs_.follow, "Go on until the run has ended");
     add_run_choice(
         add("stacks", "Show where a run's Pythons are", [this] { return stacks_command(choice_); }), choice_);
@@ -318,13 +328,16 @@ class CommandLine : Pinned {
     add_text(fetch, "--run-dir", fetch_.run_directory, "DIR", "The run in this folder");
     add_text(fetch, "--to", fetch_.to, "DIR", "Put the files into this folder");
 
-    CLI::App& rerun = add("rerun", "Start a run's code and spec again", [this] {
-      if (!run_.request.command.empty())
-        throw UsageError("`rerun` repeats the run's own command, and takes none after `--`");
-      return rerun_command(word_, run_);
-    });
+    CLI::App& rerun =
+        add("rerun", "Start a run's code and spec again", [this] { return rerun_command(word_, run_); });
     rerun.add_option("run", word_, kRunHelp)->type_name("RUN");
-    add_attendance_flags(rerun, run_);
+    add_spec_flags(rerun, run_.request);
+    add_start_flags(rerun, run_);
+    add("diff", "Show how a run's code and spec differ from another's, or from the folder now",
+        [this] { return diff_command(runs_); })
+        .add_option("run", runs_, "One or two runs; the latest by default")
+        ->type_name("RUN")
+        ->expected(0, 2);
 
     CLI::App& rm =
         add("rm", "Remove runs that have ended, with their snapshots and what they left on the hosts",
@@ -348,6 +361,9 @@ class CommandLine : Pinned {
     add("init", "Write a starter spec", [this] { return init_command(word_.empty() ? "fit.yaml" : word_); })
         .add_option("file", word_, "fit.yaml by default; - is stdout")
         ->type_name("FILE");
+    add("example", "Copy an example into a new folder here", [this] { return example_command(word_); })
+        .add_option("name", word_, "Without one, all are listed")
+        ->type_name("NAME");
     add("explain", "Say what a kind of cause or warning means, and what to do",
         [this, print] { return print(explain(word_)); })
         .add_option("kind", word_, "As in the report's cause.kind; without one, all are listed")
@@ -388,6 +404,7 @@ class CommandLine : Pinned {
   bool measures_links_ = false;
   Request request_{.will_run = false, .needs_command = false};
   CleanOptions clean_{request_};
+  LsOptions ls_;
   LogsOptions logs_;
   AttachOptions attach_;
   FetchCommandOptions fetch_;
@@ -396,7 +413,7 @@ class CommandLine : Pinned {
   std::string word_;
   Strings runs_;
   std::optional<std::string> via_;
-  bool json_ = false, refreshes_ = false, once_ = false, now_ = false;
+  bool json_ = false, once_ = false, now_ = false;
 };
 
 }  // namespace

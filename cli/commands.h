@@ -15,7 +15,7 @@ struct RunOptions {
   Strings arguments;  ///< From which all this was parsed.
 };
 int run_command(const RunOptions& options);
-/// Of `given`, only the files and the console flags count.
+/// The flags of `given` go on top of the run's own.
 int rerun_command(const std::string& wanted, const RunOptions& given);
 /// For taking a run up again, or repeating it.
 RunOptions parse_run_options(const Strings& arguments);
@@ -46,7 +46,7 @@ struct RunChoice {
 struct LogsOptions {
   RunChoice run;
   std::optional<std::string> ranks;
-  bool no_prefix = false, follow = false;
+  bool no_prefix = false, follow = false, timestamps = false;
 };
 int logs_command(const LogsOptions& options);
 
@@ -66,7 +66,11 @@ int watch_command(const std::string& path);
 /// for people.
 inline constexpr const char* kAbandonArgument = "--abandon-run";
 int abandon_command(const std::string& path);
-int ls_command(bool json, bool refreshes);
+struct LsOptions {
+  bool json = false, refreshes = false;
+  std::optional<std::string> made;
+};
+int ls_command(const LsOptions& options);
 /// `runs` is what `ls --json` gives.
 void print_runs(const std::string& runs, bool json);
 int status_command(const RunChoice& run, bool json, bool once);
@@ -85,7 +89,11 @@ struct RmOptions {
 };
 int rm_command(const RmOptions& options);
 
+/// One run is compared with its folder as that is now.
+int diff_command(const Strings& wanted);
+
 int init_command(const std::string& path);
+int example_command(const std::string& name);
 
 /// The agents that the build has put inside this program.
 AgentImages embedded_agents();

@@ -9,6 +9,7 @@
 #include "cli/console/line_writer.h"
 #include "cli/console/rank_filter.h"
 
+#include <array>
 #include "launcher/session/follow/follower.h"
 
 namespace tpurun {
@@ -55,6 +56,14 @@ class Puller {
   std::optional<Follower> follower_;
 };
 
+/// In local time. An earlier release did not keep it.
+std::string stamp_of(std::time_t second) {
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%F %T ", localtime_r(&second, &parts));
+  return second != 0 ? text.data() : "(time not recorded) ";
+}
+
 /// Each call prints what has been stored since the last.
 class LogPrinter {
  public:
@@ -62,12 +71,19 @@ class LogPrinter {
       : path_(std::move(path)),
         ranks_(options.ranks.value_or("all"), "--rank"),
         logs_(path_),
-        lines_(terminal_, logs_, !options.no_prefix) {}
+        lines_(terminal_, logs_, !options.no_prefix),
+        times_(path_) {
+    if (options.timestamps)
+      lines_.stamp = [this](const Piece& piece) {
+        return stamp_of(times_.time_of(piece.task, piece.offset));
+      };
+  }
 
   void print_news() {
     const uint64_t stored = logs_.count_pieces();
     if (stored > next_piece_ || present_.empty()) find_tasks();
-    if (!ranks_.is_all() && shown_.size() == 1) {
+    if (lines_.stamp) times_.read_news();
+    if (!ranks_.is_all() && shown_.size() == 1 && !lines_.stamp) {
       next_piece_ = stored;
       for (std::string bytes; terminal_.error() == 0 &&
                               !(bytes = logs_.read(shown_.begin()->second, next_byte_, kBatch)).empty();)
@@ -111,6 +127,7 @@ class LogPrinter {
   OutputReader logs_;
   Terminal terminal_{STDOUT_FILENO};
   LineWriter lines_;
+  TimesReader times_;
   std::vector<int> present_;
   std::map<TaskId, std::string> shown_;
   uint64_t next_piece_ = 0, next_byte_ = 0;

@@ -4,9 +4,11 @@
 #include <filesystem>
 
 #include "base/interruption.h"
+#include "cli/arguments.h"
 #include "cli/background.h"
 #include "cli/result_file.h"
 #include "cli/running.h"
+#include "cli/table.h"
 #include "cli/via/commands.h"
 #include "cli/via/remote.h"
 #include "launcher/provider/kubernetes/pod_group.h"
@@ -26,7 +28,9 @@ namespace {
   const Draft& draft = provider.draft();
   RunDirectory directory(draft.plan.name, options.run_directory, environment_value(via::kRunVariable));
   if (options.request.detach && !draft.plan.detach) go_into_background(directory);
-  provider.on_wait = [path = directory.path() + run_file::kWait](const std::string& why) { replace_file(path, why); };
+  provider.on_wait = [path = directory.path() + run_file::kWait](const std::string& why) {
+    replace_file(path, why);
+  };
 
   // A hook may start runs of its own.
   for (const char* name : {via::kRootVariable, via::kGitVariable, via::kPortsVariable, via::kRunVariable})
@@ -35,6 +39,15 @@ namespace {
   journal.folder_inode = inode_of_current_folder();
   journal.spec_text = draft.request.spec_text.value_or("");
   own_run(run::Place::starter, RunRequest::attach, options, provider, directory, std::move(journal), shown);
+}
+
+/// Behind `--via`, only what lands inside the project is brought back.
+void check_outputs_return(const Draft& draft, const std::string& project) {
+  const DeclaredOutput* output = project.empty() ? nullptr : via::find_output_outside(draft.plan, project);
+  if (output == nullptr) return;
+  if (!draft.request.variable(kubernetes::kGroupVariable).empty()) via::refuse_output_outside(*output);
+  fmt::print(stderr, "tpurun: {} goes to {} on the `via` machine, and stays there\n", output->pattern,
+             output->to);
 }
 
 bool needs_controller(const Draft& draft) {
@@ -59,6 +72,20 @@ Strings as_arguments(const RunOptions& options) {
   return arguments;
 }
 
+std::optional<Finding> find_unset_variables(const std::string& earlier_run, const Plan& plan) {
+  const Json stored = Json::parse(file_text(earlier_run + run_file::kSpec), nullptr, false);
+  const Strings unset = without(
+      stored.is_object() ? stored.value("forward_env", Strings{}) : Strings{}, [&](const std::string& name) {
+        return has(plan.forwarded_by_name, name, &Variable::name) ||
+               has(plan.forwarded_by_pattern, name, &Variable::name) || has(plan.env, name, &Variable::name);
+      });
+  if (unset.empty()) return std::nullopt;
+  return Finding{.kind = Problem::spec,
+                 .message = fmt::format("{} had {} forwarded, and this run has not", run_id_of(earlier_run),
+                                        join_some(unset)),
+                 .hint = "tpurun stores no forwarded value, so set it in this shell"};
+}
+
 }  // namespace
 
 int run_command(const RunOptions& options) {
@@ -67,6 +94,7 @@ int run_command(const RunOptions& options) {
   if (!provider->draft().plan.via.host.empty()) return via::start(options, provider->draft());
   if (needs_controller(provider->draft())) return via::start_in_cluster(options, provider->draft());
   Journal journal{.arguments = options.arguments, .via_root = environment_value(via::kRootVariable)};
+  check_outputs_return(provider->draft(), journal.via_root);
   const std::string git = environment_value(via::kGitVariable);
   if (const std::vector<std::string_view> parts = words(git); !parts.empty())
     journal.run.git = {std::string(parts[0]),
@@ -75,24 +103,35 @@ int run_command(const RunOptions& options) {
 }
 
 int rerun_command(const std::string& wanted, const RunOptions& given) {
-  const Journal earlier = require_journal(find_run(wanted));
-  Journal journal{.run = {.git = earlier.run.git},
-                  .arguments = earlier.arguments,
-                  .folder = earlier.folder,
-                  .spec_text = earlier.spec_text,
-                  .folder_inode = earlier.folder_inode,
-                  .rerun_arguments = as_arguments(given),
-                  .snapshot = earlier.first_snapshot,
-                  .via_root = earlier.via_root};
+  const std::string path = find_run(wanted);
+  const Journal earlier = require_journal(path);
+  Request later = given.request;
+  if (later.hostfile) later.hostfile = std::filesystem::absolute(*later.hostfile);
+  Journal journal{
+      .run = {.git = earlier.run.git},
+      .arguments = job_arguments(with_later_flags(parse_run_options(earlier.arguments).request, later)),
+      .folder = earlier.folder,
+      .spec_text = earlier.spec_text,
+      .folder_inode = earlier.folder_inode,
+      .rerun_arguments = as_arguments(given),
+      .snapshot = earlier.first_snapshot,
+      .via_root = earlier.via_root};
   const RunOptions options = options_of(journal);
   const std::unique_ptr<Provider> provider = Provider::open(options.request);
   if (!provider) return exit_status::kUsage;
+  if (needs_controller(provider->draft()))
+    throw UsageError(
+        "a repeated run gets no controller on Kubernetes, so it must stay in the foreground\n  help: leave "
+        "out -d, and give --set on_disconnect=stop if the spec says otherwise");
   const std::string& synced = provider->draft().plan.sync.from;
   if (!synced.empty() && !sync::load_snapshot(journal.snapshot, synced))
     throw UsageError(fmt::format("there is no snapshot of the code that {} ran", earlier.run.id));
   if (synced.empty() && !options.quiet)
-    fmt::print(stderr, "tpurun: {} synced no code, so its spec runs with the code as it is now\n",
-               earlier.run.id);
+    fmt::print(stderr, "tpurun: {}, so its spec runs with the code as it is now\n",
+               journal.snapshot.empty() ? earlier.run.id + " synced no code" : "this run syncs no code");
+  if (synced.empty()) journal.snapshot.clear();
+  if (const std::optional<Finding> unset = find_unset_variables(path, provider->draft().plan))
+    print_finding("warning: ", journal.warnings.emplace_back(*unset));
   start(options, *provider, std::move(journal));
 }
 

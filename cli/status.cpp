@@ -1,4 +1,4 @@
-// tpurun ls, tpurun status and tpurun stacks
+// tpurun status and tpurun stacks
 #include <fmt/core.h>
 
 #include <map>
@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/table.h"
 
-#include "launcher/record/queue_line.h"
+#include "cli/run_status.h"
 #include "launcher/run/results.h"
 #include "launcher/session/owner/reaching.h"
 
@@ -17,92 +17,6 @@ namespace {
 
 constexpr Duration kRefresh = 2s;
 
-/// The report, or as much of one as the journal has, and what the run still owes.
-Json stored_status(const std::string& path) {
-  const std::optional<Journal> journal = load_unsettled_journal(path);
-  Json json = Json::parse(file_text(path + run_file::kReport), nullptr, false);
-  if (!json.is_object()) {
-    json = Json::parse(report_json(journal ? journal->facts() : read_run_facts(path), std::nullopt, {}));
-    json.update({{"outcome", "unknown"}, {"exit_code", nullptr}, {"seconds", nullptr}});
-  }
-  if (!journal) return json;
-  const run::State& state = journal->state;
-  const bool is_owned = has_owner(path);
-  if (state.owes_hook && (state.verdict || state.was_held || !is_owned)) json["hook_waits"] = true;
-  if (!state.later_run.empty()) json["later_run"] = state.later_run;
-  if (!json["exit_code"].is_null()) return json;
-  if (state.phase == run::Phase::queued && (is_owned || state.is_detached)) {
-    json["outcome"] = "queued";
-    if (is_owned) json["queue_position"] = waiters_before(journal->queue_place).size() + 1;
-  } else if (state.is_detached || run::is_with_hosts(state, is_owned)) {
-    json["outcome"] = "detached";
-  } else if (is_owned) {
-    const std::string wait = file_text(path + run_file::kWait);
-    json["outcome"] = wait.empty() ? "running" : "queued";
-    if (!wait.empty()) json["waits"] = wait;
-  }
-  if (!journal->via_host.empty()) json["via"] = journal->via_host;
-  if (state.stop) json["stop_waits"] = true;
-  if (!is_owned && (state.outlives_owner() || state.owes_hook) && !state.may_be_on_hosts())
-    json["awaits_attach"] = true;
-
-  return json;
-}
-
-Json current_status(const std::string& path) {
-  Json stored = stored_status(path);
-  if (stored["outcome"] != "running" && stored["outcome"] != "detached") return stored;
-  Journal journal = load_journal(path);
-  const auto [text, ending] = ask_supervisor(path, journal, RunRequest::status, embedded_agents());
-  if (Json live = Json::parse(text.value_or(""), nullptr, false); live.is_object()) return live;
-  stored = stored_status(path);
-  if (!ending || !stored["exit_code"].is_null()) return stored;
-  RunFacts run = journal.facts();
-  run.length = run.origin + ending->verdict.at();
-  stored.update(Json::parse(report_json(run, ending->verdict, ending->summary)));
-  if (!has_owner(path)) stored["awaits_attach"] = true;
-  return stored;
-}
-
-std::string text_of(const Json& json, const char* key) {
-  const Json value = json.value(key, Json());
-  return value.is_null() ? "" : value.is_string() ? value.get<std::string>() : value.dump();
-}
-
-std::string duration_of(const Json& json, const char* key) {
-  const Json value = json.value(key, Json());
-  return value.is_number() ? format_duration(Duration(static_cast<int64_t>(value.get<double>() * 1000))) : "";
-}
-
-std::string state_of(const Json& status) {
-  return text_of(status, "outcome") + (status.contains("hook_waits") ? ", hook waits" : "") +
-         (status.contains("stop_waits") ? ", stop waits" : "") +
-         (status.contains("queue_position") ? " #" + text_of(status, "queue_position") : "");
-}
-
-std::string command_of(const Json& status, size_t width) {
-  const Json command = status.value("command", Json());
-  return shorten_command(
-      command.is_array() ? Command{.arguments = command} : Command{text_of(status, "command")}, width);
-}
-
-std::string hosts_of(const Json& status, size_t most) {
-  return join_some(status.value("hosts", Strings{}), most);
-}
-
-std::string commit_of(const Json& status) {
-  const Json git = status.value("git", Json());
-  return git.is_object() ? text_of(git, "commit").substr(0, 7) + (text_of(git, "dirty") == "true" ? "+" : "")
-                         : "";
-}
-
-std::string age_of(const Json& status) {
-  std::tm started{};
-  if (strptime(text_of(status, "started").c_str(), "%FT%TZ", &started) == nullptr) return {};
-  return format_duration(
-      std::chrono::seconds(std::max<std::time_t>(std::time(nullptr) - timegm(&started), 1)));
-}
-
 std::string describe_origin(const Json& status) {
   const std::string command = command_of(status, 400);
   const std::string hosts = hosts_of(status, 8);
@@ -110,14 +24,6 @@ std::string describe_origin(const Json& status) {
   return fmt::format("{}started {} ago{}{}\n", command.empty() ? "" : "command: " + command + "\n",
                      age_of(status), hosts.empty() ? "" : " on " + hosts,
                      commit.empty() ? "" : ", at the commit " + commit);
-}
-
-/// What is stored, if the hosts cannot be asked.
-Json refreshed_status(const std::string& path, Json stored) try {
-  return stored["outcome"] == "detached" && !stored.contains("via") ? current_status(path) : stored;
-} catch (const std::runtime_error& error) {
-  fmt::print(stderr, "tpurun: warning: {}: {}\n", run_id_of(path), error.what());
-  return stored;
 }
 
 /// Empty for the report of a release that did not tell them apart.
@@ -135,6 +41,7 @@ std::string describe_losses(const Json& lost) {
 /// Only where some of it was lost.
 std::string describe_time(const Json& time) {
   if (!time.is_object() || time.at("lost").empty()) return {};
+  if (time.at("training") == 0 && time.at("lost").back().at("seconds") == 0) return {};
   Strings losses;
   for (const Json& loss : time.at("lost"))
     losses.push_back(fmt::format("{} ({})", duration_of(loss, "seconds"), text_of(loss, "kind")));
@@ -174,7 +81,7 @@ std::string describe_gpus(const Json& gpus) {
 }
 
 std::string describe(const Json& status) {
-  const std::string length = duration_of(status, "seconds");
+  const std::string length = length_of(status);
   std::string text = fmt::format(
       "{}: {}{}{}\n", text_of(status, "run_id"), state_of(status), length.empty() ? "" : " after " + length,
       status.value("attempts", 1) > 1 ? ", in attempt " + text_of(status, "attempts") : "");
@@ -204,46 +111,37 @@ std::string describe(const Json& status) {
                     text_of(rank, "collectives_per_second"), duration_of(rank, "last_line_age"),
                     printable(text_of(rank, "last_line").substr(0, 80))});
   }
-  return (rows.size() > 1 ? text + format_table(rows) : text) +
+  return wrap_lines(text) +
+         (rows.size() > 1 ? format_table(rows, {"collectives/s", "age", "device", "left", "memory"}) : "") +
          describe_gpus(status.value("gpus", Json::array()));
 }
 
-std::string tabulate_runs(const Json& runs) {
-  std::vector<Strings> rows{{"run", "state", "exit", "age", "took", "hosts", "commit", "command", "cause"}};
-  for (const Json& status : runs)
-    rows.push_back({text_of(status, "run_id"), state_of(status), text_of(status, "exit_code"), age_of(status),
-                    duration_of(status, "seconds"), hosts_of(status, 2), commit_of(status),
-                    command_of(status, 40), printable(headline_of_report(status).substr(0, 70))});
-  return runs.empty() ? "" : format_table(rows);
+/// On the terminal's other screen, so that no frame stays behind. Gives the status once the run has ended.
+Json show_live(const std::string& path, Json status) {
+  write_all(STDOUT_FILENO, "\x1b[?1049h");
+  const AtScopeEnd leave_screen([] { write_all(STDOUT_FILENO, "\x1b[?1049l"); });
+  for (; text_of(status, "outcome") == "running"; status = current_status(path, ReportPart::with_ranks)) {
+    Strings lines = strings_of(split(trim(describe(status)), '\n'));
+    if (const size_t rows = terminal_size().rows; rows > 1 && lines.size() > rows) {
+      lines.resize(rows);
+      lines.back() = "...; `tpurun status --once` shows all";
+    }
+    if (!write_all(STDOUT_FILENO, "\x1b[H\x1b[J" + join(lines, "\n"))) break;
+    pause_for(kRefresh);
+  }
+  return status;
 }
 
 }  // namespace
 
-void print_runs(const std::string& runs, bool json) {
-  const Json all = Json::parse(runs);
-  fmt::print("{}", json ? dump(all, 2) : tabulate_runs(all));
-}
-
-int ls_command(bool json, bool refreshes) {
-  Json runs = Json::array();
-  for (const std::string& path : list_runs()) {
-    runs.push_back(refreshes ? refreshed_status(path, stored_status(path)) : stored_status(path));
-    runs.back().erase("ranks");
-  }
-  fmt::print("{}", json ? dump(runs, 2) : tabulate_runs(runs));
-  return 0;
-}
-
 int status_command(const RunChoice& run, bool json, bool once) {
   const std::string path = run.find();
   note_signals();
-  const bool is_live_view = !json && !once && isatty(STDOUT_FILENO) == 1;
-  for (;; pause_for(kRefresh)) {
-    const Json status = current_status(path);
-    const bool goes_on = is_live_view && text_of(status, "outcome") == "running";
-    fmt::print("{}{}", goes_on ? "\x1b[H\x1b[2J" : "", json ? dump(status, 2) : describe(status));
-    if (std::fflush(stdout) != 0 || !goes_on) return 0;
-  }
+  Json status = current_status(path, json ? ReportPart::all : ReportPart::with_ranks);
+  if (!json && !once && isatty(STDOUT_FILENO) == 1 && text_of(status, "outcome") == "running")
+    status = show_live(path, status);
+  fmt::print("{}", json ? dump(status, 2) : describe(status));
+  return 0;
 }
 
 int stacks_command(const RunChoice& run) {

@@ -10,8 +10,17 @@ namespace tpurun {
 
 // Rows of text in aligned columns.
 
-/// The first row holds the headings. A column with nothing below its heading is left out.
-std::string format_table(const std::vector<Strings>& rows);
+/// The first row holds the headings. A column with nothing below its heading is left out. On a narrow
+/// terminal long cells are cut, and the `expendable` columns go, in that order.
+std::string format_table(const std::vector<Strings>& rows, const Strings& expendable = {});
+
+/// Of stdout. Both are 0 if that is no terminal, unless COLUMNS is set.
+struct TerminalSize {
+  size_t rows = 0, columns = 0;
+};
+TerminalSize terminal_size();
+/// Breaks lines between words, to fit the terminal.
+std::string wrap_lines(const std::string& text);
 
 /// On one line. Its end is kept, since that is where the runs of a sweep differ.
 std::string shorten_command(const Command& command, size_t width = 40);

@@ -25,6 +25,7 @@ class Console final : public Display {
   bool has_room() override;
   uint64_t count_shown() override;
   void on_chief(TaskId task) override;
+  void on_typed_into(TaskId task) override { printers_.front()->add(Printer::Unchanged{task}); }
   void on_notice(const Notice& notice) override;
   void on_verdict(const Verdict& verdict) override;
 

@@ -26,6 +26,13 @@ void LineWriter::show_task(const TaskLabel& label) {
     sources_[{label.task, is_stderr}] = {prefixed_ ? tag + " " : "", label.log};
 }
 
+void LineWriter::show_unchanged(TaskId task) {
+  Source* source = find(task, false);
+  if (source == nullptr) return;
+  source->is_typed_into = true;
+  source->prefix.clear();
+}
+
 void LineWriter::forget_tasks() {
   finish();
   begin_line(nullptr);
@@ -43,6 +50,7 @@ void LineWriter::write_stored(const Piece& piece, bool is_shown) {
   Source* source = find(piece.task, piece.is_stderr != 0);
   if (source == nullptr) return;
   if (piece.size == 0) return end_task(piece.task);
+  if (stamp) source->stamp = stamp(piece);
   uint64_t& offset = read_up_to_[piece.task];
   const uint64_t end = piece.offset + piece.size;
   // With the streams apart, the other one's printer shows the note.
@@ -69,6 +77,12 @@ void LineWriter::write_unstored(const Output& output) {
 }
 
 void LineWriter::write(Source& source, std::string_view bytes, std::optional<uint64_t> offset) {
+  if (source.is_typed_into && !bytes.empty()) {
+    begin_line(&source);
+    terminal_.write(bytes);
+    if (bytes.ends_with('\n')) open_line_ = nullptr;
+    return;
+  }
   size_t done = 0;
   for (size_t end = bytes.find('\n'); end != std::string_view::npos; end = bytes.find('\n', done)) {
     const std::string_view line = bytes.substr(done, end - done);
@@ -121,6 +135,7 @@ void LineWriter::begin_line(const Source* source) {
   if (std::exchange(previewing_, false)) terminal_.write("\r\x1b[K");
   if (source != nullptr && open_line_ == source) return;
   if (open_line_ != nullptr) terminal_.write("\n");
+  if (source != nullptr && !source->stamp.empty()) terminal_.write(source->stamp);
   if (source != nullptr) terminal_.write(source->prefix);
   open_line_ = source;
 }

@@ -16,6 +16,10 @@ class LineWriter {
   /// Output of other tasks is ignored.
   void show_task(const TaskLabel& label);
   void forget_tasks();
+  /// A person types into this task, so its stdout passes at once and as it is.
+  void show_unchanged(TaskId task);
+  /// It gives what stands before the lines that end in a piece.
+  std::function<std::string(const Piece&)> stamp;
   /// Every piece must pass here, so that a gap in a log shows.
   void write_stored(const Piece& piece, bool is_shown = true);
   void write_unstored(const Output& output);
@@ -36,7 +40,8 @@ class LineWriter {
     std::string head;
     std::vector<Span> rest;
     Time since{};
-    bool changed = false;
+    bool changed = false, is_typed_into = false;
+    std::string stamp;
   };
 
   Source* find(TaskId task, bool is_stderr);

@@ -111,6 +111,7 @@ void Printer::print(const Item& item, uint64_t pieces_printed) {
       print_stored(next, std::min(kBatch, pieces_printed - next));
   };
   std::visit(Overloaded{start_over, [&](const TaskLabel& label) { lines_.show_task(label); },
+                        [&](const Unchanged& wish) { lines_.show_unchanged(wish.task); },
                         [&](const Output& output) { lines_.write_unstored(output); },
                         [&](const std::string& text) { lines_.write_message(text); }},
              item);

@@ -16,8 +16,12 @@ class Printer : public std::enable_shared_from_this<Printer> {
   struct Only {
     TaskLabel label;
   };
+  /// Show this task's stdout at once and as it is.
+  struct Unchanged {
+    TaskId task;
+  };
   /// A task to show, output that is not in the logs, or tpurun's own words.
-  using Item = std::variant<TaskLabel, Only, Output, std::string>;
+  using Item = std::variant<TaskLabel, Only, Unchanged, Output, std::string>;
 
   /// Shows one stream, or both.
   Printer(int fd, std::optional<Stream> stream, const std::string& run_directory, bool prefixed);

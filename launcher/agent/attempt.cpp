@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <fcntl.h>
 #include <csignal>
 #include "launcher/bucket/rclone.h"
 
@@ -102,9 +103,13 @@ void Attempt::obey(const Start& order) {
     if (checkpointing_) checkpointing_->name_absent_files(program.environment);
     PmiSockets pmi = mpi_.admit(order.variables, library_folder(agent_path_), kExtraFd, program.environment);
     program.extra_fd = pmi.workers.get();
-    Pipe input = order.takes_input ? make_pipe() : Pipe{};
-    program.input_fd = input.read.get();
-    if (order.takes_input) input_.open(std::move(input.write));
+    const Pipe terminal = order.terminal ? open_terminal(*order.terminal) : Pipe{};
+    Pipe input = order.takes_input && !terminal.read ? make_pipe() : Pipe{};
+    if (terminal.read) program.terminal = &terminal;
+    program.input_fd = terminal.read ? terminal.write.get() : input.read.get();
+    if (order.takes_input)
+      input_.open(terminal.read ? Fd(fcntl(terminal.read.get(), F_DUPFD_CLOEXEC, 0))
+                                : std::move(input.write));
     const bool may_be_warm = preparation_.is_warm && !order.is_service;
     Launched launched = may_be_warm ? lasting_.standbys.start(workers_.size(), worker_for(order, program))
                                     : start_cold(program);

@@ -1,4 +1,7 @@
 // An rclone of tpurun's own, which takes commands on a socket that nobody else can reach.
+//
+// It is one static program with both clouds' credential chains, retries and parallel parts, and it keeps TLS
+// out of the agent.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 
+#include <sys/syscall.h>
 #include "launcher/checkpoint/compile_cache.h"
 #include "launcher/protocol/fields.h"
 
@@ -124,7 +125,7 @@ struct Client {
 void work_in_background() {
   // Not the lowest priority, or a job that keeps every core busy would never have a safe checkpoint.
   constexpr int kNiceness = 10;
-  setpriority(PRIO_PROCESS, static_cast<id_t>(gettid()), kNiceness);
+  setpriority(PRIO_PROCESS, static_cast<id_t>(syscall(SYS_gettid)), kNiceness);
 }
 
 StoreServer::StoreServer(Served served, const RunKey& key, const std::string& host, int port)

@@ -17,6 +17,12 @@ struct Header {
   uint64_t offset = 0;  ///< In the task's log.
 };
 
+std::string record_of(const Output& output) {
+  const Header header{output.task, static_cast<uint32_t>(output.bytes.size()) & 0x7fffffffU,
+                      output.stream == Stream::err, output.offset};
+  return std::string(reinterpret_cast<const char*>(&header), sizeof header) + output.bytes;
+}
+
 }  // namespace
 
 std::string encode_record(const run::PaxosRecord& record) {
@@ -43,11 +49,13 @@ void SpoolWriter::append(const Output& output) {
   if (!segment_)
     segment_.reset(
         open((folder_ + segment_name(number_)).c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600));
-  const Header header{output.task, static_cast<uint32_t>(output.bytes.size()) & 0x7fffffffU,
-                      output.stream == Stream::err, output.offset};
-  const std::string record =
-      std::string(reinterpret_cast<const char*>(&header), sizeof header) + output.bytes;
+  const std::time_t now = std::time(nullptr);
+  const std::string clock = now != second_ || size_ == 0
+                                ? record_of({.task = kClockTask, .offset = static_cast<uint64_t>(now)})
+                                : "";
+  const std::string record = clock + record_of(output);
   if (write_all(segment_.get(), record)) {
+    second_ = now;
     size_ += std::ssize(record);
   } else {
     [[maybe_unused]] const int cut = ftruncate(segment_.get(), size_);

@@ -47,6 +47,9 @@ run::PaxosRecord decode_record(std::string_view file);
 
 inline const run::LedgerCodec kLedgerCodec{encode_ledger, decode_ledger, decode_ending};
 
+/// A record for this task has no bytes. Its offset is the second in which the records after it came.
+inline constexpr TaskId kClockTask{INT32_MIN};
+
 class SpoolWriter {
  public:
   explicit SpoolWriter(std::string folder) : folder_(std::move(folder)) {}
@@ -59,6 +62,7 @@ class SpoolWriter {
   Fd segment_;
   int64_t number_ = 0;
   off_t size_ = 0;
+  std::time_t second_ = 0;
 };
 
 /// Takes the first record off `bytes`; nothing if it is incomplete.

@@ -88,6 +88,19 @@ std::string last_exception(std::string_view log) {
   return first != end && lines.size() - end <= 3 && !lines[end - 1].starts_with(' ') ? lines[end - 1] : "";
 }
 
+std::string error_before_exit(std::string_view log) {
+  if (std::string exception = last_exception(log); !exception.empty()) return exception;
+  Strings lines = last_lines(log, 12);
+  // Hydra ends with that advice, and begins the paragraph before it with a wrong override's fault.
+  if (!lines.empty() && contains(lines.back(), "HYDRA_FULL_ERROR")) {
+    const std::string* fault = find_first(lines, [](const std::string& line) {
+      return line.starts_with("Could not ") || line.starts_with("Cannot ");
+    });
+    return fault != nullptr ? *fault : lines[lines.size() - std::min<size_t>(lines.size(), 2)];
+  }
+  return !lines.empty() && contains(lower(lines.back()), "error: ") ? lines.back() : "";
+}
+
 std::string headline_of(std::string_view text) { return cut_to(trim(text.substr(0, text.find('\n'))), 200); }
 
 std::string describe_exit(const Exited& exited) {

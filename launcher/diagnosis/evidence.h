@@ -14,6 +14,8 @@ std::string describe_exit(const Exited& exited);
 Strings lines_that_matter(std::string_view log);
 /// The exception with which the log's last traceback ends; empty if other lines have long followed it.
 std::string last_exception(std::string_view log);
+/// What a program has printed that then exited by itself, as argparse and Hydra do; empty if it is no error.
+std::string error_before_exit(std::string_view log);
 /// The first line of `text`, cut to a width that suits a headline.
 std::string headline_of(std::string_view text);
 

@@ -22,7 +22,7 @@ constexpr std::string_view kBadGpu =
 constexpr std::string_view kSameGpu =
     "each rank must choose its own GPU, as with torch.cuda.set_device(LOCAL_RANK)";
 constexpr std::string_view kNoInput =
-    "a worker's stdin is empty; remove the breakpoint() or input(), or give a rank yours with --stdin 0";
+    "a worker's stdin is empty; remove the breakpoint() or input(), or give a rank yours with --stdin {rank}";
 constexpr std::string_view kRankMissing = "a rank did not arrive in time, or is stuck";
 
 // Causes come first, since a log that has one often has its echo too.

@@ -3,7 +3,8 @@
 // Each side sends a fresh public key. The keys of the two directions come from that exchange and from the
 // run's key together, so only the run's hosts can read or write, and a recorded connection is of no use
 // later. Each side's first record is empty, and proves that it has the run's key. All of it is libsodium's:
-// crypto_kx, BLAKE2b and the XChaCha20-Poly1305 secret stream.
+// crypto_kx, BLAKE2b and the XChaCha20-Poly1305 secret stream. TLS would make the static agent, which goes to
+// every host, much larger.
 #pragma once
 
 #include <memory>

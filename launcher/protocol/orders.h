@@ -49,6 +49,7 @@ struct Prepare {
   std::optional<Strings> setup_inputs;
   std::string job_name;
   bool may_be_evicted = false;
+  std::string awaited_setup;  ///< For a mere look: the `setup` that a run would begin with.
 };
 
 /// Try the chief's addresses, which are listed best first.
@@ -57,6 +58,10 @@ struct Probe {
   int port = 0;
   std::string greeting;
   int second_port = 0;  ///< If there is one, an address must work for both.
+};
+
+struct TerminalShape {
+  uint16_t rows = 0, columns = 0;
 };
 
 struct Start {
@@ -73,7 +78,8 @@ struct Start {
   std::string service;       ///< Its name, if it is one.
   std::string failing_line;  ///< A pattern.
   int world_size = 1;
-  bool uses_caches = true;  ///< Not if the hosts' compile caches could not be made alike.
+  bool uses_caches = true;                ///< Not if the hosts' compile caches could not be made alike.
+  std::optional<TerminalShape> terminal;  ///< Its stdin and stdout are one, since a person types into it.
 };
 
 /// To a spare: the workers that it is likely to get, for which it starts standbys.

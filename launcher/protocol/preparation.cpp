@@ -30,6 +30,7 @@ Prepare look_only_preparation(const Plan& plan, size_t host, const Strings& more
   for (const Package& package : plan.require.packages) packages.insert(package.name);
   order.packages.assign(packages.begin(), packages.end());
   order.command = plan.command;
+  order.awaited_setup = plan.setup;
   for (const Variables* variables :
        {&plan.forwarded_by_pattern, &plan.forwarded_by_name, &plan.env, &plan.host_or_spare(host).env})
     order.user_variables.insert(order.user_variables.end(), variables->begin(), variables->end());
@@ -47,7 +48,7 @@ Prepare preparation_for(const Plan& plan, size_t host, const std::string& run_id
   order.host = static_cast<int>(host);
   order.run_id = run_id;
   order.syncs = !plan.sync.from.empty() && !plan.has_code;
-  order.setup = plan.setup;
+  order.setup = std::exchange(order.awaited_setup, {});
   order.setup_inputs = plan.setup_inputs;
   order.job_name = plan.name;
   order.data = plan.data;

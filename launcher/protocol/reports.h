@@ -51,9 +51,10 @@ struct Prepared {
   Inventory inventory;
   Strings recovered;  ///< The names of those unfetched files of earlier attempts that are still here.
   Metadata metadata;
-  std::string crlf_script;  ///< One that the command names, and whose lines end as on Windows.
-  uint64_t set_up = 0;      ///< It stands for this boot, this code and this `setup`, if there is one.
-  uint64_t caches = 0;      ///< Equal for hosts whose compile caches are alike, and 0 for empty ones.
+  std::string crlf_script;    ///< One that the command names, and whose lines end as on Windows.
+  uint64_t set_up = 0;        ///< It stands for this boot, this code and this `setup`, if there is one.
+  uint64_t caches = 0;        ///< Equal for hosts whose compile caches are alike, and 0 for empty ones.
+  bool awaits_setup = false;  ///< Prepare::awaited_setup has never succeeded here.
 };
 
 struct CachesTaken {
@@ -229,6 +230,7 @@ struct Milestone {
     lost_pool_process,  ///< A signal has ended one in the middle of a task, and its pool lives on.
     stepped,            ///< It has sent a heartbeat, or PyTorch has made its first backward pass.
     counted_step,       ///< It has printed a line that counts steps.
+    stands_alone,       ///< It runs `torchrun --standalone`.
   };
   TaskId task{};
   Kind kind = Kind::awaited;

@@ -73,7 +73,8 @@ STORED(Ledger, rounds, history, is_confirmed, is_final, was_stopped)
 STORED(Command, shell, arguments)
 STORED(GitState, commit, is_dirty)
 STORED(DataSet, from, to, version, hash, files, bytes)
-STORED(RunFacts, id, name, started, command, hosts, git, data)
+STORED(RunFacts, id, name, started, command, hosts, git, data, queued)
+STORED(MadeFile, host, name, bytes, to, hash, modified)
 STORED(CloudLogin, host_key_alias, host_keys, known_hosts_files, proxy_command, key_hint, unreachable_hint)
 STORED(Login, username, port, key_file, jump, host_keys, cloud)
 STORED(Host, name, address, login, seat, is_absent)
@@ -95,7 +96,7 @@ STORED(Restart, most)
 STORED(Plan, name, hooks, queue, restart, hosts, tpu, transport, timeouts, container, workdir, outputs,
        local_folder, log_limit, spares, seats, min_hosts, checkpoints, ports, began)
 STORED(VoterPlace, host, spool)
-STORED(SpoolCursor, folder, segment, offset)
+STORED(SpoolCursor, folder, segment, offset, second)
 STORED(Journal, run, state, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot,
        snapshot, queue_place, via_host, via_root, plan, warnings, outputs, earlier_outputs, awaits_fetch,
        voters, round, spools, events_read, gaps, has_remains, loans)
@@ -218,6 +219,15 @@ bool JournalWriter::commit(const Journal& journal) {
   }
   written_ = std::move(encoded);
   return true;
+}
+
+MadeFiles load_made_files(const std::string& run_directory) {
+  const std::optional<std::string> bytes = read_file(run_directory + run_file::kMadeFiles, size_t{1} << 30);
+  return bytes ? from_bytes<MadeFiles>(*bytes).value_or(MadeFiles{}) : MadeFiles{};
+}
+
+void store_made_files(const std::string& run_directory, const MadeFiles& files) {
+  replace_file(run_directory + run_file::kMadeFiles, to_bytes(files));
 }
 
 Strings list_settled_runs() {

@@ -16,6 +16,7 @@ namespace tpurun {
 struct SpoolCursor {
   std::string folder;
   int64_t segment = 0, offset = 0;
+  std::time_t second = 0;  ///< In which the output at that place came.
 };
 
 struct VoterPlace {

@@ -21,6 +21,8 @@ Json value_or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
+Json hash_json(std::optional<uint64_t> hash);
+
 inline double seconds(Duration duration) { return static_cast<double>(duration.count()) / 1000; }
 
 inline Json command_json(const Command& command) {

@@ -26,6 +26,7 @@ OutputWriter::OutputWriter(const std::string& directory, int64_t log_limit)
       limit_(static_cast<uint64_t>(log_limit)),
       index_(directory, O_RDWR | O_CREAT),
       index_error_(errno),
+      times_(directory),
       pieces_(index_.count()) {}
 
 void OutputWriter::add_task(const TaskLabel& label) {
@@ -38,11 +39,12 @@ std::optional<uint64_t> OutputWriter::size_of(TaskId task) const {
   return found != logs_.end() ? std::optional(found->second.size) : std::nullopt;
 }
 
-bool OutputWriter::append(TaskId task, Stream stream, std::string_view bytes) {
+bool OutputWriter::append(TaskId task, Stream stream, std::string_view bytes, std::time_t second) {
   errno = index_error_;
   Log& log = logs_.at(task);
   const LogFile* file = index_ ? files_.get(log.name) : nullptr;
   if (file == nullptr || !file->write(log.size, bytes)) return false;
+  if (!bytes.empty()) times_.note(task, log.size, second);
   if (!index_.write(pieces_, {task, static_cast<uint32_t>(bytes.size()) & 0x7fffffffU, stream == Stream::err,
                               log.size})) {
     file->truncate(log.size);

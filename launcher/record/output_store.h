@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "launcher/protocol/reports.h"
+#include "launcher/record/output_times.h"
 
 namespace tpurun {
 
@@ -57,7 +58,8 @@ class LogFile {
 // Pieces are numbered as they come. Those that the logs no longer hold are dropped now and then. A first
 // record then says how many, so that all later pieces keep their numbers; the earlier ones move up.
 
-/// One record of the index. A size of 0 says that the task has no more output.
+/// One record of the index, in the machine's byte order. A size of 0 says that the task has no more output.
+/// A first record for task -2^31 gives, as its offset, how many records were dropped.
 struct Piece {
   TaskId task{};
   uint32_t size : 31 = 0;
@@ -117,7 +119,7 @@ class OutputWriter {
 
   void add_task(const TaskLabel& label);
   /// False, with the reason in errno, if the bytes could not be stored; the files then hold none of them.
-  bool append(TaskId task, Stream stream, std::string_view bytes);
+  bool append(TaskId task, Stream stream, std::string_view bytes, std::time_t second = std::time(nullptr));
   /// Cuts the task's log if it is over the limit. That waits, within a bound, for a console that has only
   /// shown so many pieces and would miss some.
   void keep_within_limit(TaskId task, const std::function<uint64_t()>& count_shown);
@@ -138,6 +140,7 @@ class OutputWriter {
   uint64_t limit_;
   OutputIndex index_;
   int index_error_;
+  TimesWriter times_;
   std::map<TaskId, Log> logs_;
   uint64_t pieces_ = 0, index_cut_at_ = 0;
 };

@@ -17,7 +17,7 @@ namespace {
 /// The log may have lost its end, to a full disk or a crash, while the report has not.
 void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
   try {
-    const Json report = Json::parse(file_text(directory + run_file::kReport));
+    const Json report = read_report(directory, ReportPart::with_ranks);
     for (const Json& rank : report.at("ranks")) {
       const TaskLabel label = worker_label(rank.at("rank").get<Rank>(), rank.at("host"));
       if (rank.at("state") != "not-started") tasks.labels.emplace(label.task, label);
@@ -30,15 +30,14 @@ void add_reported_ranks(const std::string& directory, LaunchedTasks& tasks) {
 }  // namespace
 
 Strings list_runs() {
-  std::vector<std::pair<fs::file_time_type, std::string>> runs;
-  for (const std::string& id : list_directory(runs_folder())) {
-    const std::string path = runs_folder() + "/" + id;
+  std::vector<std::pair<int64_t, std::string>> runs;
+  const std::string folder = runs_folder() + "/";
+  for (const std::string& id : list_directory(folder)) {
+    const std::string path = folder + id;
     // The spec is written again for each attempt.
-    std::error_code error;
-    const bool has_owner = fs::exists(path + run_file::kOwner, error);
-    const std::string oldest = path + (has_owner ? run_file::kOwner : run_file::kSpec);
-    const auto started = fs::last_write_time(oldest, error);
-    if (!error) runs.emplace_back(started, path);
+    int64_t started = date_of(path + run_file::kOwner);
+    if (started == 0) started = date_of(path + run_file::kSpec);
+    if (started != 0) runs.emplace_back(started, path);
   }
   std::ranges::sort(runs, std::greater());
   return values_of(runs);
@@ -52,7 +51,7 @@ std::string find_run(const std::string& wanted) {
   Strings named;
   Strings prefixed;
   for (const std::string& path : list_runs()) {
-    const std::string id = fs::path(path).filename();
+    const std::string id = leaf_of(path);
     if (id == wanted) return path;
     latest.push_back(id);
     if (wanted.empty() || id.substr(0, id.rfind('-')) == id_stem(wanted)) named.push_back(id);
@@ -88,9 +87,25 @@ std::optional<Verdict> verdict_of(const Json& json) {
   return std::nullopt;
 }
 
+Json read_report(const std::string& directory, ReportPart part) {
+  const Fd file = open_to_read(directory + run_file::kReport);
+  const uint64_t size = size_of_file(file.get());
+  const char* end_mark = part == ReportPart::head ? ",\n  \"ranks\": " : ",\n  \"outputs\": ";
+  std::string text;
+  for (uint64_t wanted = part == ReportPart::all ? size : 16384; text.size() < size; wanted *= 8) {
+    text = read_at(file.get(), 0, std::min(wanted, size));
+    const size_t end = part == ReportPart::all ? std::string::npos : text.find(end_mark);
+    if (end != std::string::npos) text.replace(end, std::string::npos, "}");
+    if (end != std::string::npos || wanted >= size) break;
+  }
+  Json report = Json::parse(text, nullptr, false);
+  if (!report.is_object()) report = Json::object();
+  return report;
+}
+
 std::optional<Verdict> read_verdict(const std::string& directory) {
   try {
-    return verdict_of(Json::parse(file_text(directory + run_file::kReport)));
+    return verdict_of(read_report(directory, ReportPart::head));
   } catch (const Json::exception&) {
     return std::nullopt;
   }

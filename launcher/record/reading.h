@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 
 #include "launcher/record/report.h"
 
@@ -15,6 +16,10 @@ std::string find_run(const std::string& wanted);
 
 RunFacts read_run_facts(const std::string& directory);
 inline std::string run_id_of(const std::string& directory) { return read_run_facts(directory).id; }
+/// A report's long lists stand at its end, so that a reader can leave them out.
+enum class ReportPart : uint8_t { head, with_ranks, all };
+/// An empty object if there is none.
+nlohmann::ordered_json read_report(const std::string& directory, ReportPart part);
 /// Nothing while the run has no report.
 std::optional<Verdict> read_verdict(const std::string& directory);
 

@@ -25,6 +25,14 @@ Json rank_json(const RankSummary& rank) {
   return json;
 }
 
+Json output_json(const MadeFile& file) {
+  return {{"path", file.name},
+          {"host", file.host},
+          {"bytes", file.bytes},
+          {"hash", hash_json(file.hash)},
+          {"to", text_or_null(file.to)}};
+}
+
 Json checkpoint_json(const std::optional<CheckpointFacts>& facts) {
   if (!facts) return {};
   return {{"age", seconds(facts->age)}, {"rests_on", basis_name(facts->basis)}, {"safe", facts->is_safe}};
@@ -90,6 +98,8 @@ TaskLabel task_label(TaskId task, const std::string& service, size_t index, cons
   return {task, service, host, "service-" + service + "-" + std::to_string(index) + ".log"};
 }
 
+Json hash_json(std::optional<uint64_t> hash) { return hash ? Json(fmt::format("{:016x}", *hash)) : Json(); }
+
 Json finding_json(const Finding& finding) {
   return {{"kind", problem_name(finding.kind)},
           {"rank", value_or_null(finding.rank)},
@@ -133,17 +143,19 @@ std::string report_json(const RunFacts& run, const std::optional<Verdict>& verdi
               {"exit_code", verdict ? Json(verdict->exit_code()) : Json()},
               {"started", iso_time(run.started)},
               {"seconds", seconds(run.length)},
+              {"queued", seconds(run.queued)},
               {"time", verdict ? time_json(run, {*verdict, summary}) : Json()},
               {"attempts", run.attempts},
               {"earlier_attempts", Json::array()},
               {"cause", cause ? finding_json(*cause) : Json()},
               {"checkpoint", checkpoint_json(summary.checkpoint)},
               {"warnings", Json::array()},
-              {"ranks", Json::array()}};
+              {"ranks", Json::array()},
+              {"outputs", mapped(run.outputs, output_json)}};
   for (const DataSet& set : run.data)
     report["data"].push_back({{"from", set.from},
                               {"to", set.to},
-                              {"hash", set.hash == 0 ? Json() : Json(fmt::format("{:016x}", set.hash))},
+                              {"hash", set.hash == 0 ? Json() : hash_json(set.hash)},
                               {"files", set.files},
                               {"bytes", set.bytes}});
   for (const Verdict& earlier : run.earlier_attempts) {

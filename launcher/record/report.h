@@ -3,6 +3,7 @@
 
 #include <ctime>
 
+#include "launcher/record/made_files.h"
 #include "launcher/record/output_store.h"
 #include "launcher/run/history.h"
 #include "launcher/supervisor/events.h"
@@ -23,6 +24,8 @@ struct RunFacts {
   std::vector<run::Stint> stints;  ///< Of the earlier attempts.
   Time origin{};                   ///< When the latest began.
   std::vector<DataSet> data;
+  Duration queued{};  ///< Before its first attempt.
+  MadeFiles outputs;
 };
 
 void note_hosts(RunFacts& run, const Plan& plan);

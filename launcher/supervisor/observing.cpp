@@ -120,6 +120,14 @@ struct TaskNotes {
   void note(const Milestone& milestone) const {
     if (!task.reached(milestone.kind)) task.milestones.push_back({milestone.kind, job.now});
     if (milestone.kind == Milestone::Kind::finish_file) job.finish_file_seen = job.now;
+    // A command that names torchrun itself has been warned of before the start.
+    if (milestone.kind == Milestone::Kind::stands_alone && job.plan.hosts.size() > 1 &&
+        !job.plan.launches_on_chief && job.plan.launcher != Launcher::torchrun &&
+        clerk.first_time("standalone"))
+      clerk.warn({.kind = Problem::launcher_flags,
+                  .message = kStandaloneWarning,
+                  .hint = "make `torchrun ...` the spec's command, without that flag; tpurun then tells it "
+                          "where the hosts meet"});
     if (milestone.kind == Milestone::Kind::lacks_hook && clerk.first_time("no hook"))
       clerk.say(
           job.name_of(task) +

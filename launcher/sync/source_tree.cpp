@@ -19,6 +19,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMostLeftOut = 2000;
+/// Its programs name this machine's Python by its path.
+constexpr const char* kEnvironmentRule =
+    "the rule that a virtual environment stays here, and `setup` makes one there";
 
 class Walk {
  public:
@@ -80,6 +83,8 @@ class Walk {
     const Strings names = list(full, judgement);
     // The second is a work folder, such as the copy itself on a shared disk.
     if (is_run_directory(names) || std::ranges::binary_search(names, kOwnFolder)) return;
+    if (judgement.standing == Standing::plain && has(names, "pyvenv.cfg"))
+      return tree_.left_out.push_back({path, kEnvironmentRule});
     if (judgement.is_sent()) add(path, status);
     above_.push_back(status);
     visit_names(path + "/", names, judgement);
@@ -129,7 +134,9 @@ Strings name_large_skipped(const SourceTree& tree) {
     fs::recursive_directory_iterator inside(tree.folder + "/" + path, error);
     for (; !error && inside != fs::end(inside) && monotonic_now() < end; inside.increment(error))
       bytes += size_of(inside->path());
-    if (bytes >= kLarge)
+    if (rule == kEnvironmentRule) {
+      names.push_back(path + " (a virtual environment)");
+    } else if (bytes >= kLarge)
       names.push_back(fmt::format("{} ({}{})", path, !error && inside != fs::end(inside) ? "over " : "",
                                   format_bytes(bytes)));
   }

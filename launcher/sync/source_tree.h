@@ -33,7 +33,8 @@ struct SourceError : std::system_error {
 SourceTree read_source_tree(const Plan& plan);
 /// The same with all that is in the folder, or behind its links.
 SourceTree read_whole_folder(const std::string& folder);
-/// "data (12 GiB)" for each of the skipped things that is large, as far as a short look tells.
+/// "data (12 GiB)" for each of the skipped things that is large or a virtual environment, as far as a short
+/// look tells.
 Strings name_large_skipped(const SourceTree& tree);
 
 // What git knows of the code. Every call blocks, within a deadline.

@@ -117,8 +117,7 @@ std::optional<LauncherAdvice> advise_on_launcher(const Plan& plan) {
   if (plan.hosts.size() < 2 || plan.launches_on_chief) return std::nullopt;
   const LauncherCall call = find_launcher(plan.command);
   if (call.launcher == Launcher::torchrun && call.has("--standalone"))
-    return LauncherAdvice{"with --standalone, `torchrun` trains alone on each host",
-                          "leave it out; tpurun tells torchrun where the hosts meet"};
+    return LauncherAdvice{kStandaloneWarning, "leave it out; tpurun tells torchrun where the hosts meet"};
   // On a TPU pod its processes find each other through the runtime.
   if (call.launcher == Launcher::accelerate && !plan.tpu.hosts_the_workers()) {
     return ask_for("accelerate launch", call,

@@ -98,6 +98,7 @@ struct Container {
 
 /// Who starts the processes that train. Any other than tpurun is the command, and runs once on a host.
 enum class Launcher : uint8_t { tpurun, torchrun, accelerate, deepspeed, mpirun };
+inline constexpr const char* kStandaloneWarning = "with --standalone, `torchrun` trains alone on each host";
 
 /// In a path, it stands for the run's id.
 inline constexpr const char* kRunMark = "{run}";

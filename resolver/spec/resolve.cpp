@@ -13,6 +13,7 @@
 #include "resolver/spec/appending.h"
 #include "resolver/spec/assignment.h"
 #include "resolver/spec/choose_hosts.h"
+#include "resolver/spec/foreign_files.h"
 #include "resolver/spec/pasted_text.h"
 #include "resolver/spec/schedulers.h"
 
@@ -27,7 +28,7 @@ NodePtr load_document(Request& request, Diagnostics& diagnostics) {
     if (!source || !check_pasted_text(source, diagnostics)) return nullptr;
     request.spec_text = source->text;
     root = parse_document(source, diagnostics);
-    if (!root) return nullptr;
+    if (!root || !check_is_spec(*root, diagnostics)) return nullptr;
     if (root->kind == Node::Kind::text || root->kind == Node::Kind::list) {
       Reader(*root, "", diagnostics)
           .mismatch("a map of keys such as `command: ...`", "to run a program, put it after `--`");

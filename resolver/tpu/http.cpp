@@ -7,6 +7,7 @@
 #include <array>
 #include <memory>
 
+#include "base/file.h"
 #include "base/interruption.h"
 #include "resolver/tpu/error.h"
 
@@ -76,6 +77,11 @@ Attempt attempt(const HttpRequest& request, Duration patience) {
   const char* folder = nullptr;
   get(CURLINFO_CAPATH, &folder);
   if (folder != nullptr) set(CURLOPT_CAINFO, nullptr);
+  // The libcurl in tpurun's wheel only knows of a bundle on the machine that built it.
+  for (const char* bundle :
+       {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/certs/ca-certificates.crt"}) {
+    if (folder == nullptr && exists(bundle)) set(CURLOPT_CAINFO, bundle);
+  }
   if (!request.authorities.empty()) set(CURLOPT_CAINFO, request.authorities.c_str());
 
   result.code = CURL_CALL(easy_perform)(curl.get());

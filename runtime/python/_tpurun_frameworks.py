@@ -303,10 +303,23 @@ def _watch_children(_launcher: "Any") -> None:
     popen.__init__, popen._handle_exitstatus = init, handle_exitstatus
 
 
+def _watch_torchrun(launcher: "Any") -> None:
+    _watch_children(launcher)
+    original = launcher.launch_agent
+
+    @functools.wraps(original)
+    def launch_agent(*args: "Any", **kwargs: "Any") -> "Any":
+        if "--standalone" in sys.argv:
+            tell("standalone")
+        return original(*args, **kwargs)
+
+    launcher.launch_agent = launch_agent
+
+
 PATCHES: "dict[str, Callable[[Any], None]]" = {
     "torch": _patch_torch,
     "torch.distributed.distributed_c10d": _patch_torch_distributed,
-    "torch.distributed.launcher.api": _watch_children,
+    "torch.distributed.launcher.api": _watch_torchrun,
     "accelerate.commands.launch": _watch_children,
     "deepspeed.launcher": _watch_children,
     "lightning.pytorch.trainer.connectors.callback_connector": _prefer_tqdm,

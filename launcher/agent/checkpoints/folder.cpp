@@ -61,7 +61,8 @@ bool CheckpointFolder::is_mount() const {
   if (statx(AT_FDCWD, path_.c_str(), 0, 0, &own) != 0 ||
       statx(AT_FDCWD, path_of("..").c_str(), 0, 0, &above) != 0)
     return false;
-  return (own.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0 || own.stx_dev_major != above.stx_dev_major ||
+  constexpr uint64_t kMountRoot = 0x2000;  // The headers of Linux only have it from 5.8 on.
+  return (own.stx_attributes & kMountRoot) != 0 || own.stx_dev_major != above.stx_dev_major ||
          own.stx_dev_minor != above.stx_dev_minor;
 }
 

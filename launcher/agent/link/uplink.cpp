@@ -12,6 +12,8 @@
 namespace tpurun::agent {
 namespace {
 
+/// Output may only fill this much of the frames that are not yet acknowledged, counted uncompressed, so that
+/// no exit or heartbeat waits behind a flood.
 constexpr size_t kOutputWindow = size_t{512} * 1024;
 
 std::string socket_name(const std::string& name) { return "tpurun/link/" + name; }

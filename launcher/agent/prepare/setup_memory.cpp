@@ -62,6 +62,15 @@ void displace_earlier_setup(const Prepare& order, const std::string& agent_path)
   replace_file(job, text);
 }
 
+bool has_ever_set_up(const std::string& setup, const std::string& agent_path) {
+  return exists(setups_folder(agent_path) + "/" + hash_text({setup}) + ".ran");
+}
+
+void note_set_up(const std::string& setup, const std::string& agent_path) {
+  make_folders(setups_folder(agent_path));
+  replace_file(setups_folder(agent_path) + "/" + hash_text({setup}) + ".ran", "");
+}
+
 SetupMemory::SetupMemory(const Prepare& order, const std::string& work_folder, const std::string& agent_path)
     : order_(order),
       work_folder_(work_folder),

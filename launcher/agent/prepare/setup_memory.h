@@ -1,8 +1,9 @@
 // `setup.when_changed`: what a host remembers of the `setup`s that have succeeded on it, whichever run that
 // was.
 //
-//   setups/TEXT           what that text has last run with, and whether it has ever written into a work
-//   folder setups/TEXT.FOLDER    if it has: the same for one folder, and some of what it wrote there
+//   setups/TEXT           what that text has last run with, and whether it has written into a work folder
+//   setups/TEXT.ran       it has succeeded once, with or without `when_changed`
+//   setups/TEXT.FOLDER    if it has: the same for one folder, and some of what it wrote there
 //   setups/NAME.job       the text that the jobs of one name have used last
 //
 // Every call blocks.
@@ -19,6 +20,10 @@ std::string name_host_life(const std::string& host_name);
 /// The job's earlier `setup` has probably filled the same environment, which this one changes. So that is
 /// forgotten. Call it before any `setup`, a plain one too.
 void displace_earlier_setup(const Prepare& order, const std::string& agent_path);
+
+/// Whether that text has ever succeeded here, whatever has become of its work since.
+bool has_ever_set_up(const std::string& setup, const std::string& agent_path);
+void note_set_up(const std::string& setup, const std::string& agent_path);
 
 class SetupMemory {
  public:

@@ -64,6 +64,10 @@ void name_compile_caches(const std::string& folder, Environment& environment) {
   if (lacks("JAX_COMPILATION_CACHE_DIR")) environment.set("JAX_COMPILATION_CACHE_DIR", folder + "/jax");
 }
 
+bool awaits_setup(const Prepare& order, const std::string& agent_path) {
+  return !order.awaited_setup.empty() && !has_ever_set_up(order.awaited_setup, agent_path);
+}
+
 std::optional<Refused> try_spool(const std::string& spool) {
   std::error_code error;
   std::filesystem::create_directories(spool, error);
@@ -140,7 +144,12 @@ std::optional<Workplace::Next> Workplace::next_of_setup(const Exited& last) {
   if (step_ == Step::setup && !last.status.ok())
     return Report(Refused{Problem::setup,
                           "`setup` failed with status " + std::to_string(last.status.as_exit_code()),
-                          "try it at a prompt on that host, in " + folder_, last.tail + last.start_error});
+                          has_ever_set_up(order_.setup, agent_path_)
+                              ? "it has succeeded here before, and runs again in each run and after a "
+                                "reboot; make it safe to repeat, as in `[ -d repo ] || git clone ...`"
+                              : "try it at a prompt on that host, in " + folder_,
+                          last.tail + last.start_error});
+  if (step_ == Step::setup) note_set_up(order_.setup, agent_path_);
   if (step_ != Step::setup || !memory_) return std::nullopt;
   step_ = Step::remember;
   return Chore{[memory = memory_] { memory->records.remember(); }};
@@ -188,6 +197,9 @@ std::optional<Refused> Workplace::adopt_activation(const Exited& activated) {
     environment_ = std::move(*environment);
     return std::nullopt;
   }
+  if (awaits_setup(order_, agent_path_))
+    return Refused{Problem::setup, "`activate` fails, and `setup` has not run here yet",
+                   "the first run does that", activated.tail + activated.start_error};
   const std::string how = activated.status.ok()
                               ? "left its shell before the end"
                               : "failed with status " + std::to_string(activated.status.as_exit_code());
@@ -216,6 +228,7 @@ Report Workplace::list_stock(const Exited& versions, const DeviceStock& devices)
   }
   prepared.tools_error = tools_error_;
   prepared.set_up = set_up_;
+  prepared.awaits_setup = awaits_setup(order_, agent_path_);
   prepared.crlf_script = find_crlf_script(order_.command);
   prepared.workdir = folder_;
   prepared.workdir_missing = folder_error_ != 0;

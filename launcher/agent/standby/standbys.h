@@ -1,6 +1,7 @@
 // Under `restart`, each worker has a *standby*: the next attempt's own command, which the hook holds before
 // the script's first line, with its installed packages imported. At the next start it is released, and is the
-// worker.
+// worker. It is not forked from a warm parent, since it would share that one's random state and lose its
+// threads. It yields by pausing between modules, since without privileges a lowered priority stays low.
 //
 // A *rehearsal* comes first. It runs no script, finds out which imports are harmless, and proves that the
 // hook loads, without which a standby would run the job. runtime/python/_tpurun_standby.py has the other end.

@@ -62,6 +62,7 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
   }
   if (verb == "sigterm" && !stopped_) testimony_.on_sigterm(pid, number_in<int>(details));
   if (verb == "torch") reach(Kind::imported_torch);
+  if (verb == "standalone") reach(Kind::stands_alone);
   if (verb == "mesh" || verb == "meshing") reach(Kind::uses_mesh);
   if (verb == "deaf" || verb == "hearing") deaf_ = verb == "deaf";
   if (deaf_ && stopped_) reach(Kind::ignores_stop);

@@ -142,7 +142,9 @@ void keep(pid_t command) {
 void lend_command_line(std::span<char*> arguments) { lent_arguments = arguments; }
 
 Keeper start_keeper(const Program& program) {
-  Pipe out = make_pipe();
+  const auto copy = [](const Fd& fd) { return Fd(fcntl(fd.get(), F_DUPFD_CLOEXEC, 0)); };
+  Pipe out = program.terminal != nullptr ? Pipe{copy(program.terminal->read), copy(program.terminal->write)}
+                                         : make_pipe();
   Pipe err = make_pipe();
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)

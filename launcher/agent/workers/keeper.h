@@ -23,6 +23,8 @@ struct Program {
   /// A preempted VM's systemd sends SIGTERM and at once SIGHUP, which would end a handler before it has
   /// saved.
   bool ignores_hangup = false;
+  /// The two sides of a pseudo-terminal that takes the place of its stdout's pipe.
+  const Pipe* terminal = nullptr;
 };
 inline constexpr int kExtraFd = 19;
 

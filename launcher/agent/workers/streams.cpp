@@ -2,6 +2,8 @@
 
 #include <sys/ioctl.h>
 
+#include <fcntl.h>
+#include <termios.h>
 #include <array>
 
 namespace tpurun::agent {
@@ -12,6 +14,21 @@ constexpr size_t kChunk = 65536;
 constexpr Duration kLongestHold = 100ms;
 
 }  // namespace
+
+Pipe open_terminal(TerminalShape shape) {
+  Pipe sides{Fd(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC))};
+  std::array<char, 64> name{};
+  if (sides.read && unlockpt(sides.read.get()) == 0 &&
+      ptsname_r(sides.read.get(), name.data(), name.size()) == 0)
+    sides.write.reset(open(name.data(), O_RDWR | O_NOCTTY | O_CLOEXEC));
+  termios modes{};
+  if (tcgetattr(sides.write.get(), &modes) != 0) throw_errno("cannot open a terminal");
+  modes.c_oflag &= ~tcflag_t{ONLCR};  // The log keeps plain line ends.
+  tcsetattr(sides.write.get(), TCSANOW, &modes);
+  const winsize size{shape.rows, shape.columns};
+  ioctl(sides.write.get(), TIOCSWINSZ, &size);
+  return sides;
+}
 
 void OutputPipe::watch(Poller& poller, const std::function<bool()>& has_room) {
   if (!pipe_ || !has_room()) return;
@@ -32,7 +49,8 @@ size_t OutputPipe::waiting_bytes() const {
 }
 
 void OutputPipe::drain() {
-  for (size_t left = waiting_bytes(); left > 0;) {
+  // A terminal only counts its last bytes once they are asked for.
+  for (size_t left = is_terminal_ ? kChunk : waiting_bytes(); left > 0;) {
     const size_t count = read_some();
     left = count == 0 ? 0 : left - std::min(left, count);
   }
@@ -44,7 +62,7 @@ size_t OutputPipe::read_some() {
   std::array<char, kChunk> buffer;
   const ssize_t count = read(pipe_.get(), buffer.data(), buffer.size());
   if (count <= 0) {
-    if (count == 0) {
+    if (count == 0 || errno == EIO) {
       deliver_held(held_.size());
       pipe_.reset();
     }
@@ -54,9 +72,9 @@ size_t OutputPipe::read_some() {
   const size_t last_line_end = bytes.rfind('\n');
   if (held_.empty() || last_line_end != std::string_view::npos) held_since_ = monotonic_now();
   held_ += bytes;
-  if (last_line_end != std::string_view::npos) {
+  if (last_line_end != std::string_view::npos && !is_terminal_) {
     deliver_held(held_.size() - bytes.size() + last_line_end + 1);
-  } else if (held_.size() >= kChunk) {
+  } else if (held_.size() >= kChunk || is_terminal_) {
     deliver_held(held_.size());
   }
   return bytes.size();

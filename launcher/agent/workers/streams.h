@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/poller.h"
+#include "launcher/protocol/orders.h"
 
 namespace tpurun::agent {
 
@@ -11,7 +12,7 @@ namespace tpurun::agent {
 class OutputPipe {
  public:
   OutputPipe(Fd pipe, std::function<void(std::string_view)> deliver)
-      : pipe_(std::move(pipe)), deliver_(std::move(deliver)) {}
+      : pipe_(std::move(pipe)), deliver_(std::move(deliver)), is_terminal_(isatty(pipe_.get()) == 1) {}
 
   /// While `has_room` is false nothing is read, which slows the writer and loses nothing.
   void watch(Poller& poller, const std::function<bool()>& has_room);
@@ -26,10 +27,14 @@ class OutputPipe {
 
   Fd pipe_;
   std::function<void(std::string_view)> deliver_;
+  bool is_terminal_;
   std::string held_;
   Time held_since_{};
   Time rest_until_{};
 };
+
+/// `read` is the agent's side of a pseudo-terminal, and `write` the task's. Throws std::system_error.
+Pipe open_terminal(TerminalShape shape);
 
 // A task's stdin, when tpurun passes its own on. tpurun sends more only when the last has been taken.
 

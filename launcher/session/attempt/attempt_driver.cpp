@@ -292,6 +292,12 @@ void AttemptDriver::launch(const Launch& action) {
   order.variables = task_variables(plan_, layout, host, number(order.task), folded_hosts_);
   order.log_size = record_.output.size_of(order.task).value_or(0);
   order.takes_input = number(order.task) == plan_.stdin_rank;
+  if (order.takes_input && Keyboard::is_there()) {
+    if (!keyboard_) keyboard_.emplace();
+    order.terminal = Keyboard::shape();
+    order.variables.insert(order.variables.begin(), {"TERM", environment_value("TERM")});
+    record_.display.on_typed_into(order.task);
+  }
   send(host, order);
   if (!order.takes_input) return;
   input_host_ = host;

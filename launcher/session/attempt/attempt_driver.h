@@ -3,6 +3,7 @@
 #pragma once
 
 #include "launcher/provider/provider.h"
+#include "launcher/session/attempt/keyboard.h"
 #include "launcher/session/attempt/replica_feed.h"
 #include "launcher/supervisor/supervisor.h"
 #include "launcher/sync/sender.h"
@@ -64,6 +65,7 @@ class AttemptDriver : Pinned {
   Time decided_at_{};
   std::optional<Time> ends_by_;  ///< Once only spares are waited for.
   size_t input_host_ = 0;
+  std::optional<Keyboard> keyboard_;
   bool decision_pending_ = false, relief_pending_ = false, was_away_ = false, is_closing_ = false;
 };
 

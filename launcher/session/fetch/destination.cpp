@@ -80,6 +80,10 @@ bool Destination::is_here(const HostFile& source, const std::string& target) {
   return is_shared || has_arrived;
 }
 
+bool Destination::has_arrived(const HostFile& source, const std::string& target) const {
+  return arrivals_.contains(source_fingerprint(source, target));
+}
+
 bool Destination::is_own(const std::string& target) const {
   return own_files_.contains(local_fingerprint(target));
 }

@@ -17,6 +17,8 @@ class Destination : Pinned {
 
   /// Whether the file is at `target` already: on a shared disk, or from an earlier fetch.
   bool is_here(const HostFile& source, const std::string& target);
+  /// Whether an earlier fetch of this run has brought the file.
+  bool has_arrived(const HostFile& source, const std::string& target) const;
   /// Whether this run has fetched what is there.
   bool is_own(const std::string& target) const;
   /// The same file always has the same draft, so that a fetch can go on where another has stopped.

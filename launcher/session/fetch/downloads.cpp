@@ -69,6 +69,8 @@ class Queue {
     }
     if (drafted_ != &download) {
       drafted_ = &download;
+      hasher_.finish();
+      is_hashed_ = download.bytes == 0;
       make_folders(std::filesystem::path(download.draft).parent_path());
       draft_.reset(
           open(download.draft.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, (download.file.mode & 0777) | 0600));
@@ -81,6 +83,8 @@ class Queue {
       return;
     }
     download.bytes += asked;
+    if (is_hashed_) hasher_.add(chunk.bytes);
+    if (is_hashed_ && is_last) download.found_hash = hasher_.finish();
     if (draft_ && download.bytes % sync::kFlushedAtOnce < asked) begin_flush(draft_.get());
     if (is_last && download.hash && sync::hash_file(download.draft) != download.hash)
       download.error = "its copy is damaged";
@@ -90,6 +94,8 @@ class Queue {
   sync::Transfer transfer_{kWindow};
   const Download* drafted_ = nullptr;
   Fd draft_;
+  sync::Hasher hasher_;
+  bool is_hashed_ = false;
 };
 
 class Downloading {

@@ -140,6 +140,8 @@ class Fetching {
     if (none_of(items_, [](const Item& item) { return item.download.is_cut; })) destination_.remove_drafts();
   }
 
+  const MadeFiles& made() const { return made_; }
+
   run::Fetched conclude() {
     for (const auto& [folder, names] : fetched_)
       say_(Notice::info(
@@ -172,6 +174,12 @@ class Fetching {
  private:
   static bool has_failed(const Item& item) { return !item.download.error.empty(); }
 
+  void note_made(const HostFile& source, const std::string& to, std::optional<uint64_t> hash) {
+    if (!source.file.target.empty()) return;
+    const bool is_local = !is_in_bucket(to);
+    made_.push_back({source.host, source.file.name, source.file.size, to, hash, is_local ? date_of(to) : 0});
+  }
+
   void warn(Problem kind, const Strings& names, std::string message) {
     if (!names.empty()) say_(Notice::warning(kind, std::move(message)));
   }
@@ -199,6 +207,7 @@ class Fetching {
       if (has_failed(*sent[i])) continue;
       destination_.note_arrival(sent[i]->source, sent[i]->target, object);
       if (!landed_.insert(object).second) continue;
+      note_made(sent[i]->source, object, sent[i]->download.found_hash);
       fetched_[uploads[i].url].push_back(uploads[i].name);
       if (sent[i]->download.file.condition != Condition::whole) unfinished_.push_back(uploads[i].name);
     }
@@ -230,6 +239,8 @@ class Fetching {
     const bool is_in_place = destination_.is_here(source, plain);
     if (is_in_place || (!is_whole && destination_.is_here(source, target))) {
       ++here_already_;
+      if (is_in_place && !is_in_bucket(plain) && !destination_.has_arrived(source, plain))
+        note_made(source, plain, std::nullopt);
       keep_for_caller(is_in_place ? plain : target);
       if (!is_whole)
         unfinished_.push_back(is_in_place ? file.name : file.name + std::string(kUnfinishedSuffix));
@@ -278,6 +289,7 @@ class Fetching {
     if (file.condition == Condition::whole)
       destination_.withdraw(item.target + std::string(kUnfinishedSuffix));
     if (!landed_.insert(path).second) return;
+    note_made(item.source, path, item.download.found_hash);
     keep_for_caller(path);
     if (file.target.empty()) unflushed_.insert(path);
     for (fs::path above = path.parent_path();
@@ -331,6 +343,7 @@ class Fetching {
   std::string via_results_;
   std::vector<Item> items_;
   run::Fetched result_;
+  MadeFiles made_;
   std::map<std::string, Strings> fetched_;  ///< By their folders.
   std::set<std::string> considered_, landed_, unflushed_;
   Strings unfinished_, outside_links_, far_links_, unsent_links_, kept_objects_;
@@ -358,7 +371,13 @@ bool is_asked_for(const std::string& pattern, const std::string& name) {
 
 run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, const run::Fetch& order,
                          Fleet& fleet, const Say& say, const FetchOptions& options) {
-  if (order.files.empty() && order.earlier.empty() && !order.has_lost_host) return {};
+  const auto note = [&](const MadeFiles& made) {
+    if (options.paths.empty()) note_made_files(run_directory, made, order.is_last);
+  };
+  if (order.files.empty() && order.earlier.empty() && !order.has_lost_host) {
+    note({});
+    return {};
+  }
   if (std::optional<Finding> problem = check_count(order.files))
     return {.problem = problem, .missed = order.earlier, .is_on_hosts = true};
   Fetching fetching(plan, run_directory, say, options);
@@ -366,6 +385,7 @@ run::Fetched fetch_files(const Plan& plan, const std::string& run_directory, con
   fetching.download(fleet);
   fetching.download_survivors(order, fleet);
   fetching.land();
+  note(fetching.made());
   return fetching.conclude();
 }
 

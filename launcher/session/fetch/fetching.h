@@ -18,14 +18,22 @@ struct Download {
 
   int64_t bytes = 0;
   bool is_complete = false;
-  std::string error;     ///< Why it is not.
-  bool is_cut = false;   ///< Only the connection is at fault, so the draft is worth keeping.
-  bool is_gone = false;  ///< The host no longer has it.
+  std::optional<uint64_t> found_hash;  ///< If all of it has come in one go.
+  std::string error;                   ///< Why it is not.
+  bool is_cut = false;                 ///< Only the connection is at fault, so the draft is worth keeping.
+  bool is_gone = false;                ///< The host no longer has it.
 };
 
 /// From all hosts at once. A host that drops out is called again for `timeouts.host`. Blocks; throws
 /// Interrupted.
 void download_all(const Plan& plan, Fleet& fleet, const std::vector<Download*>& downloads, const Say& say);
+
+/// Adds to the run's list of what it has made. After its last attempt, this reads the hashes that are
+/// missing.
+void note_made_files(const std::string& run_directory, const MadeFiles& news, bool is_last);
+
+/// The date of a failed run's outputs. It is in 1980, the earliest that a zip file can hold.
+inline constexpr int64_t kLongAgo = 315'619'200'000'000'000;
 
 class Lender;
 

@@ -32,24 +32,29 @@ std::vector<std::pair<Upload*, const Upload*>> settle_names(Couriers& couriers, 
                                                             const UploadWish& wish) {
   std::map<std::string, int> counts;
   for (const Upload& upload : uploads) ++counts[object_of(upload)];
-  const auto shares =
-      share_out(couriers, uploads, [&](const Upload& upload) { return counts[object_of(upload)] > 1; });
+  std::map<std::string, int64_t> hashed;
+  const auto shares = share_out(couriers, uploads, [&](const Upload& upload) {
+    return counts[object_of(upload)] > 1 ||
+           (hashed[upload.source->host] += upload.source->file.size) <= kMostHashed;
+  });
   const Couriers::Answers answers = couriers.ask("", [&](size_t host) -> std::optional<Errand::Task> {
     if (shares[host].empty()) return std::nullopt;
     return HashFiles{mapped(shares[host], [](const Upload* upload) { return upload->source->file.path; })};
   });
-  std::map<const Upload*, uint64_t> hashes;
+
   for (size_t host = 0; host < shares.size(); ++host) {
     const std::vector<uint64_t> found = answers[host].value_or(ErrandDone{}).hashes;
-    for (size_t i = 0; i < std::min(found.size(), shares[host].size()); ++i)
-      hashes[shares[host][i]] = found[i];
+    for (size_t i = 0; i < std::min(found.size(), shares[host].size()); ++i) {
+      if (found[i] != 0) shares[host][i]->source->found_hash = found[i];
+    }
   }
   std::vector<std::pair<Upload*, const Upload*>> twins;
   std::map<std::string, const Upload*> firsts;
   for (Upload& upload : uploads) {
     const auto [first, is_first] = firsts.emplace(object_of(upload), &upload);
     if (is_first && !wish.is_taken(object_of(upload))) continue;
-    if (!is_first && hashes[&upload] != 0 && hashes[&upload] == hashes[first->second]) {
+    if (!is_first && upload.source->found_hash &&
+        upload.source->found_hash == first->second->source->found_hash) {
       upload.source->is_complete = true;
       twins.emplace_back(&upload, first->second);
       continue;

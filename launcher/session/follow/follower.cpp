@@ -35,7 +35,7 @@ void Follower::take_tasks(size_t host, std::string_view lines) {
   if (journal_.gaps.size() > known) record_.commit();
 }
 
-void Follower::store(Output output) {
+void Follower::store(Output output, std::time_t second) {
   const std::optional<uint64_t> size = record_.output.size_of(output.task);
   if (!size) return;
   int64_t& gap = journal_.gaps[output.task];
@@ -45,7 +45,7 @@ void Follower::store(Output output) {
   if (ahead > 0) {
     const std::string note =
         fmt::format("\n[tpurun: the host could not keep the {} that came here]\n", format_bytes(ahead));
-    gap += ahead - (record_.store({output.task, Stream::err, note}) ? std::ssize(note) : 0);
+    gap += ahead - (record_.store({output.task, Stream::err, note}, second) ? std::ssize(note) : 0);
     if (!has(journal_.warnings, Problem::logs_dropped, &Finding::kind))
       record_.say(
           Notice::warning(Problem::logs_dropped,
@@ -53,7 +53,7 @@ void Follower::store(Output output) {
                           "is attached, disk permitting"));
     record_.commit();
   }
-  if (!output.bytes.empty() && !record_.store(output)) gap += std::ssize(output.bytes);
+  if (!output.bytes.empty() && !record_.store(output, second)) gap += std::ssize(output.bytes);
 }
 
 bool Follower::take_output(size_t host, const FilesRead& answer) {
@@ -62,7 +62,10 @@ bool Follower::take_output(size_t host, const FilesRead& answer) {
   const int64_t newest = number_in(answer.chunks.at(0).bytes);
   std::string_view bytes = answer.chunks.at(1).bytes;
   const size_t before = bytes.size();
-  while (std::optional<Output> output = detached::take_spooled(bytes)) store(std::move(*output));
+  while (std::optional<Output> output = detached::take_spooled(bytes)) {
+    if (output->task == detached::kClockTask) cursor.second = static_cast<std::time_t>(output->offset);
+    store(std::move(*output), cursor.second);
+  }
   cursor.offset += static_cast<int64_t>(before - bytes.size());
   if (bytes.size() < before || newest <= cursor.segment)
     return bytes.size() < before && (std::cmp_equal(before, kChunkBytes) || newest > cursor.segment);

@@ -40,7 +40,7 @@ class Follower {
   void take_tasks(size_t host, std::string_view lines);
   /// Returns whether it has more.
   bool take_output(size_t host, const FilesRead& answer);
-  void store(Output output);
+  void store(Output output, std::time_t second);
   void take_events(std::string_view lines);
 
   RunRecord& record_;

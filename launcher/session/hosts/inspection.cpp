@@ -100,6 +100,10 @@ void judge_versions(const Plan& plan, const HostFacts& facts, const Strings& pac
                     HostProblems& problems) {
   for (HostProblem problem : find_unmet_requirements(plan, facts)) {
     problem.is_fatal = true;  // A run only warns of a held TPU, since it may not need it.
+    if (problem.kind == Problem::version && facts[problem.host] != nullptr &&
+        facts[problem.host]->awaits_setup)
+      problem = {problem.host, problem.kind, problem.reason,
+                 "`setup` has not run here yet; the first run does that", false};
     problems.push_back(std::move(problem));
   }
   for (const std::string& package : packages) {
@@ -152,7 +156,8 @@ Inspection inspect(const Plan& plan, Fleet& fleet, bool measures_links) {
       const Strings said = last_lines(trouble->output, 1);
       found.problems.push_back(
           {i, trouble->kind, trouble->reason + (said.empty() ? "" : ": " + said[0]),
-           needs_run ? "`sync` and `setup` may provide it, and only a run does those" : trouble->hint});
+           needs_run ? "`sync` and `setup` may provide it, and only a run does those" : trouble->hint,
+           trouble->kind != Problem::setup});
     }
   }
   std::ranges::stable_sort(found.problems, {},

@@ -9,6 +9,7 @@
 #include "base/overloaded.h"
 #include "base/owner_lock.h"
 #include "launcher/session/fetch/buckets.h"
+#include "launcher/session/fetch/fetching.h"
 #include "launcher/session/owner/reaching.h"
 
 namespace tpurun {
@@ -187,10 +188,20 @@ Summary Owner::with_all_warnings(Summary summary) const {
 void Owner::write_report(const Ending& ending) {
   RunFacts& run = departure_.run = journal_.facts();
   run.length = place_ != run::Place::starter ? state_.origin + ending.verdict.at() : record_.now();
+  run.outputs = load_made_files(record_.directory.path());
+  std::set<std::string> delivered;
+  for (const MadeFile& file : run.outputs) delivered.insert(file.name);
+  for (const auto& [host, file] : journal_.outputs) {
+    if (file.target.empty() && !delivered.contains(file.name))
+      run.outputs.push_back({host, file.name, file.size});
+  }
   record_.directory.release_reserve();
   departure_.report = report_json(run, ending.verdict, with_all_warnings(ending.summary));
-  if (const std::string path = record_.directory.path() + run_file::kReport;
-      !replace_file(path, departure_.report))
+  const std::string path = record_.directory.path() + run_file::kReport;
+  if (replace_file(path, departure_.report)) return;
+  // The room that was kept for a full disk may not hold the list.
+  run.outputs.clear();
+  if (!replace_file(path, report_json(run, ending.verdict, with_all_warnings(ending.summary))))
     departure_.errors.push_back("cannot write " + path + ": " + error_text(errno));
 }
 
@@ -250,7 +261,6 @@ void Owner::depart(const run::Leave& leave) {
 /// Make takes a target that is newer than its sources for up to date, however the job that wrote it has
 /// ended.
 void Owner::backdate_outputs() {
-  constexpr int64_t kLongAgo = 315'619'200'000'000'000;  // 1980, the earliest that a zip file can hold.
   for (HostFiles* files : {&journal_.outputs, &journal_.earlier_outputs}) {
     for (auto& [host, file] : *files) {
       const DeclaredOutput* output = find_by(plan_.outputs, file.name, &DeclaredOutput::pattern);

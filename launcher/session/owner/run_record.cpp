@@ -81,8 +81,8 @@ void RunRecord::add_task(const TaskLabel& label) {
   display.on_launch(label);
 }
 
-bool RunRecord::store(const Output& piece) {
-  if (output.append(piece.task, piece.stream, piece.bytes)) {
+bool RunRecord::store(const Output& piece, std::time_t second) {
+  if (output.append(piece.task, piece.stream, piece.bytes, second)) {
     display.on_stored(output.pieces());
     output.keep_within_limit(piece.task, [this] { return display.count_shown(); });
     return true;

@@ -22,6 +22,8 @@ class Display : Pinned {
   virtual bool has_room() { return true; }
   /// How many pieces of the index it has shown.
   virtual uint64_t count_shown() { return UINT64_MAX; }
+  /// A person types into it.
+  virtual void on_typed_into(TaskId /*task*/) {}
   virtual void on_chief(TaskId /*task*/) {}
   virtual void on_notice(const Notice& /*notice*/) {}
   virtual void on_verdict(const Verdict& /*verdict*/) {}
@@ -55,7 +57,7 @@ class RunRecord {
   bool commit() { return writer_.commit(journal); }
   void add_task(const TaskLabel& label);
   /// Without bytes, it marks the end of the task's output. Returns whether it is on disk.
-  bool store(const Output& piece);
+  bool store(const Output& piece, std::time_t second = std::time(nullptr));
 
   RunDirectory& directory;
   Journal journal;

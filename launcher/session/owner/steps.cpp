@@ -77,10 +77,13 @@ run::Event Owner::take(const run::Acquire& step) try {
   pause_for(0ms);
   // Before the hosts are looked for, which may take an hour.
   code_.settle(provider_.draft().plan);
+  record_.commit();
   auto acquired = provider_.acquire(
       fleet_, step, [this](const Plan& plan) { return queue_place(plan); }, record_.sayer());
   if (!acquired) return give_up_queueing(step.timeout, step.timeout != plan_.queue.wait);
   listed_ = std::move(acquired->plan);
+  const bool has_queued = listed_.queue.is_on || exists(record_.directory.path() + run_file::kWait);
+  if (has_queued && journal_.earlier_attempts() == 0) journal_.run.queued = record_.now();
   return run::Acquired{acquired->taken};
 } catch (const TpuError& error) {
   return run::AttemptBroke{{.kind = error.kind, .message = error.what(), .hint = error.hint}};

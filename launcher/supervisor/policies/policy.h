@@ -1,4 +1,4 @@
-// A policy is one rule of docs/endings.md. It reads the facts, keeps its own state, and returns findings,
+// A policy is one rule of docs/rules.md. It reads the facts, keeps its own state, and returns findings,
 // which the arbiter weighs. It may be asked any number of times.
 #pragma once
 

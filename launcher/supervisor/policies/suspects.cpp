@@ -193,7 +193,11 @@ Suspect suspect(const Job& job, const TaskState& task, Time at, Status status, c
   if (known != nullptr) found.says = known->kind;
   if (found.says == KnownMessage::Class::hardware) found.finding.kind = Problem::hardware;
   found.finding.evidence = lines_that_matter(log);
-  if (known != nullptr && !(crashed && reads_like_echo)) found.finding.hint = known->hint;
+  // A person has quit the debugger.
+  if (known != nullptr && contains(known->hint, "--stdin") && job.plan.stdin_rank == number(task.id))
+    return found;
+  if (known != nullptr && !(crashed && reads_like_echo))
+    found.finding.hint = replace_all(std::string(known->hint), "{rank}", std::to_string(number(task.id)));
   return found;
 }
 
@@ -202,7 +206,10 @@ Suspect suspect_python(const Job& job, const TaskState& task, const Timed<Python
   const PythonEnded& python = ended.what;
   const char* verb = "called";
   if (python.crashed) verb = python.code > 130 ? "crashed:" : "raised";
-  const std::string deed = fmt::format("{}{} {}", subject, verb, headline_of(python.error));
+  std::string deed = fmt::format("{}{} {}", subject, verb, headline_of(python.error));
+  if (const std::string said = python.crashed ? "" : error_before_exit(python.tail);
+      !said.empty() && !contains(python.error, said))
+    deed += " after: " + headline_of(said);
   return suspect(job, task, ended.at, {.code = python.code}, deed, python.crashed ? python.error : "",
                  python.tail);
 }
