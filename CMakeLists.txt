@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tpurun VERSION 0.1.0 LANGUAGES CXX)
+project(tpurun VERSION 0.2.0 LANGUAGES CXX)
 
 option(TPURUN_WERROR "Treat warnings as errors" OFF)
 set(TPURUN_SANITIZE "" CACHE STRING "What to give to -fsanitize, for make sanitize and make fuzz")
@@ -53,10 +53,10 @@ else()
 endif()
 
 # Static, for the agent.
-find_library(LZ4_LIBRARY liblz4.a REQUIRED)
-find_library(ZSTD_LIBRARY libzstd.a REQUIRED)
-find_library(XXHASH_LIBRARY libxxhash.a REQUIRED)
-find_library(SODIUM_LIBRARY libsodium.a REQUIRED)
+foreach(name IN ITEMS lz4 zstd xxhash sodium)
+  string(TOUPPER ${name}_LIBRARY variable)
+  find_library(${variable} lib${name}.a PATHS /usr/lib/${CMAKE_SYSTEM_PROCESSOR}-linux-gnu REQUIRED)
+endforeach()
 
 # Debian has no static fmt, and its header-only form is slow to compile. So what goes into the agent takes only
 # the declarations, and the agent compiles the definitions once, without C++'s bulky locales.
@@ -103,7 +103,8 @@ target_link_libraries(tpurun-agent PRIVATE agent)
 if(TPURUN_SANITIZE)
   target_link_libraries(tpurun-agent PRIVATE fmt::fmt)
 else()
-  target_link_options(tpurun-agent PRIVATE -static -s)
+  # Before glibc 2.34, libstdc++ only refers weakly to the threads' functions, and the linker would drop them.
+  target_link_options(tpurun-agent PRIVATE -static -s LINKER:--whole-archive,-lpthread,--no-whole-archive)
 endif()
 
 if(TPURUN_ONLY_AGENT)

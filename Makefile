@@ -3,7 +3,7 @@ BUILD ?= build
 RELEASES = ca90c8f ef5b793
 TRIALS = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
 
-.PHONY: build demo package test-build test lint independent compatibility bench soak fuzz sanitize
+.PHONY: build demo wheel package test-build test lint independent compatibility bench soak fuzz sanitize
 
 build:
 	@scripts/install-packages.sh build
@@ -12,6 +12,11 @@ build:
 
 demo: build
 	$(BUILD)/bin/tpurun configs/demo/fit.yaml
+
+wheel:
+	@scripts/install-packages.sh build cross
+	@scripts/install-frameworks.sh wheel
+	$(or $(TPURUN_TEST_ENVIRONMENTS),/opt/tpurun-ci)/wheel/bin/python scripts/make_wheel.py $(BUILD)-wheel
 
 package:
 	@scripts/install-packages.sh cross dpkg-dev file

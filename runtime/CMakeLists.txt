@@ -11,7 +11,7 @@ add_library(libtpurun SHARED ${sources})
 target_link_libraries(libtpurun PRIVATE peers)
 target_include_directories(libtpurun INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                                $<INSTALL_INTERFACE:include>)
-target_link_options(libtpurun PRIVATE -s -static-libstdc++ $<$<NOT:${sanitized}>:LINKER:--no-undefined>
+target_link_options(libtpurun PRIVATE -s -static-libstdc++ -static-libgcc $<$<NOT:${sanitized}>:LINKER:--no-undefined>
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(libtpurun PROPERTIES OUTPUT_NAME tpurun EXPORT_NAME tpurun SOVERSION 1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -44,6 +44,9 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/tpurun.pc DESTINATION ${CMAKE_INSTALL_
 install(DIRECTORY include/ DESTINATION include)
 install(DIRECTORY python/tpurun DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun/python PATTERN __pycache__ EXCLUDE)
 install(FILES python/_tpurun_wire.py DESTINATION ${CMAKE_INSTALL_DATADIR}/tpurun/python)
+if(SKBUILD)
+  install(FILES python/_tpurun_wire.py DESTINATION ${SKBUILD_PLATLIB_DIR})
+endif()
 
 # What the agent unpacks on each host, as pairs of a place there and a file here.
 file(GLOB_RECURSE paths CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} python/*.py python/*.typed include/*)

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <span>
 
+#include <sys/syscall.h>
 #include "base/local_socket.h"
 #include "runtime/rendezvous/framing.h"
 #include "runtime/wire.h"
@@ -28,7 +29,7 @@ void doze(std::span<pollfd> descriptors, Duration longest) {
            static_cast<int>(std::min(longest, kLongestDoze).count())) > 0)
     return;
   const auto check = interrupt_check.load();
-  if (check != nullptr && gettid() == getpid() && check() != 0) throw Interruption();
+  if (check != nullptr && syscall(SYS_gettid) == getpid() && check() != 0) throw Interruption();
 }
 
 bool runs_under_tpurun() { return !environment_value(wire::kControlVariable).empty(); }

@@ -17,22 +17,18 @@ FILES = [
 ]
 
 
-def unpack(generator, folder):
-    subprocess.run(["cpack", "-G", generator, "-B", folder], cwd=BUILD, check=True, capture_output=True)
-    if generator == "DEB":
-        (package,) = folder.glob("*.deb")
-        assert "libssh2-1" in subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
-        subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
-        return folder / "usr"
-    (package,) = folder.glob("*.tar.gz")
-    subprocess.run(["tar", "-xf", package, "-C", folder], check=True)
-    return folder / package.name.removesuffix(".tar.gz")
+def unpack(folder):
+    subprocess.run(["cpack", "-B", folder], cwd=BUILD, check=True, capture_output=True)
+    (package,) = folder.glob("*.deb")
+    assert "libssh2-1" in subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
+    subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
+    return folder / "usr"
 
 
-@pytest.mark.parametrize("generator", ["DEB", "TGZ"])
-def test_a_package_runs_a_job_with_the_checkout_hidden(network, generator):
+def test_a_package_runs_a_job_with_the_checkout_hidden(network):
+    """scripts/try-packages.sh does the same for the wheel and the tarball, which take a build of their own."""
     bed = network(2)
-    prefix = unpack(generator, bed.work / "package")
+    prefix = unpack(bed.work / "package")
     assert [name for name in FILES if not (prefix / name).is_file()] == []
     page = subprocess.run(
         ["man", "--warnings", "-l", prefix / FILES[0]],
@@ -41,8 +37,6 @@ def test_a_package_runs_a_job_with_the_checkout_hidden(network, generator):
         env={"PATH": "/usr/bin"},
     )
     assert "--procs-per-node" in page.stdout and page.stderr == ""
-    if generator == "TGZ":
-        assert subprocess.check_output(["ldd", prefix / "bin/tpurun"], text=True).count(f"=> {prefix}/") == 3
 
     for host in ["h0", *bed.hosts]:
         bed.as_root(host, f"[ ! -d {REPOSITORY} ] || mount -t tmpfs tmpfs {REPOSITORY}")
@@ -81,7 +75,7 @@ def blocks(language):
 
 
 def test_the_readmes_commands_and_spec_work(network):
-    """`make demo` and `make test` build; scripts/fresh-machine.sh runs those."""
+    """An installation of this build stands for the wheel."""
     bed = network(4)
     names = "".join(
         f"{bed.address(h)} {name}\n"
@@ -98,22 +92,30 @@ def test_the_readmes_commands_and_spec_work(network):
     project.chmod(0o777)
 
     commands = [shlex.split(line, comments=True) for line in blocks("sh")[0].splitlines()]
-    assert [command[:2] for command in commands] == [
-        ["make", "demo"],
-        ["sudo", "cmake"],
-        ["tpurun", "init"],
-        ["tpurun", "fit.yaml"],
-        ["make", "test"],
-    ]
-    install = [str(BUILD) if word == "build" else word for word in commands[1][1:]]
-    subprocess.run(install, env={"PATH": "/usr/bin", "DESTDIR": bed.work}, check=True, capture_output=True)
-    (installed,) = bed.work.glob("**/bin/tpurun")
+    assert [command[0] for command in commands] == ["pip", "tpurun", "tpurun", "make"]
+    subprocess.run(
+        ["cmake", "--install", BUILD, "--prefix", bed.work / "prefix"], check=True, capture_output=True
+    )
 
-    def run(command):
-        return bed.spawn("env", "-C", project, installed, *command[1:]).wait().expect(0)
+    def run(*words):
+        return bed.spawn("env", "-C", project, bed.work / "prefix/bin/tpurun", *words).wait().expect(0)
 
-    run(commands[2])
-    assert "rank 0 of 1" in run(commands[3]).out
+    run(*commands[1][1:])
+    assert "on 2 hosts" in run(*commands[2][1:]).err
+    run("init")
+    assert "rank 0 of 1" in run("fit.yaml").out
     (project / "fit.yaml").write_text(blocks("yaml")[0])
-    assert "4 workers on 4 hosts" in run(commands[3]).err
+    assert "4 workers on 4 hosts" in run("fit.yaml").err
     assert (project / "out/model.bin").read_text() == "x"
+
+    # The other examples need frameworks or a cloud, and other tests run them from the same files.
+    examples = sorted(path.name for path in (REPOSITORY / "configs").iterdir())
+    assert run("example").lines == examples
+    for name in set(examples) - {"demo"}:
+        run("example", name)
+        for copy in (project / name).iterdir():
+            assert (
+                copy.stat().st_mode & 0o100
+                == (REPOSITORY / "configs" / name / copy.name).stat().st_mode & 0o100
+            )
+    run("mesh-master/fit.yaml")

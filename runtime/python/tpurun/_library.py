@@ -54,11 +54,14 @@ def _run_signal_handlers() -> Iterator[int]:
 
 @functools.lru_cache(maxsize=None)
 def library() -> Any:
-    path = os.path.normpath(os.path.join(os.path.dirname(__file__), "../../lib/libtpurun.so.1"))
+    # Among the workers' tools, and in the environment that has tpurun's wheel.
+    paths = [f"{os.path.dirname(__file__)}/{folder}/libtpurun.so.1" for folder in ("../../lib", "../../..")]
     try:
-        loaded: Any = ctypes.CDLL(path if os.path.exists(path) else "libtpurun.so.1")
+        loaded: Any = ctypes.CDLL(
+            next(filter(os.path.exists, map(os.path.normpath, paths)), "libtpurun.so.1")
+        )
     except OSError as error:
-        raise Error(f"cannot load libtpurun, which needs glibc 2.35 or later: {error}") from None
+        raise Error(f"cannot load libtpurun, which may need a newer glibc: {error}") from None
     for name, arguments in _SIGNATURES.items():
         getattr(loaded, "tpurun_" + name).argtypes = arguments
     loaded.tpurun_last_error.restype = c_char_p
