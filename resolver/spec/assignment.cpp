@@ -3,14 +3,27 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 #include <span>
 
 namespace tpurun {
 namespace {
 
+/// The key that a short form stands for, as `tpu: NAME` does for `tpu: {name: NAME}`. Empty if it has none.
+std::string long_form_of(const std::string& parent, const std::string& key) {
+  static const std::map<std::string, std::string> kOfTopKeys{
+      {"tpu", "name"},  {"sync", "from"}, {"restart", "max"},    {"checkpoints", "path"},
+      {"setup", "run"}, {"via", "host"},  {"container", "image"}};
+  if (parent == "nodes" || parent == "spares") return "address";
+  const std::string* found = parent.empty() ? find_in(kOfTopKeys, key) : nullptr;
+  return found != nullptr ? *found : "";
+}
+
+/// `parent` is the key of `original`, in lower case.
 NodePtr assign(const Node& original, std::span<const std::string_view> path, const NodePtr& value,
-               bool exact_case, Diagnostics& diagnostics) {
+               const std::string& parent, Diagnostics& diagnostics) {
   if (path.empty()) return value;
+  const bool exact_case = parent == "env" || parent == "shared_envs";
   Node copy = original;
   const std::string key(path.front());
   NodePtr* child = nullptr;
@@ -33,19 +46,14 @@ NodePtr assign(const Node& original, std::span<const std::string_view> path, con
     }
     child = &entry->value;
   }
-  // `tpu: NAME` is short for `tpu: {name: NAME}`.
   const bool is_short_form = (*child)->kind == Node::Kind::text || (*child)->kind == Node::Kind::list;
-  const std::string long_form = lower(key) == "tpu"       ? "name"
-                                : lower(key) == "sync"    ? "from"
-                                : lower(key) == "restart" ? "max"
-                                                          : "";
-  if (!exact_case && !long_form.empty() && is_short_form && path.size() > 1 && !parse_integer(path[1])) {
+  const std::string long_form = long_form_of(parent, lower(key));
+  if (!long_form.empty() && is_short_form && path.size() > 1 && !parse_integer(path[1])) {
     *child = std::make_shared<const Node>(Node{.kind = Node::Kind::map,
                                                .place = (*child)->place,
                                                .entries = {{long_form, (*child)->place, *child}}});
   }
-  const bool names_variables = lower(key) == "env" || lower(key) == "shared_envs";
-  *child = assign(**child, path.subspan(1), value, names_variables, diagnostics);
+  *child = assign(**child, path.subspan(1), value, lower(key), diagnostics);
   return std::make_shared<const Node>(std::move(copy));
 }
 
@@ -67,7 +75,7 @@ NodePtr with_assignment(const NodePtr& root, const std::string& assignment, Diag
       ((text.starts_with('[') && text.ends_with(']')) || (text.starts_with('{') && text.ends_with('}')))) {
     value = parse_value(place.source, diagnostics);
   }
-  return value ? assign(*root, path, value, false, diagnostics) : root;
+  return value ? assign(*root, path, value, "", diagnostics) : root;
 }
 
 }  // namespace tpurun

@@ -84,6 +84,8 @@ TEST_CASE_FIXTURE(Resolving, "flags beat the spec") {
     CHECK(hosts(spec) == "bo@b:2*5 bo@a:2*1 bo@c:2*1");
     request.assignments = {"nodes=[p, q]"};
     CHECK(hosts(spec) == "bo@p*1 bo@q*1");
+    request.assignments.emplace_back("nodes.0.procs=2");
+    CHECK(hosts(spec) == "bo@p*2 bo@q*1");
   }
   SUBCASE("--local") {
     request.local = true;
