@@ -43,6 +43,9 @@ Selection::Selection(const Plan& plan)
       exclude_(rules_of(plan.sync.exclude)),
       follow_(rules_of(plan.sync.follow)),
       outputs_(output_patterns(plan)) {
+  for (const auto* hosts : {&plan.hosts, &plan.spares}) {
+    for (const Host& host : *hosts) hosts_.insert(replace_all(host.name, "/", "_"));
+  }
   fs::path above = find_repository(plan.sync.from);
   if (above.empty()) return;
   repositories_.push_back({0, above});
@@ -83,6 +86,19 @@ bool Selection::is_output(const std::string& path) const {
   });
 }
 
+/// Where hosts have written different files of one name, they arrive as `NAME.HOST.EXTENSION`.
+bool Selection::is_hosts_output(const std::string& path) const {
+  const size_t name = path.size() - parts_.back().size();
+  for (size_t dot = path.find('.', name); dot != std::string::npos; dot = path.find('.', dot + 1)) {
+    for (const size_t end : {path.rfind('.'), path.size()}) {
+      if (end > dot && hosts_.contains(path.substr(dot + 1, end - dot - 1)) &&
+          is_output(path.substr(0, dot) + path.substr(end)))
+        return true;
+    }
+  }
+  return false;
+}
+
 std::string Selection::find_ignoring_rule(bool is_folder) const {
   for (const auto& [depth, name, rules] : ignore_files_ | std::views::reverse) {
     if (const auto* rule = rules.match(PathParts(parts_).subspan(depth), is_folder))
@@ -109,7 +125,7 @@ bool Selection::is_tracked(bool is_folder) {
 }
 
 Judgement Selection::judge(const std::string& path, Standing parent, bool is_folder) {
-  if (is_output(path)) return {Standing::output};
+  if (is_output(path) || is_hosts_output(path)) return {Standing::output};
   const IgnoreRules::Rule* included = include_.select(own_parts(), is_folder);
   // A repository is large, and so only goes if it is asked for by name.
   if (parts_.back() == ".git" && (included == nullptr || !contains(included->text, ".git")))

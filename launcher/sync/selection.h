@@ -2,6 +2,7 @@
 // `include`, `exclude`, what git tracks, and last what git ignores.
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "base/text.h"
@@ -77,12 +78,14 @@ class Selection {
   PathParts own_parts() const { return PathParts(parts_).subspan(depth_of_root_); }
   void read_rules(const std::string& folder, const std::string& name);
   bool is_output(const std::string& path) const;
+  bool is_hosts_output(const std::string& path) const;
   std::string find_ignoring_rule(bool is_folder) const;
   bool is_tracked(bool is_folder);
 
   IgnoreRules include_, exclude_, follow_;
-  Strings outputs_;  ///< Patterns of what the job writes, and of where that is fetched to.
-  Strings parts_;    ///< Of the current path, from the top of the repository.
+  Strings outputs_;              ///< Patterns of what the job writes, and of where that is fetched to.
+  std::set<std::string> hosts_;  ///< As they stand in the names of fetched files.
+  Strings parts_;                ///< Of the current path, from the top of the repository.
   size_t depth_of_root_ = 0;
   std::vector<IgnoreFile> ignore_files_;
   std::vector<Repository> repositories_;
