@@ -55,11 +55,10 @@ def _run_signal_handlers() -> Iterator[int]:
 @functools.lru_cache(maxsize=None)
 def library() -> Any:
     # Among the workers' tools, and in the environment that has tpurun's wheel.
-    paths = [f"{os.path.dirname(__file__)}/{folder}/libtpurun.so.1" for folder in ("../../lib", "../../..")]
+    here = os.path.dirname(__file__)
+    paths = [os.path.normpath(f"{here}/{folder}/libtpurun.so.1") for folder in ("../../lib", "../../..")]
     try:
-        loaded: Any = ctypes.CDLL(
-            next(filter(os.path.exists, map(os.path.normpath, paths)), "libtpurun.so.1")
-        )
+        loaded: Any = ctypes.CDLL(next((path for path in paths if os.path.exists(path)), "libtpurun.so.1"))
     except OSError as error:
         raise Error(f"cannot load libtpurun, which may need a newer glibc: {error}") from None
     for name, arguments in _SIGNATURES.items():
