@@ -1,6 +1,33 @@
 #include "cli/arguments.h"
 
 namespace tpurun {
+namespace {
+
+void forget_hosts(Request& request) {
+  request.hosts.clear();
+  request.exclude.clear();
+  request.hostfile = request.tpu = std::nullopt;
+  request.local = false;
+}
+
+/// A flag beats the spec, so an earlier one would hide a later `--set` of its key.
+void forget_flags_for(const std::string& assignment, Request& request) {
+  const std::string path = assignment.substr(0, assignment.find('='));
+  const std::string key = lower(path);
+  if (has(Strings{"nodes", "hostfile", "tpu", "tpu.name", "instances", "kubernetes", "slurm"}, key))
+    forget_hosts(request);
+  if (key == "tpu.zone") request.zone.reset();
+  if (key == "tpu.project") request.project.reset();
+  if (key == "procs_per_node") request.procs_per_node.reset();
+  if (key == "command" && !request.appends) request.command.clear();
+  std::erase_if(request.variables, [&](const std::string& variable) {
+    if (key == "env") return contains(variable, "=");
+    return key.starts_with("env.") &&
+           variable.substr(0, variable.find('=')) == path.substr(path.find('.') + 1);
+  });
+}
+
+}  // namespace
 
 Strings spec_flags(const Request& request) {
   Strings arguments;
@@ -39,6 +66,7 @@ Strings job_arguments(const Request& request) {
 }
 
 Request with_later_flags(Request earlier, const Request& later) {
+  for (const std::string& assignment : later.assignments) forget_flags_for(assignment, earlier);
   if (later.names_hosts() || later.tpu || later.local) {
     earlier.hosts = later.hosts;
     earlier.hostfile = later.hostfile;

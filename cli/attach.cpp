@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/interruption.h"
+#include "cli/run_status.h"
 #include "cli/running.h"
 #include "cli/table.h"
 #include "launcher/run/results.h"
@@ -44,11 +45,15 @@ class Spectator {
   }
 
   /// `trouble` is why the run's owner cannot get on.
-  void close(const std::optional<Verdict>& verdict, const std::string& trouble) {
+  void close(const std::optional<Verdict>& verdict, const Json& report, const std::string& trouble) {
     ports_.reset();
     if (verdict) console_.on_verdict(*verdict);
     if (!trouble.empty()) console_.error(trouble);
-    console_.close(verdict);
+    // A verdict's own time is that of its attempt.
+    const std::chrono::duration<double> length(report.value("seconds", 0.0));
+    console_.close(verdict, report.value("attempts", 1) > 1
+                                ? std::optional(std::chrono::duration_cast<Duration>(length))
+                                : std::nullopt);
   }
 
  private:
@@ -93,12 +98,12 @@ int attach_command(const AttachOptions& options) {
   Spectator spectator(path, shown);
   auto [directory, trouble] = reach_run(path, RunRequest::attach, [&] { spectator.show_news(); }, kNever);
   if (directory) {
-    spectator.close(std::nullopt, "");
+    spectator.close(std::nullopt, Json::object(), "");
     take_up(run::Place::command, RunRequest::attach, *directory, shown);
   }
   spectator.show_news();
   const run::State state = load_journal(path).state;
-  spectator.close(state.verdict, trouble);
+  spectator.close(state.verdict, read_report(path, ReportPart::head), trouble);
   if (!state.verdict && trouble.empty()) throw std::runtime_error(kNoReport);
   _exit(run::exit_status_of(state, RunRequest::attach));
 }

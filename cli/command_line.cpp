@@ -177,16 +177,18 @@ class CommandLine : Pinned {
     if (dashes != arguments.end())
       run_.request.command = plan_.request.command = request_.command = Strings(dashes + 1, arguments.end());
     run_.arguments = arguments;
+    Strings reversed = arguments_for_parser({arguments.begin(), dashes}, app_);
+    const std::string help = "see `tpurun " + reversed.back() + " --help`";
     try {
-      app_.parse(arguments_for_parser({arguments.begin(), dashes}, app_));
+      app_.parse(std::move(reversed));
       return std::nullopt;
     } catch (const CLI::Success& request) {
       return app_.exit(request);
     } catch (const CLI::ExtrasError& error) {
-      throw UsageError(std::string(error.what()) +
-                       "\n  help: a command and its flags go after `--`; see `tpurun run --help`");
+      throw UsageError(std::string(error.what()) + "\n  help: a command and its flags go after `--`; " +
+                       help);
     } catch (const CLI::ParseError& error) {
-      throw UsageError(std::string(error.what()) + "\n  help: see `tpurun run --help`");
+      throw UsageError(std::string(error.what()) + "\n  help: " + help);
     }
   }
 
@@ -333,11 +335,9 @@ class CommandLine : Pinned {
     rerun.add_option("run", word_, kRunHelp)->type_name("RUN");
     add_spec_flags(rerun, run_.request);
     add_start_flags(rerun, run_);
-    add("diff", "Show how a run's code and spec differ from another's, or from the folder now",
-        [this] { return diff_command(runs_); })
-        .add_option("run", runs_, "One or two runs; the latest by default")
-        ->type_name("RUN")
-        ->expected(0, 2);
+    add_words(add("diff", "Show how a run's code and spec differ from another's, or from the folder now",
+                  [this] { return diff_command(runs_); }),
+              runs_, "RUN", "One or two runs; the latest by default");
 
     CLI::App& rm =
         add("rm", "Remove runs that have ended, with their snapshots and what they left on the hosts",

@@ -7,6 +7,7 @@
 #include "base/child.h"
 #include "base/interruption.h"
 #include "cli/arguments.h"
+#include "cli/run_status.h"
 #include "cli/running.h"
 
 namespace tpurun {
@@ -19,6 +20,8 @@ constexpr Duration kLongestComparison = 10min;
 struct Side {
   std::string name, spec_text, start;
   std::optional<sync::SourceTree> code;
+  std::string own_files;            ///< Those that a host had in place of the snapshot's.
+  std::optional<std::string> data;  ///< Only a report has its hashes.
 };
 
 std::string describe_start(const Request& request, const GitState& git) {
@@ -26,18 +29,29 @@ std::string describe_start(const Request& request, const GitState& git) {
                      git.commit.empty() ? "" : "commit " + git.commit + "\n");
 }
 
-Journal journal_of(const std::string& wanted) {
-  const std::string path = find_run(wanted);
+Journal journal_of(const std::string& path) {
   Journal journal = load_journal(path);
   if (!journal.folder.empty()) return journal;
   if (journal.via_host.empty()) return require_journal(path);
   throw UsageError(fmt::format("the code of {} is kept on {}", journal.run.id, journal.via_host));
 }
 
-Side side_of_run(const Journal& journal) {
+void add_what_hosts_had(Side& side, const Json& report) {
+  for (const Json& warning : report.value("warnings", Json::array())) {
+    if (text_of(warning, "kind") == problem_name(Problem::sync_kept))
+      side.own_files += text_of(warning, "message") + "\n";
+  }
+  if (!report.contains("data")) return;
+  side.data.emplace();
+  for (const Json& set : report.at("data"))
+    *side.data += fmt::format("{} has the hash {}\n", text_of(set, "to"), text_of(set, "hash"));
+}
+
+Side side_of_run(const std::string& path, const Journal& journal) {
   Side side{journal.run.id, journal.spec_text,
             describe_start(parse_run_options(journal.arguments).request, journal.run.git),
             journal.first_snapshot.empty() ? std::nullopt : sync::load_snapshot(journal.first_snapshot, "")};
+  add_what_hosts_had(side, read_report(path, ReportPart::head));
   if (!side.code)
     fmt::print(stderr, "tpurun: {} has no snapshot of its code, so only the spec is compared\n", side.name);
   return side;
@@ -51,7 +65,9 @@ std::optional<Side> side_of_folder(Journal& journal) {
   request.hosts_may_be_unknown = true;
   const std::unique_ptr<Provider> provider = Provider::open(request);
   if (!provider) return std::nullopt;
-  const Plan& plan = provider->draft().plan;
+  Plan plan = provider->draft().plan;
+  // Fetched files may bear their names.
+  plan.hosts = with_all_hosts(journal.plan).hosts;
   return Side{"now", provider->draft().request.spec_text.value_or(""),
               describe_start(request, sync::read_git_state(plan.local_folder)),
               plan.sync.from.empty() ? std::nullopt : std::optional(sync::read_source_tree(plan))};
@@ -75,9 +91,9 @@ std::string lay_out(const sync::SourceTree& own, const sync::SourceTree& other, 
     const auto note = [&, name = printable(path)](const char* what) {
       unseen += fmt::format("{}/{} {}\n", folder.filename().string(), name, what);
     };
-    if (is_alone && S_ISREG(entry.mode) && entry.size == 0) note("is empty, and is only there");
+    if (is_alone) note("is only there");
     if (!is_alone && S_ISREG(entry.mode) && (entry.mode & ~twin->second.mode & S_IXUSR) != 0)
-      note("is executable, and only there");
+      note("is executable, and the other is not");
     if (!is_alone && entry.hash == twin->second.hash && entry.target == twin->second.target) continue;
     fs::create_directories((folder / path).parent_path());
     if (S_ISREG(entry.mode)) {
@@ -96,10 +112,12 @@ bool has_its_spec(const Side& side) {
 }  // namespace
 
 int diff_command(const Strings& wanted) {
-  Journal first = journal_of(wanted.empty() ? "" : wanted[0]);
-  const Side before = side_of_run(first);
+  if (wanted.size() > 2) throw UsageError("`diff` compares two runs, or one with the folder");
+  const Strings paths = wanted.empty() ? Strings{find_run("")} : mapped(wanted, find_run);
+  Journal first = journal_of(paths[0]);
+  const Side before = side_of_run(paths[0], first);
   const std::optional<Side> after =
-      wanted.size() > 1 ? side_of_run(journal_of(wanted[1])) : side_of_folder(first);
+      paths.size() > 1 ? side_of_run(paths[1], journal_of(paths[1])) : side_of_folder(first);
   if (!after) return exit_status::kUsage;
   note_signals();
   const fs::path folder = fs::absolute(fs::temp_directory_path() / ("tpurun-diff-" + random_word(8)));
@@ -111,9 +129,12 @@ int diff_command(const Strings& wanted) {
     fs::create_directory(own->name);
     if (own->code && other->code) unseen += lay_out(*own->code, *other->code, own->name);
     const bool is_spec_in_code = has_its_spec(*own) && has_its_spec(*other);
-    if (!replace_file(own->name + "/(command line)", own->start) ||
-        !replace_file(own->name + "/(spec)", is_spec_in_code ? "" : own->spec_text))
-      throw_errno("cannot write in " + folder.string());
+    for (const auto& [name, text] : {std::pair("/(command line)", own->start),
+                                     {"/(spec)", is_spec_in_code ? "" : own->spec_text},
+                                     {"/(hosts' own files)", own->own_files},
+                                     {"/(data)", other->data ? own->data.value_or("") : ""}}) {
+      if (!replace_file(own->name + name, text)) throw_errno("cannot write in " + folder.string());
+    }
   }
   const std::optional<Finished> diff =
       run_to_end({"diff", "-ruN", "--", before.name, after->name}, kLongestComparison);

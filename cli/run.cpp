@@ -130,6 +130,8 @@ int rerun_command(const std::string& wanted, const RunOptions& given) {
     fmt::print(stderr, "tpurun: {}, so its spec runs with the code as it is now\n",
                journal.snapshot.empty() ? earlier.run.id + " synced no code" : "this run syncs no code");
   if (synced.empty()) journal.snapshot.clear();
+  if (options.request.is_fresh && !given.request.is_fresh && !options.quiet)
+    fmt::print(stderr, "tpurun: {} was started with --fresh, and so is this run\n", earlier.run.id);
   if (const std::optional<Finding> unset = find_unset_variables(path, provider->draft().plan))
     print_finding("warning: ", journal.warnings.emplace_back(*unset));
   start(options, *provider, std::move(journal));

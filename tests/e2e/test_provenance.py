@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 import pytest
@@ -80,6 +81,11 @@ def test_each_line_has_the_time_at_which_it_came(cluster, detached):
         (["--", "printf '[%s]' \"$X\" 'é'"], ["-e", "X=1", "--append", "--", "b"], "[1][é][b]"),
         (["--", "printf", "[%s]", "a"], ["--append", "--", "b"], "[a][b]"),
         (["-e", "X=1", "-e", "Y=1", "--", "printf $X$Y$Z"], ["-e", "Y=2", "--set", "env.Z=3"], "123"),
+        (["-e", "X=1", "-e", "Y=1", "--", "printf $X$Y"], ["--set", "env.X=2"], "21"),
+        (["-e", "X=1", "--", "printf $X"], ["--set", "Env={X: 2}"], "2"),
+        (["--", "printf old"], ["--set", "command=printf new"], "new"),
+        (["--append", "--", "a"], ["--set", "command=printf '<%s>'"], "<a>"),
+        (["--procs-per-node=2", "--", "printf $TPURUN_WORLD_SIZE"], ["--set", "procs_per_node=1"], "1"),
     ],
 )
 def test_the_flags_of_rerun_go_on_top_of_the_runs_own(here, first, again, printed):
@@ -96,6 +102,12 @@ def test_rerun_moves_the_same_code_to_other_hosts_and_misses_a_variable(cluster)
     bed.write("code/word", "new")
     run = bed.run("rerun", "-H", "h2").expect(0)
     assert run.lines == ["[0 h2] old"] and "TOKEN" in run.err and run.warnings == ["spec"]
+    assert bed.run("rerun", "--set", "nodes=[h1]").expect(0).lines == ["[0 h1] old"]
+
+
+def test_rerun_says_that_it_starts_afresh_too(here):
+    here.job("mkdir -p ckpt; date >ckpt/a", "--fresh", checkpoints="ckpt/").expect(0)
+    assert "with --fresh" in here.run("rerun").expect(0).err
 
 
 def test_diff_shows_the_code_the_spec_and_the_flags(cluster):
@@ -112,9 +124,46 @@ def test_diff_shows_the_code_the_spec_and_the_flags(cluster):
     changes = {"-changed", "+edited", "-gone", "+added"}
     now = bed.run("diff", first).expect(1)
     assert changes <= set(now.lines) and "now/tool is executable" in now.out and ": other" in now.out
+    assert {f"{first}/gone is only there", "now/a dir/new is only there"} <= set(now.lines)
     assert "same" not in now.out and "command line" not in now.out
     second = bed.run("fit.yaml", "-e", "LR=3").expect(0).report["run_id"]
     bed.write("code/changed", "later\n")
     both = bed.run("diff", first, second).expect(1)
     assert changes | {"+tpurun run fit.yaml --env=LR=3", f"--- {first}/changed"} <= set(both.lines)
     assert bed.run("diff", first, first).expect(0).out == ""
+    assert "two runs" in bed.run("diff", first, first, first).expect(2).err
+
+
+def test_diff_shows_what_the_hosts_had_beside_the_snapshot(cluster):
+    bed = cluster(1)
+    bed.write("code/word", "ours")
+    bed.write("corpus/a", "one")
+    data = [{"from": "corpus", "to": "data"}]
+    first = bed.job("echo theirs >word", sync="code", data=data).expect(0).report
+    assert bed.run("diff").expect(0).out == ""
+    bed.write("corpus/a", "two")
+    second = bed.run("rerun").expect(0).report
+    shown = bed.run("diff", first["run_id"], second["run_id"]).expect(1).out
+    assert first["data"][0]["hash"] in shown and second["data"][0]["hash"] in shown
+    assert "+h1 has its own, newer word" in shown
+
+
+def test_an_output_that_bears_its_hosts_name_is_no_code(cluster):
+    bed = cluster(2)
+    bed.write("code/model.py", "").parent.chmod(0o777)
+    bed.job("echo $TPURUN_RANK | tee m.csv model", sync="code", outputs=["m.csv", "model"]).expect(0)
+    assert (bed.work / "code/m.h2.csv").exists() and (bed.work / "code/model.h2").exists()
+    assert bed.run("diff").expect(0).out == ""
+    bed.job(
+        "test -e model.py -a ! -e m.h2.csv -a ! -e model.h2; touch m.csv model",
+        sync="code",
+        outputs=["m.csv", "model"],
+    ).expect(0)
+
+
+def test_attach_gives_the_length_of_all_attempts(cluster):
+    bed = cluster(1)
+    bed.write_spec("[ $TPURUN_ATTEMPT = 1 ] || { sleep 3; exit 1; }", restart=1)
+    bed.start("-d", "fit.yaml").wait(clean=False).expect(0)
+    wait_until(lambda: "succeeded" in bed.start("ls").wait(clean=False).out, "the run's end")
+    assert float(re.search(r"finished in ([\d.]+) s", bed.run("attach").expect(0).err)[1]) >= 3
