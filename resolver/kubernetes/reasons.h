@@ -26,7 +26,7 @@ struct Pod {
 
 // These take what the API gives, and ignore whatever they do not understand.
 
-Pod read_pod(const Json& pod);
+Pod read_pod(const Json& json);
 /// Why a Job has too few pods, from its events and Kueue's workloads; or what holds up a pod, from that one's
 /// events.
 std::optional<Wait> explain_events(const Json& events, int pods);

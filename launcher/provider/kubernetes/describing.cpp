@@ -91,7 +91,7 @@ Group describe_group(const Draft& draft, AgentImages agents, const std::string& 
            {"@FOLDER@", pods::kFolder},
            {"@AGENT@", pods::kAgentFile},
            {"@AGENTS@", describe_agents(agents)},
-           {"@PEERS@", name + " " + entered},
+           {"@PEERS@", join({name, entered}, " ")},
            {"@PROGRAM_PORT@", std::to_string(pods::program_port(port_of(name)))},
            {"@PORT@", std::to_string(port_of(name))},
            {"@LOCK@", peer::lock_of(key)},

@@ -56,7 +56,9 @@ bool PodGroup::find(bool is_for_run) {
       groups[pod.group].push_back(std::move(pod));
   }
   for (auto& [group, pods] : groups) {
-    if (std::ssize(pods) != wish_.pods || (is_for_run && !(claim_ = claim(group)))) continue;
+    if (std::ssize(pods) != wish_.pods) continue;
+    if (is_for_run) claim_ = claim(group);
+    if (is_for_run && !claim_) continue;
     name_ = group;
     key_ = file_text(claim_path(group));
     found_ = std::move(pods);
