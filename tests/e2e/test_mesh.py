@@ -76,6 +76,18 @@ def test_a_rendezvous_that_was_met_is_no_evidence(here, flags):
     on_four_cores(here, flags, body).expect(1)
 
 
+def test_a_parent_is_not_taken_for_the_waiter_of_a_rendezvous_that_was_met_at_once(here):
+    here.copy_example("mesh-master")
+    source = """
+import xm
+def train(ordinal):
+    save(); xm.rendezvous(); time.sleep(6); sys.exit(3)
+say("the parent has written enough for the line to be its own")
+xm.spawn(train, cores=1)
+"""
+    here.job(python(here, source), finish=LINGER, outputs="model.bin").expect(1)
+
+
 def test_the_hang_ends_without_the_hook(here):
     run = on_four_cores(here, "-E", "if ordinal == 0: save(); xm.rendezvous()")
     assert run.expect(0).warnings == ["mesh-wait"]

@@ -33,13 +33,15 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
   std::vector<pid_t> writers;
   for (const auto& [pid, member] : tree.members()) {
     if (member.seen.written >= member.written_earlier[1] + kShortestLine &&
-        !programs::is_filter(member.seen.stat.name) && may_wait(member))
+        !programs::is_filter(member.seen.stat.name) && !(member.python && member.python->rests_in_pool))
       writers.push_back(pid);
   }
   // A parent is credited with what its reaped children wrote.
   std::erase_if(writers, [&, all = writers](pid_t pid) {
     return any_of(all, [&](pid_t other) { return other != pid && tree.descends(other, pid); });
   });
+  // Only now, since the line of a child whose rendezvous has returned must not pass to its parent.
+  std::erase_if(writers, [&](pid_t pid) { return !may_wait(*tree.find(pid)); });
   if (others_follow && writers.size() == 1 && !tree.has_lost_peers(writers[0])) {
     marks_.erase(writers[0]);
     return;
