@@ -89,7 +89,9 @@ def test_a_program_that_polls_beside_a_bystander_only_draws_a_warning(here):
 @pytest.mark.parametrize("bystander", [POLLER, CHATTER], ids=["polling", "printing"])
 def test_a_bystander_does_not_hide_a_wait_for_the_mesh(cluster, bystander):
     bed = cluster(2)
-    source = bystander + TRAIN + "if RANK == 0: save(); mesh_line(); forever()"
+    # A line that follows before tpurun has looked may be the main thread's, so the bystander holds its tongue.
+    wait = "loud, say = say, len; time.sleep(0.1); mesh_line(); time.sleep(2); say = loud; forever()"
+    source = bystander + TRAIN + f"if RANK == 0: save(); {wait}"
     assert bed.job(python(bed, source)).expect(0).warnings == ["mesh-wait"]
 
 
