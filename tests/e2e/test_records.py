@@ -40,8 +40,10 @@ def test_the_run_directory_is_private_and_complete(here):
         "cause": None,
         "checkpoint": None,
         "data": [],
+        "queued": 0,
         "warnings": [],
         "ranks": [rank],
+        "outputs": [],
     }
     events = [json.loads(line)["event"] for line in (run.directory / "events.jsonl").read_text().splitlines()]
     story = ["begin", "prepared", "launch", "started", "exited", "verdict", "done"]
