@@ -52,6 +52,7 @@ bench: test-build
 
 soak: test-build
 	$(BUILD)/tests/simulation 1000000
+	$(BUILD)/tests/savers 2000
 	$(TRIALS) soak $(SOAK)
 
 fuzz: build

@@ -19,7 +19,7 @@ add_test(NAME simulation COMMAND simulation 5000)
 file(GLOB sources CONFIGURE_DEPENDS savers/*.cpp)
 add_executable(savers ${sources})
 target_link_libraries(savers PRIVATE agent fmt::fmt)
-add_test(NAME savers COMMAND savers 2000)
+add_test(NAME savers COMMAND savers 400)
 
 # libFuzzer comes with clang; any other build only compiles the targets.
 file(GLOB sources CONFIGURE_DEPENDS fuzz/*.cpp)
