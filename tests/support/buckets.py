@@ -9,6 +9,7 @@ import threading
 
 import boto3
 from botocore.config import Config
+from botocore.exceptions import ClientError
 
 from support.bed import BUILD
 from support.tools import ENVIRONMENTS, skip
@@ -96,7 +97,13 @@ class S3:
         policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
         role = {"RoleArn": "arn:aws:iam::0:role/any-role", "RoleSessionName": "test", "Policy": policy}
         sts = self._connect("sts")
-        keys = self.bed.in_network_of("h0", lambda: sts.assume_role(**role))["Credentials"]
+
+        # MinIO serves objects before it hands out keys.
+        def ask():
+            with contextlib.suppress(ClientError):
+                return self.bed.in_network_of("h0", lambda: sts.assume_role(**role))
+
+        keys = wait_until(ask, "temporary keys")["Credentials"]
         return {
             "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
             "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
