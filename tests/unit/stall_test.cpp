@@ -70,6 +70,21 @@ TEST_CASE("a job in which nothing moves has a deadline") {
   });
 }
 
+TEST_CASE("a stall names the crash that came before it") {
+  const PythonEnded crash{.pid = 3, .crashed = true, .code = 1, .error = "ValueError"};
+  const Time verdict = 10s + 15min;
+  check_rows({
+      {"the job stirs while its stacks are taken",
+       [&](Scene& s) {
+         s.rank(0).reports(crash).shows({sleeper()}).at(verdict + 2ms).shows({with(sleeper(), &P::busy)});
+       },
+       {124, Problem::stall, verdict, 0, "crashed with ValueError, and then"}},
+      {"a Python only crashes while they are taken",
+       [&](Scene& s) { s.rank(0).shows({program()}).at(verdict + 2ms).reports(crash); },
+       {124, Problem::stall, verdict, {}, "", "crashed with"}},
+  });
+}
+
 TEST_CASE("a host's preparation only stalls while the host is heard") {
   const auto prepares = [](Scene& s) {
     s.rank(1);

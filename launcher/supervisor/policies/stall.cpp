@@ -71,32 +71,33 @@ void quote_repeats(const Job& job, const std::vector<TaskAnswer>& workers, Findi
                                repeater->repeated_line);
 }
 
-void name_what_came_before(const Job& job, const Ranks& ranks, Finding& cause) {
+std::optional<Finding> what_came_before(const Job& job, const Ranks& ranks) {
   constexpr Duration kJustBefore = 5s;
   for (const Rank rank : ranks) {
     const TaskState& worker = job.worker(rank);
     const auto& python = worker.python_failure;
-    std::string event;
+    Finding event;
     if (python && python->what.crashed && !worker.python_success &&
         worker.motionless.end(0ms) < python->at + kJustBefore)
-      event =
+      event.message =
           fmt::format("a Python of {} crashed with {}", job.name_of(worker), headline_of(python->what.error));
     if (worker.reached(Milestone::Kind::lost_pool_process)) {
-      event = fmt::format("a process of the pool of {} was killed by a signal in the middle of a task",
-                          job.name_of(worker));
-      cause.hint =
+      event.message = fmt::format(
+          "a process of the pool of {} was killed by a signal in the middle of a task", job.name_of(worker));
+      event.hint =
           "a multiprocessing.Pool waits for such a task for ever. Look for a lack of memory, or for who has "
           "sent the signal";
     }
-    if (event.empty()) continue;
-    cause.message = event + ", and then " + cause.message;
-    cause.rank = rank;
-    cause.host = job.host_name(worker.host);
-    return;
+    if (event.message.empty()) continue;
+    event.rank = rank;
+    event.host = job.host_name(worker.host);
+    return event;
   }
+  return std::nullopt;
 }
 
-Finding describe_stall(const Job& job, const Standstill& still, const Answers& stacks, Finding cause) {
+Finding describe_stall(const Job& job, const Standstill& still, const Answers& stacks,
+                       const std::optional<Finding>& before, Finding cause) {
   quote_repeats(job, answers_of(stacks, still.ranks), cause);
   if (!still.is_finishing && have_few_left(job) && is_anyone_waiting(job, stacks))
     cause = name_leavers(job, "and then " + cause.message).value_or(cause);
@@ -109,7 +110,11 @@ Finding describe_stall(const Job& job, const Standstill& still, const Answers& s
     cause.notes.emplace_back("the job waits for the mesh master, with no sign that training is over");
     cause.hint = kMeshHint;
   }
-  name_what_came_before(job, still.ranks, cause);
+  if (before) {
+    cause.message = before->message + ", and then " + cause.message;
+    std::tie(cause.rank, cause.host) = std::tie(before->rank, before->host);
+    if (!before->hint.empty()) cause.hint = before->hint;
+  }
   for (const Rank rank : still.ranks) {
     const auto& held = job.worker(rank).held;
     if (!held) continue;
@@ -163,12 +168,12 @@ class StallPolicy final : public Policy {
                          format_duration(length));
     };
     if (has_stood_still(job, clerk, still.stalled_since + still.patience))
-      return stall(still, state(still.patience), "stall");
+      return stall(job, still, state(still.patience), "stall");
     if (still.is_finishing) return {};
 
     const Duration silence = job.plan.timeouts.silence.value_or(kNever);
     if (clerk.due(still.silent_since + silence))
-      return stall(still, who() + " printed nothing for " + format_duration(silence), "silence");
+      return stall(job, still, who() + " printed nothing for " + format_duration(silence), "silence");
     mention_leavers(job, clerk, still);
     if (still.patience >= kNever) return {};
     const Duration early = std::min(kFirstWarning, still.patience / 2);
@@ -191,12 +196,14 @@ class StallPolicy final : public Policy {
   }
 
  private:
-  static Findings stall(const Standstill& still, std::string what, const char* key) {
+  static Findings stall(const Job& at_verdict, const Standstill& still, std::string what, const char* key) {
     const Finding cause{.kind = Problem::stall,
                         .message = std::move(what),
                         .hint = fmt::format("if the job needs such pauses, raise `timeouts.{}`", key)};
-    return found_with_stacks([still, cause](const Job& job, const Answers& stacks) {
-      return stall_with_stacks(job, describe_stall(job, still, stacks, cause), stacks, still.ranks);
+    // Taking the stacks can stir the job, which would hide since when it has stood still.
+    const std::optional<Finding> before = what_came_before(at_verdict, still.ranks);
+    return found_with_stacks([still, before, cause](const Job& job, const Answers& stacks) {
+      return stall_with_stacks(job, describe_stall(job, still, stacks, before, cause), stacks, still.ranks);
     });
   }
 
