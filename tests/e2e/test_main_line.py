@@ -82,8 +82,11 @@ def test_a_hung_job_is_a_stall(here, case):
 
 
 def test_a_program_that_polls_beside_a_bystander_only_draws_a_warning(here):
-    run = here.job(python(here, CHATTER + TRAIN + "for _ in range(30): time.sleep(0.3)"), **QUICK).expect(0)
-    assert run.warnings == ["silent"]
+    poll = "while not os.path.exists('go'): time.sleep(0.3)"
+    run = here.start_job(python(here, CHATTER + TRAIN + poll), **QUICK)
+    assert "sat idle" not in run.wait_for("has printed nothing new").err
+    here.write("go", "")
+    assert "silent" in run.wait().expect(0).warnings
 
 
 @pytest.mark.parametrize("bystander", [POLLER, CHATTER], ids=["polling", "printing"])
