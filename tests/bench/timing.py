@@ -7,14 +7,14 @@ import time
 
 def seconds(bed, command, stdout=subprocess.DEVNULL):
     began = time.perf_counter()
+    # Python's own timeout polls, which would round each time up by as much as 50 ms.
     subprocess.run(
-        bed.command_on("h0", command),
+        ["timeout", "600", *bed.command_on("h0", command)],
         env=bed.environment(),
         stdin=subprocess.DEVNULL,
         stdout=stdout,
         stderr=subprocess.DEVNULL,
         check=True,
-        timeout=600,
     )
     return time.perf_counter() - began
 
