@@ -155,6 +155,8 @@ struct TaskNotes {
     task.ever_connected = task.ever_connected || activity.connected;
     task.ever_unseen = task.ever_unseen || any(&ProcessView::unseen);
     if (!task.worked_since && any(&ProcessView::has_worked)) task.worked_since = job.now;
+    // The end of its last process is movement, and its exit may be told a moment later.
+    if (activity.processes.empty() && !task.activity.processes.empty()) task.seen_at_work = job.now;
     task.activity = activity;
     note_what_is_over();
     warn_of_unseen_work();

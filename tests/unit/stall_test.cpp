@@ -39,6 +39,9 @@ TEST_CASE("a job in which nothing moves has a deadline") {
          s.rank(1).at(1h).exits();
        },
        {0, Problem::none, 1h + 5s}},
+      {"its process has gone when time is up, and its exit is still on the way",
+       [](Scene& s) { s.rank(0).shows({program()}).at(10s + 15min + 1ms).shows({}).at(11s + 15min).exits(); },
+       {0, Problem::none, 11s + 15min}},
       {"its heartbeats have ended",
        [](Scene& s) { s.rank(0).shows({kBusy}, {.beating = true}).at(20s).shows({kBusy}); },
        {124, Problem::stall, 20s + 15min}},
