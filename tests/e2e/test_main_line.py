@@ -31,6 +31,12 @@ def poll():
 threading.Thread(target=poll, daemon=True).start()
 """
 TRAIN = "for i in range(8): say(f'step {i}'); time.sleep(0.3)\n"
+# A process that costs much to look at is looked at less often.
+MANY_FILES = """
+import resource
+resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+held = [os.open(__file__, os.O_RDONLY) for _ in range(4000)]
+"""
 STUCK = "import queue; queue.Queue().get()"
 SLOW_THREAD = """
 def score():
@@ -75,6 +81,18 @@ def test_a_slow_job_is_left_to_finish(here, case):
     here.job(script.format(python(here, source)), **QUICK).expect(0)
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        MANY_FILES + HEALTHY["results beside a repeated line"][1],
+        CHATTER + TRAIN + MANY_FILES + "for _ in range(50): time.sleep(0.3)",
+    ],
+    ids=["writing", "polling"],
+)
+def test_a_slow_job_that_is_seldom_looked_at_is_not_idle(here, source):
+    assert "idle" not in here.job(python(here, source), **QUICK).expect(0).warnings
+
+
 @pytest.mark.parametrize("case", HUNG)
 def test_a_hung_job_is_a_stall(here, case):
     script, source = HUNG[case]
@@ -84,9 +102,9 @@ def test_a_hung_job_is_a_stall(here, case):
 def test_a_program_that_polls_beside_a_bystander_only_draws_a_warning(here):
     poll = "while not os.path.exists('go'): time.sleep(0.3)"
     run = here.start_job(python(here, CHATTER + TRAIN + poll), **QUICK)
-    assert "sat idle" not in run.wait_for("has printed nothing new").err
+    run.wait_for("has printed nothing new")
     here.write("go", "")
-    assert "silent" in run.wait().expect(0).warnings
+    assert run.wait().expect(0).warnings == ["silent"]
 
 
 @pytest.mark.parametrize("bystander", [POLLER, CHATTER], ids=["polling", "printing"])

@@ -4,7 +4,7 @@
 namespace tpurun::agent {
 namespace {
 
-constexpr Duration kShortestPeriod = 500ms, kLongestPeriod = 5s;
+constexpr Duration kLongestPeriod = 5s;
 /// Looking may take this small a part of one core; a large tree is looked at less often.
 constexpr int kPeriodOverCost = 400;
 constexpr Duration kStacksTimeout = 2s;

@@ -17,6 +17,8 @@ constexpr Duration kReadyPoll = 50ms;
 constexpr Duration kNewsOfDeath = 200ms;
 /// A script sets its traps before it prints much.
 constexpr int kEarlyOutputs = 8;
+/// Quiet work, such as a line appended to a file, can take this many looks to show.
+constexpr int kLooksToShowWork = 4;
 
 bool is_stop_status(Status status) {
   const int signal = status.as_exit_code() - 128;
@@ -222,12 +224,17 @@ void TaskWatch::sample(const Snapshot& snapshot, Purpose purpose, bool blocked) 
     tree_.restart_measuring(snapshot.time);
     return mesh_.excuse_writes(tree_);
   }
-  if (exited_at_ && snapshot.time < *exited_at_ + kLeftoverWindow) {
-    next_sample_ = std::min(next_sample_.value_or(kNever), *exited_at_ + kLeftoverWindow);
-    return;
-  }
+  if (exited_at_ && snapshot.time < *exited_at_ + kLeftoverWindow)
+    return look_again_by(*exited_at_ + kLeftoverWindow);
   report_activity(snapshot, blocked);
+  // The clock of a stall runs from the first still look, however seldom regular looks are.
+  still_looks_ = sent_.has_news || any_of(sent_.processes, &ProcessView::busy)
+                     ? 0
+                     : std::min(still_looks_ + 1, kLooksToShowWork);
+  if (still_looks_ > 0 && still_looks_ < kLooksToShowWork) look_again_by(monotonic_now() + kShortestPeriod);
 }
+
+void TaskWatch::look_again_by(Time time) { next_sample_ = std::min(next_sample_.value_or(kNever), time); }
 
 void TaskWatch::look_for_missing_hook(const Snapshot& snapshot) {
   for (const auto& [pid, member] : tree_.members()) {
@@ -246,6 +253,8 @@ void TaskWatch::on_growth(const std::optional<std::string>& text) {
 
 void TaskWatch::on_paused() {
   for (auto& entry : tree_.members()) entry.second.was_paused = true;
+  // The next look cannot tell whether the main thread has run, so it must not be the one that decides.
+  look_again_by(monotonic_now() + kShortestPeriod);
 }
 
 void TaskWatch::report_activity(const Snapshot& snapshot, bool blocked) {

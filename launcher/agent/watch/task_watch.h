@@ -11,6 +11,9 @@
 
 namespace tpurun::agent {
 
+/// Between two regular looks.
+constexpr Duration kShortestPeriod = 500ms;
+
 /// What the watch needs of its task.
 struct WatchedTask {
   pid_t keeper = 0;
@@ -91,6 +94,7 @@ class TaskWatch : Pinned {
   void report_vanished_pythons();
   void watch_own_shell();
   void look_for_missing_hook(const Snapshot& snapshot);
+  void look_again_by(Time time);
   void report_activity(const Snapshot& snapshot, bool blocked);
   void look_at_open_files(Activity& activity);
   void note_devices(const ProcessStat& process, const Strings& files);
@@ -115,7 +119,7 @@ class TaskWatch : Pinned {
   Time began_ = monotonic_now(), last_sample_ = began_, chattered_at_ = -kNever;
   bool has_failed_pool_ = false;
   bool stopped_ = false, killed_ = false, reading_ = false, deaf_ = false, beat_ = false;
-  int samples_ = 0, outputs_ = 0, mesh_lines_ = 0;
+  int samples_ = 0, still_looks_ = 0, outputs_ = 0, mesh_lines_ = 0;
   unsigned close_looks_ = 0;
   std::optional<Time> next_sample_;
   std::optional<MeshLines> unmatched_lines_;
