@@ -309,7 +309,8 @@ def test_a_chief_that_refuses_logins_is_not_lost(network):
     run = bed.run("attach").expect(0)
     assert started.report["attempts"] == 1 and (bed.work / "code/model").exists()
     # The chief's last line comes too if its copy has reached the other host in time.
-    assert "[1 h2] done" in run.lines and started.warnings == ["logs-incomplete"]
+    assert [line for line in run.lines if line != "[0 h1] done"] == ["[1 h2] done"]
+    assert started.warnings == ["logs-incomplete"]
 
 
 def test_a_success_waits_for_a_host_that_is_out_of_reach(network):

@@ -100,8 +100,11 @@ class S3:
 
         # MinIO serves objects before it hands out keys.
         def ask():
-            with contextlib.suppress(ClientError):
+            try:
                 return self.bed.in_network_of("h0", lambda: sts.assume_role(**role))
+            except ClientError as error:
+                if error.response["ResponseMetadata"]["HTTPStatusCode"] != 503:
+                    raise
 
         keys = wait_until(ask, "temporary keys")["Credentials"]
         return {
