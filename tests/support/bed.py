@@ -206,14 +206,18 @@ class Bed:
 
     def processes(self, name=None, host=None):
         found = []
-        for entry in Path("/proc").glob("[0-9]*"):
+        mark = f"TEST_BED={self.root}\0".encode()
+        for pid in filter(str.isdigit, os.listdir("/proc")):
             try:
-                pairs = (entry / "environ").read_bytes().decode(errors="replace").split("\0")
+                with open(f"/proc/{pid}/environ", "rb", buffering=0) as file:
+                    environ = file.read()
+                if mark not in environ:
+                    continue
+                pairs = environ.decode(errors="replace").split("\0")
                 env = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
-                if env.get("TEST_BED") == str(self.root):
-                    found.append(
-                        Process(int(entry.name), (entry / "comm").read_text().strip(), env["TEST_HOST"], env)
-                    )
+                found.append(
+                    Process(int(pid), Path(f"/proc/{pid}/comm").read_text().strip(), env["TEST_HOST"], env)
+                )
             except OSError:
                 continue
         return [p for p in found if name in (None, p.name) and host in (None, p.host)]
