@@ -19,7 +19,7 @@ fuzz() {
   split -l 1 --additional-suffix=.seed <(sed -n "s/^$1 //p" tests/fuzz/seeds.txt) "$corpus/"
   for seed in "$corpus"/*.seed; do printf %b "$(<"$seed")" >"$seed"; done
   [ "$1" != spec ] || for spec in configs/*/*.y*ml; do cp "$spec" "$corpus/${spec//\//-}"; done
-  [ "$1" != records ] || cp tests/e2e/format1/result "$corpus"
+  [ "$1" != records ] || cp tests/e2e/format1/{result,detached} "$corpus"
   TPURUN_FUZZ=$1 TPURUN_FUZZ_FOLDER=$corpus.scratch "$build/tests/fuzz" -max_len=2048 \
     -timeout=25 -print_final_stats=1 -artifact_prefix="$work/$1-" "$corpus" >"$log" 2>&1 &
   # libFuzzer's own limit goes by the clock, and so would cut the work short on a busy machine.

@@ -85,6 +85,7 @@ void tools_output(std::string_view input) {
 void records(std::string_view input) {
   if (const auto ending = decode_ending(std::string(input)))
     require(decode_ending(encode_ending(*ending)).has_value());
+  decode_journal(std::string(input));
   if (const auto ledger = decode_ledger(std::string(input)))
     require(decode_ledger(encode_ledger(*ledger)).has_value());
 }

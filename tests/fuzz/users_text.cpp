@@ -1,6 +1,7 @@
-// What people write: specs, host ranges, Slurm's variables, hostfiles, .gitignore and ssh's configuration.
+// What people write: specs, host ranges, Slurm's words, hostfiles, scripts, .gitignore and ssh_config.
 #include "base/file.h"
 #include "base/folding.h"
+#include "launcher/agent/watch/scripts.h"
 #include "launcher/sync/selection.h"
 #include "launcher/transport/ssh_settings.h"
 #include "resolver/frameworks/launchers.h"
@@ -30,6 +31,7 @@ void ranges(std::string_view input) {
     return std::string(name == "SLURM_JOB_NODELIST" ? input.substr(0, gap) : trim(input.substr(gap)));
   };
   read_allocation(variable, {}, diagnostics);
+  explain_pending(std::string(input));
   Strings names;
   for (const HostEntry& entry : parse_host_list(input, AfterColon::port, {}, diagnostics))
     names.push_back(entry.address);
@@ -44,6 +46,16 @@ void hostfile(std::string_view input) {
   Diagnostics diagnostics;
   const HostEntries entries = parse_hostfile(make_source("hosts", std::string(input)), diagnostics);
   require(!entries.empty() || !diagnostics.render().empty());
+}
+
+/// The first line is the program that the rest, a shell script, is asked about.
+void scripts(std::string_view input) {
+  const size_t gap = std::min(input.find('\n'), input.size());
+  const std::string program(input.substr(0, gap));
+  const agent::Script script = agent::parse_script(input.substr(gap));
+  agent::handles_failure(script, program);
+  agent::hides_failure(script, program);
+  agent::may_exec(script);
 }
 
 /// The first line is the path, or the host, that the rest is asked about.
