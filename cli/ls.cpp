@@ -55,6 +55,8 @@ Strings find_makers(const std::string& file) {
   Strings likely;
   for (const std::string& path : list_runs()) {
     const std::string report = file_text(path + run_file::kReport);
+    // A run that goes on has no report yet.
+    if (report.empty() && has(load_made_files(path), hash, &MadeFile::hash)) makers.push_back(path);
     const bool has_hash = contains(report, "\"hash\": " + hash_text.dump());
     if (!has_hash && !(contains(report, "\"hash\": null") && contains(report, trim(dump(place))))) continue;
     const Json outputs = read_report(path, ReportPart::all).value("outputs", Json::array());

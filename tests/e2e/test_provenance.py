@@ -39,6 +39,15 @@ def test_a_file_is_traced_to_its_run_wherever_it_has_gone(cluster, hosts):
     assert "cannot read absent" in bed.run("ls", "--made", "absent").expect(2).err
 
 
+def test_a_file_that_was_fetched_while_its_run_goes_on_is_traced(cluster):
+    bed = cluster(1)
+    bed.write("code/keep", "").parent.chmod(0o777)
+    run = bed.start_job("echo weights >model; echo saved; sleep 1000", sync="code", outputs="model")
+    run.wait_for("saved")
+    bed.run("fetch").expect(0)
+    assert makers(bed, "code/model") == [run.directory.name]
+
+
 def test_an_object_in_a_bucket_is_traced_too(s3):
     server = s3(1)
     bed = server.bed

@@ -144,9 +144,11 @@ def trial(bed, seed):
     for name, text in job.files.items():
         bed.write(name, text)
     run = bed.job(job.command, procs_per_node=job.ranks, **SPEC)
-    assert run.code == job.status, (job.story, run)
+    # The run's output goes with the bed.
+    story = f"{job.story} {run!r}"
+    assert run.code == job.status, story
     if job.status == 0:
-        assert [mark for mark in job.marks if not (bed.work / mark).exists()] == [], (job.story, run)
+        assert [mark for mark in job.marks if not (bed.work / mark).exists()] == [], story
     elif job.status != 124:
-        assert run.cause["rank"] == job.culprit, (job.story, run)
+        assert run.cause["rank"] == job.culprit, story
     return run.code
