@@ -13,6 +13,12 @@
 namespace tpurun::supervision {
 namespace {
 
+auto count_pool_tasks(const Activity& activity) {
+  return std::ranges::count_if(activity.processes, [](const ProcessView& process) {
+    return process.python == Python::child && !process.rests_in_pool;
+  });
+}
+
 constexpr size_t kMostKept = 64;
 /// `timeout` and its like signal the process and then its whole group, which is not a second Ctrl-C.
 constexpr Duration kSameSignalWithin = 20ms;
@@ -139,6 +145,9 @@ struct TaskNotes {
     const auto any = [&](auto predicate) { return any_of(activity.processes, predicate); };
     const bool shows_work = activity.has_news || activity.beating || any(&ProcessView::unseen);
     const bool moves = shows_work || any(&ProcessView::busy);
+    // The end of a pool's task may be what its program has been waiting for.
+    if (!task.pool_failures.empty() && count_pool_tasks(activity) < count_pool_tasks(task.activity))
+      task.waiting.set(false, job.now);
     task.waiting.set(!shows_work && !any([](const ProcessView& each) { return each.busy && !each.polls; }),
                      job.now);
     task.without_news.set(!activity.has_news && !activity.beating, job.now);

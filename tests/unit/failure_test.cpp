@@ -124,6 +124,13 @@ TEST_CASE("a pool's exception is the cause once all has been idle") {
          s.rank(0).reports(kRaised).shows({program()}).at(20s).reports(PoolFailed{.pid = 1}).at(5min).exits();
        },
        {0, Problem::none, 5min}},
+      {"not just as the last task ends, however long that has waited",
+       [](Scene& s) {
+         const ProcessView task{.pid = 2, .parent = 1, .python = Python::child};
+         s.rank(0).reports(kRaised).shows({program(), task});
+         s.rank(0).at(5min).shows({program(), with(task, &ProcessView::rests_in_pool)}).at(5min + 1s).exits();
+       },
+       {0, Problem::none, 5min + 1s}},
       {"not while the program does something else",
        [](Scene& s) {
          s.rank(0).reports(PoolFailed{.pid = 1, .error = "ValueError"}).shows({program()}).at(5min).exits();
