@@ -91,7 +91,11 @@ class Run:
         self.code = self.process.returncode
         if clean and all(run.process.poll() is not None for run in self.bed.runs):
             left = [(p.host, p.name) for p in self.bed.processes()]
-            assert left == [], f"{left} are left after {self!r}"
+            # The ends of a connection go a moment after it has closed. Nothing else gets any time.
+            assert {name for _, name in left} <= {"ssh", "tpurun-agent"}, f"{left} are left after {self!r}"
+            wait_until(
+                lambda: not left or not self.bed.processes(), lambda: f"{left} to go after {self!r}", 0.5
+            )
         return self
 
     def expect(self, code):
