@@ -18,7 +18,8 @@ FILES = [
 
 
 def unpack(folder):
-    subprocess.run(["cpack", "-B", folder], cwd=BUILD, check=True, capture_output=True)
+    quickly = ["-D", "CPACK_DEBIAN_COMPRESSION_TYPE=none"]
+    subprocess.run(["cpack", "-B", folder, *quickly], cwd=BUILD, check=True, capture_output=True)
     (package,) = folder.glob("*.deb")
     assert "libssh2-1" in subprocess.check_output(["dpkg-deb", "-f", package, "Depends"], text=True)
     subprocess.run(["dpkg-deb", "-x", package, folder], check=True)
