@@ -90,9 +90,10 @@ class Run:
         wait_until(lambda: self.process.poll() is not None, lambda: f"the end of {self!r}", 3 * PATIENCE)
         self.code = self.process.returncode
         if clean and all(run.process.poll() is not None for run in self.bed.runs):
-            left = [(p.host, p.name) for p in self.bed.processes()]
-            # The ends of a connection go a moment after it has closed. Nothing else gets any time.
-            assert {name for _, name in left} <= {"ssh", "tpurun-agent"}, f"{left} are left after {self!r}"
+            found = self.bed.processes()
+            left = [(p.host, p.name) for p in found]
+            # A login's own processes go a moment after its connection. The job's get no time.
+            assert not any("TPURUN_RUN_ID" in p.env for p in found), f"{left} are left after {self!r}"
             wait_until(
                 lambda: not left or not self.bed.processes(), lambda: f"{left} to go after {self!r}", 0.5
             )
