@@ -79,6 +79,10 @@ def _begin() -> None:
     global _main_thread, _ended
     _main_thread, _ended = _thread.get_ident(), False
     tell(f"start {_dump_socket} {_stdout_pipe()}")
+    # A short program may have gone before the agent can look where its output goes.
+    for console in ("/proc/self/fd/1", "/proc/self/fd/2"):
+        if os.path.isfile(console):
+            tell(f"console {os.path.realpath(console)}")
     if "TPURUN_PTRACER" in os.environ:
         _admit_tracer(int(os.environ["TPURUN_PTRACER"]))
 

@@ -151,7 +151,12 @@ def test_a_rank_that_left_while_most_wait_is_named(cluster):
 def test_a_redirected_console_is_no_written_file(cluster):
     bed = cluster(1)
     command = python(bed, "say('training')\nif RANK == 0: mesh_line(); forever()")
-    bed.job(f"{command} > console.$RANK.txt", procs_per_node=2, finish=LINGER).expect(124)
+    # The agent is held up for the whole life of rank 1's Python.
+    script = f"""
+        hold() {{ [ $RANK = 0 ] || kill -$1 $(ps -o ppid= -p $PPID); }}
+        hold STOP; {command} > console.$RANK.txt; hold CONT
+    """
+    bed.job(script, procs_per_node=2, finish=LINGER).expect(124)
 
 
 def test_a_process_without_peers_needs_its_outputs_declared(here):

@@ -71,6 +71,7 @@ void TaskWatch::on_message(const Datagram& datagram, std::string_view verb, std:
   if (verb == "appended") files_.add_appended(std::string(details));
   if (verb == "saving" || verb == "whole") files_.add_save_call(verb == "whole", details);
   if (verb == "orbax" && files_.is_in_checkpoints(std::string(details))) reach(Kind::needs_shared_disk);
+  if (verb == "console") files_.add_console(std::string(details));
   if (verb == "saved") files_.add_saved(std::string(details));
   if (verb == "start") on_python_start(pid, details);
   if ((verb == "ended" || verb == "backend") && !accelerators().empty())
