@@ -41,6 +41,7 @@ class Effort {
     bytes_ = kMostBytes;
     settling_ = 1s;
   }
+  bool is_settling() const { return settling_ > 0ms; }
 
  private:
   static constexpr double kCpuMsPerSecond = 40, kMostCpuMs = 100;

@@ -55,8 +55,7 @@ void MeshMarks::on_lines(int count, bool others_follow, Tree& tree) {
       if (!tree.descends(other, pid)) continue;
       member.unjudged = {};  // That was before the line.
       member.busy = false;
-      member.effort.let_settle();
-      member.main_effort.let_settle();
+      member.let_settle();
     }
   }
 }

@@ -75,7 +75,8 @@ void TaskWatch::on_output(Stream stream, std::string_view bytes) {
   files_.note_finish(task_.keeper, monotonic_now() - began_);
   unmatched_lines_ = {unmatched_lines_.value_or(MeshLines{}).count + seen.mesh_lines, seen.ordinary,
                       monotonic_now()};
-  next_sample_ = monotonic_now();
+  // A look that began within the same millisecond may have come before the line.
+  next_sample_ = unmatched_lines_->seen + 1ms;
 }
 
 void TaskWatch::report_failing(const std::optional<std::string>& line) {
@@ -216,7 +217,7 @@ void TaskWatch::sample(const Snapshot& snapshot, Purpose purpose, bool blocked) 
   }
   look_for_missing_hook(snapshot);
   close_looks_ += snapshot.is_close ? 1 : 0;
-  if (unmatched_lines_ && snapshot.time >= unmatched_lines_->seen) {
+  if (unmatched_lines_ && snapshot.time > unmatched_lines_->seen) {
     mesh_.on_lines(unmatched_lines_->count, unmatched_lines_->others_follow, tree_);
     unmatched_lines_.reset();
   }

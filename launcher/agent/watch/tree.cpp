@@ -148,6 +148,11 @@ bool Member::is_program() const {
          name != "sleep" && !programs::is_filter(name) && !programs::is_wrapper(name);
 }
 
+void Member::let_settle() {
+  effort.let_settle();
+  main_effort.let_settle();
+}
+
 Member* Tree::find(pid_t pid) { return find_in(members_, pid); }
 
 const Member* Tree::find_recent(pid_t pid) const {
@@ -160,13 +165,15 @@ Member& Tree::add(const ProcessStat& stat, Time now, Duration uptime) {
   if (known != nullptr && known->seen.stat.started != stat.started) retire(stat.pid);
   const auto [entry, is_new] = members_.try_emplace(stat.pid);
   Member& member = entry->second;
+  const Member* parent = find(stat.parent);
   if (is_new) {
+    // Whether a child starts just before its parent is let settle, or just after, is chance.
+    if (parent != nullptr && parent->effort.is_settling()) member.let_settle();
     member.seen.stat = stat;
     member.measured = now - (uptime - stat.started);
     latest_start_ = std::max(latest_start_, stat.started);
   }
-  if (const Member* parent = find(stat.parent); parent != nullptr && parent->done == Done::yes)
-    member.done = Done::yes;
+  if (parent != nullptr && parent->done == Done::yes) member.done = Done::yes;
   member.last_seen = std::max(member.last_seen, uptime);
   return member;
 }

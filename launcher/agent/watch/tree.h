@@ -75,6 +75,7 @@ struct Member {
   bool writes_aside_by_habit() const { return looks_writing_aside >= 2; }
   /// Not what a script only uses to start, wait for or watch one.
   bool is_program() const;
+  void let_settle();
 };
 
 class Tree {
