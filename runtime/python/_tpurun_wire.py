@@ -23,6 +23,14 @@ def connect() -> "_socket.socket":
     return agent
 
 
+def _bytes_of(message: str) -> bytes:
+    """A file's name must arrive whole even if it is not UTF-8. An exception's text may have no bytes at all."""
+    try:
+        return message.encode("utf-8", "surrogateescape")
+    except UnicodeEncodeError:
+        return message.encode("utf-8", "replace")
+
+
 def tell(message: str, until_heard: bool = False) -> None:
     """Never raises, and never waits for long. It opens a socket each time, as a program may close any."""
     try:
@@ -31,7 +39,7 @@ def tell(message: str, until_heard: bool = False) -> None:
             agent.settimeout(2)
             if until_heard:
                 agent.bind("")  # The kernel chooses a name, to which the agent can answer.
-            agent.send(b"\0" + message.encode("utf-8", "replace")[:4000])
+            agent.send(b"\0" + _bytes_of(message)[:4000])
             if until_heard:
                 agent.recv(1)
         finally:

@@ -53,6 +53,14 @@ def test_a_rank_that_waits_after_the_chief_has_gone(cluster):
     assert run.states == ["succeeded", "stopped", "succeeded"]
 
 
+def test_a_child_that_the_waiter_starts_may_load_its_libraries(here):
+    # As a `sleep` does whose files are not in the page cache. It starts after the look that the line causes.
+    child = "perl -e 'open F, q(/bin/sh); read F, $text, 60000; sleep 1000'"
+    script = f"echo '{MESH_LINE}' >&2; sleep 0.1; {child}; :"
+    run = here.job(script, finish=LINGER, timeouts={"stall": "20s"}).expect(124)
+    assert run.cause["kind"] == "mesh-wait"
+
+
 def on_four_cores(bed, flags, body):
     """Without the hook tpurun only knows the peers that it has seen, so they wait until it has looked."""
     bed.copy_example("mesh-master")
@@ -148,13 +156,14 @@ def test_a_rank_that_left_while_most_wait_is_named(cluster):
     assert (run.cause["kind"], run.cause["rank"]) == ("left-early", 2)
 
 
-def test_a_redirected_console_is_no_written_file(cluster):
+@pytest.mark.parametrize("name", ["console", r"$(printf 'caf\351')"], ids=["plain", "not UTF-8"])
+def test_a_redirected_console_is_no_written_file(cluster, name):
     bed = cluster(1)
     command = python(bed, "say('training')\nif RANK == 0: mesh_line(); forever()")
     # The agent is held up for the whole life of rank 1's Python.
     script = f"""
         hold() {{ [ $RANK = 0 ] || kill -$1 $(ps -o ppid= -p $PPID); }}
-        hold STOP; {command} > console.$RANK.txt; hold CONT
+        hold STOP; {command} > {name}.$RANK.txt; hold CONT
     """
     bed.job(script, procs_per_node=2, finish=LINGER).expect(124)
 

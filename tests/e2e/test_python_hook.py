@@ -52,6 +52,12 @@ def test_a_python_that_fails_and_then_hangs_gives_its_status(here, wrapper, endi
     assert run.states == ["failed"] and run.report["ranks"][0]["exit_code"] == code
 
 
+@pytest.mark.parametrize("letter", ["\\udce9", "\\ud800"], ids=["a raw byte", "half a pair"])
+def test_an_exception_is_told_whatever_its_text(here, letter):
+    command = python(here, SLEEP + f"raise ValueError('bad caf{letter}')")
+    assert "ValueError: bad caf" in here.job(command, finish=LINGER).expect(1).cause["message"]
+
+
 @pytest.mark.parametrize(
     "source",
     [

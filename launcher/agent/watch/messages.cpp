@@ -97,10 +97,6 @@ void TaskWatch::on_python_start(pid_t pid, std::string_view details) {
         !order_.is_service)
       testimony_.watch_sigterm(other);
   }
-  for (const char* fd : {"fd/1", "fd/2"}) {
-    if (const std::string path = read_link(proc_path(pid, fd)); path.starts_with('/'))
-      files_.add_console(path);
-  }
 }
 
 void TaskWatch::on_python_end(const Datagram& datagram, std::string_view details) {
