@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/local_socket.h"
-#include "base/timestamp.h"
+#include "launcher/bucket/replies.h"
 
 namespace tpurun::bucket {
 namespace {
@@ -14,19 +14,6 @@ using nlohmann::json;
 constexpr const char* kFiles = ":local,copy_links:/";
 
 std::string name_of_descriptor(int fd) { return path_of_descriptor(fd).substr(1); }
-
-int64_t nanoseconds_of(const std::string& timestamp) {
-  std::string fraction;
-  for (size_t at = timestamp.find('.'); at != std::string::npos && is_digit(timestamp[at + 1]); ++at)
-    fraction += timestamp[at + 1];
-  fraction.resize(9, '0');
-  return std::chrono::nanoseconds(parse_timestamp(timestamp).value_or(0ms)).count() + number_in(fraction);
-}
-
-Object object_of(const json& item, std::string name) {
-  return {std::move(name), item.value("Size", int64_t{0}), nanoseconds_of(item.value("ModTime", "")),
-          item.value("Hashes", json::object()).value("md5", "")};
-}
 
 }  // namespace
 
@@ -73,14 +60,7 @@ std::vector<Object> Bucket::list(const std::string& folder) {
                                               {"remote", path_of(folder)},
                                               {"opt", options},
                                               {"_config", {{"UseServerModTime", true}}}});
-  const size_t lead = url_.prefix.empty() ? 0 : url_.prefix.size() + 1;
-  std::vector<Object> objects;
-  for (const json& item : reply.value("list", json::array())) {
-    if (const std::string path = item.value("Path", ""); path.size() > lead)
-      objects.push_back(object_of(item, path.substr(lead)));
-  }
-  std::ranges::sort(objects, {}, &Object::name);
-  return objects;
+  return objects_of(reply, url_.prefix);
 }
 
 std::optional<Object> Bucket::find(const std::string& name) {

@@ -12,6 +12,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "launcher/bucket/replies.h"
+
 namespace tpurun::bucket {
 namespace {
 
@@ -21,37 +23,6 @@ constexpr Duration kStartTimeout = 30s, kBetweenLooks = 50ms, kBetweenCounts = 5
 
 std::mutex running_mutex;
 std::set<pid_t> running;
-
-/// Each layer of rclone and of the clouds' libraries puts its own words in front.
-std::string last_reason(std::string text) {
-  for (const std::string_view lead :
-       {"api error ", "googleapi: ", "request send failed, ", "get credentials: ", "\": "}) {
-    if (const size_t at = text.rfind(lead); at != std::string::npos) text.erase(0, at + lead.size());
-  }
-  return printable(text.substr(0, std::min<size_t>(text.find('\n'), 300)));
-}
-
-Error error_of(const std::string& text) {
-  const std::string reason = last_reason(text);
-  if (text.ends_with("object not found"))
-    return {Problem::bucket, "an object is missing", "", Error::Is::no_object};
-  if (contains_any(text, {"directory not found", "NoSuchBucket", "Error 404"}))
-    return {Problem::bucket, "there is no such bucket",
-            "tpurun makes no bucket; check its name, and the endpoint"};
-  if (contains_any(text, {"StatusCode: 401", "StatusCode: 403", "Error 401", "Error 403", "ExpiredToken",
-                          "InvalidToken", "get identity", "oauth2", "metadata:", "failed to configure",
-                          "couldn't load configuration"}))
-    return {Problem::bucket, "it refuses the credentials (" + reason + ")",
-            "they must allow listing and reading there, and for checkpoints and outputs also writing and "
-            "deleting",
-            Error::Is::refusal};
-  if (contains_any(text, {"no space left", "quota exceeded", "source file is being updated"}))
-    return {Problem::system, reason};
-  if (contains_any(text, {"StatusCode: 301", "StatusCode: 400", "Error 400", "x509"}) &&
-      !contains(text, "RequestTimeout"))
-    return {Problem::bucket, reason, "check the endpoint, its certificate and AWS_REGION"};
-  return {Problem::bucket_unreachable, reason, "check the network, and the endpoint"};
-}
 
 bool is_readable(int fd, Duration timeout) {
   pollfd wish{fd, POLLIN, 0};

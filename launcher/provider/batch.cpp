@@ -10,6 +10,7 @@
 #include "launcher/record/json.h"
 #include "launcher/transport/shell.h"
 #include "resolver/hosts/slurm.h"
+#include "resolver/hosts/squeue.h"
 #include "resolver/tpu/error.h"
 
 namespace tpurun {
@@ -34,23 +35,13 @@ while [ $left -gt 0 ]; do
   if has_agent; then left=$patience pause=$usual; else left=$((left - 1)); fi
 done)sh";
 
-struct JobState {
-  std::string state, reason, nodes, start;
-  bool is_preempted = false;
-
-  bool is_waiting() const { return state == "PENDING" || state == "CONFIGURING" || state == "SUSPENDED"; }
-};
-
 /// Nothing if Slurm does not answer. A job that it has forgotten has no state.
 std::optional<JobState> ask_job(const std::string& job, Duration timeout) {
-  const auto finished = run_to_end({"squeue", "--noheader", "--states=all", "--jobs=" + job,
-                                    "--Format=State:0|,NodeList:0|,StartTime:0|,PreemptTime:0|,Reason:0|"},
-                                   timeout);
+  const auto finished =
+      run_to_end({"squeue", "--noheader", "--states=all", "--jobs=" + job, JobState::kFormat}, timeout);
   if (!finished || (finished->exit_code != 0 && !contains(finished->err, "Invalid job id")))
     return std::nullopt;
-  const Strings fields = strings_of(split(trim(finished->out), '|'));
-  return fields.size() < 5 ? JobState{}
-                           : JobState{fields[0], fields[4], fields[1], fields[2], contains(fields[3], ":")};
+  return read_job_state(finished->out);
 }
 
 /// While a job's processes are going, Slurm only calls it COMPLETING. This one never completes by itself
@@ -95,7 +86,7 @@ class Batch final : public Provider {
     const Duration timeout = draft().plan.timeouts.connect;
 
     Strings done;
-    for (const OwnJob& job : list_own_jobs()) {
+    for (const ListedJob& job : list_own_jobs()) {
       if (!claim(job.comment)) continue;
       if (output_of({"scancel", job.id}, timeout)) done.push_back("cancelled Slurm's job " + job.id);
       unlink(claim_path(job.comment).c_str());
@@ -111,29 +102,18 @@ class Batch final : public Provider {
 
   std::string mark() const { return "tpurun-" + owner_mark(draft().plan) + "-"; }
 
-  struct OwnJob {
-    std::string id, comment, state, nodes;
-  };
-
   /// Those that tpurun has submitted for this spec.
-  std::vector<OwnJob> list_own_jobs() const {
+  std::vector<ListedJob> list_own_jobs() const {
     const std::optional<std::string> lines =
-        output_of({"squeue", "--me", "--noheader", "--Format=JobID:0|,Comment:0|,State:0|,NodeList:0|"},
-                  draft().plan.timeouts.connect);
+        output_of({"squeue", "--me", "--noheader", ListedJob::kFormat}, draft().plan.timeouts.connect);
     pause_for(0ms);
     if (!lines) throw TpuError(Problem::api_unreachable, "squeue does not answer");
-    std::vector<OwnJob> jobs;
-    for (const std::string_view line : split(*lines, '\n')) {
-      const Strings fields = strings_of(split(line, '|'));
-      if (fields.size() >= 4 && fields[1].starts_with(mark()))
-        jobs.push_back({fields[0], fields[1], fields[2], fields[3]});
-    }
-    return jobs;
+    return read_jobs(*lines, mark());
   }
 
-  std::optional<OwnJob> find_running_job() const {
-    const std::vector<OwnJob> jobs = list_own_jobs();
-    const OwnJob* running = find_by(jobs, "RUNNING", &OwnJob::state);
+  std::optional<ListedJob> find_running_job() const {
+    const std::vector<ListedJob> jobs = list_own_jobs();
+    const ListedJob* running = find_by(jobs, "RUNNING", &ListedJob::state);
     return running != nullptr ? std::optional(*running) : std::nullopt;
   }
 
@@ -229,7 +209,7 @@ class Batch final : public Provider {
     if (!draft().request.will_log_in) return plan_on(fmt::format("node[1-{}]", wish().nodes));
     // Whoever looks at the hosts means those on which the job runs.
     const bool is_run = draft().request.will_run && !draft().request.is_for_each_host;
-    if (const std::optional<OwnJob> running = is_run ? std::nullopt : find_running_job()) {
+    if (const std::optional<ListedJob> running = is_run ? std::nullopt : find_running_job()) {
       Plan plan = plan_on(running->nodes);
       plan.transport.job = running->id;
       return plan;

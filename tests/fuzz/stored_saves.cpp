@@ -11,14 +11,15 @@ void saves(std::string_view input) {
   const std::string text(input);
   // No mutation would get past the compression, so that is done here. Format 2 has no first line.
   const std::string packed = sync::compress(input);
-  for (const std::string& stored : {"tpurun 3\n" + packed, packed}) {
+  static const std::string kFirstLine = std::string(split(checkpoint::encode_list({}), '\n')[0]) + "\n";
+  for (const std::string& stored : {kFirstLine + packed, packed}) {
     const std::optional<Checkpoint> list = checkpoint::decode_list(stored);
     if (!list) continue;
     require(checkpoint::decode_list(checkpoint::encode_list(*list)).has_value());
     files_for(*list, 0);
     supervision::worth_keeping(*list, {*list});
   }
-  checkpoint::decode_record("tpurun 3\n" + packed);
+  checkpoint::decode_record(kFirstLine + packed);
   checkpoint::migrate_record(text, {}, {});
 
   require(!bucket::Lease("run", 1min).is_latest_in({{.name = std::string(bucket::kLeases) + text}}));

@@ -24,6 +24,7 @@ void records(std::string_view input);
 void event_log(std::string_view input);
 void cluster(std::string_view input);
 void saves(std::string_view input);
+void replies(std::string_view input);
 void scripts(std::string_view input);
 
 }  // namespace tpurun::fuzz

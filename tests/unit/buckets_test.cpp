@@ -2,9 +2,11 @@
 #include <algorithm>
 
 #include <bit>
+#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "base/bucket_url.h"
+#include "launcher/bucket/replies.h"
 #include "launcher/sync/rounds.h"
 #include "tests/support/dice.h"
 
@@ -74,6 +76,14 @@ TEST_CASE("a bucket's prefix has one plain form") {
   for (const char* wrong :
        {"s3://", "s3:///x", "s3://b/../x", "s3://b,endpoint=x:/y", "s3://b/a\n", "https://b/x", "b/x"})
     CHECK(plain(wrong) == "none://");
+}
+
+TEST_CASE(
+    "an object's date is read to the nanosecond, and one that does not fit stays on its side of today") {
+  const auto date = [](const char* text) { return bucket::object_of({{"ModTime", text}}, "a").modified; };
+  CHECK(date("1970-01-01T01:00:02.000000003+01:00") == 2'000'000'003);
+  CHECK(date("2400-01-01T00:00:00.999999999Z") > date("2100-01-01T00:00:00Z"));
+  CHECK(date("1500-01-01T00:00:00Z") < 0);
 }
 
 }  // namespace tpurun
