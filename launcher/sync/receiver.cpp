@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "launcher/protocol/fields.h"
+#include "launcher/sync/origin.h"
 
 namespace tpurun::sync {
 namespace {
@@ -21,6 +22,21 @@ constexpr Duration kSlice = 100ms, kLockPoll = 5ms;
 
 void check(bool worked, const char* operation, const std::string& path) {
   if (!worked) throw_errno(operation + path);
+}
+
+void keep_everything(Comparison& changes, const Listing& listing, const std::string& folder) {
+  for (const uint32_t index : std::exchange(changes.to_write, {}))
+    changes.kept.push_back(listing[index].path);
+  for (const uint32_t index : std::exchange(changes.to_chmod, {})) {
+    const Entry& entry = listing[index];
+    const uint32_t mode = status_of(folder + "/" + entry.path).st_mode & (S_IFMT | 0777U);
+    if (mode != entry.mode) changes.kept.push_back(entry.path);
+    changes.records[index].source.mode = mode;
+    changes.has_news = true;
+  }
+  append(changes.kept, std::exchange(changes.to_remove, {}));
+  std::ranges::sort(changes.kept);  // So that hosts which share the folder draw one warning.
+  changes.to_put_aside.clear();
 }
 
 }  // namespace
@@ -154,6 +170,7 @@ std::string Receiver::other_live_run() const {
 
 void Receiver::ask_for_files() {
   changes_.find_obsolete();
+  if (is_origin(folder_, run_id_)) keep_everything(changes_, listing_, folder_);
   if (const std::string other = other_live_run(); !other.empty() && changes_.changes_anything()) {
     const std::string& example = !changes_.to_write.empty()    ? listing_[changes_.to_write[0]].path
                                  : !changes_.to_remove.empty() ? changes_.to_remove[0]

@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <filesystem>
+
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/fields.h"
+#include "launcher/sync/origin.h"
 
 namespace tpurun::sync {
 namespace {
@@ -13,6 +16,12 @@ constexpr size_t kKeptBlocks = 128;
 constexpr int64_t kLeastToRelay = int64_t{1} << 20;
 constexpr int kTakersOfRelay = 2;
 constexpr Duration kRelayTimeout = 10s;
+
+bool works_in_origin(const Plan& plan, const SourceTree& tree) {
+  const std::string workdir = expand_home(plan.workdir.path, environment_value("HOME"));
+  std::error_code ignored;
+  return has_been_work_folder(tree.folder) && std::filesystem::equivalent(workdir, tree.folder, ignored);
+}
 
 }  // namespace
 
@@ -81,11 +90,13 @@ bool Sender::pass_to_relay(int host, const SyncWanted& wanted, int64_t bytes) {
 void Sender::tell_what_stays(int host, const SyncWanted& wanted) {
   const std::string& name = plan_.host_or_spare(static_cast<size_t>(host)).name;
   if (!wanted.kept.empty() && told_.insert("kept " + join(wanted.kept, "\n")).second) {
-    say_(
-        {Notice::Level::warning,
-         {Problem::sync_kept, std::nullopt, name,
-          fmt::format("{} has its own, newer {}, which the sync has kept", name, join_some(wanted.kept)),
-          "list what the job writes under `outputs` or `sync.exclude`; to replace a file, delete it there"}});
+    say_({Notice::Level::warning,
+          {Problem::sync_kept, std::nullopt, name,
+           fmt::format("{} has its own, newer {}, which the sync has kept", name, join_some(wanted.kept)),
+           works_in_origin(plan_, tree_) ? "a sync never changes the folder that it comes from; to run the "
+                                           "snapshot, name another `workdir`"
+                                         : "list what the job writes under `outputs` or `sync.exclude`; to "
+                                           "replace a file, delete it there"}});
   }
   if (const Strings large =
           wanted.is_first && told_.insert("large").second ? name_large_skipped(tree_) : Strings{};

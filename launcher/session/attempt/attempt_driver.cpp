@@ -6,6 +6,7 @@
 #include "base/interruption.h"
 #include "base/overloaded.h"
 #include "launcher/protocol/preparation.h"
+#include "launcher/sync/origin.h"
 #include "resolver/frameworks/environment.h"
 
 namespace tpurun {
@@ -51,10 +52,11 @@ AttemptDriver::AttemptDriver(const Plan& plan, const Plan& listed, RunRecord& re
                 if (!is_spare(host)) observe(DialProgress{static_cast<int>(host), step, progress});
               }}),
       replica_feed_(plan, listed, record, hosts_, spares_) {
-  if (code != nullptr)
-    sender_.emplace(plan, *code)
-        .connect([this](int host, const Order& order) { send(static_cast<size_t>(host), order); },
-                 record_.sayer());
+  if (code == nullptr) return;
+  sync::mark_origin(code->folder, record_.directory.id());
+  sender_.emplace(plan, *code)
+      .connect([this](int host, const Order& order) { send(static_cast<size_t>(host), order); },
+               record_.sayer());
 }
 
 /// The next attempt must not find an agent that is still at this one.
