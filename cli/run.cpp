@@ -86,6 +86,26 @@ std::optional<Finding> find_unset_variables(const std::string& earlier_run, cons
                  .hint = "tpurun stores no forwarded value, so set it in this shell"};
 }
 
+void refuse_other_code(const Request& given, const std::string& earlier_id) {
+  for (const std::string& assignment : given.assignments) {
+    const std::string key = lower(assignment.substr(0, assignment.find('=')));
+    if (key == "sync" || (key.starts_with("sync.") && key != "sync.refresh"))
+      throw UsageError(fmt::format(
+          "`rerun` sends the snapshot of {}, so it cannot set `{}`\n  help: start a new run for other code",
+          earlier_id, key));
+  }
+}
+
+/// To every other command that takes a run, `--run-dir` names the run.
+void refuse_to_replace(const std::string& folder, const std::string& latest_id) {
+  if (!exists(folder + run_file::kEvents) || run_id_of(folder) == latest_id) return;
+  throw UsageError(
+      fmt::format("this would repeat the latest run, {}, and put it over {} in {}\n  help: `tpurun rerun "
+                  "{}/` repeats the run "
+                  "in that folder; to replace it, name the run to repeat",
+                  latest_id, run_id_of(folder), folder, folder));
+}
+
 }  // namespace
 
 int run_command(const RunOptions& options) {
@@ -105,6 +125,7 @@ int run_command(const RunOptions& options) {
 int rerun_command(const std::string& wanted, const RunOptions& given) {
   const std::string path = find_run(wanted);
   const Journal earlier = require_journal(path);
+  if (wanted.empty() && given.run_directory) refuse_to_replace(*given.run_directory, earlier.run.id);
   Request later = given.request;
   if (later.hostfile) later.hostfile = std::filesystem::absolute(*later.hostfile);
   Journal journal{
@@ -125,7 +146,11 @@ int rerun_command(const std::string& wanted, const RunOptions& given) {
         "out -d, and give --set on_disconnect=stop if the spec says otherwise");
   const std::string& synced = provider->draft().plan.sync.from;
   if (!synced.empty() && !sync::load_snapshot(journal.snapshot, synced))
-    throw UsageError(fmt::format("there is no snapshot of the code that {} ran", earlier.run.id));
+    throw UsageError(
+        fmt::format("there is no snapshot of the code that {} ran\n  help: only a run that has synced keeps "
+                    "one; start a new run",
+                    earlier.run.id));
+  if (!synced.empty()) refuse_other_code(given.request, earlier.run.id);
   if (synced.empty() && !options.quiet)
     fmt::print(stderr, "tpurun: {}, so its spec runs with the code as it is now\n",
                journal.snapshot.empty() ? earlier.run.id + " synced no code" : "this run syncs no code");

@@ -218,3 +218,35 @@ def test_rm_takes_neither_unfetched_outputs_nor_a_folder_that_another_run_uses(c
     bed.job("test -e model", workdir=f"~/runs/{name}").expect(0)
     bed.run("rm", name).expect(0)
     assert (bed.work / "model").exists() and (bed.home("h1") / "runs" / name / "model").exists()
+
+
+def test_a_snapshot_never_changes_the_folder_that_it_was_made_of(cluster):
+    bed = cluster(2)
+    own(bed, "mkdir code; echo old >code/version; touch code/gone code/tool")
+    keys = {"sync": "code", "workdir": str(bed.work / "code")}
+    first = bed.job("cat version", **keys).expect(0).directory.name
+    own(bed, "echo new >code/version; rm code/gone; chmod +x code/tool")
+    assert bed.job("cat version", **keys).expect(0).warnings == []
+    again = bed.run("rerun", first).expect(0)
+    assert (bed.work / "code/version").read_text() == "new\n" and not (bed.work / "code/gone").exists()
+    assert os.access(bed.work / "code/tool", os.X_OK)
+    assert again.warnings == ["sync-kept"] and "delete it" not in again.err
+    assert "old" in bed.run("rerun", first, "--set", "workdir=~/apart").expect(0).out
+
+
+def test_rerun_does_not_put_the_latest_run_over_another_in_its_folder(here):
+    here.run("--run-dir", "kept", "--", "echo first").expect(0)
+    assert "first" in here.run("rerun", "--run-dir", "kept").expect(0).out
+    here.run("--", "echo unrelated").expect(0)
+    assert "tpurun rerun kept/" in here.run("rerun", "--run-dir", "kept").expect(2).err
+    assert "first" in here.run("logs", "kept/").expect(0).out
+    assert "first" in here.run("rerun", "kept/").expect(0).out
+
+
+@pytest.mark.parametrize("setting", ["sync=other", "sync.exclude=[version]", "Sync={from: other}"])
+def test_rerun_refuses_to_choose_other_code(cluster, setting):
+    bed = cluster(1)
+    own(bed, "mkdir code other; echo old >code/version")
+    bed.job("cat version", sync={"from": "code"}).expect(0)
+    assert "snapshot" in bed.run("rerun", "--set", setting).expect(2).err
+    bed.run("rerun", "--set", "sync.refresh=true").expect(0)
