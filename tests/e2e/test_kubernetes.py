@@ -348,7 +348,9 @@ def test_a_real_job_outlives_the_workstation_an_eviction_a_node_and_all_its_pods
         f"env.PATH={path_with('transformers')}",
     ]
     flags = ["kubernetes.yaml", *(f"--set={each}" for each in [*settings, "env.STEPS=50"])]
-    (weights,) = set(re.findall(r"weights (\w+)", bed.run(*flags, "--set=name=calm").expect(0).out))
+    (weights,) = set(
+        re.findall(r"weights (\w+)", bed.run(*flags, "--set=name=calm", "--set=restart=0").expect(0).out)
+    )
     (bed.work / "out/model.safetensors").unlink()
 
     bed.run(

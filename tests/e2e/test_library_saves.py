@@ -73,7 +73,9 @@ def test_a_real_library_is_killed_in_the_middle_of_a_save(network, script, copie
     python(bed, LIGHTNING, "lit.py")
     python(bed, f"FATAL, COPIED = {fatal!r}, {copied!r}" + SAFETY + KILLING, "killing.py")
     flags = ["--set", "nodes=[h1, h2]", "--set", "spares=[]", "--set", "outputs=[]"]
-    calm = bed.run("fit.yaml", *flags, "--set", "name=calm", "--", f"python3 {script}").expect(0)
+    calm = bed.run(
+        "fit.yaml", *flags, "--set=name=calm", "--set=restart=0", "--", f"python3 {script}"
+    ).expect(0)
     run = bed.run("fit.yaml", *flags, "--", f"python3 killing.py {script}").expect(0)
     assert re.findall(r"\[1 h2\] starting from (.*)", run.out)[1] == resumed
     assert set(re.findall(r"weights (\w+)", run.out)) == {re.search(r"weights (\w+)", calm.out)[1]}

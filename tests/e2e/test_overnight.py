@@ -54,7 +54,7 @@ def test_a_real_job_outlives_the_workstation_a_rank_and_the_chief(network, scrip
     bed.extra_environment = {"PATH": bed.path(path_with("transformers"))}
     bed.copy_example("overnight")
     python(bed, f"WORK = {str(bed.work)!r}" + SAFETY + HOLDING, "holding.py")
-    calm = bed.run("fit.yaml", "--set", "name=calm", "--", f"python3 {script}").expect(0)
+    calm = bed.run("fit.yaml", "--set=name=calm", "--set=restart=0", "--", f"python3 {script}").expect(0)
     (weights,) = set(re.findall(r"weights (\w+)", calm.out))
 
     flags = ["--set", "timeouts={host: 8s, connect: 5s, kill: 1s}", "--", f"python3 holding.py {script}"]

@@ -5,16 +5,23 @@ name=$1 bed=$2 supplies=$3 sshd_config=${4:-}
 folder=$bed/$name
 
 hostname "$name"
-mount -t tmpfs tmpfs /dev/shm
-mount -t tmpfs tmpfs /run
-mount --bind "$folder/home" /home
-for file in hosts passwd group nsswitch.conf; do mount --bind "$folder/$file" "/etc/$file"; done
-mount -t tmpfs tmpfs /tmp
-mkdir /run/sshd /run/outside
-# A /var/tmp of its own too, with the bed's two folders in their places.
-mount --bind /var/tmp /run/outside
-mount -t tmpfs tmpfs /var/tmp
-for shared in "$bed" "$supplies"; do mount --mkdir --bind "/run/outside/${shared##*/}" "$shared"; done
+# One call of mount costs far less than one for each. /var/tmp is its own too, but for the bed's two folders.
+cat >"$folder/fstab" <<END
+own /dev/shm tmpfs defaults
+own /run tmpfs defaults
+own /run/sshd tmpfs mode=755,X-mount.mkdir
+own /tmp tmpfs defaults
+$folder/home /home none bind
+$folder/hosts /etc/hosts none bind
+$folder/passwd /etc/passwd none bind
+$folder/group /etc/group none bind
+$folder/nsswitch.conf /etc/nsswitch.conf none bind
+/var/tmp /run/outside none bind,X-mount.mkdir
+own /var/tmp tmpfs defaults
+/run/outside/${bed##*/} $bed none bind,X-mount.mkdir
+/run/outside/${supplies##*/} $supplies none bind,X-mount.mkdir
+END
+mount --all --fstab "$folder/fstab"
 if [ -n "$sshd_config" ]; then
   env --default-signal /usr/sbin/sshd -f "$sshd_config" -E "$folder/sshd.log"
   until grep -qs 'listening on 0.0.0.0' "$folder/sshd.log"; do sleep 0.005; done
