@@ -124,6 +124,12 @@ std::string make_entry(const json& fields, const run::State& state) {
       .append(state.is_settled() ? kDone : kOpen);
 }
 
+/// No field is a float, and the library would turn one into an integer even if it does not fit.
+bool has_float(const json& value) {
+  return value.is_number_float() ||
+         (value.is_structured() && std::any_of(value.begin(), value.end(), has_float));
+}
+
 json replay(std::string_view entries) {
   json fields = json::object();
   for (uint32_t size = 0; entries.size() >= sizeof size;
@@ -131,7 +137,7 @@ json replay(std::string_view entries) {
     std::memcpy(&size, entries.data(), sizeof size);
     if (entries.size() < sizeof size + size + kOpen.size()) break;
     const json changed = json::from_cbor(entries.substr(sizeof size, size), true, false);
-    if (!changed.is_object()) break;
+    if (!changed.is_object() || has_float(changed)) break;
     fields.update(changed);
   }
   return fields;
@@ -145,7 +151,9 @@ std::string to_bytes(const T& value) {
 template <class T>
 std::optional<T> from_bytes(const std::string& bytes) {
   try {
-    return nlohmann::json::from_cbor(bytes).at("value").get<T>();
+    const json stored = json::from_cbor(bytes);
+    if (has_float(stored)) return std::nullopt;
+    return stored.at("value").get<T>();
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
   }

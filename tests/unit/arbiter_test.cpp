@@ -71,6 +71,9 @@ TEST_CASE("a stored ending keeps its verdict, and one without a verdict is no su
   CHECK_SAYS(bytes, "host-lost");
   CHECK(must(decode_ending(bytes)).verdict.kind() == Problem::host_lost);
   CHECK(!decode_ending(replace_all(bytes, "verdict", "verdikt")));
+  // In CBOR, 75 is 0x18 'K', and 0xfa begins a float.
+  const std::string with_float = replace_all(bytes, "exit_code\x18K", "exit_code\xfa\x7f\x01\x01\x01");
+  CHECK((with_float != bytes && !decode_ending(with_float)));
 }
 
 }  // namespace tpurun
