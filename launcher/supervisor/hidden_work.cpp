@@ -15,6 +15,18 @@ bool waits_for_thread(const ProcessStack& process) {
   });
 }
 
+bool is_readable(const ProcessStack& process) {
+  return !process.is_python || !main_thread(process).frames.empty();
+}
+
+/// Without a stack, any lock may be a join. But a framework's threads also write while its rank hangs.
+bool may_wait_for_thread(const TaskState& worker, const ProcessStack& process) {
+  if (is_readable(process)) return waits_for_thread(process);
+  const bool has_peers = worker.ever_connected || worker.ever_listened;
+  return !has_peers &&
+         (process.wait == Wait::lock || process.wait == Wait::timed_lock || process.wait == Wait::unknown);
+}
+
 /// A kernel that waits for another rank keeps its GPU busy too, but touches next to no memory.
 bool is_gpu_at_work(const Job& job, const TaskState& worker, const TaskAnswer& seen, const Answer& answer) {
   if (!worker.opened || !sight(seen.stacks).call.empty()) return false;
@@ -24,17 +36,17 @@ bool is_gpu_at_work(const Job& job, const TaskState& worker, const TaskAnswer& s
 }
 
 /// How long ago.
-Duration last_sign_of_work(const TaskAnswer& seen) {
+Duration last_sign_of_work(const TaskState& worker, const TaskAnswer& seen) {
   Duration ago = kNever;
   for (const ProcessStack& process : seen.stacks) {
-    if (!process.is_beside && waits_for_thread(process)) ago = std::min(ago, process.others_quiet_for);
+    if (!process.is_beside && may_wait_for_thread(worker, process))
+      ago = std::min(ago, process.others_quiet_for);
   }
   // Chatter is only set aside beside a program that is known to be blocked.
   const std::vector<ProcessStack> main_line = without(seen.stacks, &ProcessStack::is_beside);
   for (const ProcessStack* process : telling_processes(main_line)) {
-    const bool is_readable = !process->is_python || !main_thread(*process).frames.empty();
     if (!programs::is_filter(process->name))
-      ago = std::min(ago, std::max(seen.chatter_age, is_readable ? process->main_rested_for : 0ms));
+      ago = std::min(ago, std::max(seen.chatter_age, is_readable(*process) ? process->main_rested_for : 0ms));
   }
   return ago;
 }
@@ -45,7 +57,7 @@ void note_hidden_work(Job& job, int host, const Answer& answer) {
   for (const TaskAnswer& seen : answer.tasks) {
     if (!job.runs_on(seen.task, host)) continue;
     TaskState& worker = job.task(seen.task);
-    const Duration ago = is_gpu_at_work(job, worker, seen, answer) ? 0ms : last_sign_of_work(seen);
+    const Duration ago = is_gpu_at_work(job, worker, seen, answer) ? 0ms : last_sign_of_work(worker, seen);
     worker.seen_at_work = std::max(worker.seen_at_work, job.now - std::clamp<Duration>(ago, 0ms, job.now));
   }
 }

@@ -5,6 +5,7 @@ import signal
 
 import pytest
 
+from support.bed import require_py_spy
 from support.programs import python
 
 # Each rank outlives SIGTERM, so that it can say what its call gave.
@@ -105,6 +106,7 @@ def test_ranks_that_disagree_are_shown_both_calls(cluster, odd, usual, calls):
 
 
 def test_a_stall_names_the_call_and_the_rank_and_the_waiters_sleep(cluster):
+    require_py_spy()
     bed = cluster(2)
     source = """
         import array, tpurun

@@ -2,6 +2,7 @@
 
 import pytest
 
+from support.bed import require_py_spy
 from support.programs import python
 from support.tools import path_with
 
@@ -96,6 +97,8 @@ def test_a_slow_job_that_is_seldom_looked_at_is_not_idle(here, source):
 @pytest.mark.parametrize("case", HUNG)
 def test_a_hung_job_is_a_stall(here, case):
     script, source = HUNG[case]
+    if case.startswith("beside a "):
+        require_py_spy()
     assert here.job(script.format(python(here, source)), **QUICK).expect(124).cause["kind"] == "stall"
 
 
@@ -118,6 +121,7 @@ def test_a_bystander_does_not_hide_a_wait_for_the_mesh(cluster, bystander):
 
 @pytest.mark.parametrize("bystander", [POLLER, CHATTER], ids=["polling", "printing"])
 def test_a_bystander_does_not_hide_a_rank_that_is_stuck(cluster, bystander):
+    require_py_spy()
     bed = cluster(2)
     source = "import torch.distributed as dist; dist.init_process_group('gloo')" + bystander + TRAIN
     command = python(bed, source + f"if RANK == 1: {STUCK}\ndist.barrier()")
