@@ -19,7 +19,7 @@ for set in "$@"; do
       wanted+=("$compiler" {liblz4,libsodium,libxxhash,libzstd}-dev:"$other")
       ;;
     test) wanted+=(doctest-dev python3-pytest python3-pytest-xdist python3-cryptography python3-jwt python3-numpy
-      python3-boto3 python3-jsonschema python3-yaml curl elfutils git make openssl
+      python3-boto3 python3-jsonschema python3-yaml curl e2fsprogs elfutils git make openssl
       openssh-server iproute2 nftables procps zsh fish tcsh
       mpich libmpich-dev openmpi-bin libopenmpi-dev python3-mpi4py podman runc docker-registry
       containerd containernetworking-plugins busybox-static iptables jq
