@@ -98,12 +98,13 @@ class S3:
         role = {"RoleArn": "arn:aws:iam::0:role/any-role", "RoleSessionName": "test", "Policy": policy}
         sts = self._connect("sts")
 
-        # MinIO serves objects before it hands out keys.
+        # MinIO serves objects before it hands out keys, and has two ways to say so.
         def ask():
             try:
                 return self.bed.in_network_of("h0", lambda: sts.assume_role(**role))
             except ClientError as error:
-                if error.response["ResponseMetadata"]["HTTPStatusCode"] != 503:
+                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                if status != 503 and "not initialized" not in str(error):
                     raise
 
         keys = wait_until(ask, "temporary keys")["Credentials"]
