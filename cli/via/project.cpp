@@ -28,7 +28,7 @@ class Entries {
     struct stat status{};
     const std::optional<uint64_t> hash =
         stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) ? sync::hash_file(path) : std::nullopt;
-    if (hash) add(path, {"", status.st_mode & (S_IFMT | 0777U), status.st_size, modified_at(status), *hash});
+    if (hash) add(path, {"", sync::mode_of(status), status.st_size, modified_at(status), *hash});
   }
 
   sync::SourceTree tree(const Strings& secrets = {}) const {

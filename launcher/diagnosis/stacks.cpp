@@ -188,8 +188,7 @@ Strings whole_stack_lines(const std::vector<TaskAnswer>& workers) {
 bool waits_in_framework(const ProcessStack& stack) {
   // Python's own locks and queues have their frames in threading.py. A wait in native code has none there.
   const Frames& frames = main_thread(stack).frames;
-  const bool on_lock = stack.wait == Wait::lock || stack.wait == Wait::timed_lock;
-  return on_lock && !frames.empty() && leaf_of(frames.front().path) != "threading.py";
+  return is_on_lock(stack.wait) && !frames.empty() && leaf_of(frames.front().path) != "threading.py";
 }
 
 }  // namespace tpurun

@@ -246,6 +246,7 @@ enum class Wait : uint8_t {
   pipe,
   events,  ///< In poll, accept or their like.
 };
+inline bool is_on_lock(Wait wait) { return wait == Wait::lock || wait == Wait::timed_lock; }
 
 /// What the hook has said of a Python.
 enum class Python : uint8_t {
@@ -478,6 +479,7 @@ struct SyncWanted {
   Strings kept;
   uint32_t removed = 0;
   bool is_first = false;
+  bool is_origin = false;  ///< The work folder is the very folder that is synced.
   PeerAddress relay;  ///< Where other hosts can get the files from this one; its port is 0 if they cannot.
 };
 struct SyncTaken {};

@@ -23,8 +23,7 @@ bool is_readable(const ProcessStack& process) {
 bool may_wait_for_thread(const TaskState& worker, const ProcessStack& process) {
   if (is_readable(process)) return waits_for_thread(process);
   const bool has_peers = worker.ever_connected || worker.ever_listened;
-  return !has_peers &&
-         (process.wait == Wait::lock || process.wait == Wait::timed_lock || process.wait == Wait::unknown);
+  return !has_peers && (is_on_lock(process.wait) || process.wait == Wait::unknown);
 }
 
 /// A kernel that waits for another rank keeps its GPU busy too, but touches next to no memory.

@@ -54,11 +54,11 @@ void Comparison::compare(const Entry& entry, uint32_t index) {
   const bool untouched = exists && record && is_untouched(*record, here);
   const bool source_unchanged = record && is_same_content(record->source, entry);
   if (untouched ? source_unchanged : exists && has_content_of(entry, here)) {
-    if (S_ISREG(entry.mode) && (record ? record->source.mode : here.st_mode & (S_IFMT | 0777U)) != entry.mode)
-      to_chmod.push_back(index);
+    const bool has_new_mode = !record || record->source.mode != entry.mode;
+    if (S_ISREG(entry.mode) && has_new_mode && mode_of(here) != entry.mode) to_chmod.push_back(index);
     if (untouched) record->source.mode = entry.mode;
     records[index] = untouched ? std::move(*record) : Record{entry, here.st_size, modified_at(here)};
-    has_news = has_news || !untouched;
+    has_news = has_news || !untouched || has_new_mode;
     return;
   }
   if (exists && !untouched && (source_unchanged || modified_at(here) > entry.modified)) {

@@ -42,6 +42,9 @@ struct ContentStore {
 
 /// In a work folder, it holds what the syncs have to remember. It is never copied.
 inline constexpr const char* kOwnFolder = ".tpurun";
+inline std::string lock_of(const std::string& work_folder) {
+  return work_folder + "/" + kOwnFolder + "/lock";
+}
 
 /// Hosts and snapshots keep these on disk, so a change needs new names for their files.
 struct Entry {
@@ -53,6 +56,8 @@ struct Entry {
 
   bool operator==(const Entry&) const = default;
 };
+/// As an entry has it.
+inline uint32_t mode_of(const struct stat& status) { return status.st_mode & (S_IFMT | 0777U); }
 /// Every folder comes before what is in it.
 using Listing = std::vector<Entry>;
 

@@ -12,10 +12,8 @@ std::string marks_of(const std::string& folder) { return folder + "/" + kOwnFold
 
 }  // namespace
 
-bool has_been_work_folder(const std::string& folder) { return exists(folder + "/" + kOwnFolder + "/lock"); }
-
 void mark_origin(const std::string& folder, const std::string& run_id) {
-  if (!has_been_work_folder(folder) || is_origin(folder, run_id)) return;
+  if (!exists(lock_of(folder)) || is_origin(folder, run_id)) return;
   const Fd marks(open(marks_of(folder).c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666));
   if (marks) write_all(marks.get(), run_id + "\n");
 }

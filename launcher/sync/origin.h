@@ -6,7 +6,6 @@
 
 namespace tpurun::sync {
 
-bool has_been_work_folder(const std::string& folder);
 /// It only writes into a folder that has been a work folder.
 void mark_origin(const std::string& folder, const std::string& run_id);
 bool is_origin(const std::string& folder, const std::string& run_id);

@@ -28,11 +28,8 @@ void keep_everything(Comparison& changes, const Listing& listing, const std::str
   for (const uint32_t index : std::exchange(changes.to_write, {}))
     changes.kept.push_back(listing[index].path);
   for (const uint32_t index : std::exchange(changes.to_chmod, {})) {
-    const Entry& entry = listing[index];
-    const uint32_t mode = status_of(folder + "/" + entry.path).st_mode & (S_IFMT | 0777U);
-    if (mode != entry.mode) changes.kept.push_back(entry.path);
-    changes.records[index].source.mode = mode;
-    changes.has_news = true;
+    changes.kept.push_back(listing[index].path);
+    changes.records[index].source.mode = mode_of(status_of(folder + "/" + listing[index].path));
   }
   append(changes.kept, std::exchange(changes.to_remove, {}));
   std::ranges::sort(changes.kept);  // So that hosts which share the folder draw one warning.
@@ -142,7 +139,7 @@ bool Receiver::advance() {
 bool Receiver::lock() {
   if (!lock_) {
     fs::create_directories(own_folder_ + "/runs");
-    lock_.reset(open((own_folder_ + "/lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    lock_.reset(open(lock_of(folder_).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     check(static_cast<bool>(lock_), "cannot write in ", own_folder_);
   }
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
@@ -170,7 +167,8 @@ std::string Receiver::other_live_run() const {
 
 void Receiver::ask_for_files() {
   changes_.find_obsolete();
-  if (is_origin(folder_, run_id_)) keep_everything(changes_, listing_, folder_);
+  const bool is_users_own = is_origin(folder_, run_id_);
+  if (is_users_own) keep_everything(changes_, listing_, folder_);
   if (const std::string other = other_live_run(); !other.empty() && changes_.changes_anything()) {
     const std::string& example = !changes_.to_write.empty()    ? listing_[changes_.to_write[0]].path
                                  : !changes_.to_remove.empty() ? changes_.to_remove[0]
@@ -186,7 +184,8 @@ void Receiver::ask_for_files() {
   fs::remove_all(own_folder_ + "/staging");
   if (changes_.changes_anything()) fs::create_directory(own_folder_ + "/staging");
   changes_.kept.resize(std::min(changes_.kept.size(), kMostNamed));
-  report_(SyncWanted{wanted_, 0, changes_.kept, static_cast<uint32_t>(changes_.to_remove.size()), is_first_});
+  report_(SyncWanted{wanted_, 0, changes_.kept, static_cast<uint32_t>(changes_.to_remove.size()), is_first_,
+                     is_users_own});
 }
 
 bool Receiver::write_files(std::string_view bytes) {

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
-
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/fields.h"
 #include "launcher/sync/origin.h"
@@ -17,15 +15,9 @@ constexpr int64_t kLeastToRelay = int64_t{1} << 20;
 constexpr int kTakersOfRelay = 2;
 constexpr Duration kRelayTimeout = 10s;
 
-bool works_in_origin(const Plan& plan, const SourceTree& tree) {
-  const std::string workdir = expand_home(plan.workdir.path, environment_value("HOME"));
-  std::error_code ignored;
-  return has_been_work_folder(tree.folder) && std::filesystem::equivalent(workdir, tree.folder, ignored);
-}
-
 }  // namespace
 
-Sender::Sender(const Plan& plan, const SourceTree& tree)
+Sender::Sender(const Plan& plan, const SourceTree& tree, const std::string& run_id)
     : plan_(plan),
       tree_(tree),
       listing_(SyncListing{compress(fields::encode(tree_.listing)),
@@ -33,6 +25,7 @@ Sender::Sender(const Plan& plan, const SourceTree& tree)
   if (std::get<SyncListing>(listing_).bytes.size() + 256 > Channel::kLargestMessage)
     throw SourceError(EFBIG,
                       fmt::format("{} has {} files, too many to list", tree_.folder, tree_.listing.size()));
+  mark_origin(tree_.folder, run_id);
 }
 
 void Sender::connect(std::function<void(int, const Order&)> send, std::function<void(const Notice&)> say) {
@@ -93,10 +86,10 @@ void Sender::tell_what_stays(int host, const SyncWanted& wanted) {
     say_({Notice::Level::warning,
           {Problem::sync_kept, std::nullopt, name,
            fmt::format("{} has its own, newer {}, which the sync has kept", name, join_some(wanted.kept)),
-           works_in_origin(plan_, tree_) ? "a sync never changes the folder that it comes from; to run the "
-                                           "snapshot, name another `workdir`"
-                                         : "list what the job writes under `outputs` or `sync.exclude`; to "
-                                           "replace a file, delete it there"}});
+           wanted.is_origin ? "a sync never changes the folder that it comes from; to run the "
+                              "snapshot, name another `workdir`"
+                            : "list what the job writes under `outputs` or `sync.exclude`; to "
+                              "replace a file, delete it there"}});
   }
   if (const Strings large =
           wanted.is_first && told_.insert("large").second ? name_large_skipped(tree_) : Strings{};

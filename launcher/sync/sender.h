@@ -15,7 +15,7 @@ namespace tpurun::sync {
 class Sender {
  public:
   /// Throws std::system_error if the tree has too many files.
-  Sender(const Plan& plan, const SourceTree& tree);
+  Sender(const Plan& plan, const SourceTree& tree, const std::string& run_id);
   void connect(std::function<void(int host, const Order&)> send, std::function<void(const Notice&)> say);
 
   /// Gives the first order for that host.

@@ -93,8 +93,7 @@ class Walk {
 
   void add(const std::string& path, const struct stat& status) {
     const std::string full = tree_.folder + "/" + path;
-    Entry& entry =
-        tree_.listing.emplace_back(Entry{path, status.st_mode & (S_IFMT | 0777U), 0, modified_at(status)});
+    Entry& entry = tree_.listing.emplace_back(Entry{path, mode_of(status), 0, modified_at(status)});
     if (S_ISLNK(status.st_mode)) entry.target = read_link(full);
     if (!S_ISREG(status.st_mode)) return;
     const std::optional<uint64_t> hash = cache_.hash(full, status);

@@ -220,10 +220,12 @@ def test_rm_takes_neither_unfetched_outputs_nor_a_folder_that_another_run_uses(c
     assert (bed.work / "model").exists() and (bed.home("h1") / "runs" / name / "model").exists()
 
 
-def test_a_snapshot_never_changes_the_folder_that_it_was_made_of(cluster):
-    bed = cluster(2)
+def test_a_snapshot_never_changes_the_folder_that_it_was_made_of(network):
+    bed = network(2)
     own(bed, "mkdir code; echo old >code/version; touch code/gone code/tool")
-    keys = {"sync": "code", "workdir": str(bed.work / "code")}
+    for host in bed.hosts:
+        bed.as_root(host, f"mkdir /tmp/mounted; mount --bind {bed.work}/code /tmp/mounted")
+    keys = {"sync": "code", "workdir": "/tmp/mounted"}
     first = bed.job("cat version", **keys).expect(0).directory.name
     own(bed, "echo new >code/version; rm code/gone; chmod +x code/tool")
     assert bed.job("cat version", **keys).expect(0).warnings == []

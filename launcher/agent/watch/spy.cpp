@@ -142,8 +142,7 @@ std::vector<ProcessStack*> Spy::choose_for_pausing(const std::vector<ProcessStac
     }
     if (process->threads.empty() || process->threads[0].frames.empty()) continue;
     ThreadStack& main = process->threads[0];
-    const bool is_on_lock = process->wait == Wait::lock || process->wait == Wait::timed_lock;
-    const bool is_blocked = is_on_lock && !main.frames[0].path.ends_with("/threading.py");
+    const bool is_blocked = is_on_lock(process->wait) && !main.frames[0].path.ends_with("/threading.py");
     const Blocked& earlier = before[process->pid];
     const bool has_stayed = is_blocked && earlier.frames == main.frames;
     if (is_blocked) blocked_[process->pid] = has_stayed ? earlier : Blocked{main.frames};

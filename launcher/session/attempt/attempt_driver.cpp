@@ -6,7 +6,6 @@
 #include "base/interruption.h"
 #include "base/overloaded.h"
 #include "launcher/protocol/preparation.h"
-#include "launcher/sync/origin.h"
 #include "resolver/frameworks/environment.h"
 
 namespace tpurun {
@@ -53,8 +52,7 @@ AttemptDriver::AttemptDriver(const Plan& plan, const Plan& listed, RunRecord& re
               }}),
       replica_feed_(plan, listed, record, hosts_, spares_) {
   if (code == nullptr) return;
-  sync::mark_origin(code->folder, record_.directory.id());
-  sender_.emplace(plan, *code)
+  sender_.emplace(plan, *code, record_.directory.id())
       .connect([this](int host, const Order& order) { send(static_cast<size_t>(host), order); },
                record_.sayer());
 }

@@ -185,7 +185,7 @@ std::string push_tree(Fleet& fleet, HostGroup& host, const Plan& plan, const syn
   const Fleet::Turn turn(fleet);
   const Prepare prepare{
       .workdir = plan.workdir, .run_id = run_id, .syncs = tree != nullptr, .ticket = plan.queue.ticket};
-  const auto sender = tree != nullptr ? std::make_shared<sync::Sender>(plan, *tree) : nullptr;
+  const auto sender = tree != nullptr ? std::make_shared<sync::Sender>(plan, *tree, run_id) : nullptr;
   if (sender) {
     sender->connect([&host](int, const Order& order) { host.link(0).send(order); }, say);
     host.set_listener([sender](size_t, const Report& report) { sender->hear(0, report); });
