@@ -12,8 +12,7 @@ void forget_hosts(Request& request) {
 
 /// A flag beats the spec, so an earlier one would hide a later `--set` of its key.
 void forget_flags_for(const std::string& assignment, Request& request) {
-  const std::string path = assignment.substr(0, assignment.find('='));
-  const std::string key = lower(path);
+  const std::string key = assigned_key(assignment);
   if (has(Strings{"nodes", "hostfile", "tpu", "tpu.name", "instances", "kubernetes", "slurm"}, key))
     forget_hosts(request);
   if (key == "tpu.zone") request.zone.reset();
@@ -23,11 +22,15 @@ void forget_flags_for(const std::string& assignment, Request& request) {
   std::erase_if(request.variables, [&](const std::string& variable) {
     if (key == "env") return contains(variable, "=");
     return key.starts_with("env.") &&
-           variable.substr(0, variable.find('=')) == path.substr(path.find('.') + 1);
+           variable.substr(0, variable.find('=')) == assignment.substr(0, key.size()).substr(4);
   });
 }
 
 }  // namespace
+
+std::string assigned_key(const std::string& assignment) {
+  return lower(assignment.substr(0, assignment.find('=')));
+}
 
 Strings spec_flags(const Request& request) {
   Strings arguments;

@@ -88,7 +88,7 @@ std::optional<Finding> find_unset_variables(const std::string& earlier_run, cons
 
 void refuse_other_code(const Request& given, const std::string& earlier_id) {
   for (const std::string& assignment : given.assignments) {
-    const std::string key = lower(assignment.substr(0, assignment.find('=')));
+    const std::string key = assigned_key(assignment);
     if (key == "sync" || (key.starts_with("sync.") && key != "sync.refresh"))
       throw UsageError(fmt::format(
           "`rerun` sends the snapshot of {}, so it cannot set `{}`\n  help: start a new run for other code",
@@ -135,6 +135,7 @@ int rerun_command(const std::string& wanted, const RunOptions& given) {
       .spec_text = earlier.spec_text,
       .folder_inode = earlier.folder_inode,
       .rerun_arguments = as_arguments(given),
+      .repeated_data = earlier.run.data,
       .snapshot = earlier.first_snapshot,
       .via_root = earlier.via_root};
   const RunOptions options = options_of(journal);

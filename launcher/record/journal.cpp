@@ -97,9 +97,9 @@ STORED(Plan, name, hooks, queue, restart, hosts, tpu, transport, timeouts, conta
        local_folder, log_limit, spares, seats, min_hosts, checkpoints, ports, began)
 STORED(VoterPlace, host, spool)
 STORED(SpoolCursor, folder, segment, offset, second)
-STORED(Journal, run, state, arguments, folder, spec_text, folder_inode, rerun_arguments, first_snapshot,
-       snapshot, queue_place, via_host, via_root, plan, warnings, outputs, earlier_outputs, awaits_fetch,
-       voters, round, spools, events_read, gaps, has_remains, loans)
+STORED(Journal, run, state, arguments, folder, spec_text, folder_inode, rerun_arguments, repeated_data,
+       first_snapshot, snapshot, queue_place, via_host, via_root, plan, warnings, outputs, earlier_outputs,
+       awaits_fetch, voters, round, spools, events_read, gaps, has_remains, loans)
 
 namespace {
 

@@ -34,6 +34,7 @@ struct Journal {
   uint64_t folder_inode = 0;  ///< By which the folder is known again under another name.
   /// If it repeats the run that those arguments started, the ones that replace their files and console flags.
   std::optional<Strings> rerun_arguments;
+  std::vector<DataSet> repeated_data;    ///< What that run had.
   std::string first_snapshot, snapshot;  ///< The ids of the first attempt's code and of the latest's.
   std::string queue_place;               ///< In this machine's line.
   /// The machine that has the run, unless that is this one; and on either, the project's folder.

@@ -132,6 +132,16 @@ def test_a_restart_keeps_the_data_that_the_run_began_with(cluster):
     assert run.wait().expect(0).out.count("first") == 2
 
 
+def test_a_rerun_warns_if_the_data_has_changed(cluster):
+    bed = cluster(1)
+    job(bed, "cat in/data/deep/a")
+    first = bed.run("fit.yaml").expect(0).directory.name
+    assert bed.run("rerun", first).expect(0).warnings == []
+    bed.write("code/set/deep/a", "second\n")
+    again = bed.run("rerun", first).expect(0)
+    assert again.warnings == ["data"] and "second" in again.out
+
+
 def test_each_object_of_a_prefix_is_downloaded_once(s3):
     server = s3(3)
     bed = server.bed

@@ -120,8 +120,16 @@ std::optional<Finding> Owner::supply() {
   if (plan_.data.empty() && buckets_of(plan_).empty()) return std::nullopt;
   Couriers couriers(fleet_, plan_, record_.directory.id(), lender_);
   std::optional<Finding> trouble = supply_hosts(couriers, plan_, journal_.run.data, record_.sayer());
-  if (!trouble && none_of(plan_.data, [](const DataSet& set) { return set.hash == 0; }))
+  if (!trouble && none_of(plan_.data, [](const DataSet& set) { return set.hash == 0; })) {
     journal_.run.data = plan_.data;
+    for (const DataSet& repeated : std::exchange(journal_.repeated_data, {})) {
+      const DataSet* set = find_by(plan_.data, repeated.to, &DataSet::to);
+      if (set != nullptr && set->from == repeated.from && set->hash != repeated.hash)
+        record_.say(Notice::warning(Problem::data,
+                                    set->from + " has changed since the run that this one repeats",
+                                    "this run has it as it is today"));
+    }
+  }
   for (const DataSet& set : plan_.has_checkpoints() ? plan_.data : std::vector<DataSet>{})
     plan_.inputs.push_back({set.to + "/", set.hash});
   listed_.data = plan_.data;
