@@ -11,6 +11,11 @@ constexpr Duration kStacksTimeout = 2s;
 
 }  // namespace
 
+void Observer::begin(JobFiles files) {
+  files_ = std::move(files);
+  device_alarm_.arm();  // A worker may open its device before it is adopted.
+}
+
 void Observer::adopt(Task& task, const Start& order, ControlSocket control) {
   task.observe(order, std::move(control), tracer_, files_);
   task.watcher()->on_collectives = [this, own = Start{.task = order.task, .world_size = order.world_size},
@@ -18,7 +23,6 @@ void Observer::adopt(Task& task, const Start& order, ControlSocket control) {
                                                                    const auto& acknowledge) {
     is_service ? acknowledge() : recorders_.hear(own, pid, verb, details, acknowledge);
   };
-  device_alarm_.arm();
   if (!next_sample_) next_sample_ = monotonic_now() + kShortestPeriod;
 }
 

@@ -21,7 +21,7 @@ class Observer {
   Observer(std::list<Task>& tasks, Uplink& uplink, Tracer& tracer, WorkQueue& disk, std::string agent_path)
       : tasks_(tasks), uplink_(uplink), tracer_(tracer), disk_(disk), agent_path_(std::move(agent_path)) {}
 
-  void begin(JobFiles files) { files_ = std::move(files); }
+  void begin(JobFiles files);
   const JobFiles& files() const { return files_; }
   /// Makes `task` one that is observed. Only after `begin`.
   void adopt(Task& task, const Start& order, ControlSocket control);
