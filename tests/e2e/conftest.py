@@ -1,3 +1,5 @@
+import zlib
+
 import pytest
 
 from support.buckets import S3
@@ -5,6 +7,16 @@ from support.google import FakeGoogle
 from support.loopback_bed import LoopbackBed
 from support.namespace_bed import NamespaceBed, namespaces_allowed
 from support.tools import skip
+
+
+def pytest_collection_modifyitems(items):
+    """Mixes the files, always in the same way, so that tests which compute run beside those which wait.
+
+    A group runs on one worker, and is the longest piece of work, so it comes first and keeps its order.
+    """
+    items.sort(
+        key=lambda item: 0 if item.get_closest_marker("xdist_group") else 1 + zlib.crc32(item.nodeid.encode())
+    )
 
 
 @pytest.fixture
