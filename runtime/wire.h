@@ -5,6 +5,7 @@
 //   done [caller]             its work is complete, or that of its parent; it waits for an empty datagram
 //   sigterm SENDER            it has a handler for SIGTERM, and has been sent one
 //   start FD INODE            a Python has started: its socket for stack dumps, and its stdout's pipe
+//   console PATH              its stdout or stderr is redirected into this file
 //   ended CODE FLAGS TEXT     its main program has ended; flag c for a crash, p for stdout in a pipeline,
 //                             r for an exception that only relays a child's failure. With 0 and p, it
 //                             waits for an empty datagram
