@@ -36,7 +36,8 @@ typedef enum tpurun_op {
   TPURUN_AVERAGE = 4 /* Of integers, it is rounded toward zero. */
 } tpurun_op;
 
-/* Wherever a group is taken, NULL is the world of all workers, which is joined on first use. */
+/* Wherever a group is taken, NULL is the world of all workers, which is joined on first use. A forked
+ * child cannot use a group. */
 typedef struct tpurun_group tpurun_group;
 
 /* Why this thread's last call failed. */
@@ -70,7 +71,8 @@ void tpurun_group_abort(tpurun_group* group);
  * TPURUN_INTERRUPTED if it gives other than 0. */
 void tpurun_set_interrupt_check(int (*check)(void));
 
-/* Every rank of a group must make the same collective calls in the same order. Counts are of elements. */
+/* Every rank of a group must make the same collective calls in the same order. Counts are of elements.
+ * 16-bit floats are summed as float32 and rounded once. Integers wrap, but not within an average. */
 tpurun_status tpurun_barrier(tpurun_group* group);
 tpurun_status tpurun_all_reduce(tpurun_group* group, void* data, size_t count, tpurun_type type,
                                 tpurun_op op);

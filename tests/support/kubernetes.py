@@ -1,4 +1,8 @@
-"""A real Kubernetes: the tests' own, or the one that TPURUN_TEST_KUBECONFIG names."""
+"""A real Kubernetes: the tests' own, or the one that TPURUN_TEST_KUBECONFIG names.
+
+For such a one, TPURUN_TEST_IMAGE names an image with Python and bash. Each test makes a namespace there, and
+those that touch nodes are skipped.
+"""
 
 import contextlib
 import itertools
