@@ -137,6 +137,7 @@ def test_the_last_save_counts_whatever_it_looks_like(network, save):
     source = f"""
         if ATTEMPT: say(f"from {{get('model_rank0.pt')}}"); sys.exit()
         for step in range(1, 5) if RANK == 0 else []: {save}
+        RANK or await_copy("ckpt/model_rank0.pt")  # A file that is seen open just before a kill is in doubt.
         die()
         """
     # All four saves take a millisecond, and writes are only counted once a new folder is being watched.
