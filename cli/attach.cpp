@@ -7,7 +7,6 @@
 #include "cli/run_status.h"
 #include "cli/running.h"
 #include "cli/table.h"
-#include "launcher/run/results.h"
 #include "launcher/session/owner/reaching.h"
 
 namespace tpurun {
@@ -105,6 +104,7 @@ int attach_command(const AttachOptions& options) {
   const run::State state = load_journal(path).state;
   spectator.close(state.verdict, read_report(path, ReportPart::head), trouble);
   if (!state.verdict && trouble.empty()) throw std::runtime_error(kNoReport);
+  note_hold_as_told(path);
   _exit(run::exit_status_of(state, RunRequest::attach));
 }
 
@@ -116,6 +116,7 @@ int attach_several(const Strings& wanted) {
   for (const std::string& path : paths) {
     const std::string id = run_id_of(path);
     const Finished finished = apply_to_run({"attach", "--quiet", "--logs", "none"}, path);
+    warn_of_owed_hook(path);
     const std::optional<Verdict> verdict = read_verdict(path);
     const int code = finished.exit_code;
     const Json report = Json::parse(file_text(path + run_file::kReport), nullptr, false);
@@ -153,7 +154,11 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   note_signals();
   run::State state = load_journal(path).state;
   if (state.is_settled()) name_live_runs();
-  const RunRequest request = run::stop_request_for(state, skips_grace);
+  // Whoever only means to end the job must not lose its outputs with the machines.
+  const RunRequest request =
+      is_hold_untold(path, state) ? RunRequest::stop : run::stop_request_for(state, skips_grace);
+  if (request == RunRequest::give_up && state.was_held && state.owes_hook)
+    fmt::print(stderr, "tpurun: `hooks.after` no longer waits; what cannot be fetched now is given up\n");
   auto [directory, trouble] = reach_run(path, request, [] {}, kStopTimeout);
   try {
     if (directory) take_up(run::Place::command, request, *directory, without_logs());
@@ -173,8 +178,8 @@ int stop_command(const RunChoice& run, bool skips_grace) {
   } else {
     fmt::print(stderr, "tpurun: error: {}\n", trouble);
   }
-  if (state.verdict && state.owes_hook)
-    fmt::print(stderr, "tpurun: warning: {}\n", run::describe_owed_hook(id, state.later_run));
+  warn_of_owed_hook(path);
+  note_hold_as_told(path);
   return run::exit_status_of(state, request);
 }
 

@@ -308,11 +308,13 @@ class CommandLine : Pinned {
     add_words(attach, runs_, "RUN", "The latest run by default; of several, only the endings are shown");
     add_text(attach, "--run-dir", attach_.run.directory, "DIR", "The run in this folder");
     add_console_flags(attach, attach_);
-    CLI::App& stop = add("stop", "End runs, with time for a checkpoint", [this] {
-      if (runs_.size() > 1) return stop_several(runs_, now_);
-      choice_.wanted = runs_.empty() ? "" : runs_[0];
-      return stop_command(choice_, now_);
-    });
+    CLI::App& stop =
+        add("stop", "End runs, with time for a checkpoint, or give up outputs for which `hooks.after` waits",
+            [this] {
+              if (runs_.size() > 1) return stop_several(runs_, now_);
+              choice_.wanted = runs_.empty() ? "" : runs_[0];
+              return stop_command(choice_, now_);
+            });
     add_words(stop, runs_, "RUN", "The latest run by default");
     add_text(stop, "--run-dir", choice_.directory, "DIR", "The run in this folder");
     stop.add_flag("--now", now_, "Kill the workers at once");

@@ -7,7 +7,6 @@
 #include "cli/running.h"
 #include "cli/table.h"
 #include "launcher/protocol/preparation.h"
-#include "launcher/run/results.h"
 #include "launcher/session/fetch/buckets.h"
 #include "launcher/session/fetch/fetching.h"
 #include "launcher/session/owner/reaching.h"
@@ -64,6 +63,7 @@ int fetch_command(FetchCommandOptions given) {
     auto [directory, trouble] = reach_run(run, RunRequest::fetch, [] {}, kNever);
     if (directory) take_up(run::Place::command, RunRequest::fetch, *directory, without_logs());
     if (!trouble.empty()) print_finding("error: ", {.message = trouble});
+    note_hold_as_told(run);
     return run::exit_status_of(load_journal(run).state, RunRequest::fetch);
   }
   const Journal journal = load_journal(run);
@@ -89,8 +89,7 @@ int fetch_command(FetchCommandOptions given) {
                                bucket_patience(plan), print_notice);
   }
   if (problem) print_finding("error: ", *problem);
-  if (const run::State state = load_journal(run).state; state.verdict && state.owes_hook)
-    print_finding("warning: ", {.message = run::describe_owed_hook(run_id_of(run), state.later_run)});
+  warn_of_owed_hook(run);
   return problem ? exit_status::kFailed : 0;
 }
 

@@ -6,9 +6,17 @@
 #include <filesystem>
 
 #include "cli/result_file.h"
+#include "cli/table.h"
 #include "cli/via/remote.h"
+#include "launcher/run/results.h"
 
 namespace tpurun {
+namespace {
+
+/// It is no part of the journal, since only the run's owner writes that.
+constexpr const char* kTold = "/run.told";
+
+}  // namespace
 namespace {
 
 /// The job is over, so a signal now only cuts short the wait for a slow reader.
@@ -56,6 +64,21 @@ std::shared_ptr<void> forward_ports(const std::string& path, Console& console) {
   return std::make_shared<PortForwarder>(path, embedded_agents(), on_open, is_relayed);
 }
 
+void note_hold_as_told(const std::string& path) {
+  if (load_journal(path).state.was_held) replace_file(path + kTold, "");
+}
+
+bool is_hold_untold(const std::string& path, const run::State& state) {
+  return state.is_detached && state.was_held && state.owes_hook && !exists(path + kTold);
+}
+
+void warn_of_owed_hook(const std::string& path) {
+  const run::State state = load_journal(path).state;
+  if (!state.verdict || !state.owes_hook) return;
+  print_finding("warning: ", {.message = run::describe_owed_hook(run_id_of(path), state.later_run)});
+  note_hold_as_told(path);
+}
+
 void own_run(run::Place place, RunRequest request, const RunOptions& options, Provider& provider,
              RunDirectory& directory, Journal journal, ConsoleOptions shown) {
   std::optional<ResultFile> report_file;
@@ -74,6 +97,7 @@ void own_run(run::Place place, RunRequest request, const RunOptions& options, Pr
 
   for (const std::string& error : errors) console.error(error);
   if (!leave.error.empty()) console.error(leave.error);
+  if (!leave.error.empty() && place != run::Place::watcher) note_hold_as_told(directory.path());
   if (leave.has_detached && leave.exit_code == 0) console.print_to_stdout(directory.id() + "\n");
   std::optional<Verdict> verdict;
   if (const std::optional<Ending>& ending = leave.ending) {

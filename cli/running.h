@@ -23,6 +23,11 @@ inline ConsoleOptions without_logs() { return {RankFilter("none", "--logs")}; }
 [[noreturn]] void take_up(run::Place place, RunRequest request, RunDirectory& directory,
                           const ConsoleOptions& shown);
 
+/// Once a command has said that `hooks.after` waits. The user of a detached run may not know that otherwise.
+void note_hold_as_told(const std::string& path);
+bool is_hold_untold(const std::string& path, const run::State& state);
+void warn_of_owed_hook(const std::string& path);
+
 /// Brings the run's ports here, and says so on the console.
 std::shared_ptr<void> forward_ports(const std::string& path, Console& console);
 

@@ -21,7 +21,7 @@ bool is_run_file(const std::string& name) {
   constexpr std::string_view kPatterns =
       "spec.json events.jsonl output.index report.json owner detached status.json stacks.txt "
       "run.journal run.state run.snapshots run.arrivals run.watcher run.via* run.not-detached "
-      "run.out-of-reach run.checkpoints run.drafts* run.console run.wait run.outputs output.times "
+      "run.out-of-reach run.checkpoints run.drafts* run.console run.told run.wait run.outputs output.times "
       "*.log.cut rank-[0-9]*.log service-*.log setup-[0-9]*.log hooks.log attempt-[0-9]*.json";
   return any_of(words(kPatterns), [&](std::string_view pattern) {
     return fnmatch(std::string(pattern).c_str(), name.c_str(), 0) == 0;

@@ -63,6 +63,22 @@ def test_the_hook_waits_for_room_on_this_machine(network, then):
     assert bed.as_root("h0", "ls small").split() == ([] if then == "stop" else ["model"])
 
 
+@pytest.mark.parametrize("watcher", ["lives", "has gone"])
+@pytest.mark.parametrize("first", ["stop", "attach", "fetch"])
+def test_stop_only_gives_outputs_up_once_the_user_has_heard_that_they_wait(network, first, watcher):
+    bed = network(1)
+    noisy_job(bed, outputs={"path": "model", "to": "small"})
+    bed.as_root("h0", f"mkdir small; mount -t tmpfs -o size=1m,uid={UID} tmpfs small")
+    command(bed, "-d", "fit.yaml").expect(0)
+    wait_until(lambda: "hook waits" in command(bed, "ls").out, "the hook to wait")
+    if watcher == "has gone":
+        bed.end_watchers()
+    assert "still up" in command(bed, first).err and not (bed.work / "deleted").exists()
+    assert "given up" in command(bed, "stop").expect(0).err
+    bed.wait_until_clean()
+    assert (bed.work / "deleted").read_text() == "failed\n"
+
+
 def test_the_hook_waits_for_more_files_than_can_be_fetched(network):
     bed = network(1)
     noisy_job(bed, outputs="out/")
