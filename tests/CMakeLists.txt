@@ -45,5 +45,5 @@ target_link_libraries(all-reduce-bench PRIVATE libtpurun)
 
 # The system's Python first, since that is the one for which packages install pytest.
 find_program(TEST_PYTHON python3 HINTS /usr/bin)
-add_test(NAME e2e COMMAND ${TEST_PYTHON} -m pytest -q -n 6 --dist loadgroup WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME e2e COMMAND ${TEST_PYTHON} -m pytest -q -n 7 --dist loadgroup WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(e2e PROPERTIES ENVIRONMENT "TPURUN_BINARY=$<TARGET_FILE:tpurun>" TIMEOUT 3000)
