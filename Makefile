@@ -1,7 +1,7 @@
 # Short names for the usual tasks. CMake does the building.
 BUILD ?= build
 RELEASES = ca90c8f ef5b793
-TRIALS = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
+RUN_MODULE = TPURUN_BINARY=$(abspath $(BUILD))/bin/tpurun PYTHONPATH=tests /usr/bin/python3 -m
 
 .PHONY: build demo wheel package test-build test lint independent compatibility bench soak fuzz sanitize
 
@@ -39,21 +39,21 @@ lint: test-build
 
 independent: test-build
 	@scripts/install-frameworks.sh google
-	$(TRIALS) pytest -q tests/independent
+	$(RUN_MODULE) pytest -q tests/independent
 
 compatibility: test-build
 	set -e; for release in $(RELEASES); do folder=$(abspath $(BUILD))/released/$$release; \
 	  mkdir -p $$folder; git archive $$release | tar -x -C $$folder; $(MAKE) -C $$folder build BUILD=build; \
-	  TPURUN_RELEASED=$$folder/build/bin/tpurun $(TRIALS) pytest -q tests/compatibility; done
+	  TPURUN_RELEASED=$$folder/build/bin/tpurun $(RUN_MODULE) pytest -q tests/compatibility; done
 
 bench: test-build
 	@scripts/install-packages.sh bench
-	$(TRIALS) bench $(BENCH)
+	$(RUN_MODULE) bench $(BENCH)
 
 soak: test-build
 	$(BUILD)/tests/simulation 1000000
 	$(BUILD)/tests/savers 2000
-	$(TRIALS) soak $(SOAK)
+	$(RUN_MODULE) soak $(SOAK)
 
 fuzz: build
 	@scripts/install-packages.sh test sanitize
