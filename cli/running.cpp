@@ -16,9 +16,6 @@ namespace {
 /// It is no part of the journal, since only the run's owner writes that.
 constexpr const char* kTold = "/run.told";
 
-}  // namespace
-namespace {
-
 /// The job is over, so a signal now only cuts short the wait for a slow reader.
 void exit_on_signals(int exit_code) {
   static volatile sig_atomic_t code = 0;
